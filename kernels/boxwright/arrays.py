@@ -1,0 +1,86 @@
+"""What every operator asks of its arrays: a type to compute in, a shape, and finite values."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.errors import BadArgumentError, BadShapeError, NotFiniteError
+
+Array = NDArray[Any]
+Real = type[np.float32] | type[np.float64]
+Shape = Sequence[int | str]
+"""A shape in which a letter stands for any length."""
+
+
+def real_type(*arrays: Array) -> Real:
+    """The type to compute in: float64 if any of the arrays has it, and float32 otherwise."""
+    return np.float64 if any(array.dtype == np.float64 for array in arrays) else np.float32
+
+
+def shape_text(shape: Shape) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def with_shape(array: Array, field: str, shape: Shape, why: str) -> Array:
+    """Return `array` if it has `shape`; otherwise refuse it with "…, but `why` `shape`".
+
+    Nested lists cannot show the axes that follow an empty one, so those are supplied.
+    """
+    if array.shape[-1:] == (0,):
+        missing = [1 if isinstance(length, str) else length for length in shape[array.ndim :]]
+        array = array.reshape(*array.shape, *missing)
+    if array.ndim != len(shape) or any(
+        isinstance(wanted, int) and wanted != length for wanted, length in zip(shape, array.shape, strict=True)
+    ):
+        raise BadShapeError(f"{field} has shape {shape_text(array.shape)}, but {why} {shape_text(shape)}.", field)
+    return array
+
+
+def refuse_quantised(array: Array, field: str) -> None:
+    """Narrow integers from a network mean nothing without their scale."""
+    if array.dtype.kind != "f" and array.itemsize <= 2:
+        raise BadArgumentError(
+            f"{field} is {array.dtype}, which means nothing without its scale. "
+            "Send (q - zero_point) * scale as floats.",
+            field,
+        )
+
+
+class Place(NamedTuple):
+    """One value in a caller's tensor."""
+
+    field: str
+    tensor: Array
+    position: tuple[int, ...]
+
+    @property
+    def value(self) -> float:
+        return float(self.tensor[self.position])
+
+    def __str__(self) -> str:
+        return f"{self.field}{shape_text(self.position)} is {self.value:g}"
+
+
+def places_along(field: str, tensor: Array, *position: int) -> list[Place]:
+    """Every value along the last axis of `tensor[position]`."""
+    return [Place(field, tensor, (*position, last)) for last in range(tensor.shape[-1])]
+
+
+def blame(suspects: Iterable[Place], others: Iterable[Place] = ()) -> NotFiniteError:
+    """Explain a result that is not finite by its first NaN input, or else by its largest suspect."""
+    suspects = list(suspects)
+    nans = (place for place in (*suspects, *others) if np.isnan(place.value))
+    culprit = next(nans, None) or max(suspects, key=lambda place: abs(place.value))
+    if np.isfinite(culprit.value):
+        return NotFiniteError(f"{culprit}, and what is computed from it is too large to be finite.", culprit.field)
+    return NotFiniteError(f"{culprit}, which is not finite.", culprit.field)
+
+
+def first_not_finite(array: Array) -> tuple[int, ...] | None:
+    """The position of the first NaN or infinity, if there is one."""
+    finite = np.isfinite(array)
+    if finite.all():
+        return None
+    return tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))

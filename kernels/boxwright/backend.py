@@ -1,0 +1,46 @@
+"""A back end is a table from each kind of call to the function that computes it."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from boxwright.calls import BoxCoder, Call, Detect, Nms, Response, YoloBox
+from boxwright.calls.base import Result
+from boxwright.cpu import box_coder, detect, nms, yolo_box
+from boxwright.cuda import box_coder as cuda_box_coder
+from boxwright.cuda import detect as cuda_detect
+from boxwright.cuda import yolo_box as cuda_yolo_box
+from boxwright.cuda.device import Device
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    device: str
+    operators: Mapping[type[Call[Any]], Callable[[Any], Response[Any]]]
+
+    def run(self, call: Call[Result]) -> Response[Result]:
+        # Overflow is routine, as in sigmoid(-100). Each operator refuses a result that is not finite.
+        with np.errstate(all="ignore"):
+            return self.operators[type(call)](call)
+
+
+NUMPY = Backend(
+    "numpy",
+    "cpu",
+    {Detect: detect.detect, Nms: nms.nms, YoloBox: yolo_box.yolo_box, BoxCoder: box_coder.box_coder},
+)
+
+
+def cuda_backend(device: Device) -> Backend:
+    """The kernels on `device`, with NumPy for the operators that have none."""
+    launchers: dict[type[Call[Any]], Callable[..., Response[Any]]] = {
+        Detect: cuda_detect.detect,
+        YoloBox: cuda_yolo_box.yolo_box,
+        BoxCoder: cuda_box_coder.box_coder,
+    }
+    on_device = {kind: partial(launcher, device) for kind, launcher in launchers.items()}
+    return Backend("cuda", device.name, {**NUMPY.operators, **on_device})

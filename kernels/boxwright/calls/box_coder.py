@@ -1,0 +1,117 @@
+"""The arguments and response of `box_coder`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from boxwright.arrays import Array, Real, blame, first_not_finite, places_along, real_type, with_shape
+from boxwright.calls.base import Call, Response
+from boxwright.errors import BadArgumentError, NotFiniteError
+from boxwright.wire.tensors import PreciseTensor, Tensor
+
+CodeType = Literal["encode_center_size", "decode_center_size"]
+
+
+@dataclass(frozen=True, eq=False)
+class BoxCoderResponse(Response[Array]):
+    """Codes when encoding, and boxes when decoding."""
+
+    output_box: Tensor
+    """`[N, M, 4]`."""
+
+    def result(self) -> Array:
+        return self.output_box
+
+
+@dataclass(eq=False, kw_only=True)
+class BoxCoder(Call[Array]):
+    """Encode boxes as offsets from priors, or decode them, as PaddlePaddle's operator does."""
+
+    name = "box_coder"
+    response = BoxCoderResponse
+
+    prior_box: Tensor
+    """`[M, 4]`: x1, y1, x2, y2."""
+    target_box: Tensor
+    """To encode, `[N, 4]` boxes. To decode, `[N, M, 4]` codes, or `[M, N, 4]` with `axis` 1."""
+    prior_box_var: PreciseTensor | None = None
+    """Variances: `[M, 4]`, or four numbers for all priors."""
+    variance: tuple[float, float, float, float] | None = None
+    """Four variances for all priors, in place of `prior_box_var`."""
+    code_type: CodeType = "encode_center_size"
+    box_normalized: bool = True
+    """If false, coordinates count pixels, and a box is `x2 - x1 + 1` wide."""
+    axis: Literal[0, 1] = 0
+    """When decoding, priors run along the codes' second axis (0) or their first (1)."""
+
+    def __post_init__(self) -> None:
+        self.prior_box = with_shape(self.prior_box, "prior_box", ("M", 4), "it must be")
+        priors = len(self.prior_box)
+        if self.encodes:
+            self.target_box = with_shape(self.target_box, "target_box", ("N", 4), "encoding takes")
+        else:
+            shape = (priors, "N", 4) if self.axis else ("N", priors, 4)
+            self.target_box = with_shape(self.target_box, "target_box", shape, "prior_box and axis imply")
+        if self.prior_box_var is not None and self.variance is not None:
+            raise BadArgumentError("Give prior_box_var or variance, not both.", "variance")
+        if self.prior_box_var is not None and self.prior_box_var.shape != (4,):
+            why = "prior_box implies [4] or"
+            self.prior_box_var = with_shape(self.prior_box_var, "prior_box_var", (priors, 4), why)
+
+    @property
+    def encodes(self) -> bool:
+        return self.code_type == "encode_center_size"
+
+    @property
+    def real(self) -> Real:
+        return real_type(self.target_box)
+
+    @property
+    def offset(self) -> int:
+        """What is added to `x2 - x1` to give a width."""
+        return 0 if self.box_normalized else 1
+
+    @property
+    def variances(self) -> Array:
+        """`[M, 4]`, or `[1, 4]` if all priors share them."""
+        given = (self.variance or (1, 1, 1, 1)) if self.prior_box_var is None else self.prior_box_var
+        return np.asarray(given, self.real).reshape(-1, 4)
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return (len(self.target_box), len(self.prior_box), 4) if self.encodes else self.target_box.shape
+
+    @property
+    def batch(self) -> int:
+        return 1  # neither axis costs more than its values
+
+    @property
+    def answer_values(self) -> int:
+        rows, columns, _ = self.output_shape
+        return rows * max(columns * 4, 1)  # JSON writes even an empty row
+
+    def respond(self, output: Array) -> BoxCoderResponse:
+        """Wrap a back end's output, unless some of it is not finite."""
+        if position := first_not_finite(output):
+            raise self._refusal(*position)
+        return BoxCoderResponse(output)
+
+    def _refusal(self, row: int, column: int, coordinate: int) -> NotFiniteError:
+        prior = row if self.axis and not self.encodes else column
+        target = places_along("target_box", self.target_box, *([row] if self.encodes else [row, column]))
+        corners = places_along("prior_box", self.prior_box, prior)
+        if self.prior_box_var is None:
+            variances = places_along("variance", self.variances[0])
+        else:
+            variances = places_along("prior_box_var", self.prior_box_var, *[prior][: self.prior_box_var.ndim - 1])
+        if self.encodes:
+            axis = coordinate % 2
+            for box in (corners, target):
+                if self.real(box[axis + 2].value) - self.real(box[axis].value) + self.offset == 0:
+                    field, (at, _) = box[0].field, box[0].position
+                    side = "height" if axis else "width"
+                    return NotFiniteError(f"{field}[{at}] has no {side}, so its code is not finite.", field)
+            if (divisor := variances[coordinate]).value == 0:
+                return NotFiniteError(f"{divisor}, so a code is not finite.", divisor.field)
+        return blame([*target, *corners, *variances])

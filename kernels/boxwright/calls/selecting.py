@@ -1,0 +1,46 @@
+"""What `detect` and `nms` share: both select among rows, and answer with detections."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+
+from boxwright.calls.base import Call, Response
+from boxwright.detections import Detections
+from boxwright.families.spec import RowPlaces
+from boxwright.fields import Extensible
+from boxwright.options import Options
+
+
+@dataclass(frozen=True)
+class Notice(Extensible):
+    """Input that is legal, but almost surely a mistake."""
+
+    code: str
+    message: str
+
+
+@dataclass(frozen=True, eq=False)
+class DetectionsResponse(Response[list[Detections]]):
+    """One result for each image."""
+
+    results: tuple[Detections, ...]
+    warnings: tuple[Notice, ...] = ()
+
+    def result(self) -> list[Detections]:
+        return list(self.results)
+
+
+class Selecting(Call[list[Detections]]):
+    response = DetectionsResponse
+    answer_hint = "Lower options.max_detections, or send fewer images at a time."
+
+    options: Options
+
+    @abstractmethod
+    def locate(self, image: int, row: int) -> RowPlaces:
+        """Find a row's values in the caller's tensors, for an error message."""
+
+    def most_values(self, num_rows: int, num_classes: int, extra: int) -> int:
+        """The most values in the answer, if each detection has `extra` beside its box, score and class."""
+        candidates = num_rows * (num_classes if self.options.multi_label else 1)
+        each = 6 + extra + (num_classes if self.options.return_class_scores else 0)
+        return self.batch * min(candidates, self.options.max_detections) * each

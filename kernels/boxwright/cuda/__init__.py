@@ -1,0 +1,1 @@
+"""The CUDA back end. Each `.cu` file lies beside the module that launches it."""

@@ -1,0 +1,58 @@
+"""A detector's post-processing, in process."""
+
+from collections.abc import Mapping, Sequence
+from os import PathLike
+from typing import Any, Self
+
+from numpy.typing import ArrayLike
+
+from boxwright.calls import Detect
+from boxwright.detections import Detections
+from boxwright.families import read_spec
+from boxwright.fields import as_mapping, read
+from boxwright.files import load_spec
+from boxwright.options import merge_options
+from boxwright.startup import BackendChoice, open_backend
+
+
+class Detector:
+    """What one network's outputs mean. Make it once; it is safe to share between threads.
+
+    The keywords are the fields of a spec: `family`, `input_size`, `num_classes` and the family's own.
+    docs/detect.md lists them.
+    """
+
+    def __init__(self, /, **spec: Any) -> None:
+        self.spec = read_spec(spec)
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        """Load a JSON or TOML file that holds one spec."""
+        return cls(**as_mapping(load_spec(path)))
+
+    def detect(
+        self,
+        heads: Sequence[ArrayLike],
+        images: Sequence[Mapping[str, float]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        backend: BackendChoice = None,
+        **keywords: Any,
+    ) -> list[Detections]:
+        """Turn the network's outputs, in any order, into one `Detections` an image.
+
+        `images` holds each original image's `height` and `width`; without it, boxes are in input pixels.
+        Options come as a mapping or as keywords: `score_threshold`, `class_thresholds`, `classes`,
+        `multi_label`, `class_agnostic`, `nms`, `iou_threshold`, `max_detections`, `clip` and
+        `return_class_scores`.
+
+        Boxes are x1, y1, x2, y2, best first. A score exactly on its threshold is kept, and so is a box whose
+        IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
+        """
+        options = merge_options(options, keywords)
+        call = read(Detect, {"detector": self.spec, "heads": heads, "images": images, "options": options})
+        return open_backend(backend).run(call).result()
+
+    def __repr__(self) -> str:
+        spec, size = self.spec, self.spec.input_size
+        return f"<Detector {spec.family}, {size.width} wide by {size.height} high, {spec.num_classes} classes>"

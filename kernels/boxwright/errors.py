@@ -1,0 +1,86 @@
+"""The errors that Boxwright raises, the same in process and through the SDK."""
+
+from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
+
+_LONGEST_SHOWN = 60
+
+
+class BoxwrightError(Exception):
+    """The base of every error: a sentence, a stable `code`, and the `field` at fault if there is one."""
+
+    code = "internal"
+
+    def __init__(self, message: str, field: str | None = None) -> None:
+        super().__init__(message)
+        self.field = field
+
+
+class InputError(BoxwrightError, ValueError):
+    """The caller's input is wrong, so that sending it again cannot help."""
+
+
+class BadBodyError(InputError):
+    """A body is neither a JSON object nor a binary frame."""
+
+    code = "bad_body"
+
+
+class BadArgumentError(InputError):
+    """An argument is missing, unknown, of the wrong type or out of range."""
+
+    code = "bad_argument"
+
+
+class BadShapeError(InputError):
+    """A tensor's shape disagrees with its data or with the other arguments."""
+
+    code = "bad_shape"
+
+
+class NotFiniteError(InputError):
+    """A NaN could change the result, or the result would not be finite."""
+
+    code = "not_finite"
+
+
+class OverLimitError(InputError):
+    """A request, or the answer that it implies, is larger than the server allows."""
+
+    code = "over_limit"
+
+
+class UnknownDetectorError(InputError):
+    """No detector has that name."""
+
+    code = "unknown_detector"
+
+
+class OverloadedError(BoxwrightError):
+    """The server cannot take the request now."""
+
+    code = "overloaded"
+
+
+class BackendError(BoxwrightError):
+    """A back end cannot start, or fails its self-test."""
+
+    code = "backend_unavailable"
+
+
+def shown(value: object) -> str:
+    """Describe a caller's value for a message: short, printable, and never a tensor's contents."""
+    if isinstance(value, Mapping):
+        return "an object"
+    if isinstance(value, list | tuple):
+        return f"a list of {len(value)}"
+    if value is not None and not isinstance(value, str | int | float):
+        return f"a value of type {type(value).__name__}"
+    text = repr(value)
+    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the known name nearest to a misspelt one, or nothing."""
+    nearest = get_close_matches(name[:_LONGEST_SHOWN], list(known), n=1)
+    return f" Did you mean {shown(nearest[0])}?" if nearest else ""

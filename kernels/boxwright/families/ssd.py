@@ -1,0 +1,87 @@
+"""SSD, and the other detectors that predict offsets from a list of prior boxes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+
+from boxwright.arrays import Array, Place, blame, first_not_finite, with_shape
+from boxwright.errors import BadArgumentError
+from boxwright.families.heads import Head, Slot, match_heads
+from boxwright.families.spec import RowPlaces, Spec, logit_gate
+from boxwright.fields import Index, Positive
+from boxwright.wire.tensors import Tensor
+
+Variances = tuple[Positive, Positive, Positive, Positive]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Ssd(Spec):
+    """Two heads, codes `[N, P, 4]` and class scores `[N, P, C]`, or the same with channels first."""
+
+    family: Literal["ssd"] = "ssd"
+    priors: Tensor
+    """`[P, 4]`, in fractions of the input size."""
+    prior_format: Literal["xyxy", "cxcywh", "cycxhw"] = "xyxy"
+    box_order: Literal["xywh", "yxhw"] = "xywh"
+    """The order of the four codes."""
+    variances: Variances = (0.1, 0.1, 0.2, 0.2)
+    """For x, y, w and h, whatever the `box_order`."""
+    score_activation: Literal["softmax", "sigmoid", "none"] = "softmax"
+    """What turns the class head's values into scores."""
+    background_class: Index | None = 0
+    """The column that is never a detection, or null."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        with_shape(self.priors, "priors", ("P", 4), "it must be")
+        if not len(self.priors):
+            raise BadArgumentError("priors must have at least one box.", "priors")
+        if position := first_not_finite(self.priors):
+            raise blame([Place("priors", self.priors, position)])
+        if self.background_class is not None and not max(self.background_class, 1) < self.num_classes:
+            raise BadArgumentError(
+                f"background_class is {self.background_class}, but num_classes is {self.num_classes}, and must "
+                "count the background and at least one other class. If there is no background, set it to null.",
+                "background_class",
+            )
+        if (self.prior_planes[2:] < 0).any():
+            row = (self.prior_planes[2:] < 0).any(axis=0).argmax()
+            raise BadArgumentError(
+                f"priors[{row}] has a negative size when read as {self.prior_format!r}. Check prior_format.", "priors"
+            )
+
+    @cached_property
+    def prior_planes(self) -> Array:
+        """`[4, P]` float64: centre x, centre y, width, height."""
+        planes = np.array(self.priors.T, np.float64, order="C")
+        if self.prior_format == "xyxy":
+            sizes = planes[2:] - planes[:2]
+            return np.concatenate([planes[:2] + sizes / 2, sizes])
+        return planes if self.prior_format == "cxcywh" else planes[[1, 0, 3, 2]]
+
+    @property
+    def background(self) -> int | None:
+        return self.background_class
+
+    @property
+    def num_rows(self) -> int:
+        return len(self.priors)
+
+    def match(self, tensors: Sequence[Array]) -> list[Head]:
+        grid = (self.num_rows,)
+        slots = [Slot("the codes", 4, grid), Slot("the class scores", self.num_classes, grid)]
+        return match_heads(tensors, slots, self.layout, "priors and num_classes", usually_last=True)
+
+    def gate(self, threshold: float) -> float:
+        """The bound is the top foreground value, less the background's under a softmax."""
+        if self.score_activation == "none":
+            return threshold
+        if self.score_activation == "softmax" and self.background_class is None:
+            return -np.inf
+        return logit_gate(threshold)
+
+    def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
+        return RowPlaces(*(head.places(image, range(head.channels), row) for head in heads))

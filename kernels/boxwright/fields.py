@@ -1,0 +1,198 @@
+"""Read a caller's values into dataclasses, as their annotations say.
+
+An argument is declared once, as a field of a frozen dataclass. `read` checks it, in process, in the SDK
+and in the server alike, and pydantic turns the same field into the OpenAPI schema. Pydantic does not do
+the checking because the library depends on NumPy alone. Checks that span several fields belong in the
+dataclass's `__post_init__`.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import MISSING, dataclass, fields, is_dataclass
+from functools import cache, partial
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, NoReturn, TypeVar, Union, cast, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from boxwright.errors import BadArgumentError, InputError, shown, suggestion
+
+T = TypeVar("T")
+Reader = Callable[[Any, str], Any]
+"""Takes a value and the name of its field, and returns the value checked and converted."""
+
+LARGEST = 2**31 - 1
+"""No number in an argument is larger, so each fits a kernel's `int` or `float`."""
+
+_LISTS = (list, tuple, range, np.ndarray)
+
+
+@dataclass(frozen=True)
+class Between:
+    """Annotates a number with its bounds."""
+
+    low: float
+    high: float = LARGEST
+    low_allowed: bool = True
+
+    def check(self, value: float, field: str) -> None:
+        if value < self.low or value > self.high or (value == self.low and not self.low_allowed):
+            low = f"at least {self.low}" if self.low_allowed else f"above {self.low}"
+            _refuse(field, low if self.high == LARGEST else f"{low} and at most {self.high}", value)
+
+    def __get_pydantic_json_schema__(self, schema: Any, generate: Callable[[Any], dict[str, Any]]) -> Any:
+        low = "minimum" if self.low_allowed else "exclusiveMinimum"
+        return generate(schema) | {low: self.low, "maximum": self.high}
+
+
+@dataclass(frozen=True)
+class ReadWith:
+    """Annotates a field that has a reader of its own."""
+
+    reader: Reader
+
+
+Count = Annotated[int, Between(1)]
+Index = Annotated[int, Between(0)]
+Fraction = Annotated[float, Between(0, 1)]
+Positive = Annotated[float, Between(0, low_allowed=False)]
+
+
+class Extensible:
+    """Marks a dataclass whose unknown fields are ignored, so that a newer server may add some."""
+
+
+def read(kind: type[T], value: object, field: str = "") -> T:
+    """Build the dataclass `kind` from a mapping. `field` is where the mapping lies in the request."""
+    if isinstance(value, kind):
+        return value
+    if not isinstance(value, Mapping):
+        _refuse(field or "The request", "an object", value)
+    readers, required = _plan(cast(type, kind))
+    prefix = f"{field}." if field else ""
+    checked = {}
+    for name, item in value.items():
+        if name in readers:
+            checked[name] = readers[name](item, prefix + name)
+        elif not issubclass(kind, Extensible):
+            path = prefix + shown(name).strip("'")
+            hint = suggestion(str(name), readers) or f" The fields are {', '.join(readers)}."
+            raise BadArgumentError(f"{path} is not a known field.{hint}", path)
+    for name in required:
+        if name not in checked:
+            raise BadArgumentError(f"{prefix}{name} is required.", prefix + name)
+    try:
+        return kind(**checked)
+    except InputError as error:
+        error.field = error.field and prefix + error.field
+        raise
+
+
+def as_mapping(record: Any) -> dict[str, Any]:
+    """The inverse of `read`, one level deep. Optional fields that are unset are left out."""
+    values = ((field, getattr(record, field.name)) for field in fields(record))
+    return {field.name: value for field, value in values if value is not None or field.default is not None}
+
+
+@cache
+def _plan(kind: type) -> tuple[dict[str, Reader], list[str]]:
+    hints = get_type_hints(kind, include_extras=True)
+    readers = {field.name: reader_for(hints[field.name]) for field in fields(kind)}
+    return readers, [field.name for field in fields(kind) if field.default is field.default_factory is MISSING]
+
+
+def reader_for(hint: Any) -> Reader:
+    """The reader for an annotation."""
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        base, rule = parts
+        return rule.reader if isinstance(rule, ReadWith) else partial(_bounded, reader_for(base), rule)
+    if origin is Literal:
+        return partial(_choice, parts)
+    if origin in (Union, UnionType):
+        first, second = parts
+        if second is NoneType:
+            return partial(_optional, reader_for(first))
+        return partial(_one_or_list, reader_for(first), reader_for(second))
+    if origin is tuple:
+        return partial(_list, reader_for(parts[0]), None if parts[-1] is ... else len(parts))
+    if origin is dict:
+        return partial(_by_index, reader_for(parts[0]), reader_for(parts[1]))
+    if isinstance(hint, type) and is_dataclass(hint):
+        return partial(read, hint)
+    return {bool: _flag, int: _integer, float: _number, str: _text}[hint]
+
+
+def _refuse(field: str, wanted: str, value: object) -> NoReturn:
+    raise BadArgumentError(f"{field} must be {wanted}, not {shown(value)}.", field)
+
+
+def _flag(value: object, field: str) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        _refuse(field, "true or false", value)
+    return bool(value)
+
+
+def _number(value: object, field: str) -> float:
+    if isinstance(value, np.generic):
+        value = value.item()
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        _refuse(field, "a number", value)
+    if not abs(value) <= LARGEST:
+        _refuse(field, f"a finite number no larger than {LARGEST}", value)
+    return float(value)
+
+
+def _integer(value: object, field: str) -> int:
+    number = _number(value, field)
+    if not number.is_integer():
+        _refuse(field, "a whole number", number)
+    return int(number)
+
+
+def _text(value: object, field: str) -> str:
+    # Half of a surrogate pair is a legal `str` that no encoder can write back.
+    if not isinstance(value, str) or value.encode(errors="replace").decode() != value:
+        _refuse(field, "text", value)
+    return str(value)
+
+
+def _choice(choices: tuple[object, ...], value: object, field: str) -> object:
+    plain = value.item() if isinstance(value, np.generic) else value
+    if type(plain) is not type(choices[0]) or plain not in choices:
+        _refuse(field, " or ".join(map(repr, choices)), plain)
+    return plain
+
+
+def _bounded(reader: Reader, bounds: Between, value: object, field: str) -> object:
+    number = reader(value, field)
+    bounds.check(number, field)
+    return number
+
+
+def _optional(reader: Reader, value: object, field: str) -> object:
+    return None if value is None else reader(value, field)
+
+
+def _one_or_list(one: Reader, many: Reader, value: object, field: str) -> object:
+    return many(value, field) if isinstance(value, _LISTS) else one(value, field)
+
+
+def _list(reader: Reader, length: int | None, value: object, field: str) -> tuple[object, ...]:
+    if not isinstance(value, _LISTS) or getattr(value, "ndim", 1) == 0 or length not in (None, len(value)):
+        _refuse(field, "a list" if length is None else f"a list of {length}", value)
+    return tuple(reader(item, f"{field}[{index}]") for index, item in enumerate(value))
+
+
+def _by_index(read_key: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:
+    """A mapping keyed by whole numbers, which JSON can only write as text."""
+    if not isinstance(value, Mapping):
+        _refuse(field, "an object", value)
+    items = {}
+    for key, item in value.items():
+        digits = isinstance(key, str) and key.isdecimal() and len(key) <= len(str(LARGEST))
+        try:
+            index = read_key(int(key) if digits else key, field)
+        except BadArgumentError:
+            raise BadArgumentError(f"{field} must be keyed by id, as in '0', not by {shown(key)}.", field) from None
+        items[index] = read_item(item, f"{field}[{index}]")
+    return items

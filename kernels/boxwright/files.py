@@ -1,0 +1,107 @@
+"""Read detectors and heads from files. Only here may a spec name other files; a request never can."""
+
+import json
+import tomllib
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from itertools import islice
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from boxwright.arrays import Array
+from boxwright.errors import BadArgumentError, InputError, UnknownDetectorError, shown, suggestion
+from boxwright.families import read_spec
+from boxwright.families.spec import Spec
+from boxwright.fields import reader_for
+
+_PARSERS = {".json": json.loads, ".toml": tomllib.loads}
+_read_name = reader_for(str)
+
+
+def load_spec(path: str | PathLike[str]) -> Spec:
+    """Read a file that holds one spec."""
+    path = Path(path)
+    with blaming(str(path)):
+        return _spec(_table(path), path.parent)
+
+
+def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
+    """Read a file that holds a table of specs by name."""
+    path, detectors = Path(path), {}
+    with blaming(str(path)):
+        table = _table(path)
+        if isinstance(table.get("family"), str):
+            raise BadArgumentError("it holds one spec, but must be a table of specs by name.")
+        for name, fields in table.items():
+            with blaming(f"detector {shown(name)}"):
+                detectors[_read_name(name, "name")] = _spec(fields, path.parent)
+    return detectors
+
+
+def named(detectors: Mapping[str, Spec], name: str) -> Spec:
+    """Look a detector up in what `load_detectors` gave."""
+    if name not in detectors:
+        known = ", ".join(map(shown, islice(detectors, 10))) + (", ..." if len(detectors) > 10 else "")
+        hint = f" The names are {known}." if detectors else " No detectors file was given, so send a spec."
+        raise UnknownDetectorError(
+            f"No detector is named {shown(name)}.{suggestion(name, detectors) or hint}", "detector"
+        )
+    return detectors[name]
+
+
+def load_heads(path: str | PathLike[str]) -> list[Array]:
+    """Read the arrays of a `.npz` file, in the order in which they were saved."""
+    with blaming(str(path), zipfile.BadZipFile, zlib.error, EOFError), Path(path).open("rb") as file:
+        if not zipfile.is_zipfile(file):
+            raise BadArgumentError("it is not a .npz file. Save the heads with numpy.savez.")
+        return list(np.lib.npyio.NpzFile(file).values())
+
+
+@contextmanager
+def blaming(place: str, *others: type[Exception], field: str | None = None) -> Iterator[None]:
+    """Turn what goes wrong with a file, `others` included, into an `InputError` that says where."""
+    failures = (OSError, ValueError, RecursionError, *others)
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}", error.field) from None
+    except UnicodeDecodeError:
+        raise BadArgumentError(f"{place}: it is not UTF-8 text.", field) from None
+    except failures as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise BadArgumentError(f"{place}: {cause.rstrip('.')}.", field) from None
+
+
+def _table(path: Path) -> dict[str, Any]:
+    parse = _PARSERS.get(path.suffix.lower())
+    if parse is None:
+        raise BadArgumentError("its name must end in .json or .toml.")
+    table = parse(path.read_text("utf-8-sig"))
+    if not isinstance(table, dict):
+        raise BadArgumentError(f"it must hold an object, not {shown(table)}.")
+    return table
+
+
+def _spec(fields: object, folder: Path) -> Spec:
+    if isinstance(fields, dict):
+        for field, load in (("labels", _labels), ("priors", _priors)):
+            if isinstance(name := fields.get(field), str):
+                with blaming(f"{field} file {folder / name}", field=field):
+                    fields[field] = load(folder / name)
+        if fields.get("background_class") == "none":  # TOML has no null
+            fields["background_class"] = None
+    return read_spec(fields)
+
+
+def _labels(path: Path) -> list[str]:
+    return [line.strip() for line in path.read_text("utf-8-sig").rstrip().split("\n")]
+
+
+def _priors(path: Path) -> object:
+    with path.open("rb") as file:
+        return np.lib.format.read_array(file)

@@ -1,0 +1,54 @@
+"""The options of `detect` and `nms`."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from boxwright.errors import BadArgumentError
+from boxwright.fields import Count, Fraction, Index
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Which boxes to keep."""
+
+    score_threshold: Fraction = 0.25
+    """A candidate needs a score at or above this."""
+    class_thresholds: dict[Index, Fraction] = field(default_factory=dict)
+    """Thresholds by class id, which override `score_threshold`."""
+    classes: tuple[Index, ...] | None = None
+    """The class ids to keep; all of them by default."""
+    multi_label: bool = False
+    """Make a candidate of every class of a box, not only of its best."""
+    class_agnostic: bool = False
+    """Let a box suppress boxes of other classes."""
+    nms: Literal["greedy", "none"] = "greedy"
+    iou_threshold: Fraction = 0.45
+    """A candidate is dropped if its IoU with a better one that is kept is above this."""
+    max_detections: Count = 300
+    """The most detections for one image; `truncated` says whether there were more."""
+    clip: bool = True
+    """Limit boxes to the image, and drop those left with no area. `nms` never clips."""
+    return_class_scores: bool = False
+    """Also return every class's score for each kept box."""
+
+    def check_classes(self, num_classes: int) -> None:
+        for name, class_ids in (("classes", self.classes), ("class_thresholds", self.class_thresholds)):
+            if class_ids and max(class_ids) >= num_classes:
+                raise BadArgumentError(
+                    f"options.{name} has class {max(class_ids)}, but the class ids are 0 to {num_classes - 1}.",
+                    f"options.{name}",
+                )
+
+    def lowest_threshold(self, num_classes: int) -> float:
+        """A row whose scores are all under this holds no candidate."""
+        class_ids = range(num_classes) if self.classes is None else set(self.classes)
+        thresholds = [value for class_id, value in self.class_thresholds.items() if class_id in class_ids]
+        if len(thresholds) < len(class_ids):
+            thresholds.append(self.score_threshold)
+        return min(thresholds, default=1.0)
+
+
+def merge_options(options: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Python callers may give options as one mapping, as keywords, or both; keywords win."""
+    return {**(options or {}), **keywords}

@@ -1,0 +1,118 @@
+"""Check a back end: against answers worked out on paper, and each kernel against NumPy on random input."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from boxwright.arrays import Array, Real
+from boxwright.backend import NUMPY, Backend
+from boxwright.calls import BoxCoder, Call, Detect, Nms, Response, YoloBox
+from boxwright.calls.selecting import DetectionsResponse
+from boxwright.errors import BackendError
+from boxwright.fields import as_mapping, read
+
+_TOLERANCES = {np.float32: 1e-4, np.float64: 1e-10}
+
+
+class Outcome(NamedTuple):
+    name: str
+    problem: str | None
+
+
+class _Check(NamedTuple):
+    name: str
+    kind: type[Call[Any]]
+    arguments: dict[str, Any]
+    expected: list[ArrayLike] | None = None
+    """The response's arrays; NumPy's if this is None."""
+
+
+def run(backend: Backend) -> Iterator[Outcome]:
+    for real in (np.float32, np.float64):
+        checks = [*_known_answers(real), *([] if backend is NUMPY else _random_inputs(real))]
+        for check in checks:
+            yield Outcome(f"{check.name}, {real.__name__}", _problem(backend, check, _TOLERANCES[real]))
+
+
+def proven(backend: Backend) -> Backend:
+    """Return `backend`, or raise `BackendError` at the first check that it fails."""
+    for name, problem in run(backend):
+        if problem:
+            raise BackendError(f"The {backend.name} back end on {backend.device} fails the check '{name}': {problem}")
+    return backend
+
+
+def _problem(backend: Backend, check: _Check, tolerance: float) -> str | None:
+    call = read(check.kind, check.arguments)
+    try:
+        arrays = _arrays(backend.run(call))
+    except Exception as error:  # a driver or a compiler may raise anything
+        return f"{type(error).__name__}: {error}"
+    for got, wanted in zip(arrays, check.expected or _arrays(NUMPY.run(call)), strict=True):
+        if got.shape != np.shape(wanted):
+            return f"a result has shape {got.shape}, not {np.shape(wanted)}."
+        if not np.allclose(got, wanted, rtol=tolerance, atol=tolerance):
+            return f"a result is off by {np.abs(got - np.asarray(wanted)).max():g}."
+    return None
+
+
+def _arrays(response: Response[Any]) -> list[Array]:
+    if isinstance(response, DetectionsResponse):
+        return [array for found in response.results for array in (found.boxes, found.scores, found.class_ids)]
+    return list(as_mapping(response).values())
+
+
+def _known_answers(real: Real) -> Iterator[_Check]:
+    # One cell of 32 pixels: a box in its middle, twice as wide as its 8 x 6 anchor, scoring 0.75 * 0.5.
+    head = np.array([0, 0, math.log(2), 0, math.log(3), 0], real).reshape(1, 6, 1, 1)
+    box, size = [8, 13, 24, 19], {"height": 32, "width": 32}
+    level = {"anchors": [8, 6], "class_num": 1, "conf_thresh": 0.5, "downsample_ratio": 32}
+    yield _Check("yolo_box", YoloBox, {"x": head, "img_size": [[32, 32]], **level}, [[[box]], [[[0.375]]]])
+    spec = {"family": "yolov3", "input_size": size, "num_classes": 1, "strides": [32], "anchors": [[[8, 6]]]}
+    yield _Check("detect yolov3", Detect, {"detector": spec, "heads": [head]}, [[box], [0.375], [0]])
+
+    # The same box, as twice the width of a prior one pixel to its left.
+    prior: Array = np.array([[11, 13, 19, 19]], real)
+    code = np.array([[[1 / 8, 0, math.log(2), 0]]], real)
+    yield _Check("box_coder encode", BoxCoder, {"prior_box": prior, "target_box": np.array([box], real)}, [code])
+    decoding = {"prior_box": prior, "target_box": code, "code_type": "decode_center_size"}
+    yield _Check("box_coder decode", BoxCoder, decoding, [[[box]]])
+    spec = {"family": "ssd", "input_size": size, "num_classes": 2, "priors": prior / 32, "variances": [1] * 4}
+    heads = [code, np.array([[[0, math.log(3)]]], real)]
+    yield _Check("detect ssd", Detect, {"detector": spec, "heads": heads}, [[box], [0.75], [1]])
+
+    rivals = {"boxes": np.array([[[9, 13, 25, 19], box]], real), "scores": np.array([[[0.5], [0.75]]], real)}
+    yield _Check("nms", Nms, rivals, [[box], [0.75], [0]])
+
+
+def _random_inputs(real: Real) -> Iterator[_Check]:
+    """Sizes are odd and span several blocks."""
+    random = np.random.default_rng(0)
+
+    def normal(*shape: int) -> Array:
+        return random.normal(size=shape).astype(real)
+
+    def boxes(count: int) -> Array:
+        low = random.uniform(0, 0.6, (count, 2))
+        return np.hstack([low, low + random.uniform(0.1, 0.4, (count, 2))]).astype(real)
+
+    level = {"anchors": [10, 13, 33, 23], "class_num": 3, "conf_thresh": 0.4, "downsample_ratio": 8}
+    arguments = {"x": normal(2, 18, 11, 13), "img_size": [[90, 120], [75, 50]], "iou_aware": True, **level}
+    yield _Check("yolo_box against NumPy", YoloBox, arguments)
+
+    priors = {"prior_box": boxes(67), "prior_box_var": random.uniform(0.1, 0.3, (67, 4))}
+    yield _Check("box_coder encode against NumPy", BoxCoder, {**priors, "target_box": boxes(5)})
+    decoding = {"target_box": normal(5, 67, 4), "code_type": "decode_center_size"}
+    yield _Check("box_coder decode against NumPy", BoxCoder, {**priors, **decoding})
+
+    common = {"input_size": {"height": 88, "width": 104}, "num_classes": 3}
+    options = {"score_threshold": 0.5, "max_detections": 20}
+    spec = {"family": "yolov3", "strides": [8, 16], "anchors": [[[10, 13], [33, 23]], [[30, 61]]], **common}
+    heads = [normal(2, 16, 11, 13), normal(2, 6, 7, 8)]
+    yield _Check("detect yolov3 against NumPy", Detect, {"detector": spec, "heads": heads, "options": options})
+    spec = {"family": "ssd", "priors": boxes(301), **common}
+    heads = [normal(2, 301, 4), normal(2, 3, 301)]
+    yield _Check("detect ssd against NumPy", Detect, {"detector": spec, "heads": heads, "options": options})

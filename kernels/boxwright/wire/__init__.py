@@ -1,0 +1,1 @@
+"""How tensors travel: their forms inside JSON, and the binary frame."""

@@ -1,0 +1,62 @@
+"""The binary frame: a JSON header, then the tensors' bytes as they lie. See docs/http.md for the format."""
+
+import json
+import struct
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from boxwright.errors import BadBodyError
+from boxwright.fields import as_mapping
+
+MEDIA_TYPE = "application/x-boxwright"
+MAGIC = b"BXW1"
+
+_PREFIX = struct.Struct("<4sI")  # the magic, and the header's length
+_ALIGNMENT = 8
+
+
+def pack(message: object) -> bytes:
+    """Write a message made of dataclasses, arrays and JSON values."""
+    chunks: list[bytes | memoryview] = []
+    size = 0
+
+    def describe(value: object) -> object:
+        nonlocal size
+        if not isinstance(value, np.ndarray):
+            return as_mapping(value)
+        data = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        span = {"start": size, "length": len(data)}
+        padding = bytes(-len(data) % _ALIGNMENT)
+        chunks.extend((data, padding))
+        size += len(data) + len(padding)
+        return {"dtype": value.dtype.name, "shape": value.shape, "data": span}
+
+    header = json.dumps(message, default=describe, separators=(",", ":")).encode()
+    header += b" " * (-len(header) % _ALIGNMENT)
+    return b"".join([_PREFIX.pack(MAGIC, len(header)), header, *chunks])
+
+
+def unpack(frame: bytes | bytearray) -> Any:
+    """Read a message. Each tensor's `data` becomes a view of `frame`, which `read_tensor` takes."""
+    if len(frame) < _PREFIX.size or not frame.startswith(MAGIC):
+        raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
+    end = _PREFIX.size + _PREFIX.unpack_from(frame)[1]
+    if end > len(frame):
+        raise BadBodyError(f"The frame is cut short: it has {len(frame)} bytes, but its header ends at {end}.")
+    try:
+        return json.loads(frame[_PREFIX.size : end], object_hook=partial(_resolve, memoryview(frame)[end:]))
+    except BadBodyError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise BadBodyError(f"The frame's header is not JSON: {error}.") from None
+
+
+def _resolve(payload: memoryview, node: dict[str, Any]) -> object:
+    if node.keys() != {"start", "length"}:
+        return node
+    start, length = node["start"], node["length"]
+    if type(start) is not int or type(length) is not int or not 0 <= start <= start + length <= len(payload):
+        raise BadBodyError(f"A tensor's start and length must lie within the frame's {len(payload)} bytes of data.")
+    return payload[start : start + length]

@@ -1,0 +1,129 @@
+"""Read a tensor in any of its forms: an array, nested lists, or an object with a dtype, a shape and data."""
+
+import base64
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import chain
+from typing import Annotated, Any, Literal, get_args
+
+import numpy as np
+
+from boxwright.arrays import Array, shape_text
+from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, shown
+from boxwright.fields import LARGEST, Index, ReadWith, read
+
+DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
+
+_DTYPES = frozenset(map(np.dtype, get_args(DtypeName)))
+_MOST_AXES = 8
+_ROWS = {list, tuple, np.ndarray}
+
+
+@dataclass(frozen=True)
+class TensorObject:
+    """A tensor with its dtype and shape spelt out."""
+
+    dtype: DtypeName
+    shape: tuple[Index, ...]
+    data: Annotated[str | list[float], ReadWith(lambda data, _: data)]
+    """The values in C order: a flat list, or their little-endian bytes in base64."""
+
+
+def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
+    """Return `value` as an array. Arrays and the bytes of a frame are not copied."""
+    if isinstance(value, np.ndarray) or hasattr(value, "__array__"):
+        return _from_array(value, field)
+    if isinstance(value, Mapping):
+        return _from_object(read(TensorObject, value, field), field)
+    if isinstance(value, list | tuple):
+        return _from_nested(value, field, lists_as)
+    raise BadArgumentError(
+        f"{field} must be a tensor (nested lists, or an object with dtype, shape and data), not {shown(value)}.", field
+    )
+
+
+Tensor = Annotated[Array, ReadWith(read_tensor)]
+IntegerTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="int64"))]
+PreciseTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="float64"))]
+
+
+def _from_array(value: Any, field: str) -> Array:
+    array = np.asarray(value)
+    if array.dtype in _DTYPES:
+        return array
+    native = array.dtype.newbyteorder("=")
+    if native not in _DTYPES:
+        names = ", ".join(get_args(DtypeName))
+        raise BadArgumentError(f"{field} has dtype {array.dtype.name}; it must be one of {names}.", field)
+    return array.astype(native)
+
+
+def _from_object(tensor: TensorObject, field: str) -> Array:
+    _check_shape(tensor.shape, field)
+    count, data = math.prod(tensor.shape), tensor.data
+    claim = f"{field} has shape {shape_text(tensor.shape)}, which takes"
+    if isinstance(data, list):
+        if len(data) != count:
+            raise BadShapeError(f"{claim} {count} values, but its data is a list of {len(data)}.", field)
+        return _from_numbers(data, field, tensor.dtype).reshape(tensor.shape)
+    raw, dtype = _bytes_of(data, field), np.dtype(tensor.dtype).newbyteorder("<")
+    if len(raw) != count * dtype.itemsize:
+        raise BadShapeError(
+            f"{claim} {count * dtype.itemsize} bytes as {tensor.dtype}, but its data has {len(raw)}.", field
+        )
+    return _from_array(np.frombuffer(raw, dtype).reshape(tensor.shape), field)
+
+
+def _bytes_of(data: object, field: str) -> bytes | memoryview:
+    if isinstance(data, memoryview):
+        return data
+    if not isinstance(data, str):
+        raise BadArgumentError(f"{field}.data must be a flat list or base64, not {shown(data)}.", field)
+    try:
+        # The `base64` command and MIME encoders wrap their lines.
+        return base64.b64decode(data.replace("\n", "").replace("\r", ""), validate=True)
+    except ValueError as error:
+        raise BadArgumentError(f"{field}.data is not base64: {error}.", field) from None
+
+
+def _check_shape(shape: Sequence[int], field: str) -> None:
+    if len(shape) > _MOST_AXES:
+        raise BadShapeError(f"{field} has more than {_MOST_AXES} axes.", field)
+    # An empty axis counts as 1, or it would let the other axes claim any length for free.
+    if math.prod(max(length, 1) for length in shape) > LARGEST:
+        raise OverLimitError(f"{field} has shape {shape_text(shape)}, over the limit of {LARGEST} values.", field)
+
+
+def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName) -> Array:
+    """Flatten one axis at a time, since NumPy alone would read "1", true and null as numbers."""
+    shape, level = [len(lists)], lists
+    while level and type(level[0]) in _ROWS:
+        try:
+            lengths = set(map(len, level))
+        except TypeError:
+            lengths = set()
+        if len(lengths) != 1 or not set(map(type, level)) <= _ROWS:
+            raise BadShapeError(f"{field} is ragged: its lists at depth {len(shape)} differ in length.", field)
+        shape.append(lengths.pop())
+        _check_shape(shape, field)
+        level = list(chain.from_iterable(level))
+    return _from_numbers(level, field, dtype).reshape(shape)
+
+
+def _from_numbers(numbers: Sequence[Any], field: str, dtype: DtypeName) -> Array:
+    for kind in set(map(type, numbers)):
+        if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
+            stranger = next(item for item in numbers if type(item) is kind)
+            raise BadArgumentError(f"{field} holds {shown(stranger)} where a number belongs.", field)
+    try:
+        wide = np.fromiter(numbers, np.float64, len(numbers))
+    except OverflowError:
+        raise BadArgumentError(f"{field} holds a number that does not fit {dtype}.", field) from None
+    with np.errstate(all="ignore"):
+        array = wide.astype(dtype)
+    spoilt = np.isinf(array) & np.isfinite(wide) if array.dtype.kind == "f" else array != wide
+    if spoilt.any():
+        raise BadArgumentError(f"{field} holds {wide[spoilt.argmax()]:g}, which does not fit {dtype}.", field)
+    return array
