@@ -1,0 +1,72 @@
+"""Receive a body, and turn bytes into messages and back, as JSON or as a binary frame."""
+
+import codecs
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import orjson
+from starlette.requests import ClientDisconnect, Request
+
+from boxwright.errors import BadBodyError, shown
+from boxwright.fields import as_mapping
+from boxwright.wire import frames
+from boxwright_service.limits import Limits
+
+
+class Format(NamedTuple):
+    media_type: str
+    load: Callable[[bytes], Any]
+    dump: Callable[[object], bytes]
+
+    def message(self, body: bytes) -> dict[str, Any]:
+        message = self.load(body)
+        if not isinstance(message, dict):
+            raise BadBodyError(f"The body must be an object of arguments, not {shown(message)}.")
+        return message
+
+
+def _load_json(body: bytes) -> Any:
+    try:
+        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+    except orjson.JSONDecodeError as error:
+        near = error.doc[error.pos : error.pos + 12]
+        if near.lstrip("-").startswith(("NaN", "Infinity")):
+            hint = " JSON has only finite numbers; send such a tensor as base64."
+        elif body.startswith(frames.MAGIC):
+            hint = f" A binary frame needs the Content-Type {frames.MEDIA_TYPE}."
+        else:
+            hint = ""
+        raise BadBodyError(f"The body is not JSON: {error}.{hint}") from None
+
+
+def _dump_json(message: object) -> bytes:
+    return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS)
+
+
+def _plain(value: object) -> object:
+    """What orjson leaves to us: dataclasses, and arrays that are not contiguous."""
+    return value.tolist() if isinstance(value, np.ndarray) else as_mapping(value)
+
+
+JSON = Format("application/json", _load_json, _dump_json)
+FRAME = Format(frames.MEDIA_TYPE, frames.unpack, frames.pack)
+
+
+def format_of(request: Request) -> Format:
+    """Anything not labelled as a frame is JSON, since `curl -d` labels its body as a form."""
+    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
+    return FRAME if media_type == FRAME.media_type else JSON
+
+
+async def receive(request: Request, limits: Limits) -> bytes:
+    limits.check_body(int(request.headers.get("content-length", 0)))
+    chunks, size = [], 0
+    try:
+        async for chunk in request.stream():
+            size += len(chunk)
+            limits.check_body(size)
+            chunks.append(chunk)
+    except ClientDisconnect:
+        raise BadBodyError("The connection closed before the body ended.") from None
+    return b"".join(chunks)

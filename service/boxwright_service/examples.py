@@ -1,0 +1,58 @@
+"""A small request for each operator, shown in /docs. The tests send every one."""
+
+from typing import Any
+
+_YOLO_HEAD = [[[[0, 0]], [[0, 0]], [[0, 0]], [[0, 0]], [[3, -9]], [[4, 0]]]]  # [1, 5+1, 1, 2]
+_PRIORS = [[0.1, 0.1, 0.5, 0.5], [0.4, 0.4, 0.9, 0.9]]
+
+EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
+    "detect": {
+        "yolov3": {
+            "detector": {
+                "family": "yolov3",
+                "input_size": {"height": 32, "width": 64},
+                "num_classes": 1,
+                "strides": [32],
+                "anchors": [[[20, 24]]],
+                "labels": ["cat"],
+            },
+            "heads": [_YOLO_HEAD],
+            "images": [{"height": 320, "width": 640}],
+            "options": {"score_threshold": 0.25},
+        },
+        "ssd": {
+            "detector": {
+                "family": "ssd",
+                "input_size": {"height": 300, "width": 300},
+                "num_classes": 3,
+                "priors": _PRIORS,
+            },
+            "heads": [[[[0.5, 0, 0, 0], [0, 0, 1, 1]]], [[[0, 4, 0], [5, 0, 0]]]],
+        },
+    },
+    "nms": {
+        "two rivals and a loner": {
+            "boxes": [[[0, 0, 10, 10], [1, 1, 11, 11], [20, 20, 30, 30]]],
+            "scores": [[[0.9], [0.8], [0.7]]],
+            "options": {"iou_threshold": 0.5},
+        }
+    },
+    "yolo_box": {
+        "flat list": {
+            "x": {"dtype": "float32", "shape": [1, 6, 1, 1], "data": [0, 0, 0, 0, 3, 4]},
+            "img_size": [[320, 320]],
+            "anchors": [20, 24],
+            "class_num": 1,
+            "conf_thresh": 0.25,
+            "downsample_ratio": 32,
+        }
+    },
+    "box_coder": {
+        "encode": {"prior_box": _PRIORS, "target_box": [[0.2, 0.2, 0.6, 0.7]], "variance": [0.1, 0.1, 0.2, 0.2]},
+        "decode, from base64": {
+            "prior_box": _PRIORS,
+            "target_box": {"dtype": "float16", "shape": [1, 2, 4], "data": "ADgAAAAAAAAAAAAAADwAPA=="},
+            "code_type": "decode_center_size",
+        },
+    },
+}

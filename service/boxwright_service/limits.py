@@ -1,0 +1,27 @@
+"""What one request may ask for. Each limit is checked before the memory that it guards is taken."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from boxwright.calls import Call
+from boxwright.errors import OverLimitError
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_body_bytes: int
+    max_answer_values: int
+    max_batch: int
+
+    def check_body(self, size: int) -> None:
+        if size > self.max_body_bytes:
+            raise OverLimitError(f"The body is over the limit of {self.max_body_bytes:,} bytes (max_body_bytes).")
+
+    def check_call(self, call: Call[Any]) -> None:
+        if call.batch > self.max_batch:
+            raise OverLimitError(f"A batch of {call.batch:,} is over the limit of {self.max_batch:,} (max_batch).")
+        if call.answer_values > self.max_answer_values:
+            raise OverLimitError(
+                f"The answer could hold {call.answer_values:,} values, over the limit of "
+                f"{self.max_answer_values:,} (max_answer_values). {call.answer_hint}"
+            )

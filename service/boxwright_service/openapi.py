@@ -1,0 +1,64 @@
+"""Describe the operators for /docs. Their bodies bypass pydantic, so FastAPI cannot do it unaided."""
+
+from typing import Any
+
+from fastapi import FastAPI
+from pydantic import ConfigDict, TypeAdapter
+from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
+
+from boxwright.calls import CALLS, Call
+from boxwright.wire.tensors import TensorObject
+from boxwright_service.bodies import FRAME, JSON
+from boxwright_service.errors import STATUSES, Error
+from boxwright_service.examples import EXAMPLES
+
+_REFERENCE = "#/components/schemas/{model}"
+
+
+def describe(kind: type[Call[Any]]) -> dict[str, Any]:
+    """The keywords of `add_api_route` that document an operator."""
+    examples = {name: {"value": value} for name, value in EXAMPLES[kind.name].items()}
+    responses: dict[int, Any] = {200: {"description": kind.response.__doc__, "content": _content(kind.response)}}
+    for status in sorted(set(STATUSES.values())):
+        codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
+        responses[status] = {"description": codes, "content": {JSON.media_type: {"schema": _reference(Error)}}}
+    return {
+        "operation_id": kind.name,
+        "summary": kind.__doc__,
+        "responses": responses,
+        "openapi_extra": {"requestBody": {"required": True, "content": _content(kind, examples=examples)}},
+    }
+
+
+def add_schemas(app: FastAPI) -> None:
+    """Make the app's document define what `describe` refers to."""
+    generate = app.openapi
+
+    def with_schemas() -> dict[str, Any]:
+        if app.openapi_schema is None:
+            generate().setdefault("components", {}).setdefault("schemas", {}).update(_schemas())
+        return generate()
+
+    app.openapi = with_schemas  # type: ignore[method-assign]
+
+
+def _reference(kind: type) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(model=kind.__name__)}
+
+
+def _content(kind: type, **extra: object) -> dict[str, Any]:
+    binary = {"schema": {"type": "string", "format": "binary"}}
+    return {JSON.media_type: {"schema": _reference(kind), **extra}, FRAME.media_type: binary}
+
+
+class _ArraysAsTensors(GenerateJsonSchema):
+    def is_instance_schema(self, schema: object) -> JsonSchemaValue:
+        nested = {"type": "array", "items": {}, "title": "Nested lists"}
+        return {"anyOf": [nested, self.generate_inner(TypeAdapter(TensorObject).core_schema)]}
+
+
+def _schemas() -> Any:
+    kinds = (Error, *CALLS, *(kind.response for kind in CALLS))
+    config = ConfigDict(arbitrary_types_allowed=True, use_attribute_docstrings=True)
+    adapter: TypeAdapter[Any] = TypeAdapter(tuple[kinds], config=config)  # type: ignore[valid-type]
+    return adapter.json_schema(ref_template=_REFERENCE, schema_generator=_ArraysAsTensors)["$defs"]
