@@ -1,0 +1,3 @@
+from boxwright_cli.main import main
+
+main()

@@ -1,0 +1,40 @@
+"""The commands, and the one place where an error becomes a message and an exit status."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from boxwright import BoxwrightError, __version__
+from boxwright_cli.demo import demo
+from boxwright_cli.detect import detect
+from boxwright_cli.selftest import selftest
+from boxwright_cli.serve import serve
+from boxwright_cli.terminal import printable
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+for command in (serve, detect, demo, selftest):
+    app.command()(command)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _boxwright(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Turn a detector's raw tensors into boxes and scores."""
+
+
+def main() -> None:
+    logging.basicConfig(format="%(levelname)s: %(message)s")
+    logging.getLogger("boxwright").setLevel(logging.INFO)
+    try:
+        app(prog_name="boxwright")
+    except BoxwrightError as error:
+        sys.exit(f"boxwright: {printable(str(error))}")

@@ -1,0 +1,25 @@
+"""`boxwright serve`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Option
+
+from boxwright.startup import BackendName
+
+
+def serve(
+    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
+    port: Annotated[int | None, Option(help="The port to listen on.", show_default="8000")] = None,
+    backend: Annotated[BackendName | None, Option(help="auto prefers a usable GPU.", show_default="auto")] = None,
+    workers: Annotated[int | None, Option(help="Server processes.", show_default="1")] = None,
+    detectors: Annotated[Path | None, Option(help="A TOML or JSON table of specs by name.")] = None,
+    max_body_bytes: Annotated[int | None, Option(help="The largest request.", show_default="256 MiB")] = None,
+    max_answer_values: Annotated[int | None, Option(help="The largest answer.", show_default="2^25")] = None,
+    max_batch: Annotated[int | None, Option(help="The most images in a request.", show_default="4096")] = None,
+) -> None:
+    """Start the server. Each flag is also an environment variable, such as BOXWRIGHT_PORT."""
+    flags = dict(locals())
+    import boxwright_service  # slow to import, and most commands do not need it
+
+    boxwright_service.serve(boxwright_service.Settings.from_flags(**flags))

@@ -1,0 +1,143 @@
+"""The two clients: thin shells that send the exchanges, one blocking and one not."""
+
+import inspect
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, Concatenate, Generic, Self, TypeVar
+
+import anyio
+import httpx
+
+from boxwright import BadArgumentError
+from boxwright.errors import shown
+from boxwright_client import exchanges
+from boxwright_client.exchanges import Exchange, P, T
+from boxwright_client.retries import Retries
+
+Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+
+
+class _Base(Generic[Http]):
+    _http_class: type[Http]
+
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        timeout: float | None = 30.0,
+        retries: int = 3,
+        **http: Any,
+    ) -> None:
+        """`timeout` is the seconds allowed for connecting and for each read or write. A 503 or a failed
+        connection is tried again `retries` times. Other keywords, such as `headers` or `verify`, go to httpx.
+        """
+        if not url.lower().startswith(("http://", "https://")):
+            raise BadArgumentError(f"url must start with http:// or https://, but is {shown(url)}.", "url")
+        try:
+            self._http: Http = self._http_class(base_url=url, timeout=timeout, **http)
+        except httpx.InvalidURL as error:
+            raise BadArgumentError(f"url is {shown(url)}: {error}.", "url") from None
+        self._retries = retries
+
+
+def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
+    def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return self._send(build(*args, **kwargs))
+
+    return _documented(method, build)
+
+
+def _awaitable(
+    build: Callable[P, Exchange[T]],
+) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return await self._send(build(*args, **kwargs))
+
+    return _documented(method, build)
+
+
+def _documented(method: T, build: Callable[..., object]) -> T:
+    """Make `help` show the exchange's name, text and parameters. The server chooses the back end."""
+    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
+    parameters = [
+        own,
+        *(one for name, one in inspect.signature(build).parameters.items() if name != "backend"),
+    ]
+    for name in ("__name__", "__doc__"):
+        setattr(method, name, getattr(build, name))
+    method.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return method
+
+
+class Client(_Base[httpx.Client]):
+    """A connection pool to one server, safe to share between threads. Each route is a method."""
+
+    _http_class = httpx.Client
+
+    detect = _blocking(exchanges.detect)
+    nms = _blocking(exchanges.nms)
+    yolo_box = _blocking(exchanges.yolo_box)
+    box_coder = _blocking(exchanges.box_coder)
+    detectors = _blocking(exchanges.detectors)
+    detector = _blocking(exchanges.detector)
+    info = _blocking(exchanges.info)
+    healthz = _blocking(exchanges.healthz)
+    readyz = _blocking(exchanges.readyz)
+
+    def _send(self, exchange: Exchange[T]) -> T:
+        retries = Retries(self._retries)
+        while True:
+            try:
+                response = self._http.send(exchange.request(self._http))
+            except httpx.RequestError as error:
+                time.sleep(retries.pause_after(error))
+                continue
+            if response.is_success:
+                return exchange.result(response)
+            time.sleep(retries.pause_after(response))
+
+    def close(self) -> None:
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncClient(_Base[httpx.AsyncClient]):
+    """As `Client`, with methods to await."""
+
+    _http_class = httpx.AsyncClient
+
+    detect = _awaitable(exchanges.detect)
+    nms = _awaitable(exchanges.nms)
+    yolo_box = _awaitable(exchanges.yolo_box)
+    box_coder = _awaitable(exchanges.box_coder)
+    detectors = _awaitable(exchanges.detectors)
+    detector = _awaitable(exchanges.detector)
+    info = _awaitable(exchanges.info)
+    healthz = _awaitable(exchanges.healthz)
+    readyz = _awaitable(exchanges.readyz)
+
+    async def _send(self, exchange: Exchange[T]) -> T:
+        retries = Retries(self._retries)
+        while True:
+            try:
+                response = await self._http.send(exchange.request(self._http))
+            except httpx.RequestError as error:
+                await anyio.sleep(retries.pause_after(error))
+                continue
+            if response.is_success:
+                return exchange.result(response)
+            await anyio.sleep(retries.pause_after(response))
+
+    async def aclose(self) -> None:
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.aclose()

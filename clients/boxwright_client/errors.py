@@ -1,0 +1,44 @@
+"""The errors that only a network brings, and the way from an HTTP failure to a typed error."""
+
+import httpx
+
+from boxwright.errors import BoxwrightError, InputError, OverLimitError, OverloadedError, shown
+
+
+class ConnectionFailedError(BoxwrightError, ConnectionError):
+    """The server could not be reached, or the connection broke, on every attempt."""
+
+    code = "connection_failed"
+
+
+class TimedOutError(BoxwrightError, TimeoutError):
+    """The server was reached, but did not answer in time."""
+
+    code = "timed_out"
+
+
+class ServerError(BoxwrightError):
+    """The answer is neither a result nor an error that this SDK knows."""
+
+    code = "server_error"
+
+
+_KNOWN: list[type[BoxwrightError]] = [*InputError.__subclasses__(), OverloadedError]
+_BY_CODE = {kind.code: kind for kind in _KNOWN}
+_BY_STATUS = {413: OverLimitError, 503: OverloadedError}  # a proxy may send these in words of its own
+
+
+def from_response(response: httpx.Response) -> BoxwrightError:
+    try:
+        body = response.json()
+        return _BY_CODE[body["code"]](body["error"], body.get("field"))
+    except (ValueError, KeyError, TypeError):
+        message = f"{response.url.path} answered with status {response.status_code}: {shown(response.text)}."
+        return _BY_STATUS.get(response.status_code, ServerError)(message)
+
+
+def from_transport(error: httpx.RequestError) -> BoxwrightError:
+    server, cause = error.request.url.netloc.decode(), str(error) or type(error).__name__
+    if isinstance(error, httpx.TimeoutException) and not isinstance(error, httpx.ConnectTimeout):
+        return TimedOutError(f"{server} did not answer in time ({cause}).")
+    return ConnectionFailedError(f"The connection to {server} failed ({cause}).")

@@ -1,0 +1,111 @@
+"""Build each route's request and read its answer. There is no I/O here, so both clients share all of it."""
+
+import inspect
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, Generic, ParamSpec, TypeVar
+from urllib.parse import quote
+
+import httpx
+from numpy.typing import ArrayLike
+
+from boxwright import Detections, Detector, ops
+from boxwright.calls import BoxCoder, Call, Detect, Nms, YoloBox
+from boxwright.fields import read
+from boxwright.options import merge_options
+from boxwright.wire import frames
+from boxwright_client.errors import ServerError
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Exchange(Generic[T]):
+    """A request, and how to read the body of its success. It is a POST if it has a frame."""
+
+    path: str
+    parse: Callable[[bytearray], T]
+    frame: bytes | None = None
+
+    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
+        if self.frame is None:
+            return http.build_request("GET", self.path)
+        return http.build_request("POST", self.path, content=self.frame, headers={"Content-Type": frames.MEDIA_TYPE})
+
+    def result(self, response: httpx.Response) -> T:
+        try:
+            return self.parse(bytearray(response.content))  # a copy, so that the arrays can be written to
+        except (ValueError, KeyError, TypeError) as error:
+            raise ServerError(f"The answer to {self.path} is not Boxwright's: {error}") from error
+
+
+def _post(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:
+    """The library checks the arguments first, so that a mistake costs no upload."""
+
+    def parse(body: bytearray) -> Any:
+        return read(kind.response, frames.unpack(body)).result()
+
+    return Exchange(f"/v1/{kind.name}", parse, frames.pack(read(kind, arguments)))
+
+
+def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange[T]]:
+    """The exchange for an operator of `ops` whose parameters are the fields of `kind`."""
+    signature = inspect.signature(operator)
+
+    @wraps(operator)
+    def build(*args: P.args, **kwargs: P.kwargs) -> Exchange[T]:
+        return _post(kind, signature.bind(*args, **kwargs).arguments)
+
+    return build
+
+
+yolo_box = _twin(ops.yolo_box, YoloBox)
+box_coder = _twin(ops.box_coder, BoxCoder)
+
+
+def nms(
+    boxes: ArrayLike, scores: ArrayLike, options: Mapping[str, Any] | None = None, **keywords: Any
+) -> Exchange[list[Detections]]:
+    """As `boxwright.ops.nms`."""
+    return _post(Nms, {"boxes": boxes, "scores": scores, "options": merge_options(options, keywords)})
+
+
+def detect(
+    detector: str | Mapping[str, Any] | Detector,
+    heads: Sequence[ArrayLike],
+    images: Sequence[Mapping[str, float]] | None = None,
+    options: Mapping[str, Any] | None = None,
+    **keywords: Any,
+) -> Exchange[list[Detections]]:
+    """As `boxwright.Detector.detect`. `detector` is a name that the server knows, a spec or a `Detector`."""
+    spec = detector.spec if isinstance(detector, Detector) else detector
+    options = merge_options(options, keywords)
+    return _post(Detect, {"detector": spec, "heads": heads, "images": images, "options": options})
+
+
+def detectors() -> Exchange[list[dict[str, Any]]]:
+    """The `name`, `family`, `input_size` and `num_classes` of each named detector."""
+    return Exchange("/v1/detectors", lambda body: json.loads(body)["detectors"])
+
+
+def detector(name: str) -> Exchange[dict[str, Any]]:
+    """A named detector's spec, which `Detector(**spec)` takes."""
+    return Exchange(f"/v1/detectors/{quote(name, safe='')}", json.loads)
+
+
+def info() -> Exchange[dict[str, Any]]:
+    """The server's `version`, `backend`, `device` and `limits`."""
+    return Exchange("/v1/info", json.loads)
+
+
+def healthz() -> Exchange[dict[str, str]]:
+    """Raise unless the server is alive."""
+    return Exchange("/healthz", json.loads)
+
+
+def readyz() -> Exchange[dict[str, str]]:
+    """Raise unless the server is ready for requests."""
+    return Exchange("/readyz", json.loads)

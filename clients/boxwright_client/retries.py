@@ -1,0 +1,32 @@
+"""Decide whether a failed attempt is made again, and when. The server stores nothing, so any request may be."""
+
+import random
+
+import httpx
+
+from boxwright import OverloadedError
+from boxwright_client import errors
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
+
+
+class Retries:
+    """The attempts that one request has left."""
+
+    def __init__(self, allowed: int) -> None:
+        self._left = allowed
+        self._backoff = _FIRST_PAUSE
+
+    def pause_after(self, failure: httpx.Response | httpx.RequestError) -> float:
+        """Return the seconds to wait before the next attempt, or raise the typed error if there is none."""
+        if isinstance(failure, httpx.Response):
+            error, cause = errors.from_response(failure), None
+            asked = failure.headers.get("Retry-After", "")
+        else:
+            error, cause, asked = errors.from_transport(failure), failure, ""
+        # A request that timed out may still be running, and a second copy would only add to the load.
+        if self._left <= 0 or not isinstance(error, OverloadedError | errors.ConnectionFailedError):
+            raise error from cause
+        pause = float(asked) if asked.isdecimal() else self._backoff
+        self._left, self._backoff = self._left - 1, self._backoff * 2
+        return min(pause * random.uniform(1, 1.5), _LONGEST_PAUSE)  # spread out, so that callers do not return as one
