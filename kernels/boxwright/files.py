@@ -65,7 +65,7 @@ def load_heads(path: str | PathLike[str]) -> list[Array]:
 @contextmanager
 def blaming(place: str, *others: type[Exception], field: str | None = None) -> Iterator[None]:
     """Turn what goes wrong with a file, `others` included, into an `InputError` that says where."""
-    failures = (OSError, ValueError, RecursionError, *others)
+    failures: tuple[type[Exception], ...] = (OSError, ValueError, RecursionError, *others)
     try:
         yield
     except InputError as error:

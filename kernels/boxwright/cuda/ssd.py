@@ -22,6 +22,6 @@ def upload(device: Device, spec: Ssd, heads: list[Head], real: Real) -> Iterator
     constants: tuple[Argument, ...] = (
         *(device.upload(array, real) for array in (codes.tensor, spec.prior_planes, np.array(spec.variances))),
         *map(np.int32, (codes.channels_last, spec.box_order == "yxhw")),
-        *map(real, (spec.input_size.width, spec.input_size.height, LARGEST_SIZE_LOGIT, np.finfo(real).max)),
+        *np.array([spec.input_size.width, spec.input_size.height, LARGEST_SIZE_LOGIT, np.finfo(real).max], real),
     )
     yield Rows((device.upload(classes.tensor, real), *map(np.int32, layout)), constants, 0, spec.num_rows)

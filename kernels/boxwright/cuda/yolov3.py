@@ -18,7 +18,7 @@ def upload(device: Device, spec: YoloV3, heads: list[Head], real: Real) -> Itera
         constants: tuple[Argument, ...] = (
             device.upload(np.array(level.anchors), real),
             np.int32(level.width),
-            *map(real, (level.stride, level.scale_x_y, spec.iou_aware_factor, LARGEST_SIZE_LOGIT)),
+            *np.array([level.stride, level.scale_x_y, spec.iou_aware_factor, LARGEST_SIZE_LOGIT], real),
         )
         yield Rows(
             (device.upload(head.tensor, real), *map(np.int32, layout)),

@@ -1,0 +1,1 @@
+"""Runs the real .cu files, through their real launchers, on a machine with no GPU."""

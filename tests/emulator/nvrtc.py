@@ -1,0 +1,59 @@
+"""Compile with NVIDIA's own compiler, which needs no GPU, and read the entry points from its PTX."""
+
+import ctypes
+import re
+from functools import cache
+from importlib import metadata
+
+ARCHITECTURES = (75, 80, 86, 89, 90)
+
+
+class CompileError(Exception):
+    pass
+
+
+@cache
+def library():
+    """NVRTC from its wheel, or None if that is not installed."""
+    try:
+        files = metadata.files("nvidia-cuda-nvrtc")
+    except metadata.PackageNotFoundError:
+        return None
+    # NVRTC opens its built-ins by name, which works only if they are loaded already.
+    builtins, main = (
+        next(file.locate() for file in files if file.name.startswith(stem))
+        for stem in ("libnvrtc-builtins.so", "libnvrtc.so")
+    )
+    ctypes.CDLL(builtins)
+    return ctypes.CDLL(main)
+
+
+@cache
+def compile_to_ptx(source, options, architecture=ARCHITECTURES[0]):
+    """Compile all the way to machine code, with the flag that CuPy adds, and treat a warning as an error."""
+    nvrtc, program = library(), ctypes.c_void_p()
+    flags = [flag.encode() for flag in (*options, "-ftz=true", f"-arch=sm_{architecture}")]
+
+    def fetch(part):
+        size = ctypes.c_size_t()
+        getattr(nvrtc, f"nvrtcGet{part}Size")(program, ctypes.byref(size))
+        text = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{part}")(program, text)
+        return text.value.decode()
+
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
+    try:
+        status = nvrtc.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
+        if (log := fetch("ProgramLog")) or status:
+            raise CompileError(log)
+        return fetch("PTX")
+    finally:
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+def entry_points(ptx):
+    """Each kernel's name, and the bytes in each of its parameters."""
+    return {
+        name: [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", parameters)]
+        for name, parameters in re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL)
+    }
