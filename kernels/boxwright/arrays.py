@@ -16,7 +16,7 @@ Shape = Sequence[int | str]
 
 def real_type(*arrays: Array) -> Real:
     """The type to compute in: float64 if any of the arrays has it, and float32 otherwise."""
-    return np.float64 if any(array.dtype == np.float64 for array in arrays) else np.float32
+    return np.float64 if np.float64 in [array.dtype.type for array in arrays] else np.float32
 
 
 def shape_text(shape: Shape) -> str:

@@ -22,10 +22,10 @@ class Backend:
     device: str
     operators: Mapping[type[Call[Any]], Callable[[Any], Response[Any]]]
 
+    # Overflow is routine, as in sigmoid(-100). Each operator refuses a result that is not finite.
+    @np.errstate(all="ignore")
     def run(self, call: Call[Result]) -> Response[Result]:
-        # Overflow is routine, as in sigmoid(-100). Each operator refuses a result that is not finite.
-        with np.errstate(all="ignore"):
-            return self.operators[type(call)](call)
+        return self.operators[type(call)](call)
 
 
 NUMPY = Backend(

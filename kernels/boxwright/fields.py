@@ -127,7 +127,7 @@ def _refuse(field: str, wanted: str, value: object) -> NoReturn:
 
 
 def _flag(value: object, field: str) -> bool:
-    if not isinstance(value, bool | np.bool_):
+    if not isinstance(value, (bool, np.bool_)):
         _refuse(field, "true or false", value)
     return bool(value)
 
@@ -135,7 +135,7 @@ def _flag(value: object, field: str) -> bool:
 def _number(value: object, field: str) -> float:
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, bool) or not isinstance(value, int | float):
+    if not isinstance(value, (float, int)) or type(value) is bool:
         _refuse(field, "a number", value)
     if not abs(value) <= LARGEST:
         _refuse(field, f"a finite number no larger than {LARGEST}", value)
@@ -180,7 +180,7 @@ def _one_or_list(one: Reader, many: Reader, value: object, field: str) -> object
 def _list(reader: Reader, length: int | None, value: object, field: str) -> tuple[object, ...]:
     if not isinstance(value, _LISTS) or getattr(value, "ndim", 1) == 0 or length not in (None, len(value)):
         _refuse(field, "a list" if length is None else f"a list of {length}", value)
-    return tuple(reader(item, f"{field}[{index}]") for index, item in enumerate(value))
+    return tuple([reader(item, f"{field}[{index}]") for index, item in enumerate(value)])
 
 
 def _by_index(read_key: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:

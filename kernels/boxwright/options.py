@@ -42,6 +42,8 @@ class Options:
 
     def lowest_threshold(self, num_classes: int) -> float:
         """A row whose scores are all under this holds no candidate."""
+        if not self.class_thresholds:
+            return self.score_threshold
         class_ids = range(num_classes) if self.classes is None else set(self.classes)
         thresholds = [value for class_id, value in self.class_thresholds.items() if class_id in class_ids]
         if len(thresholds) < len(class_ids):

@@ -26,9 +26,9 @@ class Nms(Selecting):
         self.boxes = with_shape(self.boxes, "boxes", ("N", "M", 4), "it must be")
         self.scores = with_shape(self.scores, "scores", (*self.boxes.shape[:2], "C"), "boxes implies")
         refuse_quantised(self.scores, "scores")
-        if self.boxes.size:
-            if not self.num_classes:
-                raise BadShapeError("scores has no classes: its last axis is empty.", "scores")
+        if not self.num_classes:
+            raise BadShapeError("scores has no classes: its last axis is empty.", "scores")
+        if self.boxes.size:  # empty nested lists do not show the number of classes
             self.options.check_classes(self.num_classes)
 
     @property

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from boxwright.arrays import Array, Place, blame, refuse_quantised, with_shape
 from boxwright.calls.base import Call, Response
 from boxwright.errors import BadArgumentError, NotFiniteError
@@ -62,9 +64,10 @@ class YoloBox(Call[BoxesAndScores]):
         why = f"anchors{', iou_aware' if self.iou_aware else ''} and class_num imply"
         self.x = with_shape(self.x, "x", ("N", channels, "H", "W"), why)
         refuse_quantised(self.x, "x")
-        sizes = self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
-        sound = (sizes >= 1) & (sizes.astype(float) <= LARGEST) & (sizes == sizes.round())
-        if not sound.all():
+        self.head = Head("x", self.x, channels, self.x.shape[2:], channels_last=False)
+        self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
+        sizes = self.img_size.astype(np.float64)
+        if not (sound := sizes == np.minimum(np.maximum(np.floor(sizes), 1), LARGEST)).all():
             place = Place("img_size", sizes, divmod(int(sound.argmin()), 2))
             raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {LARGEST}.", "img_size")
 
@@ -73,8 +76,8 @@ class YoloBox(Call[BoxesAndScores]):
         return len(self.anchors) // 2
 
     @property
-    def head(self) -> Head:
-        return Head("x", self.x, channels_last=False)
+    def num_rows(self) -> int:
+        return self.num_anchors * self.head.cells
 
     @property
     def batch(self) -> int:
@@ -82,7 +85,7 @@ class YoloBox(Call[BoxesAndScores]):
 
     @property
     def answer_values(self) -> int:
-        return self.batch * self.num_anchors * self.head.cells * (4 + self.class_num)
+        return self.batch * self.num_rows * (4 + self.class_num)
 
     def refusal(self, image: int, row: int) -> NotFiniteError:
         """Explain an output row that is not finite."""

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.arrays import Array, Real
+from boxwright.arrays import Real
 from boxwright.calls.detect import Detect
 from boxwright.calls.selecting import DetectionsResponse
 from boxwright.cpu import ssd, yolov3
-from boxwright.cpu.selection import select
+from boxwright.cpu.selection import Selected, select
 from boxwright.cpu.survivors import Survivors
 from boxwright.detections import Detections
 from boxwright.errors import NotFiniteError
@@ -35,25 +35,22 @@ def finish(call: Detect, batch: Iterable[Survivors]) -> DetectionsResponse:
     return DetectionsResponse(tuple(results))
 
 
-def _in_image(call: Detect, image: int, found: Detections) -> Detections:
-    spec, boxes = call.spec, found.boxes
+def _in_image(call: Detect, image: int, found: Selected) -> Detections:
+    spec, (_, boxes, scores, class_ids, class_scores, truncated) = call.spec, found
     size = spec.input_size
     if call.images is not None:
         size = call.images[image]
         scale_x, scale_y, pad_left, pad_top = size.fit(spec.input_size, spec.resize)
-        boxes = (boxes - _per_corner(pad_left, pad_top, boxes)) / _per_corner(scale_x, scale_y, boxes)
+        pads, scales = np.array([[pad_left, pad_top] * 2, [scale_x, scale_y] * 2], boxes.dtype)[:, :, None]
+        boxes = (boxes - pads) / scales
         if not np.isfinite(boxes).all():
             field = f"images[{image}]"
             raise NotFiniteError(f"{field} has so small a scale that a box is not finite.", field)
-    keep: Array | slice = slice(None)
     if call.options.clip:
-        boxes = np.minimum(np.maximum(boxes, 0), _per_corner(size.width, size.height, boxes))
-        keep = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
-    class_ids = found.class_ids[keep]
-    labels = None if spec.labels is None else tuple(spec.labels[class_id] for class_id in class_ids.tolist())
-    class_scores = None if found.class_scores is None else found.class_scores[keep]
-    return Detections(boxes[keep], found.scores[keep], class_ids, found.truncated, labels, class_scores)
-
-
-def _per_corner(x: float, y: float, boxes: Array) -> Array:
-    return np.array([x, y, x, y], boxes.dtype)
+        boxes = np.minimum(np.maximum(boxes, 0), np.array([[size.width], [size.height]] * 2, boxes.dtype))
+        if not (has_sides := boxes[2:] > boxes[:2]).all():
+            keep = has_sides.all(axis=0)
+            boxes, scores, class_ids = boxes[:, keep], scores[keep], class_ids[keep]
+            class_scores = None if class_scores is None else class_scores[keep]
+    labels = None if spec.labels is None else tuple(map(spec.labels.__getitem__, class_ids.tolist()))
+    return Detections(boxes.T.copy(), scores, class_ids, truncated, labels, class_scores)

@@ -1,36 +1,63 @@
 """Small numerical helpers. A value's result never depends on which other values are computed with it."""
 
+import math
 from functools import reduce
 
 import numpy as np
 
 from boxwright.arrays import Array
+from boxwright.families.spec import LARGEST_SIZE_LOGIT
 
 _SHORT_AXIS = 32
 
 
+def _constant(value: float) -> dict[int, Array]:
+    """By the bytes in a float. Converting a Python number takes NumPy as long as a small operation does."""
+    return {4: np.array(value, np.float32), 8: np.array(value, np.float64)}
+
+
+ZERO, _ONE, _SIZE_CAP = _constant(0), _constant(1), _constant(LARGEST_SIZE_LOGIT)
+
+
+def scaled_sigmoid(logits: Array, scale: Array | np.floating) -> Array:
+    """`scale * sigmoid(logits)`, for the price of the sigmoid alone."""
+    result: Array = -logits
+    np.exp(result, result)
+    result += _ONE[logits.itemsize]
+    return np.divide(scale, result, result)
+
+
 def sigmoid(logits: Array) -> Array:
-    result: Array = np.negative(logits)
-    np.exp(result, out=result)
-    result += 1
-    return np.reciprocal(result, out=result)
+    return scaled_sigmoid(logits, _ONE[logits.itemsize])
+
+
+def capped_exp(size_logits: Array) -> Array:
+    result: Array = np.minimum(size_logits, _SIZE_CAP[size_logits.itemsize])
+    return np.exp(result, result)
 
 
 def softmax(logits: Array) -> Array:
-    """The softmax of each column of `[C, G]`. Logits of plus infinity share all of the probability."""
-    largest = np.finfo(logits.dtype).max
-    result: Array = np.clip(logits, -largest, largest, order="C")
-    result -= result.max(axis=0)
-    np.exp(result, out=result)
+    """The softmax of each column of `[C, G]`. Infinite logits at the top share all of the probability."""
+    top = np.maximum.reduce(logits)
+    result: Array = logits - top
+    if math.isnan(largest(result)):
+        result[logits == top] = 0  # infinity less infinity
+    np.exp(result, result)
     # `sum` adds in another order when G is 1, which would let the threshold change a score's last bit.
-    result /= reduce(np.add, result).copy()
-    return result
+    total: Array = reduce(np.add, result)
+    return result / total
 
 
-def column_max(planes: Array) -> Array:
-    """The largest value in each column of `[C, P]`; NaN wins."""
+def largest(values: Array) -> float:
+    """The largest of all the values; NaN if any is, and minus infinity if there are none."""
+    return float(np.maximum.reduce(values, None)) if values.size else -math.inf
+
+
+def column_max(*parts: Array) -> Array:
+    """The largest value in each column of `[C, P]`, which may be given in parts. NaN wins."""
     # NumPy reduces along the axis that is contiguous, and is slow when that is short.
-    top: Array = reduce(np.maximum, planes) if len(planes) <= _SHORT_AXIS else planes.max(axis=0)
+    rows = [row for part in parts for row in (part if len(part) <= _SHORT_AXIS else [part.max(axis=0)])]
+    top: Array = reduce(np.maximum, rows)
     return top
 
 
@@ -40,13 +67,12 @@ def top_classes(values: Array) -> Array:
     return classes
 
 
-def not_under(values: Array, bound: np.floating) -> Array:
+def not_under(values: Array, bound: Array | np.floating) -> Array:
     """The flat positions of the values that reach `bound`, and of the NaNs, which must not pass unseen."""
     under = values < bound
-    return np.logical_not(under, out=under).ravel().nonzero()[0]
+    return np.logical_not(under, under).ravel().nonzero()[0]
 
 
-def corners(centres: Array, sizes: Array) -> Array:
-    """`[4, K]` x1, y1, x2, y2 from `[2, K]` centres and sizes."""
-    halves = sizes / 2
+def corners(centres: Array, halves: Array) -> Array:
+    """`[4, K]` x1, y1, x2, y2 from `[2, K]` centres and half sizes."""
     return np.concatenate([centres - halves, centres + halves])

@@ -1,127 +1,112 @@
 """From one image's survivors to its detections: threshold, order, suppress and cap."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from boxwright.arrays import Array, blame, first_not_finite
-from boxwright.cpu.suppression import Suppressor
-from boxwright.cpu.survivors import Survivors
-from boxwright.detections import Detections
+from boxwright.cpu.ranking import Ranking, descending
+from boxwright.cpu.suppression import FEW, Suppressor, suppress_few
+from boxwright.cpu.survivors import Candidates, HugeBoxError, Survivors
 from boxwright.families.spec import RowPlaces
 from boxwright.options import Options
 
-_SMALLEST_BLOCK, _LARGEST_BLOCK = 128, 1024
-_LARGEST_COORDINATE = {np.dtype(np.float32): 1e18, np.dtype(np.float64): 1e150}
-"""Beyond these, the sum of two areas may overflow."""
+_SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 1024
 
 
-class _Candidates(NamedTuple):
-    """Ordered by row and then by class, which is how ties are broken."""
+class Selected(NamedTuple):
+    """One image's `K` detections, in the coordinates that they were decoded in."""
 
-    at: Array  # positions among the survivors
-    class_ids: Array
+    rows: Array
+    boxes: Array  # [4, K]
     scores: Array
+    class_ids: Array
+    class_scores: Array | None
+    truncated: bool
 
 
 def select(
     survivors: Survivors, options: Options, background: int | None, locate: Callable[[int], RowPlaces]
-) -> Detections:
-    """Return the detections, with their rows as `indices`. `locate` finds a row's inputs, to refuse them."""
-    rows, scores = survivors.rows, survivors.scores
-    if scores.size and not scores.max() < np.inf:
-        places = locate(int(rows[(scores < np.inf).all(axis=1).argmin()]))
-        raise blame([place for place in places.scores if place.value != -np.inf], places.box)
+) -> Selected:
+    """`locate` finds a row's inputs, in order to refuse them."""
 
-    def boxes_of(at: Array) -> Array:
-        boxes = survivors.boxes(at)
-        sound = np.abs(boxes) < _LARGEST_COORDINATE[boxes.dtype]
-        if not sound.all():
-            raise blame(locate(int(rows[at[sound.all(axis=0).argmin()]])).box)
-        return boxes
+    def places(at: int) -> RowPlaces:
+        return locate(int(survivors.rows[at]))
+
+    if (unsound := survivors.first_unsound()) is not None:
+        box, scores = places(unsound)
+        raise blame([place for place in scores if place.value != -np.inf], box)
 
     candidates = _candidates(survivors, options, background)
-    kept, boxes = _keep(candidates, boxes_of, options)
+    try:
+        kept, boxes = _keep(candidates, survivors.boxes, options)
+    except HugeBoxError as error:
+        raise blame(places(error.at).box) from None
     truncated = len(kept) > options.max_detections
-    kept, boxes = kept[: options.max_detections], boxes[:, : options.max_detections]
+    if truncated:
+        kept, boxes = kept[: options.max_detections], boxes[:, : options.max_detections]
     at = candidates.at[kept]
-    class_scores = np.ascontiguousarray(scores[at]) if options.return_class_scores else None
+    class_scores = survivors.class_scores(at) if options.return_class_scores else None
     if class_scores is not None and (position := first_not_finite(class_scores)):
-        raise blame(locate(int(rows[at[position[0]]])).scores)
-    class_ids, kept_scores = candidates.class_ids[kept], candidates.scores[kept]
-    return Detections(boxes.T.copy(), kept_scores, class_ids, truncated, None, class_scores, rows[at])
+        raise blame(places(at[position[0]]).scores)
+    rows, class_ids = survivors.rows[at], candidates.class_ids[kept]
+    return Selected(rows, boxes, candidates.scores[kept], class_ids, class_scores, truncated)
 
 
-def _candidates(survivors: Survivors, options: Options, background: int | None) -> _Candidates:
-    scores = survivors.scores
-    if not scores.size:
-        return _Candidates(survivors.rows, survivors.rows, scores.reshape(0))
-    count, num_classes = scores.shape
-    thresholds = _thresholds(options, num_classes, background, scores.dtype)
+def _candidates(survivors: Survivors, options: Options, background: int | None) -> Candidates:
     if options.multi_label:
-        at, class_ids = np.divmod((scores >= thresholds).ravel().nonzero()[0], num_classes)
-        return _Candidates(at, class_ids, scores[at, class_ids])
-    best = survivors.best_classes()
-    best_scores = scores[np.arange(count), best]
-    at = (best_scores >= thresholds[best]).nonzero()[0]
-    return _Candidates(at, best[at], best_scores[at])
+        at, class_ids, scores = survivors.reaching(options.lowest_threshold(survivors.num_classes))
+    else:
+        at, class_ids, scores = survivors.best()
+    if len(at) and (options.class_thresholds or options.classes is not None):
+        passes = scores >= _thresholds(options, survivors.num_classes).astype(scores.dtype)[class_ids]
+    else:
+        passes = scores >= options.score_threshold
+    if background is not None:
+        passes &= class_ids != background
+    chosen = passes.nonzero()[0]
+    if len(chosen) < len(at):
+        at, class_ids, scores = at[chosen], class_ids[chosen], scores[chosen]
+    return Candidates(at, class_ids, scores)
 
 
-def _thresholds(options: Options, num_classes: int, background: int | None, dtype: np.dtype[np.floating]) -> Array:
+def _thresholds(options: Options, num_classes: int) -> Array:
     """`[C]`: each class's threshold, or infinity if it is not wanted."""
-    thresholds = np.full(num_classes, options.score_threshold, dtype)
-    for class_id, threshold in options.class_thresholds.items():
-        thresholds[class_id] = threshold
+    thresholds = np.full(num_classes, options.score_threshold)
+    thresholds[list(options.class_thresholds)] = list(options.class_thresholds.values())
     if options.classes is not None:
         unwanted = np.ones(num_classes, bool)
         unwanted[list(options.classes)] = False
         thresholds[unwanted] = np.inf
-    if background is not None:
-        thresholds[background] = np.inf
     return thresholds
 
 
-def _keep(candidates: _Candidates, boxes_of: Callable[[Array], Array], options: Options) -> tuple[Array, Array]:
-    """The candidates that survive NMS, best first, and their `[4, K]` boxes.
+def _keep(candidates: Candidates, boxes_of: Callable[[Array], Array], options: Options) -> tuple[Array, Array]:
+    """The candidates that NMS keeps, best first, and their `[4, K]` boxes.
 
-    A candidate's fate depends only on better ones, so the rest need not be sorted or decoded once there
-    is one survivor more than `max_detections`.
+    A candidate's fate depends only on better ones, so the rest need not be sorted or decoded once one more
+    than `max_detections` is kept.
     """
-    if not len(candidates.at):
-        return candidates.at, boxes_of(candidates.at)
-    suppressor = Suppressor(options.iou_threshold) if options.nms == "greedy" else None
-    missing = options.max_detections + 1
-    kept, kept_boxes = [], []
-    for block in _best_first(candidates.scores, 2 * missing):
-        boxes = boxes_of(candidates.at[block])
-        if suppressor:
-            winners = suppressor.admit(boxes, 0 if options.class_agnostic else candidates.class_ids[block])
-            block, boxes = block[winners], boxes.take(winners, axis=1)
-        kept.append(block)
-        kept_boxes.append(boxes)
-        missing -= len(block)
-        if missing <= 0:
-            break
+    at, class_ids, scores = candidates
+    groups = np.zeros_like(class_ids) if options.class_agnostic else class_ids
+    wanted = options.max_detections + 1
+    if options.nms == "none" or len(at) <= 1:
+        order = descending(scores)[:wanted]
+        return order, boxes_of(at[order])
+    if len(at) <= FEW:
+        order = descending(scores)
+        boxes = boxes_of(at[order])
+        winners = suppress_few(boxes, groups[order], options.iou_threshold)
+        return order[winners], boxes.take(winners, axis=1)
+
+    ranking, suppressor = Ranking(scores), Suppressor(options.iou_threshold)
+    kept, kept_boxes, candidates_a_winner = [], [], 1.5
+    while wanted > 0 and len(ranking):
+        block = ranking.take(min(max(int(1.5 * candidates_a_winner * wanted), _SMALLEST_BLOCK), _LARGEST_BLOCK))
+        boxes = boxes_of(at[block])
+        winners = suppressor.admit(boxes, groups[block])
+        kept.append(block[winners])
+        kept_boxes.append(boxes.take(winners, axis=1))
+        wanted, candidates_a_winner = wanted - len(winners), len(block) / max(len(winners), 1)
     return np.concatenate(kept), np.concatenate(kept_boxes, axis=1)
-
-
-def _best_first(scores: Array, expected: int) -> Iterator[Array]:
-    """Yield blocks of positions by descending score, and in their own order on a tie.
-
-    `expected` is how many the caller is likely to want. Scores are sorted only a little ahead of need.
-    """
-    size = min(max(expected, _SMALLEST_BLOCK), _LARGEST_BLOCK)
-    waiting, ahead = np.arange(len(scores)), max(expected, size)
-    while len(waiting):
-        values = scores[waiting]
-        if len(waiting) > 2 * ahead:
-            best = values >= np.partition(values, -ahead)[-ahead]
-            tranche, values, waiting = waiting[best], values[best], waiting[~best]
-        else:
-            tranche, waiting = waiting, waiting[:0]
-        tranche = tranche[np.argsort(-values, kind="stable")]
-        while len(tranche):
-            yield tranche[:size]
-            tranche, size = tranche[size:], min(2 * size, _LARGEST_BLOCK)
-        ahead *= 4

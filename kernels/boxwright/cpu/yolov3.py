@@ -1,17 +1,17 @@
 """Gate and decode YOLOv3 heads."""
 
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from boxwright.arrays import Array, Real
-from boxwright.cpu.maths import corners, not_under, sigmoid, top_classes
-from boxwright.cpu.survivors import Survivors, mark_nans
+from boxwright.cpu.maths import capped_exp, corners, not_under, scaled_sigmoid, sigmoid, top_classes
+from boxwright.cpu.survivors import Candidates, Survivors, first_nan_row
+from boxwright.cpu.tables import per_spec
 from boxwright.families.heads import Head
-from boxwright.families.spec import LARGEST_SIZE_LOGIT
-from boxwright.families.yolov3 import OBJECTNESS, YoloV3
+from boxwright.families.spec import under
+from boxwright.families.yolov3 import CLASSES, OBJECTNESS, YoloV3
 
 
 class Gated(NamedTuple):
@@ -25,8 +25,7 @@ class Gated(NamedTuple):
 def gate_head(planes: Array, num_anchors: int, iou_aware: bool, gate: np.floating) -> Gated:
     """Read the objectness of one image's `[channels, cells]`, and the rest only where that passes."""
     cells = planes.shape[1]
-    ious = num_anchors * iou_aware
-    by_anchor = planes[ious:].reshape(num_anchors, -1, cells)  # [A, 5+C, cells]
+    by_anchor = (planes[num_anchors:] if iou_aware else planes).reshape(num_anchors, -1, cells)  # [A, 5+C, cells]
     rows = not_under(by_anchor[:, OBJECTNESS], gate)
     anchor, cell = np.divmod(rows, cells)
     return Gated(rows, by_anchor[anchor, :, cell], planes[anchor, cell] if iou_aware else None)
@@ -41,54 +40,67 @@ def confidence(objectness: Array, iou_logits: Array | None, iou_aware_factor: fl
     return weighted
 
 
-def class_scores(logits: Array, confidences: Array) -> Array:
-    """`[G, C]` from `[G, 5+C]`."""
-    scores = sigmoid(logits[:, OBJECTNESS + 1 :])
-    scores *= confidences[:, None]
-    return scores
-
-
 def decode(spec: YoloV3, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
-    planes = [head.planes() for head in heads]
-    anchors = _AnchorTable.of(spec, real)
-    for image in range(len(planes[0])):
-        gated = [
-            gate_head(head[image], len(level.anchors), spec.iou_aware, real(gate))
-            for head, level in zip(planes, spec.levels, strict=True)
-        ]
-        rows = np.concatenate([part.rows + level.first_row for part, level in zip(gated, spec.levels, strict=True)])
-        logits = np.concatenate([part.logits for part in gated], dtype=real)
-        iou_parts = [part.iou_logits for part in gated if part.iou_logits is not None]
-        ious = np.concatenate(iou_parts, dtype=real) if iou_parts else None
-        scores = class_scores(logits, confidence(logits[:, OBJECTNESS], ious, spec.iou_aware_factor))
-        mark_nans(scores, logits)
-        best_classes = partial(top_classes, logits[:, OBJECTNESS + 1 :])
-        yield Survivors(rows, scores, best_classes, partial(_boxes, anchors, rows, logits))
+    bound = real(gate)
+    for image in range(len(heads[0].tensor)):
+        rows, logits, ious = [], [], []
+        for head, level in zip(heads, spec.levels, strict=True):
+            gated = gate_head(head.planes(image), len(level.anchors), spec.iou_aware, bound)
+            rows.append(gated.rows + level.first_row)
+            logits.append(gated.logits)
+            if gated.iou_logits is not None:
+                ious.append(gated.iou_logits)
+        iou_logits = np.concatenate(ious, dtype=real) if ious else None
+        yield _Survivors(spec, Gated(np.concatenate(rows), np.concatenate(logits, dtype=real), iou_logits))
 
 
-class _AnchorTable(NamedTuple):
-    """A column for each anchor of each level, so that all levels decode together."""
+class _Survivors(Survivors):
+    """Class logits stay logits until a candidate needs its score."""
 
-    first_rows: Array
-    grid_widths: Array
-    constants: Array  # [4, anchors]: stride, scale_x_y, width, height
+    def __init__(self, spec: YoloV3, gated: Gated) -> None:
+        self._spec, self.num_classes = spec, spec.num_classes
+        self.rows, self._logits, self._iou_logits = gated
+        self._classes = self._logits[:, CLASSES:]  # [G, C]
+        self._planes = self._logits[:, :CLASSES].T.copy()  # [5, G]
+        self._confidence = confidence(self._planes[OBJECTNESS], self._iou_logits, spec.iou_aware_factor)
 
-    @classmethod
-    def of(cls, spec: YoloV3, real: Real) -> "_AnchorTable":
-        columns = [
-            (level.first_row + at * level.height * level.width, level.width, level.stride, level.scale_x_y, *size)
-            for level in spec.levels
-            for at, size in enumerate(level.anchors)
-        ]
-        table = np.array(columns).T
-        return cls(table[0].astype(np.intp), table[1].astype(np.intp), table[2:].astype(real, order="C"))
+    def first_unsound(self) -> int | None:
+        logits = self._logits if self._iou_logits is None else np.column_stack([self._logits, self._iou_logits])
+        return first_nan_row(logits)
+
+    def best(self) -> Candidates:
+        return self._score(np.arange(len(self.rows)), top_classes(self._classes))
+
+    def reaching(self, threshold: float) -> Candidates:
+        # sigmoid(z) < exp(z), so a class can reach the threshold only if z > log(threshold / confidence).
+        floors = np.log(under(threshold) / self._confidence)
+        return self._score(*np.divmod(not_under(self._classes, floors[:, None]), self.num_classes))
+
+    def _score(self, at: Array, class_ids: Array) -> Candidates:
+        logits = self._classes[at, class_ids]
+        return Candidates(at, class_ids, scaled_sigmoid(logits, self._confidence[at]))
+
+    def class_scores(self, at: Array) -> Array:
+        return scaled_sigmoid(self._classes[at], self._confidence[at, None])
+
+    def boxes(self, at: Array) -> Array:
+        """No check is needed: the cap on sizes keeps these boxes and their areas finite."""
+        codes = self._planes[:OBJECTNESS].take(at, axis=1)
+        table = _row_table(self._spec, codes.dtype.type).take(self.rows[at], axis=1)
+        centres = scaled_sigmoid(codes[:2], table[2:4])
+        centres += table[:2]
+        return corners(centres, capped_exp(codes[2:]) * table[4:])
 
 
-def _boxes(anchors: _AnchorTable, rows: Array, logits: Array, at: Array) -> Array:
-    rows, codes = rows[at], logits[at, :OBJECTNESS].T.copy()  # [K], [4, K]
-    anchor = anchors.first_rows.searchsorted(rows, "right") - 1
-    down, across = np.divmod(rows - anchors.first_rows[anchor], anchors.grid_widths[anchor])
-    constants = anchors.constants.take(anchor, axis=1)
-    stride, scale = constants[0], constants[1]
-    centres = (np.array([across, down], codes.dtype) + scale * sigmoid(codes[:2]) - (scale - 1) / 2) * stride
-    return corners(centres, np.exp(np.minimum(codes[2:], LARGEST_SIZE_LOGIT)) * constants[2:])
+@per_spec
+def _row_table(spec: YoloV3) -> Array:
+    """`[6, rows]`, an x and a y each: where a centre's range starts, its length, and half of the anchor."""
+    parts = []
+    for stride, height, width, anchors, scale, _ in spec.levels:
+        part = np.empty((6, len(anchors), height, width))
+        part[0] = (np.arange(width) - (scale - 1) / 2) * stride
+        part[1] = (np.arange(height)[:, None] - (scale - 1) / 2) * stride
+        part[2:4] = scale * stride
+        part[4:] = np.transpose(anchors)[:, :, None, None] / 2
+        parts.append(part.reshape(6, -1))
+    return np.concatenate(parts, axis=1)

@@ -9,7 +9,7 @@ from boxwright.arrays import Real
 from boxwright.calls.detect import Detect
 from boxwright.calls.selecting import DetectionsResponse
 from boxwright.cpu.detect import finish
-from boxwright.cpu.survivors import Survivors
+from boxwright.cpu.survivors import Scored, Survivors
 from boxwright.cuda import ssd, yolov3
 from boxwright.cuda.device import Device
 from boxwright.cuda.gating import Decoded, Rows, gate_and_decode
@@ -36,4 +36,4 @@ def _decode(device: Device, call: Detect) -> Iterator[Survivors]:
 
 def _join(levels: Sequence[Decoded]) -> Survivors:
     rows, boxes, scores, best_classes = map(np.concatenate, zip(*levels, strict=True))
-    return Survivors(rows, scores, lambda: best_classes, lambda at: boxes.take(at, axis=0).T.copy())
+    return Scored(rows, scores, lambda: best_classes, lambda at: boxes.take(at, axis=0).T.copy())

@@ -13,7 +13,8 @@ __device__ inline index_t thread_index() { return index_t(blockIdx.x) * blockDim
 __device__ inline bool is_nan(real x) { return x != x; }
 __device__ inline real at_least(real x, real low) { return x < low ? low : x; }
 __device__ inline real at_most(real x, real high) { return x > high ? high : x; }
-__device__ inline real sigmoid(real x) { return 1 / (1 + exp(-x)); }
+__device__ inline real scaled_sigmoid(real x, real scale) { return scale / (1 + exp(-x)); }
+__device__ inline real sigmoid(real x) { return scaled_sigmoid(x, 1); }
 
 // One cell's channels in a head of either layout.
 struct Channels {
@@ -65,7 +66,7 @@ struct YoloRow {
     // The centre along x (axis 0) or y (axis 1), in cells.
     __device__ real centre(int axis, int grid_width, real scale_x_y) const {
         const int position = axis == 0 ? cell % grid_width : cell / grid_width;
-        return real(position) + scale_x_y * sigmoid(logits[axis]) - (scale_x_y - 1) / 2;
+        return real(position) + scaled_sigmoid(logits[axis], scale_x_y) - (scale_x_y - 1) / 2;
     }
 };
 

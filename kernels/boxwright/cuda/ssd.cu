@@ -11,16 +11,12 @@ __device__ inline int best_class(Channels values, int num_classes, int backgroun
     return best;
 }
 
-// Infinite logits are brought down to `largest`, so that they share all of the probability.
-__device__ inline void softmax(Channels logits, int num_classes, real largest, real* scores) {
-    real top = -largest;
-    for (int c = 0; c < num_classes; ++c) {
-        scores[c] = at_most(at_least(logits[c], -largest), largest);
-        if (scores[c] > top) top = scores[c];
-    }
+// Infinite logits at the top share all of the probability.
+__device__ inline void softmax(Channels logits, int num_classes, real* scores) {
+    const real top = logits[best_class(logits, num_classes, -1)];
     real sum = 0;
     for (int c = 0; c < num_classes; ++c) {
-        scores[c] = exp(scores[c] - top);
+        scores[c] = logits[c] == top ? 1 : exp(logits[c] - top);
         sum += scores[c];
     }
     for (int c = 0; c < num_classes; ++c) scores[c] /= sum;
@@ -45,9 +41,9 @@ extern "C" __global__ void ssd_gate(
 extern "C" __global__ void ssd_decode(
     const real* class_head, int num_classes, int num_priors, int classes_last, int background, int activation,
     const real* code_head,
-    const real* priors,     // [4, P]: centre x, centre y, width, height
+    const real* priors,     // [4, P] in input pixels: centre x, centre y, width, height
     const real* variances,  // [4]
-    int codes_last, int y_first, real input_width, real input_height, real largest_size_logit, real largest,
+    int codes_last, int y_first, real largest_size_logit,
     index_t count, const index_t* passed, real* boxes, real* scores, index_t* best_classes
 ) {
     const index_t at = thread_index();
@@ -57,7 +53,7 @@ extern "C" __global__ void ssd_decode(
     const Channels values = channels_at(class_head, image, prior, num_classes, num_priors, classes_last);
     real* row_scores = scores + at * num_classes;
     if (activation == SOFTMAX) {
-        softmax(values, num_classes, largest, row_scores);
+        softmax(values, num_classes, row_scores);
     } else {
         for (int c = 0; c < num_classes; ++c) row_scores[c] = activation == SIGMOID ? sigmoid(values[c]) : values[c];
     }
@@ -73,8 +69,7 @@ extern "C" __global__ void ssd_decode(
         const real prior_size = priors[index_t(2 + axis) * num_priors + prior];
         const real centre = codes[code] * variances[axis] * prior_size + prior_centre;
         const real half = exp(at_most(codes[2 + code] * variances[2 + axis], largest_size_logit)) * prior_size / 2;
-        const real input_size = axis == 0 ? input_width : input_height;
-        boxes[4 * at + axis] = (centre - half) * input_size;
-        boxes[4 * at + 2 + axis] = (centre + half) * input_size;
+        boxes[4 * at + axis] = centre - half;
+        boxes[4 * at + 2 + axis] = centre + half;
     }
 }

@@ -20,8 +20,8 @@ def upload(device: Device, spec: Ssd, heads: list[Head], real: Real) -> Iterator
     activation = _ACTIVATIONS.index(spec.score_activation)
     layout = (spec.num_classes, spec.num_rows, classes.channels_last, background, activation)
     constants: tuple[Argument, ...] = (
-        *(device.upload(array, real) for array in (codes.tensor, spec.prior_planes, np.array(spec.variances))),
+        *(device.upload(array, real) for array in (codes.tensor, spec.prior_table, np.array(spec.variances))),
         *map(np.int32, (codes.channels_last, spec.box_order == "yxhw")),
-        *np.array([spec.input_size.width, spec.input_size.height, LARGEST_SIZE_LOGIT, np.finfo(real).max], real),
+        real(LARGEST_SIZE_LOGIT),
     )
     yield Rows((device.upload(classes.tensor, real), *map(np.int32, layout)), constants, 0, spec.num_rows)

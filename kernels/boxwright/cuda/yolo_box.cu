@@ -17,12 +17,12 @@ extern "C" __global__ void yolo_box(
 
     for (int axis = 0; axis < 2; ++axis) {
         const real image_size = img_size[2 * row.image + 1 - axis];
-        const real grid = real(axis == 0 ? width : height);
-        const real centre = row.centre(axis, width, scale_x_y) * image_size / grid;
-        const real anchor = anchors[2 * row.anchor + axis];
-        const real half = exp(row.logits[2 + axis]) * anchor * image_size / (downsample_ratio * grid) / 2;
+        const real cell_size = image_size / real(axis == 0 ? width : height);
+        const real centre = row.centre(axis, width, scale_x_y) * cell_size;
+        const real half_anchor = anchors[2 * row.anchor + axis] * cell_size / (2 * downsample_ratio);
+        const real half = exp(row.logits[2 + axis]) * half_anchor;
         boxes[4 * at + axis] = clip_bbox ? at_least(centre - half, 0) : centre - half;
         boxes[4 * at + 2 + axis] = clip_bbox ? at_most(centre + half, image_size - 1) : centre + half;
     }
-    for (int c = 0; c < class_num; ++c) scores[at * class_num + c] = sigmoid(row.classes()[c]) * confidence;
+    for (int c = 0; c < class_num; ++c) scores[at * class_num + c] = scaled_sigmoid(row.classes()[c], confidence);
 }

@@ -9,7 +9,7 @@ from boxwright.cuda.kernel import Kernel
 
 
 def yolo_box(device: Device, call: YoloBox) -> YoloBoxResponse:
-    real, num_rows = real_type(call.x), call.num_anchors * call.head.cells
+    real, num_rows = real_type(call.x), call.num_rows
     boxes = device.allocate((call.batch, num_rows, 4), real)
     scores = device.allocate((call.batch, num_rows, call.class_num), real)
     device.launch(

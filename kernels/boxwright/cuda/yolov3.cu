@@ -34,7 +34,7 @@ extern "C" __global__ void yolov3_decode(
     const Channels classes = row.classes();
     int best = 0;
     for (int c = 0; c < num_classes; ++c) {
-        scores[at * num_classes + c] = sigmoid(classes[c]) * confidence;
+        scores[at * num_classes + c] = scaled_sigmoid(classes[c], confidence);
         if (classes[c] > classes[best]) best = c;
     }
     best_classes[at] = best;

@@ -1,8 +1,8 @@
 """Match a caller's tensors to the ones that a detector has, by their shapes."""
 
 import math
-from collections.abc import Iterable, Sequence
-from typing import Literal, NamedTuple
+from collections.abc import Container, Iterable, Sequence
+from typing import Literal, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -29,25 +29,18 @@ class Head(NamedTuple):
 
     field: str
     tensor: Array
+    channels: int
+    grid: tuple[int, ...]
     channels_last: bool
-
-    @property
-    def grid(self) -> tuple[int, ...]:
-        return self.tensor.shape[1:-1] if self.channels_last else self.tensor.shape[2:]
 
     @property
     def cells(self) -> int:
         return math.prod(self.grid)
 
-    @property
-    def channels(self) -> int:
-        return int(self.tensor.shape[-1 if self.channels_last else 1])
-
-    def planes(self) -> Array:
-        """A `[N, channels, cells]` view, whichever way the values lie in memory."""
-        if self.channels_last:
-            return self.tensor.reshape(len(self.tensor), self.cells, self.channels).transpose(0, 2, 1)
-        return self.tensor.reshape(len(self.tensor), self.channels, self.cells)
+    def planes(self, image: int) -> Array:
+        """One image as a `[channels, cells]` view, whichever way its values lie in memory."""
+        values: Array = self.tensor[image]
+        return values.reshape(-1, self.channels).T if self.channels_last else values.reshape(self.channels, -1)
 
     def places(self, image: int, channels: Iterable[int], cell: int) -> list[Place]:
         at = tuple(map(int, np.unravel_index(cell, self.grid)))
@@ -57,48 +50,51 @@ class Head(NamedTuple):
         ]
 
 
-def match_heads(
-    tensors: Sequence[Array], slots: Sequence[Slot], layout: Layout, why: str, *, usually_last: bool = False
-) -> list[Head]:
-    """Return a head for each slot, in the slots' order. Tensors of one shape fill their slots in turn.
+class Slots:
+    """All the tensors that a detector has.
 
-    For an error message, `why` names the arguments that the slots follow from, and `usually_last` says
-    which layout to show.
+    For an error message, `why` names the arguments that they follow from, and `usually_last` says which
+    layout to show.
     """
-    if len(tensors) != len(slots):
-        names = ", ".join(slot.name for slot in slots)
-        raise BadShapeError(f"heads has {len(tensors)} tensors, but the detector has {len(slots)}: {names}.", "heads")
-    orders = (False, True) if layout == "auto" else (layout == "channels_last",)
-    free = dict(enumerate(slots))
-    matched = {}
-    for index, tensor in enumerate(tensors):
-        field = f"heads[{index}]"
-        fits = [(at, last) for at, slot in free.items() for last in orders if slot.shape(last) == tensor.shape[1:]]
-        if not fits:
-            wanted = _describe(free.values(), layout, usually_last)
-            raise BadShapeError(f"{field} has shape {shape_text(tensor.shape)}, but {why} imply {wanted}.", field)
-        if len({last for _, last in fits}) > 1:
+
+    def __init__(self, slots: Sequence[Slot], layout: Layout, why: str, *, usually_last: bool = False) -> None:
+        self._slots, self._layout, self._why, self._usually_last = slots, layout, why, usually_last
+        self._fits: dict[tuple[int, ...], list[tuple[int, bool]]] = {}  # a shape's slots, and its layout in each
+        for last in (False, True) if layout == "auto" else (layout == "channels_last",):
+            for at, slot in enumerate(slots):
+                self._fits.setdefault(slot.shape(last), []).append((at, last))
+
+    def match(self, tensors: Sequence[Array]) -> list[Head]:
+        """Return a head for each slot, in the slots' order. Tensors of one shape fill their slots in turn."""
+        if len(tensors) != len(self._slots):
+            names = " and ".join(slot.name for slot in self._slots)
             raise BadShapeError(
-                f"{field} has shape {shape_text(tensor.shape)}, which fits both layouts. "
-                "Set the detector's layout to 'channels_first' or 'channels_last'.",
-                field,
+                f"heads must be a list of {len(self._slots)} ({names}), not of {len(tensors)}.", "heads"
             )
-        if len(tensor) != len(tensors[0]):
-            raise BadShapeError(
-                f"{field} has shape {shape_text(tensor.shape)}, but heads[0] implies "
-                f"{shape_text((len(tensors[0]), *tensor.shape[1:]))}: the heads must be from one batch.",
-                field,
-            )
-        refuse_quantised(tensor, field)
-        at, last = fits[0]
-        matched[at] = Head(field, tensor, last)
-        del free[at]
-    return [matched[at] for at in range(len(slots))]
+        matched: dict[int, Head] = {}
+        for index, tensor in enumerate(tensors):
+            field = f"heads[{index}]"
+            fits = [fit for fit in self._fits.get(tensor.shape[1:], ()) if fit[0] not in matched]
+            if not fits:
+                _refuse(field, tensor, f"but {self._why} imply {self._describe(matched)}")
+            at, last = fits[0]
+            if fits[-1][1] != last:
+                _refuse(field, tensor, "which fits both layouts. Set layout to 'channels_first' or 'channels_last'")
+            if len(tensor) != len(tensors[0]):
+                implied = shape_text((len(tensors[0]), *tensor.shape[1:]))
+                _refuse(field, tensor, f"but heads[0] implies {implied}: the heads must be from one batch")
+            refuse_quantised(tensor, field)
+            matched[at] = Head(field, tensor, self._slots[at].channels, self._slots[at].grid, last)
+        return [matched[at] for at in range(len(matched))]
+
+    def _describe(self, taken: Container[int]) -> str:
+        last = self._usually_last if self._layout == "auto" else self._layout == "channels_last"
+        free = (slot for at, slot in enumerate(self._slots) if at not in taken)
+        shapes = " or ".join(f"{shape_text(('N', *slot.shape(last)))} for {slot.name}" for slot in free)
+        if self._layout == "auto":
+            return f"{shapes} (or the same with channels {'first' if last else 'last'})"
+        return f"{shapes} with layout {self._layout!r}"
 
 
-def _describe(slots: Iterable[Slot], layout: Layout, usually_last: bool) -> str:
-    last = usually_last if layout == "auto" else layout == "channels_last"
-    shapes = " or ".join(f"{shape_text(('N', *slot.shape(last)))} for {slot.name}" for slot in slots)
-    if layout == "auto":
-        return f"{shapes} (or the same with channels {'first' if last else 'last'})"
-    return f"{shapes} with layout {layout!r}"
+def _refuse(field: str, tensor: Array, reason: str) -> NoReturn:
+    raise BadShapeError(f"{field} has shape {shape_text(tensor.shape)}, {reason}.", field)

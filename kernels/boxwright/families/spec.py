@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from boxwright.arrays import Array, Place
+from boxwright.arrays import Place
 from boxwright.errors import BadArgumentError
-from boxwright.families.heads import Head, Layout
+from boxwright.families.heads import Head, Layout, Slots
 from boxwright.fields import Count
 from boxwright.images import Resize, Size
 
 LARGEST_SIZE_LOGIT = 20.0
 """The argument of a size's `exp` is capped at this, so that every box is finite."""
+
+_TINY = 1e-30  # nearer to 0, float32 loses the precision that a gate relies on
 
 
 class RowPlaces(NamedTuple):
@@ -55,9 +57,10 @@ class Spec(ABC):
     def num_rows(self) -> int:
         """The number of rows for one image."""
 
+    @property
     @abstractmethod
-    def match(self, tensors: Sequence[Array]) -> list[Head]:
-        """Check the caller's tensors and put them in the family's order."""
+    def slots(self) -> Slots:
+        """The tensors that the detector has, in the order in which its decoder takes them."""
 
     @abstractmethod
     def gate(self, threshold: float) -> float:
@@ -68,9 +71,12 @@ class Spec(ABC):
         """Find a row's values in the matched heads, for an error message."""
 
 
+def under(threshold: float) -> float:
+    """A hair under `threshold`: no score that rounds to the threshold has a true value under this."""
+    return threshold * (1 - 1e-4) if threshold > _TINY else 0.0
+
+
 def logit_gate(threshold: float, power: float = 1.0) -> float:
-    """A logit a hair under the least `z` for which `sigmoid(z) ** power` rounds to `threshold` or more."""
-    probability = (threshold * (1 - 1e-5)) ** (1 / power) if power > 0 else 0.0
-    if probability < 1e-30:  # nearer to 0, float32 loses the precision that the hair relies on
-        return -math.inf
-    return math.log(probability / (1 - probability))
+    """A logit a hair under the least `z` for which `sigmoid(z) ** power` reaches `threshold`."""
+    probability = under(threshold) ** (1 / power) if power > 0 else 0.0
+    return math.log(probability / (1 - probability)) if probability > _TINY else -math.inf

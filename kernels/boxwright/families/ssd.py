@@ -7,11 +7,11 @@ from typing import Literal
 
 import numpy as np
 
-from boxwright.arrays import Array, Place, blame, first_not_finite, with_shape
+from boxwright.arrays import Array, Place, blame, with_shape
 from boxwright.errors import BadArgumentError
-from boxwright.families.heads import Head, Slot, match_heads
+from boxwright.families.heads import Head, Slot, Slots
 from boxwright.families.spec import RowPlaces, Spec, logit_gate
-from boxwright.fields import Index, Positive
+from boxwright.fields import LARGEST, Index, Positive
 from boxwright.wire.tensors import Tensor
 
 Variances = tuple[Positive, Positive, Positive, Positive]
@@ -39,28 +39,30 @@ class Ssd(Spec):
         with_shape(self.priors, "priors", ("P", 4), "it must be")
         if not len(self.priors):
             raise BadArgumentError("priors must have at least one box.", "priors")
-        if position := first_not_finite(self.priors):
-            raise blame([Place("priors", self.priors, position)])
+        if not (sound := np.abs(self.priors, dtype=np.float64) <= LARGEST).all():
+            raise blame([Place("priors", self.priors, divmod(int(sound.argmin()), 4))])
         if self.background_class is not None and not max(self.background_class, 1) < self.num_classes:
             raise BadArgumentError(
                 f"background_class is {self.background_class}, but num_classes is {self.num_classes}, and must "
                 "count the background and at least one other class. If there is no background, set it to null.",
                 "background_class",
             )
-        if (self.prior_planes[2:] < 0).any():
-            row = (self.prior_planes[2:] < 0).any(axis=0).argmax()
+        if (inverted := (self.prior_table[2:] < 0).any(axis=0)).any():
+            row = inverted.argmax()
             raise BadArgumentError(
                 f"priors[{row}] has a negative size when read as {self.prior_format!r}. Check prior_format.", "priors"
             )
 
     @cached_property
-    def prior_planes(self) -> Array:
-        """`[4, P]` float64: centre x, centre y, width, height."""
-        planes = np.array(self.priors.T, np.float64, order="C")
+    def prior_table(self) -> Array:
+        """`[4, P]` float64 in input pixels: centre x, centre y, width, height."""
+        table = np.array(self.priors.T, np.float64, order="C")
         if self.prior_format == "xyxy":
-            sizes = planes[2:] - planes[:2]
-            return np.concatenate([planes[:2] + sizes / 2, sizes])
-        return planes if self.prior_format == "cxcywh" else planes[[1, 0, 3, 2]]
+            table = np.concatenate([(table[:2] + table[2:]) / 2, table[2:] - table[:2]])
+        elif self.prior_format == "cycxhw":
+            table = table[[1, 0, 3, 2]]
+        table *= [[self.input_size.width], [self.input_size.height]] * 2
+        return table
 
     @property
     def background(self) -> int | None:
@@ -70,10 +72,11 @@ class Ssd(Spec):
     def num_rows(self) -> int:
         return len(self.priors)
 
-    def match(self, tensors: Sequence[Array]) -> list[Head]:
+    @cached_property
+    def slots(self) -> Slots:
         grid = (self.num_rows,)
         slots = [Slot("the codes", 4, grid), Slot("the class scores", self.num_classes, grid)]
-        return match_heads(tensors, slots, self.layout, "priors and num_classes", usually_last=True)
+        return Slots(slots, self.layout, "priors and num_classes", usually_last=True)
 
     def gate(self, threshold: float) -> float:
         """The bound is the top foreground value, less the background's under a softmax."""

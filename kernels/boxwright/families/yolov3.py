@@ -6,13 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from boxwright.arrays import Array
 from boxwright.errors import BadArgumentError
-from boxwright.families.heads import Head, Slot, match_heads
+from boxwright.families.heads import Head, Slot, Slots
 from boxwright.families.spec import RowPlaces, Spec, logit_gate
 from boxwright.fields import Count, Fraction, Positive
 
-OBJECTNESS = 4
+OBJECTNESS, CLASSES = 4, 5
 """An anchor's channels are tx, ty, tw, th, objectness, and then the classes."""
 
 _MOST_LEVELS = 16
@@ -74,14 +73,15 @@ class YoloV3(Spec):
     def num_rows(self) -> int:
         return sum(level.num_rows for level in self.levels)
 
-    def match(self, tensors: Sequence[Array]) -> list[Head]:
-        depth = 5 + self.num_classes + self.iou_aware
+    @cached_property
+    def slots(self) -> Slots:
+        depth = CLASSES + self.num_classes + self.iou_aware
         slots = [
             Slot(f"stride {level.stride}", len(level.anchors) * depth, (level.height, level.width))
             for level in self.levels
         ]
         why = f"input_size, strides, anchors{', iou_aware' if self.iou_aware else ''} and num_classes"
-        return match_heads(tensors, slots, self.layout, why)
+        return Slots(slots, self.layout, why)
 
     def gate(self, threshold: float) -> float:
         return objectness_gate(threshold, self.iou_aware, self.iou_aware_factor)

@@ -1,0 +1,1 @@
+"""Timings, beside PaddlePaddle. Run them with `make bench`."""

@@ -1,0 +1,30 @@
+"""Clocks and memory gauges."""
+
+import statistics
+import time
+import tracemalloc
+from collections.abc import Callable
+
+_CALLS_A_TURN = 5
+
+
+def milliseconds(*rivals: Callable[[], object], turns: int) -> list[float]:
+    """Each rival's median time. They take turns of a few calls, so that all meet the same noise."""
+    times: list[list[float]] = [[] for _ in rivals]
+    for _ in range(turns):
+        for rival, own in zip(rivals, times, strict=True):
+            for _ in range(_CALLS_A_TURN):
+                start = time.perf_counter()
+                rival()
+                own.append(time.perf_counter() - start)
+    return [1000 * statistics.median(own) for own in times]
+
+
+def peak_megabytes(work: Callable[[], object]) -> float:
+    """The most that `work` allocates at once, its result included. NumPy reports its arrays to tracemalloc."""
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1] / 1e6
+    finally:
+        tracemalloc.stop()

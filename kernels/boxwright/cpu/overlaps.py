@@ -1,0 +1,96 @@
+"""Find the pairs of boxes whose IoU is above a threshold, without testing all pairs.
+
+Most pairs are far apart or of different classes. If box `b` starts at or after box `a`, their IoU can be
+above `t` only if `b` starts within `a`'s *reach*: the first `1 - t` of its width. With boxes sorted by class
+and left edge, those `b` are one run. The same test along y thins each run, and only the rest get an IoU.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from boxwright.arrays import Array
+from boxwright.cpu.maths import ZERO
+
+_PAIRS_AT_ONCE = 1 << 14
+_FARTHEST = 2.0**31
+
+Pairs = Iterator[tuple[Array, Array]]
+
+
+class Sweep(NamedTuple):
+    """Boxes in the order of their `starts`.
+
+    `starts` and `reaches` fold a class and an x into one float64. Its rounding never changes an order, so
+    it can only add pairs to test. IoUs come from the coordinates themselves.
+    """
+
+    starts: Array  # [K]
+    reaches: Array  # [K]
+    table: Array  # [5, K]: x1, y1, x2, y2, and the reach along y
+
+    @classmethod
+    def of(cls, boxes: Array, groups: Array, threshold: float) -> tuple[Self, Array]:
+        """Sort `[4, K]` boxes, and say where each came from. Only boxes of one group can make a pair."""
+        reach = boxes[2:] - 0.99 * threshold * (boxes[2:] - boxes[:2])  # a hair far, to allow for rounding
+        edges = np.array([boxes[0], reach[0]], np.float64)
+        edges = np.minimum(np.maximum(edges, -_FARTHEST), _FARTHEST) + groups * (4 * _FARTHEST)
+        order = edges[0].argsort()
+        return cls(edges[0], edges[1], np.concatenate([boxes, reach[1:]])).take(order), order
+
+    def take(self, at: Array) -> Self:
+        return type(self)(self.starts[at], self.reaches[at], self.table.take(at, axis=1))
+
+    def merge(self, other: Self) -> Self:
+        both = type(self)(*(np.concatenate(parts, axis=-1) for parts in zip(self, other, strict=True)))
+        return both.take(both.starts.argsort(kind="stable"))  # linear, for two sorted runs
+
+
+def within(boxes: Sweep, threshold: float) -> Pairs:
+    """Yield each pair once, a bounded number at a time."""
+    return _overlaps(boxes, boxes, np.arange(1, len(boxes.starts) + 1), threshold)
+
+
+def between(left: Sweep, right: Sweep, threshold: float) -> Pairs:
+    """Yield each pair of a left box and a right one once, a bounded number at a time."""
+    yield from _overlaps(left, right, right.starts.searchsorted(left.starts), threshold)
+    for j, i in _overlaps(right, left, left.starts.searchsorted(right.starts, "right"), threshold):
+        yield i, j
+
+
+def overlapping(left: Array, i: Array, right: Array, j: Array, threshold: float) -> tuple[Array, Array]:
+    """Of the pairs `left[:, i]` and `right[:, j]`, those whose IoU is above `threshold`."""
+    a, b = left.take(i, axis=1), right.take(j, axis=1)
+    a_low, a_high, b_low, b_high = a[:2], a[2:], b[:2], b[2:]
+    sides = np.minimum(a_high, b_high)
+    sides -= np.maximum(a_low, b_low)
+    np.maximum(sides, ZERO[sides.itemsize], out=sides)
+    a_high -= a_low
+    b_high -= b_low
+    shared = sides[0] * sides[1]
+    iou = shared / (a[2] * a[3] + b[2] * b[3] - shared)  # 0 or NaN if either box has no area
+    over = (iou > threshold).nonzero()[0]
+    return i[over], j[over]
+
+
+def _overlaps(left: Sweep, right: Sweep, firsts: Array, threshold: float) -> Pairs:
+    """Test each left box against the right ones from its first to the last within its reach."""
+    counts = np.maximum(right.starts.searchsorted(left.reaches, "right") - firsts, 0)
+    for i, j in _runs(firsts, counts):
+        near = right.table[1][j] <= left.table[4][i]
+        near &= left.table[1][i] <= right.table[4][j]
+        at = near.nonzero()[0]
+        yield overlapping(left.table[:4], i[at], right.table[:4], j[at], threshold)
+
+
+def _runs(firsts: Array, counts: Array) -> Pairs:
+    """Yield every `(i, firsts[i] + k)` with `k < counts[i]`, in pieces."""
+    ends = counts.cumsum()
+    shifts = firsts + counts - ends
+    start = done = 0
+    while start < len(counts):
+        stop = max(int(ends.searchsorted(done + _PAIRS_AT_ONCE, "right")), start + 1)
+        i = np.arange(start, stop).repeat(counts[start:stop])
+        yield i, np.arange(done, done + len(i)) + shifts[i]
+        start, done = stop, done + len(i)
