@@ -31,11 +31,13 @@ def with_shape(array: Array, field: str, shape: Shape, why: str) -> Array:
     if array.shape[-1:] == (0,):
         missing = [1 if isinstance(length, str) else length for length in shape[array.ndim :]]
         array = array.reshape(*array.shape, *missing)
-    if array.ndim != len(shape) or any(
-        isinstance(wanted, int) and wanted != length for wanted, length in zip(shape, array.shape, strict=True)
-    ):
-        raise BadShapeError(f"{field} has shape {shape_text(array.shape)}, but {why} {shape_text(shape)}.", field)
-    return array
+    if array.ndim == len(shape):
+        for wanted, length in zip(shape, array.shape, strict=True):
+            if wanted != length and isinstance(wanted, int):
+                break
+        else:
+            return array
+    raise BadShapeError(f"{field} has shape {shape_text(array.shape)}, but {why} {shape_text(shape)}.", field)
 
 
 def refuse_quantised(array: Array, field: str) -> None:

@@ -34,10 +34,8 @@ class Between:
     high: float = LARGEST
     low_allowed: bool = True
 
-    def check(self, value: float, field: str) -> None:
-        if value < self.low or value > self.high or (value == self.low and not self.low_allowed):
-            low = f"at least {self.low}" if self.low_allowed else f"above {self.low}"
-            _refuse(field, low if self.high == LARGEST else f"{low} and at most {self.high}", value)
+    def __str__(self) -> str:
+        return f"{'at least' if self.low_allowed else 'above'} {self.low} and at most {self.high}"
 
     def __get_pydantic_json_schema__(self, schema: Any, generate: Callable[[Any], dict[str, Any]]) -> Any:
         low = "minimum" if self.low_allowed else "exclusiveMinimum"
@@ -63,9 +61,7 @@ class Extensible:
 
 def read(kind: type[T], value: object, field: str = "") -> T:
     """Build the dataclass `kind` from a mapping. `field` is where the mapping lies in the request."""
-    if isinstance(value, kind):
-        return value
-    if not isinstance(value, Mapping):
+    if not isinstance(value, (dict, Mapping)):  # the first is the quicker test
         _refuse(field or "The request", "an object", value)
     readers, required = _plan(cast(type, kind))
     prefix = f"{field}." if field else ""
@@ -105,7 +101,7 @@ def reader_for(hint: Any) -> Reader:
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         base, rule = parts
-        return rule.reader if isinstance(rule, ReadWith) else partial(_bounded, reader_for(base), rule)
+        return rule.reader if isinstance(rule, ReadWith) else partial(_bounded, base, rule)
     if origin is Literal:
         return partial(_choice, parts)
     if origin in (Union, UnionType):
@@ -119,7 +115,7 @@ def reader_for(hint: Any) -> Reader:
         return partial(_by_index, reader_for(parts[0]), reader_for(parts[1]))
     if isinstance(hint, type) and is_dataclass(hint):
         return partial(read, hint)
-    return {bool: _flag, int: _integer, float: _number, str: _text}[hint]
+    return _SCALARS[hint]
 
 
 def _refuse(field: str, wanted: str, value: object) -> NoReturn:
@@ -156,6 +152,9 @@ def _text(value: object, field: str) -> str:
     return str(value)
 
 
+_SCALARS: dict[type, Reader] = {bool: _flag, int: _integer, float: _number, str: _text}
+
+
 def _choice(choices: tuple[object, ...], value: object, field: str) -> object:
     plain = value.item() if isinstance(value, np.generic) else value
     if type(plain) is not type(choices[0]) or plain not in choices:
@@ -163,9 +162,10 @@ def _choice(choices: tuple[object, ...], value: object, field: str) -> object:
     return plain
 
 
-def _bounded(reader: Reader, bounds: Between, value: object, field: str) -> object:
-    number = reader(value, field)
-    bounds.check(number, field)
+def _bounded(kind: type, bounds: Between, value: Any, field: str) -> object:
+    number: Any = value if type(value) is kind else _SCALARS[kind](value, field)
+    if not bounds.low <= number <= bounds.high or (number == bounds.low and not bounds.low_allowed):
+        _refuse(field, str(bounds), value)
     return number
 
 

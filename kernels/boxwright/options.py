@@ -51,6 +51,8 @@ class Options:
         return min(thresholds, default=1.0)
 
 
-def merge_options(options: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> dict[str, Any]:
+def merge_options(options: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Any:
     """Python callers may give options as one mapping, as keywords, or both; keywords win."""
-    return {**(options or {}), **keywords}
+    if options is None:
+        return keywords
+    return {**options, **keywords} if isinstance(options, Mapping) else options  # which `read` refuses

@@ -7,8 +7,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <functional>
-#include <string>
 #include <type_traits>
 #include <utility>
 
@@ -40,7 +38,7 @@ static Thread threads[MOST_THREADS];
 static unsigned long long exchanged[MOST_THREADS];  // what each brought to the last warp call that completed
 static char stacks[MOST_THREADS][STACK_BYTES];
 static ucontext_t scheduler;
-static std::function<void()> kernel;
+static void (*kernel)();
 static unsigned started;
 static bool reversed;
 
@@ -67,7 +65,9 @@ static bool release_warp(unsigned thread) {
         if (mask >> lane & 1 && (other.state != AT_WARP_CALL || other.mask != mask)) return false;
     }
     for (int lane = 0; lane < WARP; ++lane) {
-        if (mask >> lane & 1) threads[first + lane].state = READY, exchanged[first + lane] = threads[first + lane].offered;
+        if (!(mask >> lane & 1)) continue;
+        threads[first + lane].state = READY;
+        exchanged[first + lane] = threads[first + lane].offered;
     }
     return true;
 }
@@ -95,7 +95,8 @@ static bool run_block() {
         if (!released && at_barrier < blockDim.x) return false;
         for (unsigned turn = 0; turn < blockDim.x; ++turn) {
             threadIdx.x = in_turn(turn, blockDim.x);
-            if (!released || threads[threadIdx.x].state == READY) swapcontext(&scheduler, &threads[threadIdx.x].context);
+            Thread& thread = threads[threadIdx.x];
+            if (!released || thread.state == READY) swapcontext(&scheduler, &thread.context);
         }
     }
 }
@@ -119,7 +120,10 @@ static void call(void (*entry)(Parameters...), void** arguments, std::index_sequ
 
 template <class... Parameters>
 static bool launch(void (*entry)(Parameters...), unsigned blocks, unsigned size, bool reverse, void** arguments) {
-    kernel = [=] { call(entry, arguments, std::index_sequence_for<Parameters...>()); };
+    static void (*current)(Parameters...);
+    static void** values;
+    current = entry, values = arguments;
+    kernel = [] { call(current, values, std::index_sequence_for<Parameters...>()); };
     gridDim.x = blocks, blockDim.x = size, reversed = reverse;
     for (unsigned turn = 0; turn < blocks; ++turn) {
         blockIdx.x = in_turn(turn, blocks);
@@ -128,14 +132,20 @@ static bool launch(void (*entry)(Parameters...), unsigned blocks, unsigned size,
     return true;
 }
 
-// A parameter's type as NumPy spells it, with a star for a pointer: "f4", "*i8".
-template <class T> static std::string type_code() {
-    if constexpr (std::is_pointer_v<T>) return "*" + type_code<std::remove_pointer_t<T>>();
-    else return (std::is_floating_point_v<T> ? "f" : std::is_signed_v<T> ? "i" : "u") + std::to_string(sizeof(T));
+// Appends a parameter's type as NumPy spells it, with a star for a pointer: "f4 ", "*i8 ".
+template <class Parameter> static void describe(char*& text) {
+    using T = std::remove_pointer_t<Parameter>;
+    if (std::is_pointer_v<Parameter>) *text++ = '*';
+    *text++ = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
+    *text++ = '0' + sizeof(T);
+    *text++ = ' ';
 }
 
-template <class... Parameters> static std::string type_codes(void (*)(Parameters...)) {
-    return ((type_code<Parameters>() + " ") + ...);
+template <class... Parameters> static const char* types(void (*)(Parameters...)) {
+    static char codes[4 * sizeof...(Parameters) + 1];
+    char* end = codes;
+    (describe<Parameters>(end), ...);
+    return codes;
 }
 
 }  // namespace emulator
@@ -144,10 +154,7 @@ template <class... Parameters> static std::string type_codes(void (*)(Parameters
     extern "C" bool launch_##entry(unsigned blocks, unsigned size, bool reverse, void** arguments) {    \
         return emulator::launch(entry, blocks, size, reverse, arguments);                               \
     }                                                                                                   \
-    extern "C" const char* types_##entry() {                                                            \
-        static const std::string codes = emulator::type_codes(entry);                                   \
-        return codes.c_str();                                                                           \
-    }
+    extern "C" const char* types_##entry() { return emulator::types(entry); }
 
 static void __syncthreads() { emulator::wait(emulator::AT_BARRIER); }
 static void __syncwarp(unsigned mask = ~0u) { emulator::offer(mask, 0); }
@@ -172,7 +179,9 @@ template <class T> static T __shfl_down_sync(unsigned mask, T value, unsigned di
     return __shfl_sync(mask, value, lane + distance < emulator::WARP ? lane + distance : lane);
 }
 
-template <class T> static T atomicAdd(T* at, std::common_type_t<T> value) { return std::exchange(*at, *at + value); }
-template <class T> static T atomicOr(T* at, std::common_type_t<T> value) { return std::exchange(*at, *at | value); }
-template <class T> static T atomicMin(T* at, std::common_type_t<T> value) { return std::exchange(*at, std::min(*at, value)); }
-template <class T> static T atomicMax(T* at, std::common_type_t<T> value) { return std::exchange(*at, std::max(*at, value)); }
+template <class T> using Same = std::common_type_t<T>;  // so that the pointer alone decides T
+
+template <class T> static T atomicAdd(T* at, Same<T> value) { return std::exchange(*at, *at + value); }
+template <class T> static T atomicOr(T* at, Same<T> value) { return std::exchange(*at, *at | value); }
+template <class T> static T atomicMin(T* at, Same<T> value) { return std::exchange(*at, value < *at ? value : *at); }
+template <class T> static T atomicMax(T* at, Same<T> value) { return std::exchange(*at, value > *at ? value : *at); }

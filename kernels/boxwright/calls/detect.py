@@ -38,8 +38,8 @@ class Detect(Selecting):
     def __post_init__(self) -> None:
         if isinstance(self.detector, str):
             return  # only the server knows the spec, and it puts that in place of the name
-        self.matched = self.spec.slots.match(self.heads)
-        self.options.check_classes(self.spec.num_classes)
+        self.matched = self.detector.slots.match(self.heads)
+        self.options.check_classes(self.detector.num_classes)
         if self.images is not None and len(self.images) != self.batch:
             raise BadShapeError(
                 f"images has {len(self.images)} sizes, but heads has a batch of {self.batch}.", "images"

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from boxwright.arrays import Array, Place, blame, refuse_quantised, with_shape
 from boxwright.calls.base import Call, Response
 from boxwright.errors import BadArgumentError, NotFiniteError
@@ -66,10 +64,10 @@ class YoloBox(Call[BoxesAndScores]):
         refuse_quantised(self.x, "x")
         self.head = Head("x", self.x, channels, self.x.shape[2:], channels_last=False)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
-        sizes = self.img_size.astype(np.float64)
-        if not (sound := sizes == np.minimum(np.maximum(np.floor(sizes), 1), LARGEST)).all():
-            place = Place("img_size", sizes, divmod(int(sound.argmin()), 2))
-            raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {LARGEST}.", "img_size")
+        for at, size in enumerate(self.img_size.ravel().tolist()):
+            if not 1 <= size <= LARGEST or size % 1:
+                place = Place("img_size", self.img_size, divmod(at, 2))
+                raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {LARGEST}.", "img_size")
 
     @property
     def num_anchors(self) -> int:

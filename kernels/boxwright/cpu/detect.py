@@ -23,14 +23,15 @@ _DECODERS: dict[str, Callable[[Any, list[Head], float, Real], Iterator[Survivors
 
 
 def detect(call: Detect) -> DetectionsResponse:
-    return finish(call, _DECODERS[call.spec.family](call.spec, call.matched, call.gate, call.real))
+    spec = call.spec
+    return finish(call, _DECODERS[spec.family](spec, call.matched, call.gate, call.real))
 
 
 def finish(call: Detect, batch: Iterable[Survivors]) -> DetectionsResponse:
     """Everything that follows decoding, whichever back end did that."""
-    results = []
+    results, background = [], call.spec.background
     for image, survivors in enumerate(batch if call.batch else ()):
-        found = select(survivors, call.options, call.spec.background, partial(call.locate, image))
+        found = select(survivors, call.options, background, partial(call.locate, image))
         results.append(_in_image(call, image, found))
     return DetectionsResponse(tuple(results))
 

@@ -19,9 +19,9 @@ def _constant(value: float) -> dict[int, Array]:
 ZERO, _ONE, _SIZE_CAP = _constant(0), _constant(1), _constant(LARGEST_SIZE_LOGIT)
 
 
-def scaled_sigmoid(logits: Array, scale: Array | np.floating) -> Array:
+def scaled_sigmoid(logits: Array, scale: Array | np.floating, out: Array | None = None) -> Array:
     """`scale * sigmoid(logits)`, for the price of the sigmoid alone."""
-    result: Array = -logits
+    result: Array = np.negative(logits, out)
     np.exp(result, result)
     result += _ONE[logits.itemsize]
     return np.divide(scale, result, result)
@@ -50,13 +50,16 @@ def softmax(logits: Array) -> Array:
 
 def largest(values: Array) -> float:
     """The largest of all the values; NaN if any is, and minus infinity if there are none."""
-    return float(np.maximum.reduce(values, None)) if values.size else -math.inf
+    flat = values.ravel("K")
+    return flat.item(flat.argmax()) if len(flat) else -math.inf  # on small arrays, twice as quick as `max`
 
 
 def column_max(*parts: Array) -> Array:
     """The largest value in each column of `[C, P]`, which may be given in parts. NaN wins."""
     # NumPy reduces along the axis that is contiguous, and is slow when that is short.
-    rows = [row for part in parts for row in (part if len(part) <= _SHORT_AXIS else [part.max(axis=0)])]
+    rows: list[Array] = []
+    for part in parts:
+        rows += [part[at] for at in range(len(part))] if len(part) <= _SHORT_AXIS else [part.max(axis=0)]
     top: Array = reduce(np.maximum, rows)
     return top
 

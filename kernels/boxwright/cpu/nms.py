@@ -15,12 +15,9 @@ def nms(call: Nms) -> DetectionsResponse:
     threshold, results = call.options.lowest_threshold(call.num_classes), []
     for image in range(call.batch):
         survivors = _gate(call.boxes[image], call.scores[image], threshold)
-        rows, boxes, scores, class_ids, class_scores, truncated = select(
-            survivors, call.options, None, partial(call.locate, image)
-        )
-        results.append(
-            Detections(boxes.T.copy(), scores, class_ids, truncated, class_scores=class_scores, indices=rows)
-        )
+        found = select(survivors, call.options, None, partial(call.locate, image))
+        at, boxes, scores, class_ids, class_scores, truncated = found
+        results.append(Detections(boxes.T.copy(), scores, class_ids, truncated, None, class_scores, survivors.rows[at]))
     return DetectionsResponse(tuple(results))
 
 

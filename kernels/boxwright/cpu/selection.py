@@ -18,7 +18,8 @@ _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 1024
 class Selected(NamedTuple):
     """One image's `K` detections, in the coordinates that they were decoded in."""
 
-    rows: Array
+    at: Array
+    """Positions among the survivors."""
     boxes: Array  # [4, K]
     scores: Array
     class_ids: Array
@@ -31,27 +32,23 @@ def select(
 ) -> Selected:
     """`locate` finds a row's inputs, in order to refuse them."""
 
-    def places(at: int) -> RowPlaces:
-        return locate(int(survivors.rows[at]))
-
     if (unsound := survivors.first_unsound()) is not None:
-        box, scores = places(unsound)
+        box, scores = locate(survivors.rows.item(unsound))
         raise blame([place for place in scores if place.value != -np.inf], box)
 
     candidates = _candidates(survivors, options, background)
     try:
         kept, boxes = _keep(candidates, survivors.boxes, options)
     except HugeBoxError as error:
-        raise blame(places(error.at).box) from None
+        raise blame(locate(survivors.rows.item(error.at)).box) from None
     truncated = len(kept) > options.max_detections
     if truncated:
         kept, boxes = kept[: options.max_detections], boxes[:, : options.max_detections]
     at = candidates.at[kept]
     class_scores = survivors.class_scores(at) if options.return_class_scores else None
     if class_scores is not None and (position := first_not_finite(class_scores)):
-        raise blame(places(at[position[0]]).scores)
-    rows, class_ids = survivors.rows[at], candidates.class_ids[kept]
-    return Selected(rows, boxes, candidates.scores[kept], class_ids, class_scores, truncated)
+        raise blame(locate(survivors.rows.item(at[position[0]])).scores)
+    return Selected(at, boxes, candidates.scores[kept], candidates.class_ids[kept], class_scores, truncated)
 
 
 def _candidates(survivors: Survivors, options: Options, background: int | None) -> Candidates:

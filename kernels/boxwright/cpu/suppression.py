@@ -14,9 +14,10 @@ _WORSE, _BETTER = np.array(np.tril_indices(FEW, -1))  # by the worse box, so tha
 def suppress_few(boxes: Array, groups: Array, threshold: float) -> Array:
     """The positions, ascending, of the boxes to keep."""
     count = len(groups)
-    worse, better = _WORSE[: count * (count - 1) // 2], _BETTER[: count * (count - 1) // 2]
+    pairs = count * (count - 1) // 2
+    worse, better = _WORSE[:pairs], _BETTER[:pairs]
     rivals = (groups[worse] == groups[better]).nonzero()[0]
-    if len(rivals) < len(worse):
+    if len(rivals) < pairs:
         worse, better = worse[rivals], better[rivals]
     worse, better = overlapping(boxes, worse, boxes, better, threshold)
     alive = bytearray(b"\1") * count

@@ -1,10 +1,12 @@
 """`yolo_box`. The answer is dense, but nearly all zeros, so only the rows that pass are computed."""
 
+import math
+
 import numpy as np
 
-from boxwright.arrays import Array, Real, first_not_finite, real_type
+from boxwright.arrays import Array, Real, real_type
 from boxwright.calls.yolo_box import YoloBox, YoloBoxResponse
-from boxwright.cpu.maths import corners, not_under, scaled_sigmoid
+from boxwright.cpu.maths import ZERO, corners, largest, not_under, scaled_sigmoid
 from boxwright.cpu.yolov3 import confidence, gate_head
 from boxwright.families.yolov3 import CLASSES, OBJECTNESS, objectness_gate
 
@@ -25,30 +27,39 @@ def _decode(call: YoloBox, image: int, real: Real) -> tuple[Array, Array, Array]
     gate = real(objectness_gate(call.conf_thresh, call.iou_aware, call.iou_aware_factor))
     rows, logits, ious = gate_head(call.head.planes(image), call.num_anchors, call.iou_aware, gate)
     logits, ious = logits.astype(real, copy=False), None if ious is None else ious.astype(real)
-    confidences = confidence(logits[:, OBJECTNESS], ious, call.iou_aware_factor)
+    planes = logits[:, :CLASSES].T.copy()  # [5, G]
+    confidences = confidence(planes[OBJECTNESS], ious, call.iou_aware_factor)
     kept = not_under(confidences, real(call.conf_thresh))
     if len(kept) < len(rows):
-        rows, logits, confidences = rows[kept], logits[kept], confidences[kept]
-    boxes = _boxes(call, image, rows, logits[:, :OBJECTNESS].T.copy())
-    scores = scaled_sigmoid(logits[:, CLASSES:], confidences[:, None])
-    if position := first_not_finite(boxes) or first_not_finite(scores):
-        raise call.refusal(image, int(rows[position[0]]))
-    return rows, boxes, scores
+        rows, logits, planes, confidences = rows[kept], logits[kept], planes[:, kept], confidences[kept]
+    boxes = _boxes(call, image, rows, planes[:OBJECTNESS])
+    # Whole rows, in place, are quicker than their class columns alone.
+    scores = scaled_sigmoid(logits, confidences[:, None], out=logits)[:, CLASSES:]
+    if not math.isfinite(largest(logits) + largest(np.abs(boxes))) and len(rows):
+        finite = np.isfinite(boxes).all(axis=0) & np.isfinite(scores).all(axis=1)
+        raise call.refusal(image, int(rows[finite.argmin()]))
+    return rows, boxes.T, scores
 
 
 def _boxes(call: YoloBox, image: int, rows: Array, codes: Array) -> Array:
-    """`[K, 4]` from `[4, K]` codes. Every other array here is `[2, ...]`: x, then y."""
-    real, (height, width) = codes.dtype.type, call.head.grid
-    anchor, cell = np.divmod(rows, height * width)
-    cells = np.array(np.divmod(cell, width)[::-1], real)
-    image_size = call.img_size[image, ::-1, None].astype(real)
-    cell_size = image_size / np.array([[width], [height]], real)
-    half_anchors = np.array(call.anchors, real).reshape(-1, 2).T * cell_size / (2 * call.downsample_ratio)
+    """`[4, K]` corners from `[4, K]` codes."""
+    (height, width), (image_height, image_width) = call.head.grid, call.img_size[image].tolist()
+    scale, cell_width, cell_height = call.scale_x_y, image_width / width, image_height / height
+    half_x, half_y = cell_width / call.downsample_ratio / 2, cell_height / call.downsample_ratio / 2
+    by_anchor = [
+        (w * half_x, h * half_y, cell_width, cell_height, image_width - 1, image_height - 1)
+        for w, h in zip(call.anchors[::2], call.anchors[1::2], strict=True)
+    ]
+    lines = rows // width
+    anchor = lines // height
+    table = np.array(by_anchor, codes.dtype).T.take(anchor, axis=1)  # [6, K]: half anchors, cell sizes, last pixels
 
-    scale = real(call.scale_x_y)
-    centres = (cells + scaled_sigmoid(codes[:2], scale) - (scale - 1) / 2) * cell_size
-    boxes = corners(centres, np.exp(codes[2:]) * half_anchors.take(anchor, axis=1))
+    centres = np.array([rows - lines * width, lines - anchor * height], codes.dtype)
+    centres += scaled_sigmoid(codes[:2], codes.dtype.type(scale))
+    centres -= (scale - 1) / 2
+    centres *= table[2:4]
+    boxes = corners(centres, np.exp(codes[2:]) * table[:2])
     if call.clip_bbox:
-        np.maximum(boxes[:2], 0, out=boxes[:2])
-        np.minimum(boxes[2:], image_size - 1, out=boxes[2:])
-    return boxes.T
+        np.maximum(boxes[:2], ZERO[boxes.itemsize], out=boxes[:2])
+        np.minimum(boxes[2:], table[4:], out=boxes[2:])
+    return boxes

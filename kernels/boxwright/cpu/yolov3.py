@@ -1,7 +1,6 @@
 """Gate and decode YOLOv3 heads."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,21 +13,16 @@ from boxwright.families.spec import under
 from boxwright.families.yolov3 import CLASSES, OBJECTNESS, YoloV3
 
 
-class Gated(NamedTuple):
-    """The `G` rows of a head that passed the gate."""
+def gate_head(planes: Array, num_anchors: int, iou_aware: bool, gate: np.floating) -> tuple[Array, Array, Array | None]:
+    """Read the objectness of one image's `[channels, cells]`, and the rest only where that passes.
 
-    rows: Array  # [G]
-    logits: Array  # [G, 5+C]
-    iou_logits: Array | None  # [G]
-
-
-def gate_head(planes: Array, num_anchors: int, iou_aware: bool, gate: np.floating) -> Gated:
-    """Read the objectness of one image's `[channels, cells]`, and the rest only where that passes."""
+    Returns the `G` rows that pass, their `[G, 5+C]` logits, and their IoU logits if there are any.
+    """
     cells = planes.shape[1]
     by_anchor = (planes[num_anchors:] if iou_aware else planes).reshape(num_anchors, -1, cells)  # [A, 5+C, cells]
-    rows = not_under(by_anchor[:, OBJECTNESS], gate)
+    rows = not_under(by_anchor[:, OBJECTNESS].ravel(), gate)
     anchor, cell = np.divmod(rows, cells)
-    return Gated(rows, by_anchor[anchor, :, cell], planes[anchor, cell] if iou_aware else None)
+    return rows, by_anchor[anchor, :, cell], planes[anchor, cell] if iou_aware else None
 
 
 def confidence(objectness: Array, iou_logits: Array | None, iou_aware_factor: float) -> Array:
@@ -41,25 +35,25 @@ def confidence(objectness: Array, iou_logits: Array | None, iou_aware_factor: fl
 
 
 def decode(spec: YoloV3, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
-    bound = real(gate)
+    bound, iou_aware = real(gate), spec.iou_aware
     for image in range(len(heads[0].tensor)):
-        rows, logits, ious = [], [], []
+        all_rows, all_logits, all_ious = [], [], []
         for head, level in zip(heads, spec.levels, strict=True):
-            gated = gate_head(head.planes(image), len(level.anchors), spec.iou_aware, bound)
-            rows.append(gated.rows + level.first_row)
-            logits.append(gated.logits)
-            if gated.iou_logits is not None:
-                ious.append(gated.iou_logits)
-        iou_logits = np.concatenate(ious, dtype=real) if ious else None
-        yield _Survivors(spec, Gated(np.concatenate(rows), np.concatenate(logits, dtype=real), iou_logits))
+            rows, logits, ious = gate_head(head.planes(image), len(level.anchors), iou_aware, bound)
+            all_rows.append(rows + level.first_row if level.first_row else rows)
+            all_logits.append(logits)
+            if ious is not None:
+                all_ious.append(ious)
+        iou_logits = np.concatenate(all_ious, dtype=real) if iou_aware else None
+        yield _Survivors(spec, np.concatenate(all_rows), np.concatenate(all_logits, dtype=real), iou_logits)
 
 
 class _Survivors(Survivors):
     """Class logits stay logits until a candidate needs its score."""
 
-    def __init__(self, spec: YoloV3, gated: Gated) -> None:
+    def __init__(self, spec: YoloV3, rows: Array, logits: Array, iou_logits: Array | None) -> None:
         self._spec, self.num_classes = spec, spec.num_classes
-        self.rows, self._logits, self._iou_logits = gated
+        self.rows, self._logits, self._iou_logits = rows, logits, iou_logits
         self._classes = self._logits[:, CLASSES:]  # [G, C]
         self._planes = self._logits[:, :CLASSES].T.copy()  # [5, G]
         self._confidence = confidence(self._planes[OBJECTNESS], self._iou_logits, spec.iou_aware_factor)

@@ -5,8 +5,11 @@ extern "C" __global__ void yolov3_gate(
     index_t rows, real gate, unsigned* mask
 ) {
     const index_t at = thread_index();
-    const bool passes =
-        at < rows && !(YoloRow(head, at, num_anchors, num_classes, cells, iou_aware, channels_last).objectness() < gate);
+    bool passes = false;
+    if (at < rows) {
+        const YoloRow row(head, at, num_anchors, num_classes, cells, iou_aware, channels_last);
+        passes = !(row.objectness() < gate);
+    }
     record_vote(mask, at, rows, passes);
 }
 
