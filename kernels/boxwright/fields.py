@@ -61,9 +61,9 @@ class Extensible:
 
 def read(kind: type[T], value: object, field: str = "") -> T:
     """Build the dataclass `kind` from a mapping. `field` is where the mapping lies in the request."""
-    if not isinstance(value, (dict, Mapping)):  # the first is the quicker test
-        _refuse(field or "The request", "an object", value)
     readers, required = _plan(cast(type, kind))
+    if not isinstance(value, (dict, Mapping)):  # the first is the quicker test
+        _refuse(field or "The message", f"an object with {' and '.join(required)}" if required else "an object", value)
     prefix = f"{field}." if field else ""
     checked = {}
     for name, item in value.items():
@@ -84,9 +84,13 @@ def read(kind: type[T], value: object, field: str = "") -> T:
 
 
 def as_mapping(record: Any) -> dict[str, Any]:
-    """The inverse of `read`, one level deep. Optional fields that are unset are left out."""
-    values = ((field, getattr(record, field.name)) for field in fields(record))
-    return {field.name: value for field, value in values if value is not None or field.default is not None}
+    """The inverse of `read`, but for what lies inside lists. Optional fields that are unset are left out."""
+    mapping = {}
+    for field in fields(record):
+        value = getattr(record, field.name)
+        if value is not None or field.default is not None:
+            mapping[field.name] = as_mapping(value) if is_dataclass(value) else value
+    return mapping
 
 
 @cache

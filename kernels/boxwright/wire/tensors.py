@@ -98,6 +98,8 @@ def _check_shape(shape: Sequence[int], field: str) -> None:
 
 def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName) -> Array:
     """Flatten one axis at a time, since NumPy alone would read "1", true and null as numbers."""
+    if lists and all(isinstance(item, np.ndarray) and item.shape == lists[0].shape for item in lists):
+        return np.stack([_from_array(item, field) for item in lists])
     shape, level = [len(lists)], lists
     while level and type(level[0]) in _ROWS:
         try:

@@ -1,0 +1,221 @@
+import math
+
+import numpy as np
+import pytest
+
+from boxwright import Detector, NotFiniteError
+from tests import reference
+from tests.samples import SSD, YOLO, assert_same_detections, pick, random_options, ssd_heads, yolo_heads
+
+
+def random_yolov3(random, common):
+    strides = pick(random, [16], [32, 16], [8, 32, 16])
+    spec = common | {
+        "family": "yolov3",
+        "strides": strides,
+        "anchors": [random.uniform(5, 40, (random.integers(1, 4), 2)).tolist() for _ in strides],
+        "scale_x_y": [pick(random, 1, 1.2, 2) for _ in strides],
+        "iou_aware": pick(random, False, False, True),
+        "iou_aware_factor": pick(random, 0, 0.4, 1),
+    }
+    depth, size = 5 + spec["num_classes"] + spec["iou_aware"], spec["input_size"]
+    heads = [
+        random.normal(-0.5, 1.5, (2, len(anchors) * depth, *(math.ceil(side / stride) for side in size.values())))
+        for anchors, stride in zip(spec["anchors"], strides, strict=True)
+    ]
+    return spec, heads
+
+
+def random_ssd(random, common):
+    count, classes = pick(random, 3, 33, 257), common["num_classes"]
+    low = random.uniform(0, 0.7, (count, 2))
+    spec = common | {
+        "family": "ssd",
+        "priors": np.hstack([low, low + random.uniform(0.05, 0.3, (count, 2))]),
+        "prior_format": pick(random, "xyxy", "cxcywh", "cycxhw"),
+        "box_order": pick(random, "xywh", "yxhw"),
+        "variances": random.uniform(0.05, 0.3, 4).tolist(),
+        "score_activation": pick(random, "softmax", "softmax", "sigmoid", "none"),
+        "background_class": pick(random, None, 0, classes // 2, classes - 1) if classes > 1 else None,
+    }
+    return spec, [random.normal(0, 1.5, (2, count, channels)) for channels in (4, classes)]
+
+
+@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize(
+    ("make", "rows_of"), [(random_yolov3, reference.yolov3_rows), (random_ssd, reference.ssd_rows)]
+)
+def test_matches_the_obvious_version(backend, make, rows_of, seed):
+    random = np.random.default_rng(seed)
+    common = {
+        "input_size": {"height": pick(random, 33, 64), "width": pick(random, 70, 96)},
+        "num_classes": pick(random, 1, 2, 5, 40 if make is random_ssd else 3),
+        "resize": pick(random, "stretch", "letterbox", "letterbox_top_left"),
+    }
+    spec, heads = make(random, common)
+    heads = [head.astype("f4" if seed % 2 else "f8") for head in heads]
+    options = random_options(random, spec["num_classes"]) | {"clip": pick(random, False, True), "max_detections": 40}
+    images = [{"height": int(height), "width": int(width)} for height, width in random.integers(20, 700, (2, 2))]
+    sent = heads[:: pick(random, 1, -1)]
+    if pick(random, False, True):
+        sent = [np.moveaxis(head, 1, -1).copy() for head in sent]
+
+    results = Detector(**spec).detect(sent, images, options, backend=backend)
+
+    tolerance = 1e-5 if seed % 2 else 1e-12
+    for at, (found, image) in enumerate(zip(results, images, strict=True)):
+        rows = list(rows_of(spec, [head[at] for head in heads]))
+        kept, truncated = reference.select(rows, options, spec.get("background_class"))
+        place = (image, spec["input_size"], spec["resize"], options["clip"])
+        wanted = [
+            [class_id, score, *rows[row][2], *box]
+            for score, row, class_id in kept
+            if (box := reference.to_image(rows[row][0], *place))
+        ]
+        got = np.column_stack([found.class_ids, found.scores, found.class_scores, found.boxes])
+        wanted = np.reshape(wanted, (-1, got.shape[1]))
+        np.testing.assert_allclose(got[:, :-4], wanted[:, :-4], rtol=tolerance)
+        np.testing.assert_allclose(got[:, -4:], wanted[:, -4:], rtol=tolerance, atol=200 * tolerance)
+        assert found.truncated is truncated
+        assert found.boxes.dtype == found.scores.dtype == heads[0].dtype
+
+
+SURE = {
+    "yolov3": (YOLO, lambda: [5 * head for head in yolo_heads(1)]),
+    "iou_aware": (YOLO | {"iou_aware": True, "num_classes": 2}, lambda: [8 * head for head in yolo_heads(1)]),
+    "softmax": (SSD | {"num_classes": 40}, lambda: [np.zeros((1, 7, 4), "f4"), 9 * _normal((1, 7, 40))]),
+    "sigmoid": (SSD | {"score_activation": "sigmoid"}, lambda: [9 * head for head in ssd_heads(1)]),
+}
+
+
+def _normal(shape):
+    return np.random.default_rng(0).normal(size=shape).astype("f4")
+
+
+@pytest.mark.parametrize("multi_label", [False, True])
+@pytest.mark.parametrize("name", SURE)
+def test_the_gate_loses_no_score_that_is_on_the_threshold(backend, name, multi_label):
+    detector, heads = Detector(**SURE[name][0]), SURE[name][1]()
+    options = {"nms": "none", "clip": False, "multi_label": multi_label, "max_detections": 1000}
+    everything = detector.detect(heads, None, options, score_threshold=0, backend=backend)[0].scores
+    for threshold in [1, *everything[:8], *everything[8::9]]:
+        (found,) = detector.detect(heads, None, options, score_threshold=threshold, backend=backend)
+        np.testing.assert_array_equal(found.scores, everything[everything >= threshold])
+
+
+def test_ties_go_by_level_anchor_row_column_and_class(backend):
+    heads = [np.zeros_like(head) for head in yolo_heads(1)]
+    (found,) = Detector(**YOLO).detect(heads[::-1], nms="none", clip=False, multi_label=True, backend=backend)
+    spec = YOLO | {"scale_x_y": [1, 1], "iou_aware": False, "iou_aware_factor": 0}
+    assert found.boxes[::3].tolist() == [box for box, _, _ in reference.yolov3_rows(spec, [head[0] for head in heads])]
+    assert found.class_ids.tolist() == [0, 1, 2] * 60
+
+
+def test_the_best_class_is_the_highest_logit_even_when_scores_round_together(backend):
+    heads = [np.full_like(head, -9) for head in yolo_heads(1)]
+    heads[0][0, :8, 0, 0] = 0, 0, 0, 0, 9, 30, 50, 40
+    assert Detector(**YOLO).detect(heads, backend=backend)[0].class_ids.tolist() == [1]
+
+
+def test_infinite_logits_and_huge_sizes_give_finite_results(backend):
+    heads = [np.full_like(head, -np.inf) for head in yolo_heads(1)]
+    heads[0][0, :8, 0, 0] = 0, 0, np.inf, 100, np.inf, -np.inf, np.inf, 0
+    (found,) = Detector(**YOLO).detect(heads, clip=False, return_class_scores=True, backend=backend)
+    assert found.class_scores.tolist() == [[0, 1, 0.5]]
+    np.testing.assert_allclose(found.boxes, np.array([[-15, -20, 15, 20]]) * math.exp(20), rtol=1e-6)
+
+
+def test_infinite_logits_share_a_softmax(backend):
+    codes, logits = np.zeros((1, 7, 4)), np.tile([np.inf, 0, 0], (1, 7, 1))
+    logits[0, :3] = [0, np.inf, -np.inf], [np.inf, 0, np.inf], [-np.inf] * 3
+    (found,) = Detector(**SSD).detect([codes, logits], return_class_scores=True, backend=backend)
+    assert found.class_ids.tolist() == [1, 2, 1]
+    np.testing.assert_allclose(found.class_scores, [[0, 1, 0], [0.5, 0, 0.5], [1 / 3] * 3])
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+@pytest.mark.parametrize("position", [(0, 12, 3, 5), (1, 0, 2, 1), (1, 3, 2, 1), (1, 7, 2, 1)])
+def test_a_yolo_nan_that_matters_is_refused_by_position(backend, position, channels_last):
+    heads = yolo_heads()
+    heads[1][1, 4, 2, 1] = 5
+    heads[1][position] = np.nan
+    if channels_last:
+        heads, position = [np.moveaxis(head, 1, -1) for head in heads], (position[0], *position[2:], position[1])
+    with pytest.raises(NotFiniteError) as caught:
+        Detector(**YOLO).detect(heads[::-1], backend=backend)
+    assert caught.value.field == "heads[0]"
+    assert f"heads[0]{list(position)} is nan" in str(caught.value)
+
+
+@pytest.mark.parametrize("factor", [0, 1])
+@pytest.mark.parametrize("channel", [1, 13])
+def test_an_iou_aware_nan_is_refused_whatever_its_weight(backend, channel, factor):
+    heads = yolo_heads()
+    heads[0][0, 13, 1, 1] = 5
+    heads[0][0, channel, 1, 1] = np.nan
+    with pytest.raises(NotFiniteError, match=rf"heads\[0\]\[0, {channel}, 1, 1\] is nan"):
+        Detector(**YOLO | {"num_classes": 2}, iou_aware=True, iou_aware_factor=factor).detect(heads, backend=backend)
+
+
+@pytest.mark.parametrize("activation", ["softmax", "sigmoid", "none"])
+@pytest.mark.parametrize(("head", "column", "value"), [(0, 2, np.nan), (0, 0, np.inf), (1, 1, np.nan), (1, 2, np.nan)])
+def test_an_ssd_value_that_is_not_finite_is_refused_by_position(backend, activation, head, column, value):
+    heads = ssd_heads()
+    heads[1][1, 5] = 0, 0.9, 0
+    heads[head][1, 5, column] = value
+    with pytest.raises(NotFiniteError, match=rf"heads\[{head}\]\[1, 5, {column}\] is {value}"):
+        Detector(**SSD, score_activation=activation).detect(heads, backend=backend)
+
+
+def test_a_nan_in_a_row_that_cannot_reach_the_threshold_is_harmless(backend):
+    heads = yolo_heads()
+    heads[0][:, 4] = -9
+    wanted = Detector(**YOLO).detect(heads, backend=backend)
+    heads[0][:, :4] = heads[0][:, 5:8] = np.nan
+    assert_same_detections(Detector(**YOLO).detect(heads, backend=backend), wanted)
+
+
+@pytest.mark.parametrize(("spec", "make"), [(YOLO, yolo_heads), (SSD, ssd_heads)])
+def test_how_values_are_stored_does_not_matter(backend, spec, make):
+    heads = [head.astype(np.float16) for head in make()]
+    wanted = Detector(**spec).detect([head.astype(np.float32) for head in heads], backend=backend)
+    for store in (np.asarray, np.asfortranarray, lambda head: head.astype(">f4"), lambda head: head.tolist()):
+        assert_same_detections(Detector(**spec).detect([store(head) for head in heads], backend=backend), wanted)
+
+
+@pytest.mark.parametrize(("spec", "make"), [(YOLO, yolo_heads), (SSD, ssd_heads)])
+def test_empty_batches_and_empty_results(backend, spec, make):
+    assert Detector(**spec).detect(make(batch=0), images=[], backend=backend) == []
+    for found in Detector(**spec, labels=list("abc")).detect(make(), score_threshold=1, backend=backend):
+        assert (found.boxes.shape, found.class_ids.dtype, found.labels) == ((0, 4), np.int64, ())
+
+
+def test_the_codes_come_first_when_there_are_four_classes(backend):
+    scores = np.zeros((1, 7, 4))
+    scores[0, 2, 3] = 9
+    (found,) = Detector(**SSD | {"num_classes": 4}, labels=list("-abc")).detect(
+        [np.zeros((1, 7, 4)), scores], score_threshold=0.5, backend=backend
+    )
+    assert found.labels == ("c",)
+    np.testing.assert_allclose(found.boxes, [[40, 20, 60, 60]], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("resize", "image", "wanted"),
+    [
+        ("stretch", {"height": 200, "width": 100}, [20, 40, 30, 120]),
+        ("letterbox", {"height": 200, "width": 390}, [76, 40, 116, 120]),  # 195 wide, so 2 of padding
+        ("letterbox", {"height": 200, "width": 5}, [-147.5, 40, -97.5, 120]),  # 2.5 rounds to 2
+        ("letterbox_top_left", {"height": 200, "width": 390}, [80, 40, 120, 120]),
+        ("letterbox", {"height": 200, "width": 390, "pad_left": 3}, [74, 40, 114, 120]),
+        (
+            "letterbox",
+            {"height": 9, "width": 9, "scale_x": 2, "scale_y": 4, "pad_left": 0, "pad_top": -4},
+            [20, 6, 30, 16],
+        ),
+    ],
+)
+def test_boxes_go_back_to_the_image(resize, image, wanted):
+    detector = Detector(**SSD | {"priors": [[0.2, 0.2, 0.3, 0.6]]}, resize=resize)
+    (found,) = detector.detect([[[[0, 0, 0, 0]]], [[[0, 9, 0]]]], [image], clip=False)
+    np.testing.assert_allclose(found.boxes, [wanted], rtol=1e-5)

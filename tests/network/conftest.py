@@ -1,0 +1,35 @@
+"""Every test here talks to a real uvicorn on a loopback port."""
+
+import json
+
+import httpx
+import pytest
+
+from boxwright_service import Settings, create_app, running
+from tests.samples import SSD, YOLO
+
+LABELS = ["Fußgänger", "[bold]自行车", "<b>\x1b[2J"]
+
+
+@pytest.fixture(scope="session")
+def detectors_file(tmp_path_factory):
+    path = tmp_path_factory.mktemp("detectors") / "detectors.json"
+    path.write_text(json.dumps({"street": YOLO | {"labels": LABELS}, "ssd/ünï 1": SSD | {"background_class": None}}))
+    return path
+
+
+@pytest.fixture(scope="session")
+def url(detectors_file):
+    with running(create_app(Settings(backend="numpy", detectors=detectors_file, max_body_bytes=2**20))) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def http(url):
+    with httpx.Client(base_url=url, trust_env=False) as http:
+        yield http
+
+
+@pytest.fixture(autouse=True)
+def _no_proxy(monkeypatch):
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -1,0 +1,128 @@
+"""The command, run as people run it."""
+
+import json
+import os
+import re
+import socket
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from boxwright import Detector
+from boxwright_cli import scene
+from boxwright_client import Client
+from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
+
+COMMAND = [sys.executable, "-m", "boxwright_cli"]
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
+
+
+@pytest.fixture
+def boxwright(tmp_path):
+    np.savez(tmp_path / "heads.npz", *yolo_heads(1))
+    (tmp_path / "spec.json").write_text(json.dumps(YOLO))
+    Image.new("RGB", (300, 200), "white").save(tmp_path / "photo.png")
+
+    def run(line, *more, status=0, **environment):
+        command, environment = [*COMMAND, *line.split(), *more], os.environ | NO_GPU | environment
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if status else done.stdout
+
+    return run
+
+
+@contextmanager
+def serving(*flags, **environment):
+    """Give a client of `boxwright serve`, and a list that gets the server's log when it has stopped."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    environment = os.environ | NO_GPU | environment | {"BOXWRIGHT_PORT": str(port)}
+    log, pipes = [], {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen([*COMMAND, "serve", *flags], env=environment, **pipes) as server:
+        try:
+            with Client(f"http://127.0.0.1:{port}", retries=10) as client:
+                yield client, log
+        finally:
+            server.terminate()
+            log.append(server.communicate(timeout=30)[0])
+
+
+def test_the_demo_finds_what_it_drew(boxwright, tmp_path):
+    printed = boxwright("demo")
+    rows = re.findall(r"^ +([a-z]+) +0\.\d+((?: +[\d.]+){4})", printed, re.MULTILINE)
+    found = sorted((label, [float(corner) for corner in corners.split()]) for label, corners in rows)
+    assert found == [(label, pytest.approx(box, abs=2)) for label, box in sorted(scene.THINGS)]
+    assert "synthetic" in printed
+    with Image.open(tmp_path / "demo.png") as picture:
+        assert picture.getpixel((60, 250)) != scene.paint().getpixel((60, 250))
+
+
+def test_json_is_the_routes_answer_in_process_and_through_a_server(boxwright, http, url, detectors_file):
+    request = {"detector": "street", "heads": [head.tolist() for head in yolo_heads(1)]}
+    request |= {"images": [{"height": 200, "width": 300}], "options": {"score_threshold": 0.4, "multi_label": True}}
+    wanted = http.post("/v1/detect", json=request).json()
+    line = "detect heads.npz --detector street --image photo.png --score-threshold 0.4 --multi-label --json"
+    assert json.loads(boxwright(line, "--url", url)) == wanted
+    assert json.loads(boxwright(line, "--detectors", detectors_file)) == wanted
+
+
+def test_labels_stay_text_in_the_table(boxwright, url):
+    printed = boxwright("detect heads.npz --detector street --max-detections 20 --url", url)
+    assert all(label in printed for label in ("Fußgänger", "[bold]自行车", r"<b>\x1b[2J", "There were more"))
+
+
+def test_the_drawing_frames_the_box_on_the_upright_photo(boxwright, tmp_path):
+    codes, logits = (np.zeros_like(head) for head in ssd_heads(1))
+    logits[0, :, 0], logits[0, 3, 1] = 5, 9
+    np.savez(tmp_path / "heads.npz", codes, logits)
+    (tmp_path / "spec.json").write_text(json.dumps(SSD))
+    exif = Image.Exif()
+    exif[0x0112] = 6  # a phone held upright
+    Image.new("L", (400, 300), "white").save(tmp_path / "photo.jpg", exif=exif)
+    boxwright("detect heads.npz --detector spec.json --image photo.jpg --draw out.png")
+    with Image.open(tmp_path / "out.png") as picture:
+        assert picture.size == (300, 400)
+        inked = (np.array(picture) < 250).any(axis=2)
+    assert np.flatnonzero(inked[200])[[0, -1]].tolist() == pytest.approx([90, 120], abs=1)
+    assert np.flatnonzero(inked[:, 105])[-1] == pytest.approx(240, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("detect gone.npz --detector spec.json", "gone.npz: No such file"),
+        ("detect heads.npz --detector street", "give --detectors or --url"),
+        ("detect heads.npz --detector spec.json --draw out.png", "--draw needs --image"),
+        ("detect heads.npz --detector spec.json --image spec.json", "cannot identify image"),
+        ("detect heads.npz --detector spec.json --image photo.png --draw out.xyz", "out.xyz: unknown file extension"),
+        ("detect heads.npz --detector spec.json --score-threshold 25", "score_threshold must be"),
+        ("serve --backend cuda", "CUDA"),
+        ("serve --backend cuda --workers 2", "CUDA"),
+        ("serve --workers 0", "--workers (or BOXWRIGHT_WORKERS) is 0"),
+        ("serve --detectors spec.json", "spec.json: it holds one spec"),
+        ("selftest --backend cuda", "CUDA"),
+    ],
+)
+def test_a_mistake_gets_one_clear_line(boxwright, line, words):
+    (message,) = boxwright(line, status=1).splitlines()
+    assert words in message
+
+
+def test_selftest(boxwright):
+    assert boxwright("selftest").endswith("12 of 12 checks pass: numpy on cpu.\n")
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_serve_takes_flags_over_the_environment_and_says_why_it_uses_numpy(detectors_file, workers):
+    environment = {"BOXWRIGHT_MAX_BATCH": "5", "BOXWRIGHT_DETECTORS": str(detectors_file)}
+    with serving("--workers", workers, "--max-batch", "7", **environment) as (client, log):
+        assert client.info()["limits"]["max_batch"] == 7
+        got = client.detect("street", yolo_heads())
+    np.testing.assert_array_equal(got[1].boxes, Detector(**YOLO).detect(yolo_heads())[1].boxes)
+    assert log[0].count("Using NumPy. CUDA") == 1

@@ -1,0 +1,164 @@
+import asyncio
+import inspect
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from starlette.responses import PlainTextResponse, Response
+
+import boxwright_client as sdk
+from boxwright import Detector, ops
+from boxwright.wire import frames
+from boxwright_client import AsyncClient, Client
+from boxwright_service import running
+from tests.network.conftest import LABELS
+from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
+
+
+@pytest.fixture(params=["sync", "async"])
+def call(request):
+    """Call one method, on each kind of client."""
+
+    def blocking(url, method, *args, settings=None, **kwargs):
+        with Client(url, **settings or {}) as client:
+            return getattr(client, method)(*args, **kwargs)
+
+    async def awaiting(url, method, *args, settings=None, **kwargs):
+        async with AsyncClient(url, **settings or {}) as client:
+            return await getattr(client, method)(*args, **kwargs)
+
+    return blocking if request.param == "sync" else lambda *args, **kwargs: asyncio.run(awaiting(*args, **kwargs))
+
+
+@pytest.fixture
+def pauses(monkeypatch):
+    """The waits between attempts, which are noted and not taken."""
+    noted = []
+
+    async def note(seconds):
+        noted.append(seconds)
+
+    monkeypatch.setattr("boxwright_client.clients.time", type("Clock", (), {"sleep": noted.append}))
+    monkeypatch.setattr("boxwright_client.clients.anyio", type("Clock", (), {"sleep": note}))
+    return noted
+
+
+def scripted(*responses):
+    """A server that gives these responses in turn."""
+    queue = list(responses)
+
+    async def app(scope, receive, send):
+        await queue.pop(0)(scope, receive, send)
+
+    return running(app)
+
+
+@pytest.mark.parametrize("detector", ["street", YOLO | {"labels": LABELS}, Detector(**YOLO, labels=LABELS)])
+def test_detect_is_the_librarys(call, url, detector):
+    arguments = (yolo_heads(), [{"height": 480, "width": 640, "pad_top": 3}] * 2)
+    options = {"class_thresholds": {1: 0.5}, "classes": np.arange(2), "return_class_scores": True}
+    got = call(url, "detect", detector, *arguments, **options)
+    assert_same_detections(got, Detector(**YOLO, labels=LABELS).detect(*arguments, **options))
+    got[0].boxes[:] = 0  # results are the caller's own
+
+
+def test_the_operators_are_the_librarys(call, url):
+    arguments = (yolo_heads()[0].astype("f8"), [[50, 60], [70, 80]], *LEVEL.values())
+    got, wanted = call(url, "yolo_box", *arguments, clip_bbox=False), ops.yolo_box(*arguments, clip_bbox=False)
+    np.testing.assert_array_equal(got.boxes, wanted.boxes, strict=True)
+    np.testing.assert_array_equal(got.scores, wanted.scores, strict=True)
+    assert_same_detections(
+        call(url, "nms", *wanted, {"clip": False}, iou_threshold=0.1), ops.nms(*wanted, iou_threshold=0.1)
+    )
+    arguments = (SSD["priors"], ssd_heads()[0], [0.1, 0.1, 0.2, 0.2], None, "decode_center_size")
+    np.testing.assert_array_equal(call(url, "box_coder", *arguments), ops.box_coder(*arguments), strict=True)
+
+
+def test_empty_results_keep_their_shape(call, url):
+    assert call(url, "detect", SSD, ssd_heads(), score_threshold=1)[0].boxes.shape == (0, 4)
+    assert call(url, "detect", SSD, ssd_heads(batch=0)) == []
+
+
+def test_a_named_detector_can_be_fetched_and_run_here(call, url):
+    name = call(url, "detectors")[1]["name"]
+    here = Detector(**call(url, "detector", name)).detect(ssd_heads())
+    assert name == "ssd/ünï 1"
+    assert_same_detections(call(url, "detect", name, ssd_heads()), here)
+    assert call(url, "info")["backend"] == "numpy"
+    assert (call(url, "healthz"), call(url, "readyz")) == ({"status": "ok"}, {"status": "ready"})
+
+
+@pytest.mark.parametrize(
+    ("detector", "heads", "kind", "field"),
+    [
+        ("nobody", yolo_heads(), sdk.UnknownDetectorError, "detector"),
+        ("street", ssd_heads(), sdk.BadShapeError, "heads[0]"),
+        (YOLO | {"colour": 1}, yolo_heads(), sdk.BadArgumentError, "detector.colour"),
+        ("street", [head * np.nan for head in yolo_heads()], sdk.NotFiniteError, "heads[0]"),
+        ("street", yolo_heads(batch=2000), sdk.OverLimitError, None),
+    ],
+)
+def test_errors_are_typed_and_not_retried(call, url, pauses, detector, heads, kind, field):
+    with pytest.raises(kind) as caught:
+        call(url, "detect", detector, heads)
+    assert (caught.value.field, pauses) == (field, [])
+
+
+def test_a_503_is_retried_after_the_time_it_asks_for_within_reason(call, pauses):
+    busy = [Response(status_code=503, headers={"Retry-After": wait}) for wait in ("2", "86400", "soon")]
+    with scripted(*busy, Response(b'{"status": "ok"}')) as url:
+        assert call(url, "healthz") == {"status": "ok"}
+    assert 2 <= pauses[0] <= 3
+    assert pauses[1] == 5
+    assert pauses[2] < 1
+
+
+def test_retries_are_bounded(call, pauses):
+    with scripted(*[Response(status_code=503)] * 3) as url, pytest.raises(sdk.OverloadedError):
+        call(url, "info", settings={"retries": 2})
+    assert len(pauses) == 2
+
+
+def test_a_failed_connection_is_retried_with_longer_pauses(call, pauses):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        address = "{}:{}".format(*unheard.getsockname())
+        with pytest.raises(sdk.ConnectionFailedError, match=f"^The connection to {address} failed"):
+            call(f"http://{address}", "info")
+    assert pauses[0] < pauses[1] < pauses[2] == pauses[-1]
+
+
+def test_a_silent_server_times_out_once(call, pauses):
+    with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(sdk.TimedOutError, match="in time"):
+        call(f"http://127.0.0.1:{silent.getsockname()[1]}", "info", settings={"timeout": 0.1})
+    assert pauses == []
+
+
+@pytest.mark.parametrize("status", [200, 301, 502])
+def test_an_answer_from_something_else(call, status):
+    with scripted(PlainTextResponse("<h1>nginx</h1>", status)) as url, pytest.raises(sdk.ServerError, match="/v1/nms"):
+        call(url, "nms", [], [])
+
+
+def test_a_newer_server_may_add_fields(call):
+    with scripted(Response(frames.pack({"output_box": np.ones((1, 1, 4)), "new": 1}))) as url:
+        assert call(url, "box_coder", [[0, 0, 1, 1]], [[0, 0, 1, 1]]).tolist() == [[[1] * 4]]
+
+
+@pytest.mark.parametrize("address", ["localhost:8000", "http://127.0.0.1:port"])
+def test_a_bad_url(address):
+    with pytest.raises(sdk.BadArgumentError, match="url"):
+        Client(address)
+
+
+def test_help_shows_each_methods_own_parameters():
+    parameters = list(inspect.signature(ops.yolo_box).parameters)
+    assert list(inspect.signature(Client.yolo_box).parameters) == ["self", *parameters[:-1]]
+    assert inspect.iscoroutinefunction(AsyncClient.detect)
+
+
+def test_importing_the_sdk_leaves_the_servers_dependencies_alone():
+    code = "import sys, boxwright_client; print({'fastapi', 'pydantic', 'uvicorn', 'orjson'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,243 @@
+import base64
+import codecs
+import copy
+import json
+import re
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from boxwright import Detector, __version__
+from boxwright.backend import NUMPY, Backend
+from boxwright.calls import CALLS, Nms
+from boxwright.wire import frames
+from boxwright_service import Settings, create_app, running
+from boxwright_service.examples import EXAMPLES
+from tests.network.conftest import LABELS
+from tests.samples import LEVEL, SSD, YOLO, yolo_heads
+
+NMS = {"boxes": [[[0, 0, 1, 1]]], "scores": [[[0.5]]]}
+FRAME = {"Content-Type": frames.MEDIA_TYPE}
+
+
+def flat(array):
+    return {"dtype": array.dtype.name, "shape": array.shape, "data": array.ravel().tolist()}
+
+
+def in_base64(array):
+    return flat(array) | {"data": base64.b64encode(array.tobytes()).decode()}
+
+
+def assert_refused(response, status, code, field, words):
+    assert response.status_code == status, response.text
+    assert len(response.content) < 2000
+    error = response.json()
+    assert (error.keys(), error["code"], error["field"]) == ({"error", "code", "field"}, code, field)
+    assert words in error["error"]
+
+
+@pytest.mark.parametrize("form", [np.ndarray.tolist, flat, in_base64])
+@pytest.mark.parametrize("detector", ["street", YOLO | {"labels": LABELS}])
+def test_every_json_form_gives_the_librarys_answer(http, detector, form):
+    images = [{"height": 480, "width": 640}] * 2
+    request = {"detector": detector, "heads": [form(head) for head in yolo_heads()], "images": images}
+    answer = http.post("/v1/detect", json=request | {"options": {"class_thresholds": {"1": 0.6}}}).json()
+    wanted = Detector(**YOLO, labels=LABELS).detect(yolo_heads(), images, class_thresholds={1: 0.6})
+    assert answer["warnings"] == []
+    for result, found in zip(answer["results"], wanted, strict=True):
+        assert result.keys() == {"boxes", "scores", "class_ids", "truncated", "labels"}
+        assert result["labels"] == [LABELS[class_id] for class_id in found.class_ids] != []
+        np.testing.assert_array_equal(np.float32(result["boxes"]), found.boxes)
+        np.testing.assert_array_equal(np.float32(result["scores"]), found.scores)
+
+
+@pytest.mark.parametrize("headers", [{}, {"Content-Type": "application/x-www-form-urlencoded"}])
+def test_json_as_curl_and_notepad_send_it(http, headers):
+    response = http.post("/v1/nms", content=codecs.BOM_UTF8 + json.dumps(NMS).encode() + b"\r\n", headers=headers)
+    assert response.json()["results"][0]["indices"] == [0]
+
+
+def test_a_frame_gets_a_frame_but_its_errors_are_json(http):
+    response = http.post("/v1/nms", content=frames.pack(NMS), headers=FRAME)
+    assert response.headers["Content-Type"] == frames.MEDIA_TYPE
+    assert frames.unpack(response.content)["results"][0]["scores"]["data"].cast("f").tolist() == [0.5]
+    assert_refused(http.post("/v1/nms", content=b"BXW1", headers=FRAME), 400, "bad_body", None, "must start")
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        (b"", "not JSON"),
+        (b'{"boxes": [[1,', "not JSON"),
+        (b"\xff\xfe{\0}\0", "not JSON"),
+        (b"[" * 100_000, "not JSON"),
+        (b"[1]", "must be an object"),
+        ('{"é": "é", "boxes": [NaN]}'.encode(), "only finite numbers"),
+        (b'{"boxes": [-Infinity]}', "only finite numbers"),
+        (frames.pack(NMS), "needs the Content-Type"),
+    ],
+    ids=lambda value: value[:12],
+)
+def test_bad_bodies(http, body, words):
+    assert_refused(http.post("/v1/nms", content=body), 400, "bad_body", None, words)
+
+
+NAN = in_base64(np.full((1, 1, 1), np.nan))
+NOTHING = {"dtype": "float32", "data": ""}
+
+
+@pytest.mark.parametrize(
+    ("route", "request_", "refusal"),
+    [
+        ("nms", {"boxes": [[]]}, (422, "bad_argument", "scores", "scores is required")),
+        ("nms", NMS | {"option": {}}, (422, "bad_argument", "option", "Did you mean 'options'?")),
+        ("nms", NMS | {"𝔵" * 9999: 1}, (422, "bad_argument", "𝔵" * 50, "not a known field")),  # noqa: RUF001
+        ("nms", NMS | {"scores": [[0.5]]}, (422, "bad_shape", "scores", "[1, 1], but boxes implies [1, 1, C]")),
+        ("nms", NMS | {"scores": NAN}, (422, "not_finite", "scores", "scores[0, 0, 0] is nan")),
+        ("detect", {"detector": "stret", "heads": []}, (404, "unknown_detector", "detector", "Did you mean 'street'?")),
+        (
+            "detect",
+            {"detector": SSD | {"priors": "p.npy"}, "heads": []},
+            (422, "bad_argument", "detector.priors", "tensor"),
+        ),
+        (
+            "detect",
+            {"detector": YOLO | {"strides": [8]}, "heads": []},
+            (422, "bad_argument", "detector.anchors", "levels"),
+        ),
+    ],
+)
+def test_bad_requests(http, route, request_, refusal):
+    assert_refused(http.post(f"/v1/{route}", json=request_), *refusal)
+    assert http.post("/v1/nms", json=NMS).status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("route", "request_", "words"),
+    [
+        ("box_coder", {"prior_box": np.ones((9999, 4), "i1"), "target_box": np.ones((9999, 4), "i1")}, "399,920,004"),
+        (
+            "box_coder",
+            {"prior_box": [], "target_box": np.ones((2**28, 0, 4), "i1"), "code_type": "decode_center_size"},
+            "values",
+        ),
+        ("nms", {"boxes": np.ones((10**8, 0, 4), "f4"), "scores": np.ones((10**8, 0, 1), "f4")}, "max_batch"),
+        (
+            "nms",
+            {
+                "boxes": np.ones((1, 1, 4)),
+                "scores": np.ones((1, 1, 50_000)),
+                "options": {"multi_label": True, "return_class_scores": True, "max_detections": 10**6},
+            },
+            "Lower options.max_detections",
+        ),
+    ],
+)
+def test_a_small_request_for_a_huge_answer_is_refused(http, route, request_, words):
+    response = http.post(f"/v1/{route}", content=frames.pack(request_), headers=FRAME)
+    assert_refused(response, 413, "over_limit", None, words)
+
+
+def test_a_huge_spec_with_an_empty_batch_allocates_nothing(http):
+    spec = YOLO | {"input_size": {"height": 16 * 11_000, "width": 16 * 11_000}}
+    heads = [NOTHING | {"shape": [0, 16, side, side]} for side in (5_500, 11_000)]
+    assert http.post("/v1/detect", json={"detector": spec, "heads": heads}).json()["results"] == []
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_body_over_the_limit(http, stream):
+    body = b" " * 2**23
+    response = http.post("/v1/yolo_box", content=iter([body]) if stream else body)
+    assert_refused(response, 413, "over_limit", None, "1,048,576 bytes")
+    request = {"x": flat(yolo_heads(1)[0]), "img_size": [[9, 9]], **LEVEL}
+    assert np.shape(http.post("/v1/yolo_box", json=request).json()["scores"]) == (1, 12, 3)
+
+
+def test_wrong_routes_get_the_error_shape_too(http):
+    assert_refused(http.get("/v1/nope%0A"), 404, "not_found", None, r"GET '/v1/nope\n'")
+    assert_refused(http.get("/v1/detect"), 405, "method_not_allowed", None, "GET '/v1/detect'")
+    assert_refused(http.get("/v1/detectors/x"), 404, "unknown_detector", "detector", "The names are 'street'")
+
+
+def test_info_and_health(http):
+    limits = {"max_body_bytes": 2**20, "max_answer_values": 2**25, "max_batch": 4096}
+    assert http.get("/v1/info").json() == {
+        "version": __version__,
+        "backend": "numpy",
+        "device": "cpu",
+        "limits": limits,
+    }
+    assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
+
+
+def test_the_schema_is_whole_and_its_examples_run(http):
+    response = http.get("/openapi.json")
+    document = response.json()
+    schemas = document["components"]["schemas"]
+    assert set(re.findall(r'"#/components/schemas/([^"]+)"', response.text)) <= schemas.keys()
+    assert schemas["Options"]["properties"]["iou_threshold"]["maximum"] == 1
+    assert "at or above" in schemas["Options"]["properties"]["score_threshold"]["description"]
+    assert "sigmoid" in schemas["Ssd"]["properties"]["score_activation"]["enum"]
+    for call in CALLS:
+        path = f"/v1/{call.name}"
+        for example in document["paths"][path]["post"]["requestBody"]["content"]["application/json"][
+            "examples"
+        ].values():
+            answer = http.post(path, json=example["value"]).raise_for_status().json()
+            assert all(result["boxes"] for result in answer.get("results", []))
+
+
+def test_health_is_answered_while_a_request_computes():
+    computing, finish = threading.Event(), threading.Event()
+
+    def slow_nms(call):
+        computing.set()
+        assert finish.wait(30)
+        return NUMPY.run(call)
+
+    app = create_app(Settings(), Backend("slow", "cpu", {Nms: slow_nms}))
+    with running(app) as url, ThreadPoolExecutor() as pool:
+        pending = pool.submit(httpx.post, f"{url}/v1/nms", json=NMS, timeout=30)
+        assert computing.wait(30)
+        assert httpx.get(f"{url}/healthz").status_code == 200
+        finish.set()
+        assert pending.result().status_code == 200
+
+
+def test_running_out_of_memory_is_a_503():
+    with running(create_app(Settings(), Backend("greedy", "cpu", {Nms: lambda _: np.ones(2**57)}))) as url:
+        response = httpx.post(f"{url}/v1/nms", json=NMS)
+    assert_refused(response, 503, "overloaded", None, "out of memory")
+    assert response.headers["Retry-After"] == "1"
+
+
+VALUES = st.recursive(
+    st.sampled_from([None, True, 0, 1, -1, 4, 2**31 - 1, 2**70, 0.5, 1e-320, 1e38, 1e300, "", "ssd", "none", "\ud800"])
+    | st.floats(),
+    lambda values: st.lists(values, max_size=4) | st.dictionaries(st.sampled_from(["0", "data", "\udc00"]), values),
+    max_leaves=5,
+)
+
+
+@settings(max_examples=600, derandomize=True, deadline=None, database=None)
+@given(st.data())
+def test_no_change_to_a_request_gives_a_500(http, data):
+    route = data.draw(st.sampled_from(sorted(EXAMPLES)))
+    request = copy.deepcopy(data.draw(st.sampled_from(list(EXAMPLES[route].values()))))
+    parent, key = None, None
+    node = request
+    while parent is None or (isinstance(node, dict | list) and node and data.draw(st.integers(0, 4))):
+        parent, key = node, data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
+        node = parent[key]
+    parent[key] = data.draw(VALUES)
+    if data.draw(st.booleans()):
+        response = http.post(f"/v1/{route}", content=frames.pack(request), headers=FRAME)
+    else:
+        response = http.post(f"/v1/{route}", content=json.dumps(request))
+        assert response.is_error or b"null" not in response.content, "orjson writes a NaN as null"
+    assert response.status_code in (200, 400, 404, 413, 422)
