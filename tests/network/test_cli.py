@@ -3,10 +3,7 @@
 import json
 import os
 import re
-import socket
 import subprocess
-import sys
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -15,9 +12,9 @@ from PIL import Image
 from boxwright import Detector
 from boxwright_cli import scene
 from boxwright_client import Client
-from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
+from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
+from tests.servers import BOXWRIGHT, serving
 
-COMMAND = [sys.executable, "-m", "boxwright_cli"]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
 
 
@@ -28,29 +25,13 @@ def boxwright(tmp_path):
     Image.new("RGB", (300, 200), "white").save(tmp_path / "photo.png")
 
     def run(line, *more, status=0, **environment):
-        command, environment = [*COMMAND, *line.split(), *more], os.environ | NO_GPU | environment
+        command, environment = [*BOXWRIGHT, *line.split(), *more], os.environ | NO_GPU | environment
         done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr
         return done.stderr if status else done.stdout
 
     return run
-
-
-@contextmanager
-def serving(*flags, **environment):
-    """Give a client of `boxwright serve`, and a list that gets the server's log when it has stopped."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    environment = os.environ | NO_GPU | environment | {"BOXWRIGHT_PORT": str(port)}
-    log, pipes = [], {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen([*COMMAND, "serve", *flags], env=environment, **pipes) as server:
-        try:
-            with Client(f"http://127.0.0.1:{port}", retries=10) as client:
-                yield client, log
-        finally:
-            server.terminate()
-            log.append(server.communicate(timeout=30)[0])
 
 
 def test_the_demo_finds_what_it_drew(boxwright, tmp_path):
@@ -121,8 +102,9 @@ def test_selftest(boxwright):
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_serve_takes_flags_over_the_environment_and_says_why_it_uses_numpy(detectors_file, workers):
     environment = {"BOXWRIGHT_MAX_BATCH": "5", "BOXWRIGHT_DETECTORS": str(detectors_file)}
-    with serving("--workers", workers, "--max-batch", "7", **environment) as (client, log):
-        assert client.info()["limits"]["max_batch"] == 7
-        got = client.detect("street", yolo_heads())
-    np.testing.assert_array_equal(got[1].boxes, Detector(**YOLO).detect(yolo_heads())[1].boxes)
-    assert log[0].count("Using NumPy. CUDA") == 1
+    wanted = Detector(**SSD, background_class=None).detect(ssd_heads())
+    command = [*BOXWRIGHT, "serve", "--workers", workers, "--max-batch", "7"]
+    with serving(command, **environment, **NO_GPU) as server, Client(server.url) as client:
+        assert server.info["limits"]["max_batch"] == 7
+        assert_same_detections(client.detect("ssd/ünï 1", ssd_heads()), wanted)
+        assert server.log.read_text().count("Using NumPy. CUDA") == 1

@@ -1,0 +1,36 @@
+# docker build --target cpu -t boxwright .
+# docker build --target cuda -t boxwright:cuda .
+
+FROM python:3.12-slim AS build-cpu
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY kernels kernels
+COPY service service
+COPY clients clients
+RUN python -m venv /opt/boxwright && /opt/boxwright/bin/pip install --constraint constraints.txt .
+
+# CuPy's wheels bring the CUDA libraries, and the NVIDIA container runtime brings the driver.
+FROM build-cpu AS build-cuda
+ARG CUDA=12
+RUN /opt/boxwright/bin/pip install --constraint constraints.txt ".[cuda${CUDA}]"
+
+FROM python:3.12-slim AS runtime
+# CuPy keeps compiled kernels in the home folder.
+RUN useradd --uid 10001 --create-home boxwright
+USER 10001
+WORKDIR /home/boxwright
+ENV PATH=/opt/boxwright/bin:$PATH BOXWRIGHT_HOST=0.0.0.0 BOXWRIGHT_PORT=8000
+EXPOSE 8000
+HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
+    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['BOXWRIGHT_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["boxwright"]
+CMD ["serve"]
+
+FROM runtime AS cuda
+COPY --from=build-cuda /opt/boxwright /opt/boxwright
+ENV BOXWRIGHT_BACKEND=cuda NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES=compute,utility
+
+FROM runtime AS cpu
+COPY --from=build-cpu /opt/boxwright /opt/boxwright
+ENV BOXWRIGHT_BACKEND=numpy

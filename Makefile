@@ -1,0 +1,55 @@
+# Each target installs what it needs into .venv, at the versions in constraints.txt.
+
+PYTHON ?= python3
+PORT ?= 8000
+# A folder of real heads for `make bench`. If there is none, heads are generated.
+HEADS ?= $(wildcard ../shared/real)
+# The conformance cases and their runner, which are kept outside this repository.
+CONFORMANCE ?= ../shared/conformance
+
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+
+.PHONY: demo test lint serve serve-emulated conformance bench record clean
+
+demo: .venv/.base
+	$(BIN)/boxwright demo
+
+test: .venv/.with-dev
+	$(BIN)/pytest -q
+
+lint: .venv/.with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+serve: .venv/.base
+	$(BIN)/boxwright serve --port $(PORT)
+
+serve-emulated: .venv/.with-dev
+	BOXWRIGHT_PORT=$(PORT) exec $(BIN)/python -m tests.emulator.serve
+
+conformance: .venv/.with-dev
+	$(BIN)/python -m tests.conformance $(CONFORMANCE)
+
+bench: .venv/.with-bench
+	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
+
+record: .venv/.with-bench
+	$(BIN)/python -m tests.recorded.record_paddle
+
+clean:
+	rm -rf .venv demo.png
+
+$(BIN)/python:
+	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) .
+	@touch $@
+
+.venv/.with-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) '.[$*]'
+	@touch $@ .venv/.base

@@ -1,0 +1,17 @@
+"""`make conformance`: send the suites that are built so far to a NumPy server and to an emulated CUDA one."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from tests.servers import BOXWRIGHT, serving
+
+SUITES = ["yolo_box", "box_coder", "nms", "detect", "real"]
+SERVERS = [[*BOXWRIGHT, "serve", "--backend", "numpy"], [sys.executable, "-m", "tests.emulator.serve"]]
+
+if __name__ == "__main__":
+    for command in SERVERS:
+        with serving(command) as server:
+            print(f"{server.info['backend']} on {server.info['device']}:", flush=True)
+            if subprocess.run([sys.executable, Path(sys.argv[1], "run.py"), server.url, *SUITES]).returncode:
+                sys.exit(1)
