@@ -42,24 +42,21 @@ def _decode(call: YoloBox, image: int, real: Real) -> tuple[Array, Array, Array]
 
 
 def _boxes(call: YoloBox, image: int, rows: Array, codes: Array) -> Array:
-    """`[4, K]` corners from `[4, K]` codes."""
+    """`[4, K]` corners from `[4, K]` codes. The other arrays are `[2, ...]`: x, then y."""
     (height, width), (image_height, image_width) = call.head.grid, call.img_size[image].tolist()
-    scale, cell_width, cell_height = call.scale_x_y, image_width / width, image_height / height
-    half_x, half_y = cell_width / call.downsample_ratio / 2, cell_height / call.downsample_ratio / 2
-    by_anchor = [
-        (w * half_x, h * half_y, cell_width, cell_height, image_width - 1, image_height - 1)
-        for w, h in zip(call.anchors[::2], call.anchors[1::2], strict=True)
-    ]
+    constants = np.array([image_width / width, image_height / height, image_width - 1, image_height - 1], codes.dtype)
+    cell_size, last_pixel = constants[:2, None], constants[2:, None]
+    half_anchors = np.array([call.anchors[::2], call.anchors[1::2]], codes.dtype) / (2 * call.downsample_ratio)
+
     lines = rows // width
     anchor = lines // height
-    table = np.array(by_anchor, codes.dtype).T.take(anchor, axis=1)  # [6, K]: half anchors, cell sizes, last pixels
-
     centres = np.array([rows - lines * width, lines - anchor * height], codes.dtype)
-    centres += scaled_sigmoid(codes[:2], codes.dtype.type(scale))
-    centres -= (scale - 1) / 2
-    centres *= table[2:4]
-    boxes = corners(centres, np.exp(codes[2:]) * table[:2])
+    centres += scaled_sigmoid(codes[:2], codes.dtype.type(call.scale_x_y))
+    if call.scale_x_y != 1:
+        centres -= (call.scale_x_y - 1) / 2
+    centres *= cell_size
+    boxes = corners(centres, np.exp(codes[2:]) * (half_anchors * cell_size).take(anchor, axis=1))
     if call.clip_bbox:
         np.maximum(boxes[:2], ZERO[boxes.itemsize], out=boxes[:2])
-        np.minimum(boxes[2:], table[4:], out=boxes[2:])
+        np.minimum(boxes[2:], last_pixel, out=boxes[2:])
     return boxes
