@@ -18,7 +18,7 @@ def _race_rows(heads: workloads.Workloads) -> Iterator[tuple[str, ...]]:
         race.assert_equal(race.ours(), race.theirs())
         ours, theirs = milliseconds(race.ours, race.theirs, turns=40)
         verdict = f"{race.target:g}" if theirs / ours >= race.target else f"{race.target:g}, missed"
-        yield race.name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:.1f}", verdict
+        yield race.name, f"{ours:.2f}", f"{theirs:.2f}", f"{theirs / ours:#.3g}", verdict
 
 
 def _print_table(rows: Iterable[tuple[str, ...]]) -> None:

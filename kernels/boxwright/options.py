@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import lru_cache
+from typing import Annotated, Any, Literal
 
 from boxwright.errors import BadArgumentError
-from boxwright.fields import Count, Fraction, Index
+from boxwright.fields import Count, Fraction, Index, ReadWith, read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,6 +50,22 @@ class Options:
         if len(thresholds) < len(class_ids):
             thresholds.append(self.score_threshold)
         return min(thresholds, default=1.0)
+
+
+def _read_options(value: Any, field: str) -> Options:
+    """A stream of frames repeats its options, and reading them is a twentieth of a small `detect`."""
+    try:
+        return _remembered(field, **value)
+    except TypeError:  # it holds a list, or is no mapping
+        return read(Options, value, field)
+
+
+@lru_cache(maxsize=64, typed=True)
+def _remembered(field: str, /, **options: object) -> Options:
+    return read(Options, options, field)
+
+
+GivenOptions = Annotated[Options, ReadWith(_read_options)]
 
 
 def merge_options(options: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Any:

@@ -101,6 +101,12 @@ def test_integer_heads_are_not_taken_for_logits():
         Detector(**SSD).detect([np.ones_like(head, np.uint8) for head in ssd_heads()])
 
 
+def test_remembered_options_are_told_apart_by_type():
+    Detector(**YOLO).detect(yolo_heads(), clip=True)
+    with pytest.raises(BadArgumentError, match="true or false, not 1"):
+        Detector(**YOLO).detect(yolo_heads(), clip=1)
+
+
 def test_bad_images():
     size = {"height": 5, "width": 5}
     with pytest.raises(BadShapeError, match="images has 1 sizes, but heads has a batch of 2"):

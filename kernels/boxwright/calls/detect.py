@@ -11,7 +11,7 @@ from boxwright.families import AnySpec, read_spec
 from boxwright.families.spec import RowPlaces, Spec
 from boxwright.fields import ReadWith
 from boxwright.images import Image
-from boxwright.options import Options
+from boxwright.options import GivenOptions, Options
 from boxwright.wire.tensors import Tensor
 
 _CHARACTERS_A_VALUE = 8
@@ -33,7 +33,7 @@ class Detect(Selecting):
     """The network's outputs, in any order."""
     images: tuple[Image, ...] | None = None
     """Each original image's size. Without it, boxes are in input pixels."""
-    options: Options = field(default_factory=Options)
+    options: GivenOptions = field(default_factory=Options)
 
     def __post_init__(self) -> None:
         if isinstance(self.detector, str):

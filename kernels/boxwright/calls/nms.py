@@ -6,7 +6,7 @@ from boxwright.arrays import places_along, refuse_quantised, with_shape
 from boxwright.calls.selecting import Selecting
 from boxwright.errors import BadShapeError
 from boxwright.families.spec import RowPlaces
-from boxwright.options import Options
+from boxwright.options import GivenOptions, Options
 from boxwright.wire.tensors import Tensor
 
 
@@ -20,7 +20,7 @@ class Nms(Selecting):
     """`[N, M, 4]`: x1, y1, x2, y2."""
     scores: Tensor
     """`[N, M, C]`."""
-    options: Options = field(default_factory=Options)
+    options: GivenOptions = field(default_factory=Options)
 
     def __post_init__(self) -> None:
         self.boxes = with_shape(self.boxes, "boxes", ("N", "M", 4), "it must be")

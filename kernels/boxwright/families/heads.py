@@ -74,18 +74,24 @@ class Slots:
         matched: dict[int, Head] = {}
         for index, tensor in enumerate(tensors):
             field = f"heads[{index}]"
-            fits = [fit for fit in self._fits.get(tensor.shape[1:], ()) if fit[0] not in matched]
-            if not fits:
-                _refuse(field, tensor, f"but {self._why} imply {self._describe(matched)}")
+            fits = self._fits.get(tensor.shape[1:], [])
+            if len(fits) != 1 or fits[0][0] in matched:
+                fits = self._free_fits(field, tensor, matched)
             at, last = fits[0]
-            if fits[-1][1] != last:
-                _refuse(field, tensor, "which fits both layouts. Set layout to 'channels_first' or 'channels_last'")
             if len(tensor) != len(tensors[0]):
                 implied = shape_text((len(tensors[0]), *tensor.shape[1:]))
                 _refuse(field, tensor, f"but heads[0] implies {implied}: the heads must be from one batch")
             refuse_quantised(tensor, field)
             matched[at] = Head(field, tensor, self._slots[at].channels, self._slots[at].grid, last)
         return [matched[at] for at in range(len(matched))]
+
+    def _free_fits(self, field: str, tensor: Array, taken: Container[int]) -> list[tuple[int, bool]]:
+        fits = [fit for fit in self._fits.get(tensor.shape[1:], ()) if fit[0] not in taken]
+        if not fits:
+            _refuse(field, tensor, f"but {self._why} imply {self._describe(taken)}")
+        if fits[0][1] != fits[-1][1]:
+            _refuse(field, tensor, "which fits both layouts. Set layout to 'channels_first' or 'channels_last'")
+        return fits
 
     def _describe(self, taken: Container[int]) -> str:
         last = self._usually_last if self._layout == "auto" else self._layout == "channels_last"
