@@ -1,0 +1,28 @@
+"""The README's calls work as typed, but for the port."""
+
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+
+
+def block(start, url=""):
+    return re.search(rf"```\w+\n({start}.*?)\n```", README, re.DOTALL)[1].replace("http://127.0.0.1:8000", url)
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
+def test_the_curl_call_gives_the_answer_shown(url):
+    done = subprocess.run(block("curl", url), shell=True, capture_output=True, text=True, check=True)
+    assert done.stdout == block('{"results"')
+
+
+def test_the_python_call(url, capsys):
+    names = {}
+    exec(block("import", url), names)
+    np.testing.assert_allclose(names["found"].boxes, [[173, 161.25, 403, 270.75]], rtol=1e-6)
+    assert str(names["found"].boxes) in capsys.readouterr().out
