@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Option, echo
 
 from boxwright import BadArgumentError, Detector
 from boxwright.calls.selecting import DetectionsResponse
@@ -55,7 +55,7 @@ def detect(
     if as_json:
         from boxwright_service.bodies import JSON  # slow to import
 
-        print(JSON.dump(DetectionsResponse(tuple(results))).decode())
+        echo(JSON.dump(DetectionsResponse(tuple(results))))  # bytes, since JSON is UTF-8 in any locale
     else:
         print_results(results)
     if photo and draw:

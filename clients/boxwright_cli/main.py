@@ -32,6 +32,7 @@ def _boxwright(
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a label may be in any script
     logging.basicConfig(format="%(levelname)s: %(message)s")
     logging.getLogger("boxwright").setLevel(logging.INFO)
     try:

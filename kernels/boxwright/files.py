@@ -47,7 +47,7 @@ def named(detectors: Mapping[str, Spec], name: str) -> Spec:
     """Look a detector up in what `load_detectors` gave."""
     if name not in detectors:
         known = ", ".join(map(shown, islice(detectors, 10))) + (", ..." if len(detectors) > 10 else "")
-        hint = f" The names are {known}." if detectors else " No detectors file was given, so send a spec."
+        hint = f" The names are {known}." if detectors else " There are no named detectors, so give a spec."
         raise UnknownDetectorError(
             f"No detector is named {shown(name)}.{suggestion(name, detectors) or hint}", "detector"
         )

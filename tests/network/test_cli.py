@@ -58,6 +58,20 @@ def test_labels_stay_text_in_the_table(boxwright, url):
     assert all(label in printed for label in ("Fußgänger", "[bold]自行车", r"<b>\x1b[2J", "There were more"))
 
 
+@pytest.mark.parametrize("encoding", ["ascii", "cp1252"])
+def test_labels_survive_an_output_that_cannot_encode_them(boxwright, tmp_path, encoding):
+    (tmp_path / "spec.json").write_text(json.dumps(YOLO | {"labels": ["車"] * YOLO["num_classes"]}))
+    line = "detect heads.npz --detector spec.json"
+    assert r"\u8eca" in boxwright(line, PYTHONIOENCODING=encoding)
+    (result,) = json.loads(boxwright(line, "--json", PYTHONIOENCODING=encoding))["results"]
+    assert set(result["labels"]) == {"車"}
+
+
+def test_an_empty_detectors_file_has_no_names(boxwright, tmp_path):
+    (tmp_path / "empty.toml").touch()
+    assert "no named detectors" in boxwright("detect heads.npz --detector a --detectors empty.toml", status=1)
+
+
 def test_the_drawing_frames_the_box_on_the_upright_photo(boxwright, tmp_path):
     codes, logits = (np.zeros_like(head) for head in ssd_heads(1))
     logits[0, :, 0], logits[0, 3, 1] = 5, 9
