@@ -8,7 +8,8 @@ import pytest
 from boxwright import BackendError
 from boxwright.backend import NUMPY, cuda_backend
 from boxwright.cuda.device import CupyDevice
-from tests.emulator.device import EmulatedDevice, what_is_missing
+from tests.emulator.device import EmulatedDevice
+from tests.emulator.modules import what_is_missing
 
 
 @cache

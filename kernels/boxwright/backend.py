@@ -12,8 +12,10 @@ from boxwright.calls.base import Result
 from boxwright.cpu import box_coder, detect, nms, yolo_box
 from boxwright.cuda import box_coder as cuda_box_coder
 from boxwright.cuda import detect as cuda_detect
+from boxwright.cuda import nms as cuda_nms
 from boxwright.cuda import yolo_box as cuda_yolo_box
 from boxwright.cuda.device import Device
+from boxwright.cuda.gpu import Gpu, Launcher
 
 
 @dataclass(frozen=True)
@@ -21,11 +23,15 @@ class Backend:
     name: str
     device: str
     operators: Mapping[type[Call[Any]], Callable[[Any], Response[Any]]]
+    gpu: Gpu | None = None
+    least_work: int = 0
+    """A call with less work than this goes to NumPy, unless its tensors are on the GPU already."""
 
     # Overflow is routine, as in sigmoid(-100). Each operator refuses a result that is not finite.
     @np.errstate(all="ignore")
     def run(self, call: Call[Result]) -> Response[Result]:
-        return self.operators[type(call)](call)
+        small = self.least_work and call.work < self.least_work and not call.on_gpu
+        return (NUMPY if small else self).operators[type(call)](call)
 
 
 NUMPY = Backend(
@@ -36,11 +42,12 @@ NUMPY = Backend(
 
 
 def cuda_backend(device: Device) -> Backend:
-    """The kernels on `device`, with NumPy for the operators that have none."""
-    launchers: dict[type[Call[Any]], Callable[..., Response[Any]]] = {
+    """The kernels on `device`."""
+    launchers: dict[type[Call[Any]], Launcher] = {
         Detect: cuda_detect.detect,
+        Nms: cuda_nms.nms,
         YoloBox: cuda_yolo_box.yolo_box,
         BoxCoder: cuda_box_coder.box_coder,
     }
-    on_device = {kind: partial(launcher, device) for kind, launcher in launchers.items()}
-    return Backend("cuda", device.name, {**NUMPY.operators, **on_device})
+    gpu = Gpu(device)
+    return Backend("cuda", device.name, {kind: partial(gpu.run, launcher) for kind, launcher in launchers.items()}, gpu)

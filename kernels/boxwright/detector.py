@@ -8,11 +8,12 @@ from numpy.typing import ArrayLike
 
 from boxwright.calls import Detect
 from boxwright.detections import Detections
+from boxwright.dispatch import compute
 from boxwright.families import read_spec
-from boxwright.fields import as_mapping, read
+from boxwright.fields import as_mapping
 from boxwright.files import load_spec
 from boxwright.options import merge_options
-from boxwright.startup import BackendChoice, open_backend
+from boxwright.startup import BackendChoice
 
 
 class Detector:
@@ -41,6 +42,7 @@ class Detector:
     ) -> list[Detections]:
         """Turn the network's outputs, in any order, into one `Detections` an image.
 
+        Heads on a GPU (CuPy's, or PyTorch's) are read where they lie, after the work on the caller's stream.
         `images` holds each original image's `height` and `width`; without it, boxes are in input pixels.
         Options come as a mapping or as keywords: `score_threshold`, `class_thresholds`, `classes`,
         `multi_label`, `class_agnostic`, `nms`, `iou_threshold`, `max_detections`, `clip` and
@@ -50,8 +52,7 @@ class Detector:
         IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
         """
         options = merge_options(options, keywords)
-        call = read(Detect, {"detector": self.spec, "heads": heads, "images": images, "options": options})
-        return open_backend(backend).run(call).result()
+        return compute(Detect, {"detector": self.spec, "heads": heads, "images": images, "options": options}, backend)
 
     def __repr__(self) -> str:
         spec, size = self.spec, self.spec.input_size

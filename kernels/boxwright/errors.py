@@ -62,8 +62,12 @@ class OverloadedError(BoxwrightError):
     code = "overloaded"
 
 
+class GpuMemoryError(OverloadedError, MemoryError):
+    """The GPU has too little memory free for this call. Later calls are unharmed."""
+
+
 class BackendError(BoxwrightError):
-    """A back end cannot start, or fails its self-test."""
+    """A back end cannot start, fails its self-test, or has lost its GPU."""
 
     code = "backend_unavailable"
 

@@ -2,7 +2,8 @@
 
 Tensors are arrays or nested lists. An operator computes in float64 if its main tensor is float64, and in
 float32 otherwise. Bad input raises an `InputError` that names the field. `backend` is `"numpy"` (the
-default), `"cuda"` or `"auto"`; results are NumPy arrays in every case.
+default), `"cuda"` or `"auto"`. CuPy arrays and PyTorch CUDA tensors are read where they lie, by the CUDA back
+end. Results are NumPy arrays in every case.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,9 +17,9 @@ from boxwright.calls.base import Result
 from boxwright.calls.box_coder import CodeType
 from boxwright.calls.yolo_box import BoxesAndScores
 from boxwright.detections import Detections
-from boxwright.fields import read
+from boxwright.dispatch import compute
 from boxwright.options import merge_options
-from boxwright.startup import BackendChoice, open_backend
+from boxwright.startup import BackendChoice
 
 __all__ = ["box_coder", "nms", "yolo_box"]
 
@@ -88,4 +89,4 @@ def nms(
 
 
 def _run(kind: type[Call[Result]], backend: BackendChoice, **arguments: Any) -> Result:
-    return open_backend(backend).run(read(kind, arguments)).result()
+    return compute(kind, arguments, backend)

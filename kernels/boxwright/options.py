@@ -5,6 +5,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
+import numpy as np
+
+from boxwright.arrays import Array
 from boxwright.errors import BadArgumentError
 from boxwright.fields import Count, Fraction, Index, ReadWith, read
 
@@ -40,6 +43,21 @@ class Options:
                     f"options.{name} has class {max(class_ids)}, but the class ids are 0 to {num_classes - 1}.",
                     f"options.{name}",
                 )
+
+    @property
+    def by_class(self) -> bool:
+        """Whether `score_threshold` is not the whole rule."""
+        return bool(self.class_thresholds) or self.classes is not None
+
+    def thresholds(self, num_classes: int) -> Array:
+        """`[C]`: each class's threshold, or infinity if it is not wanted."""
+        thresholds = np.full(num_classes, self.score_threshold)
+        thresholds[list(self.class_thresholds)] = list(self.class_thresholds.values())
+        if self.classes is not None:
+            unwanted = np.ones(num_classes, bool)
+            unwanted[list(self.classes)] = False
+            thresholds[unwanted] = np.inf
+        return thresholds
 
     def lowest_threshold(self, num_classes: int) -> float:
         """A row whose scores are all under this holds no candidate."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,6 +32,8 @@ class _Check(NamedTuple):
 
 
 def run(backend: Backend) -> Iterator[Outcome]:
+    if backend.least_work:
+        backend = replace(backend, least_work=0)  # or NumPy would take these small checks
     for real in (np.float32, np.float64):
         checks = [*_known_answers(real), *([] if backend is NUMPY else _random_inputs(real))]
         for check in checks:
@@ -116,3 +119,8 @@ def _random_inputs(real: Real) -> Iterator[_Check]:
     spec = {"family": "ssd", "priors": boxes(301), **common}
     heads = [normal(2, 301, 4), normal(2, 3, 301)]
     yield _Check("detect ssd against NumPy", Detect, {"detector": spec, "heads": heads, "options": options})
+
+    # Enough candidates, many of them tied, that they are ordered in several rounds.
+    scores = (random.integers(0, 64, (1, 1801, 3)) / 64).astype(np.float16)
+    options = {"score_threshold": 0, "multi_label": True, "iou_threshold": 0.25}
+    yield _Check("nms against NumPy", Nms, {"boxes": boxes(1801)[None], "scores": scores, "options": options})

@@ -1,3 +1,4 @@
+import re
 from importlib.resources import files
 
 import numpy as np
@@ -16,7 +17,18 @@ FILES = sorted(file.name for file in files("boxwright.cuda").iterdir() if file.n
 def test_nvrtc_compiles_it_without_a_warning(file, real, architecture):
     ptx = nvrtc.compile_to_ptx(source(file), compile_options(real), architecture)
     assert len(nvrtc.entry_points(ptx)) == source(file).count("__global__") > 0
-    assert real is np.float64 or ".f64" not in ptx, "double arithmetic has crept into the float32 build"
+    assert ".local" not in ptx or real is np.float64, "something has been put on the stack"
+    on_doubles = set(re.findall(r"^\s*(\w+)\S*\.f64", ptx, re.MULTILINE))
+    assert real is np.float64 or on_doubles <= {"ld", "cvt", "mov"}, "double arithmetic in the float32 build"
+
+
+@pytest.mark.parametrize("file", ["yolov3.cu", "ssd.cu"])
+def test_the_gate_takes_no_exponential(file):
+    """`read_row` describes a whole row, and the compiler is trusted to drop what the gate does not use."""
+    ptx = nvrtc.compile_to_ptx(source(file), compile_options(np.float32))
+    bodies = {body.partition("(")[0]: body for body in ptx.split(".entry ")[1:]}
+    assert "ex2" in bodies["decode"]
+    assert "ex2" not in bodies["gate"]
 
 
 def test_what_only_a_host_compiler_takes_is_an_error():

@@ -1,14 +1,12 @@
 """The emulator is the judge of the kernels, so it has to run sound CUDA rightly and catch the unsound."""
 
-import os
-import subprocess
-import sys
-
 import numpy as np
 import pytest
 
-from boxwright.cuda.kernel import THREADS, Kernel
-from tests.emulator.device import EmulatedDevice, LaunchError
+from boxwright.cuda.kernel import THREADS, Kernel, blocks_for
+from boxwright.cuda.lane import Lane
+from tests.emulator.device import EmulatedDevice
+from tests.emulator.modules import LaunchError, under_address_sanitizer
 
 pytestmark = pytest.mark.emulated
 
@@ -34,42 +32,48 @@ extern "C" __global__ void stranded_vote(int count) { if (threadIdx.x < count) _
 
 
 def toy(**settings):
-    return EmulatedDevice(sources=lambda _: SOURCE, **settings)
+    return Lane(EmulatedDevice(sources=lambda _: SOURCE, **settings), {})
 
 
 def kernel(name):
     return Kernel("toy.cu", name, np.float32)
 
 
+def total_of(lane, values, count):
+    total = lane.zeros([1], np.int32)
+    lane.launch(kernel("sum"), blocks_for(count), lane.upload(values.astype(np.int32)), np.int32(count), total)
+    return lane.download(total)[0].item()
+
+
 @pytest.mark.parametrize("reverse", [False, True])
 def test_shuffles_shared_memory_barriers_and_atomics(reverse):
-    device = toy(reverse=reverse)
-    total = device.allocate([1], np.int32)
-    device.launch(kernel("sum"), 1001, device.upload(np.arange(1001), np.int32), np.int32(1001), total)
-    assert device.download(total) == [500_500]
+    assert total_of(toy(reverse=reverse), np.arange(1001), 1001) == 500_500
 
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_ballots(reverse):
-    device = toy(reverse=reverse)
-    votes = device.allocate([THREADS], np.uint32)
-    device.launch(kernel("vote"), THREADS, votes)
+    lane = toy(reverse=reverse)
+    votes = lane.allocate([THREADS], np.uint32)
+    lane.launch(kernel("vote"), 1, votes)
     wanted = np.packbits(np.arange(THREADS) % 3 == 0, bitorder="little").view(np.uint32).repeat(32)
-    np.testing.assert_array_equal(device.download(votes), wanted)
+    np.testing.assert_array_equal(*lane.download(votes), wanted)
 
 
 def test_running_in_reverse_exposes_a_missing_barrier():
     for value, reverse in ((1, False), (2, True)):
-        device = toy(reverse=reverse)
-        seen = device.allocate([THREADS], np.int32)
-        device.launch(kernel("missing_barrier"), THREADS, seen, np.int32(value))
-        assert (device.download(seen) == value).all() != reverse
+        lane = toy(reverse=reverse)
+        seen = lane.allocate([THREADS], np.int32)
+        lane.launch(kernel("missing_barrier"), 1, seen, np.int32(value))
+        assert (lane.download(seen)[0] == value).all() != reverse
 
 
 @pytest.mark.parametrize("name", ["stranded_barrier", "stranded_vote"])
 def test_waiting_for_a_thread_that_has_returned_is_caught(name):
+    lane = toy()
+    lane.launch(kernel(name), 1, np.int32(40))
     with pytest.raises(LaunchError, match="never arrive"):
-        toy().launch(kernel(name), THREADS, np.int32(40))
+        lane.download()
+    assert total_of(lane, np.arange(5), 5) == 10
 
 
 @pytest.mark.parametrize(
@@ -83,22 +87,30 @@ def test_waiting_for_a_thread_that_has_returned_is_caught(name):
     ],
 )
 def test_a_launch_is_checked_against_the_kernels_parameters(dtype, rest, words):
+    lane = toy()
     with pytest.raises(LaunchError, match=words):
-        toy().launch(kernel("missing_barrier"), THREADS, toy().allocate([THREADS], dtype), *rest)
+        lane.launch(kernel("missing_barrier"), 1, lane.allocate([THREADS], dtype), *rest)
 
 
-def test_address_sanitizer_passes_the_kernels_and_catches_an_overrun():
-    code = """
-import numpy as np
-from boxwright import backend, selftest
-from tests.cuda.test_emulator import EmulatedDevice, kernel, toy
-selftest.proven(backend.cuda_backend(EmulatedDevice(sanitize=True)))
-print("the kernels are clean", flush=True)
-one_short, total = toy().upload(np.zeros(1000), "i4"), toy().allocate([1], "i4")
-toy(sanitize=True).launch(kernel("sum"), 1001, one_short, np.int32(1001), total)
-"""
-    library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
-    environment = os.environ | {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"}
-    run = subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True, check=False)
-    assert "the kernels are clean" in run.stdout, run.stderr
-    assert "heap-buffer-overflow" in run.stderr
+def test_work_waits_for_its_own_stream():
+    device = EmulatedDevice()
+    memory, stream, other = device.allocate(4), device.new_stream(), device.new_stream()
+    device.zero(stream, memory.ptr, 4)
+    other.synchronize()
+    assert memory.bytes.all()
+    stream.synchronize()
+    assert not memory.bytes.any()
+
+
+def test_memory_that_is_freed_under_queued_work_is_caught():
+    device = EmulatedDevice()
+    memory, stream = device.allocate(4), device.new_stream()
+    device.zero(stream, memory.ptr, 4)
+    del memory
+    with pytest.raises(LaunchError, match="freed while work on it was queued"):
+        stream.synchronize()
+
+
+def test_address_sanitizer_catches_an_overrun_of_one_element():
+    code = f"from {__name__} import *; total_of(toy(sanitize=True), np.zeros(1000), 1001)"
+    assert "heap-buffer-overflow" in under_address_sanitizer("-c", code).stderr

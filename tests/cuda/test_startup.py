@@ -44,13 +44,14 @@ def test_auto_takes_a_device_that_works(monkeypatch):
 @pytest.mark.parametrize(
     ("sound", "broken", "check"),
     [
-        ("variances[variance_step * at + axis]", "variances[axis]", "box_coder encode against NumPy"),
+        ("variances.at(column)", "variances.at(0)", "box_coder encode against NumPy"),
+        ("b.area() - shared", "b.area()", "against NumPy"),
         ("corners[4 * box + axis] =", "not CUDA", "CompileError"),
     ],
 )
 def test_a_broken_kernel_is_never_used(monkeypatch, caplog, sound, broken, check):
     device = EmulatedDevice(sources=lambda file: source(file).replace(sound, broken))
-    monkeypatch.setattr(startup, "CupyDevice", lambda: device)
+    monkeypatch.setattr(startup, "CupyDevice", lambda *_: device)
     with pytest.raises(BackendError, match=check):
         startup.open_backend("cuda")
     assert startup.open_backend("auto") is NUMPY

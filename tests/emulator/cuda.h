@@ -1,18 +1,20 @@
 // Enough of CUDA for g++ to run a kernel. Blocks run in turn, and a block's threads run as fibers.
 //
-// A fiber runs one thread after another until one of them has to wait, so a kernel with no barriers
-// costs one switch a block. Only one thread runs at a time: this shows logic, never races or rounding.
+// A warp runs all the way to a barrier before the next starts, and a thread all the way to a warp call, so a
+// missing barrier is felt in one order or the other. Only one thread runs at a time: this shows logic, never
+// the device's memory model or rounding.
 
 #include <ucontext.h>
 
 #include <cmath>
 #include <cstring>
+#include <string>
 #include <type_traits>
 #include <utility>
 
 #define __global__
 #define __device__
-#define __forceinline__ inline
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static
 
@@ -27,35 +29,49 @@ constexpr int WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 * 1024;
 
 enum State { READY, AT_BARRIER, AT_WARP_CALL, FINISHED };
 
+typedef void* Place[5];  // for __builtin_setjmp, which unlike swapcontext makes no system call
+
 struct Thread {
     State state;
-    ucontext_t context;
+    bool has_fiber;
+    Place place;
     unsigned mask;                // the lanes that its warp call names
     unsigned long long offered;   // what it brought to that call
 };
 
 static Thread threads[MOST_THREADS];
 static unsigned long long exchanged[MOST_THREADS];  // what each brought to the last warp call that completed
-static char stacks[MOST_THREADS][STACK_BYTES];
-static ucontext_t scheduler;
+static char stacks[MOST_THREADS][STACK_BYTES + 64];  // the extra keeps their tops in different cache sets
+static Place scheduler;
 static void (*kernel)();
-static unsigned started;
 static bool reversed;
 
-static unsigned in_turn(unsigned turn, unsigned count) { return reversed ? count - 1 - turn : turn; }
+#define SWITCHES __attribute__((noipa, no_sanitize("address")))
 
-static void run_new_threads() {
-    while (started < blockDim.x) {
-        threadIdx.x = in_turn(started++, blockDim.x);
-        kernel();
-        threads[threadIdx.x].state = FINISHED;
-    }
-}
+SWITCHES static void go_to(Place place) { __builtin_longjmp(place, 1); }
 
-static void wait(State state) {
+SWITCHES static void wait(State state) {
     threads[threadIdx.x].state = state;
-    swapcontext(&threads[threadIdx.x].context, &scheduler);
+    if (!__builtin_setjmp(threads[threadIdx.x].place)) go_to(scheduler);
 }
+
+// A fiber is the same thread of every block of every launch.
+static void run_fiber() {
+    while (true) kernel(), wait(FINISHED);
+}
+
+SWITCHES static void resume(unsigned thread) {
+    threadIdx.x = thread;
+    if (__builtin_setjmp(scheduler)) return;
+    if (std::exchange(threads[thread].has_fiber, true)) go_to(threads[thread].place);
+    static ucontext_t context;
+    getcontext(&context);
+    context.uc_stack = {stacks[thread], 0, STACK_BYTES};
+    makecontext(&context, run_fiber, 0);
+    setcontext(&context);
+}
+
+static unsigned in_turn(unsigned turn, unsigned count) { return reversed ? count - 1 - turn : turn; }
 
 // Frees the lanes of `thread`'s warp call if all of them have arrived. One that has returned never does.
 static bool release_warp(unsigned thread) {
@@ -72,33 +88,34 @@ static bool release_warp(unsigned thread) {
     return true;
 }
 
+static void run_warp(unsigned first) {
+    for (bool released = true; std::exchange(released, false);) {
+        for (unsigned turn = 0; turn < WARP; ++turn) {
+            const unsigned thread = first + in_turn(turn, WARP);
+            if (threads[thread].state == READY) resume(thread);
+        }
+        for (unsigned thread = first; thread < first + WARP; ++thread) {
+            if (threads[thread].state == AT_WARP_CALL) released |= release_warp(thread);
+        }
+    }
+}
+
 // Returns false if threads wait for one another for ever.
 static bool run_block() {
-    started = 0;
-    for (int fiber = 0; started < blockDim.x; ++fiber) {
-        ucontext_t context;
-        getcontext(&context);
-        context.uc_stack = {stacks[fiber], 0, STACK_BYTES};
-        context.uc_link = &scheduler;
-        makecontext(&context, run_new_threads, 0);
-        swapcontext(&scheduler, &context);
-    }
-    while (true) {
-        unsigned finished = 0, at_barrier = 0;
-        bool released = false;
+    const unsigned warps = blockDim.x / WARP;
+    unsigned finished, at_barrier;
+    do {
+        for (unsigned thread = 0; thread < blockDim.x; ++thread) threads[thread].state = READY;
+        for (unsigned turn = 0; turn < warps; ++turn) run_warp(in_turn(turn, warps) * WARP);
+        finished = at_barrier = 0;
         for (unsigned thread = 0; thread < blockDim.x; ++thread) {
             finished += threads[thread].state == FINISHED;
             at_barrier += threads[thread].state == AT_BARRIER;
-            if (threads[thread].state == AT_WARP_CALL) released |= release_warp(thread);
         }
-        if (finished == blockDim.x) return true;
-        if (!released && at_barrier < blockDim.x) return false;
-        for (unsigned turn = 0; turn < blockDim.x; ++turn) {
-            threadIdx.x = in_turn(turn, blockDim.x);
-            Thread& thread = threads[threadIdx.x];
-            if (!released || thread.state == READY) swapcontext(&scheduler, &thread.context);
-        }
-    }
+    } while (at_barrier == blockDim.x);
+    if (finished == blockDim.x) return true;
+    for (Thread& thread : threads) thread.has_fiber = false;  // they are stuck in this kernel
+    return false;
 }
 
 template <class T> static void offer(unsigned mask, T value) {
@@ -132,20 +149,16 @@ static bool launch(void (*entry)(Parameters...), unsigned blocks, unsigned size,
     return true;
 }
 
-// Appends a parameter's type as NumPy spells it, with a star for a pointer: "f4 ", "*i8 ".
-template <class Parameter> static void describe(char*& text) {
+// A parameter's type as NumPy spells it, with a star for a pointer: "f4 ", "*i8 ", and "V48 " for a struct.
+template <class Parameter> static std::string describe() {
     using T = std::remove_pointer_t<Parameter>;
-    if (std::is_pointer_v<Parameter>) *text++ = '*';
-    *text++ = std::is_floating_point_v<T> ? 'f' : std::is_signed_v<T> ? 'i' : 'u';
-    *text++ = '0' + sizeof(T);
-    *text++ = ' ';
+    const char* kind = std::is_class_v<T> ? "V" : std::is_floating_point_v<T> ? "f" : std::is_signed_v<T> ? "i" : "u";
+    return std::string(std::is_pointer_v<Parameter> ? "*" : "") + kind + std::to_string(sizeof(T)) + " ";
 }
 
 template <class... Parameters> static const char* types(void (*)(Parameters...)) {
-    static char codes[4 * sizeof...(Parameters) + 1];
-    char* end = codes;
-    (describe<Parameters>(end), ...);
-    return codes;
+    static const std::string codes = (std::string() + ... + describe<Parameters>());
+    return codes.c_str();
 }
 
 }  // namespace emulator
@@ -159,6 +172,7 @@ template <class... Parameters> static const char* types(void (*)(Parameters...))
 static void __syncthreads() { emulator::wait(emulator::AT_BARRIER); }
 static void __syncwarp(unsigned mask = ~0u) { emulator::offer(mask, 0); }
 static int __popc(unsigned bits) { return __builtin_popcount(bits); }
+static int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 
 static unsigned __ballot_sync(unsigned mask, bool vote) {
     emulator::offer(mask, vote);
@@ -177,6 +191,10 @@ template <class T> static T __shfl_sync(unsigned mask, T value, int lane) {
 template <class T> static T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
     const unsigned lane = threadIdx.x % emulator::WARP;
     return __shfl_sync(mask, value, lane + distance < emulator::WARP ? lane + distance : lane);
+}
+
+template <class T> static T __shfl_xor_sync(unsigned mask, T value, int bits) {
+    return __shfl_sync(mask, value, threadIdx.x ^ bits);
 }
 
 template <class T> using Same = std::common_type_t<T>;  // so that the pointer alone decides T

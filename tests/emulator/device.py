@@ -1,103 +1,152 @@
-"""The `Device` interface on g++. Every launch is checked against the kernel's parameters first."""
+"""The `Device` interface without a GPU. It takes every liberty that CUDA may.
+
+Queued work waits until its own stream is synchronised. New memory holds rubbish. Work that touches memory
+which has been freed, or was never the device's, fails.
+"""
 
 import ctypes
-import shutil
-import subprocess
-import tempfile
 import threading
-from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
+import weakref
+from collections import Counter
+from contextlib import nullcontext
 
 import numpy as np
 
-from boxwright.cuda.kernel import THREADS, blocks_for, compile_options, source
-from tests.emulator import nvrtc
-
-_ONE_AT_A_TIME = threading.Lock()  # cuda.h keeps its state in globals
-
-
-class LaunchError(Exception):
-    pass
+from boxwright import BackendError
+from boxwright.cuda.device import out_of_memory
+from boxwright.cuda.kernel import compile_options, source
+from boxwright.gpu_tensors import GpuTensor
+from tests.emulator.modules import LaunchError, Module
 
 
-def what_is_missing():
-    if not shutil.which("g++"):
-        return "the emulator needs g++"
-    return None if nvrtc.library() else "the emulator needs the package nvidia-cuda-nvrtc, on Linux"
+class Memory:
+    def __init__(self, size):
+        self.bytes = np.full(size, 0xCD, np.uint8)
+        self.ptr = self.bytes.ctypes.data
 
 
-@dataclass(frozen=True)
-class Buffer:
-    """Not an array, so that host code cannot touch device memory by accident."""
+class Stream:
+    def __init__(self, device):
+        self._device, self._queue = device, []
 
-    memory: np.ndarray
+    def queue(self, work, *addresses):
+        """`work` will touch the blocks at those addresses."""
+        self._device.refuse_if_lost()
+        self._queue.append((work, [weakref.ref(self._device.block_at(address)) for address in addresses if address]))
 
-    @property
-    def nbytes(self):
-        return self.memory.nbytes
+    def synchronize(self):
+        queue, self._queue = self._queue, []
+        self._device.refuse_if_lost()
+        self._device.traffic["waits"] += 1
+        for work, blocks in queue:
+            if any(block() is None for block in blocks):
+                raise LaunchError("memory was freed while work on it was queued")
+            work()
+
+
+class Tensor:
+    """A framework's tensor: a copy of `array`, with its strides, that is filled by work on the caller's stream."""
+
+    def __init__(self, device, array):
+        array = np.asarray(array)
+        low, high = np.lib.array_utils.byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        self._device, self._memory, data = device, device.allocate(high - low), ctypes.string_at(low, high - low)
+        self.array = np.ndarray(array.shape, array.dtype, self._memory.bytes, array.ctypes.data - low, array.strides)
+        device.callers_stream().queue(lambda memory=self._memory: ctypes.memmove(memory.ptr, data, len(data)))
+
+    def __dlpack_device__(self):
+        return 2, self._device.ordinal
+
+    def __getitem__(self, position):
+        self._device.callers_stream().synchronize()
+        return self.array[position]
+
+    def tolist(self):
+        return self[...].tolist()
 
 
 class EmulatedDevice:
     name = "emulator"
 
-    def __init__(self, *, reverse=False, sanitize=False, sources=source):
+    def __init__(self, ordinal=None, max_bytes=None, *, reverse=False, sanitize=False, sources=source):
         """`reverse` runs blocks and threads last first. `sanitize` needs AddressSanitizer to be preloaded."""
+        self.ordinal, self.max_bytes = ordinal or 0, max_bytes
         self._reverse, self._sanitize, self._sources = reverse, sanitize, sources
+        self._blocks, self._lock, self._callers = weakref.WeakSet(), threading.RLock(), threading.local()
+        self.lost = False
+        self.traffic = Counter()
 
-    def allocate(self, shape, dtype):
-        return Buffer(np.zeros(shape, dtype))
+    def put(self, array):
+        return Tensor(self, array)
 
-    def upload(self, array, dtype):
-        return Buffer(np.array(array, dtype, order="C"))
+    @property
+    def used_bytes(self):
+        with self._lock:
+            return sum(len(block.bytes) for block in self._blocks)
 
-    def download(self, buffer):
-        return buffer.memory.copy()
+    def block_at(self, address):
+        with self._lock:
+            for block in self._blocks:
+                if block.ptr <= address < block.ptr + max(len(block.bytes), 1):
+                    return block
+        raise LaunchError(f"{address:#x} is not in the device's memory")
 
-    def launch(self, kernel, threads, *arguments):
-        with _ONE_AT_A_TIME:
-            module, sizes = _build(self._sources(kernel.file), compile_options(kernel.real), self._sanitize)
-            _check(kernel.name, arguments, sizes[kernel.name], _types(module, kernel.name))
-            cells = [
-                np.array(np.uintp(one.memory.ctypes.data) if isinstance(one, Buffer) else one) for one in arguments
-            ]
-            pointers = (ctypes.c_void_p * len(cells))(*(cell.ctypes.data for cell in cells))
-            run = module[f"launch_{kernel.name}"]
-            run.restype = ctypes.c_bool
-            if not run(blocks_for(threads), THREADS, self._reverse, pointers):
-                raise LaunchError(f"{kernel.name}: some threads wait for others that never arrive")
+    def refuse_if_lost(self):
+        if self.lost:
+            raise BackendError("CUDA failed on the emulator (it is lost).")
+
+    def current(self):
+        return nullcontext()
+
+    def new_stream(self):
+        self.traffic["streams"] += 1
+        return Stream(self)
+
+    def callers_stream(self):
+        return vars(self._callers).setdefault("stream", Stream(self))
+
+    def borrow(self, tensor):
+        return GpuTensor(tensor.array.ctypes.data, tensor.array.shape, tensor.array.dtype, tensor.array.strides, tensor)
+
+    def allocate(self, size):
+        with self._lock:
+            if self.max_bytes and self.used_bytes + size > self.max_bytes:
+                raise out_of_memory(f"{size:,} more bytes would pass the limit of {self.max_bytes:,}")
+            self._blocks.add(block := Memory(size))
+        self.traffic["allocated"] += size
+        return block
+
+    def allocate_pinned(self, size):
+        self.traffic["pinned"] += size
+        return np.empty(size, np.uint8)
+
+    def zero(self, stream, address, size):
+        self.traffic["fills"] += 1
+        stream.queue(lambda: ctypes.memset(address, 0, size), address, address + size - 1)
+
+    def upload(self, stream, address, data):
+        self.traffic["uploaded"] += data.nbytes
+        stream.queue(lambda: ctypes.memmove(address, data.ctypes.data, data.nbytes), address, address + data.nbytes - 1)
+
+    def download(self, stream, address, data):
+        self.traffic["downloaded"] += data.nbytes
+        stream.queue(lambda: ctypes.memmove(data.ctypes.data, address, data.nbytes), address, address + data.nbytes - 1)
+
+    def launch(self, stream, kernel, blocks, arguments):
+        self.traffic["launches"] += 1
+        module = Module(self._sources(kernel.file), compile_options(kernel.real), self._sanitize)
+        taken = module.take(kernel.name, arguments)
+        stream.queue(
+            lambda: module.run(kernel.name, blocks, kernel.threads, self._reverse, taken), *_addresses(arguments)
+        )
 
 
-@cache
-def _build(text, options, sanitize):
-    sizes = nvrtc.entry_points(nvrtc.compile_to_ptx(text, options))
-    flags = ["-std=c++17", "-O1", "-ffp-contract=off", "-U_FORTIFY_SOURCE", "-shared", "-fPIC"]
-    flags += [option for option in options if option.startswith("-D")]
-    if sanitize:
-        flags += ["-fsanitize=address", "--param=asan-stack=0"]  # it cannot follow the fibers' stacks
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "kernels.so")
-        command = ["g++", *flags, "-include", Path(__file__).with_name("cuda.h"), "-x", "c++", "-", "-o", library]
-        subprocess.run(command, input="\n".join([text, *(f"EXPORT({name})" for name in sizes)]), text=True, check=True)
-        return ctypes.CDLL(library), sizes
-
-
-def _types(module, name):
-    describe = module[f"types_{name}"]
-    describe.restype = ctypes.c_char_p
-    return describe().decode().split()
-
-
-def _check(name, arguments, sizes, types):
-    """The PTX gives each parameter's size, and g++ its type, down to what a pointer points at."""
-    if len(arguments) != len(sizes):
-        raise LaunchError(f"{name} takes {len(sizes)} arguments, not {len(arguments)}")
-    for at, (argument, size, wanted) in enumerate(zip(arguments, sizes, types, strict=True)):
-        if isinstance(argument, Buffer):
-            given = ("*" + argument.memory.dtype.str[1:], 8)
-        elif isinstance(argument, np.generic):
-            given = (argument.dtype.str[1:], argument.nbytes)
-        else:
-            given = (f"Python's {type(argument).__name__}", 8)
-        if given != (wanted, size):
-            raise LaunchError(f"{name}: argument {at} is {given[0]}, but the kernel takes {wanted} in {size} bytes")
+def _addresses(values):
+    for value in values:
+        if isinstance(value, GpuTensor):
+            yield value.address
+        elif isinstance(value, ctypes.Array):
+            yield from _addresses(value)
+        elif isinstance(value, ctypes.Structure):
+            yield from (getattr(value, name) for name, kind in value._fields_ if kind is ctypes.c_void_p)
+            yield from _addresses(getattr(value, name) for name, _ in value._fields_)

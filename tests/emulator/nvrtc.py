@@ -53,7 +53,8 @@ def compile_to_ptx(source, options, architecture=ARCHITECTURES[0]):
 
 def entry_points(ptx):
     """Each kernel's name, and the bytes in each of its parameters."""
+    parameter = re.compile(r"\.param (?:\.align \d+ )?\.[a-z](\d+) [^,\[]*(?:\[(\d+)\])?")
     return {
-        name: [int(bits) // 8 for bits in re.findall(r"\.param \.[a-z](\d+)", parameters)]
+        name: [int(bits) // 8 * int(length or 1) for bits, length in parameter.findall(parameters)]
         for name, parameters in re.findall(r"\.entry (\w+)\((.*?)\)", ptx, re.DOTALL)
     }

@@ -1,9 +1,11 @@
 """What the back ends, the server and the SDK need of every operator."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 from boxwright.fields import Extensible
+from boxwright.gpu_tensors import GpuTensor
 
 Result = TypeVar("Result")
 
@@ -21,6 +23,25 @@ class Call(ABC, Generic[Result]):
 
     name: ClassVar[str]
     response: ClassVar[type[Response[Any]]]
+    tensor_fields: ClassVar[tuple[str, ...]] = ()
+    """The arguments that hold a tensor, or a list of them. In process, these may be on a GPU."""
+
+    @classmethod
+    def tensors_among(cls, arguments: Mapping[str, Any]) -> list[Any]:
+        tensors: list[Any] = []
+        for name in cls.tensor_fields:
+            if (value := arguments[name]) is not None:
+                tensors += value if isinstance(value, (list, tuple)) else (value,)
+        return tensors
+
+    @property
+    def on_gpu(self) -> bool:
+        return GpuTensor in map(type, self.tensors_among(vars(self)))
+
+    @property
+    def work(self) -> int:
+        """A rough measure, in values, by which `auto` chooses a back end."""
+        return sum(tensor.size for tensor in self.tensors_among(vars(self)))
 
     @property
     @abstractmethod

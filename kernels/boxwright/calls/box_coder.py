@@ -30,6 +30,7 @@ class BoxCoder(Call[Array]):
 
     name = "box_coder"
     response = BoxCoderResponse
+    tensor_fields = ("prior_box", "target_box", "prior_box_var")
 
     prior_box: Tensor
     """`[M, 4]`: x1, y1, x2, y2."""
@@ -90,6 +91,10 @@ class BoxCoder(Call[Array]):
     def answer_values(self) -> int:
         rows, columns, _ = self.output_shape
         return rows * max(columns * 4, 1)  # JSON writes even an empty row
+
+    @property
+    def work(self) -> int:
+        return self.answer_values  # encoding makes much from little
 
     def respond(self, output: Array) -> BoxCoderResponse:
         """Wrap a back end's output, unless some of it is not finite."""

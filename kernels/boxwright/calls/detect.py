@@ -6,7 +6,7 @@ from typing import Annotated
 
 from boxwright.arrays import Real, real_type
 from boxwright.calls.selecting import Selecting
-from boxwright.errors import BadShapeError, UnknownDetectorError, shown
+from boxwright.errors import BadShapeError, NotFiniteError, UnknownDetectorError, shown
 from boxwright.families import AnySpec, read_spec
 from boxwright.families.spec import RowPlaces, Spec
 from boxwright.fields import ReadWith
@@ -26,6 +26,7 @@ class Detect(Selecting):
     """Turn a detector's raw outputs into final boxes."""
 
     name = "detect"
+    tensor_fields = ("heads",)
 
     detector: Annotated[AnySpec | str, ReadWith(_read_detector)]
     """A spec, or the name of one that the server was started with."""
@@ -71,3 +72,9 @@ class Detect(Selecting):
 
     def locate(self, image: int, row: int) -> RowPlaces:
         return self.spec.locate(self.matched, image, row)
+
+
+def scale_refusal(image: int) -> NotFiniteError:
+    """Explain a box that was finite until it went back to its image."""
+    field = f"images[{image}]"
+    return NotFiniteError(f"{field} has so small a scale that a box is not finite.", field)

@@ -15,6 +15,7 @@ class Nms(Selecting):
     """Select among boxes that are already decoded."""
 
     name = "nms"
+    tensor_fields = ("boxes", "scores")
 
     boxes: Tensor
     """`[N, M, 4]`: x1, y1, x2, y2."""

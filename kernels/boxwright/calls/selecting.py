@@ -3,11 +3,15 @@
 from abc import abstractmethod
 from dataclasses import dataclass
 
+from boxwright.arrays import Array, blame, first_not_finite
 from boxwright.calls.base import Call, Response
 from boxwright.detections import Detections
 from boxwright.families.spec import RowPlaces
 from boxwright.fields import Extensible
 from boxwright.options import Options
+
+LARGEST_COORDINATE = {4: 2e18, 8: 1e150}
+"""By the bytes in a float. Far beyond this, the sum of two areas overflows."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,11 @@ class Selecting(Call[list[Detections]]):
     @abstractmethod
     def locate(self, image: int, row: int) -> RowPlaces:
         """Find a row's values in the caller's tensors, for an error message."""
+
+    def check_class_scores(self, image: int, rows: Array, class_scores: Array) -> None:
+        """A score of minus infinity masks a class, and is harmless unless it would be returned."""
+        if position := first_not_finite(class_scores):
+            raise blame(self.locate(image, rows.item(position[0])).scores)
 
     def most_values(self, num_rows: int, num_classes: int, extra: int) -> int:
         """The most values in the answer, if each detection has `extra` beside its box, score and class."""

@@ -1,6 +1,7 @@
 """The arguments and response of `yolo_box`."""
 
 from dataclasses import dataclass
+from itertools import chain
 from typing import NamedTuple
 
 from boxwright.arrays import Array, Place, blame, refuse_quantised, with_shape
@@ -36,6 +37,7 @@ class YoloBox(Call[BoxesAndScores]):
 
     name = "yolo_box"
     response = YoloBoxResponse
+    tensor_fields = ("x", "img_size")
 
     x: Tensor
     """`[N, A*(5+C), H, W]`, or `[N, A*(6+C), H, W]` with `iou_aware`."""
@@ -64,7 +66,7 @@ class YoloBox(Call[BoxesAndScores]):
         refuse_quantised(self.x, "x")
         self.head = Head("x", self.x, channels, self.x.shape[2:], channels_last=False)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
-        for at, size in enumerate(self.img_size.ravel().tolist()):
+        for at, size in enumerate(chain.from_iterable(self.img_size.tolist())):
             if not 1 <= size <= LARGEST or size % 1:
                 place = Place("img_size", self.img_size, divmod(at, 2))
                 raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {LARGEST}.", "img_size")

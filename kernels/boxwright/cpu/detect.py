@@ -1,19 +1,18 @@
 """`detect`: decode each image's heads, select, and take the boxes back to the image."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from boxwright.arrays import Real
-from boxwright.calls.detect import Detect
+from boxwright.arrays import Array, Real
+from boxwright.calls.detect import Detect, scale_refusal
 from boxwright.calls.selecting import DetectionsResponse
 from boxwright.cpu import ssd, yolov3
 from boxwright.cpu.selection import Selected, select
 from boxwright.cpu.survivors import Survivors
 from boxwright.detections import Detections
-from boxwright.errors import NotFiniteError
 from boxwright.families.heads import Head
 
 _DECODERS: dict[str, Callable[[Any, list[Head], float, Real], Iterator[Survivors]]] = {
@@ -23,21 +22,16 @@ _DECODERS: dict[str, Callable[[Any, list[Head], float, Real], Iterator[Survivors
 
 
 def detect(call: Detect) -> DetectionsResponse:
-    spec = call.spec
-    return finish(call, _DECODERS[spec.family](spec, call.matched, call.gate, call.real))
-
-
-def finish(call: Detect, batch: Iterable[Survivors]) -> DetectionsResponse:
-    """Everything that follows decoding, whichever back end did that."""
-    results, background = [], call.spec.background
+    spec, results = call.spec, []
+    batch = _DECODERS[spec.family](spec, call.matched, call.gate, call.real)
     for image, survivors in enumerate(batch if call.batch else ()):
-        found = select(survivors, call.options, background, partial(call.locate, image))
-        results.append(_in_image(call, image, found))
+        found = select(survivors, call.options, spec.background, partial(call.locate, image))
+        results.append(_in_image(call, image, survivors.rows, found))
     return DetectionsResponse(tuple(results))
 
 
-def _in_image(call: Detect, image: int, found: Selected) -> Detections:
-    spec, (_, boxes, scores, class_ids, class_scores, truncated) = call.spec, found
+def _in_image(call: Detect, image: int, rows: Array, found: Selected) -> Detections:
+    spec, (at, boxes, scores, class_ids, class_scores, truncated) = call.spec, found
     size = spec.input_size
     if call.images is not None:
         size = call.images[image]
@@ -45,13 +39,13 @@ def _in_image(call: Detect, image: int, found: Selected) -> Detections:
         pads, scales = np.array([[pad_left, pad_top] * 2, [scale_x, scale_y] * 2], boxes.dtype)[:, :, None]
         boxes = (boxes - pads) / scales
         if not np.isfinite(boxes).all():
-            field = f"images[{image}]"
-            raise NotFiniteError(f"{field} has so small a scale that a box is not finite.", field)
+            raise scale_refusal(image)
     if call.options.clip:
         boxes = np.minimum(np.maximum(boxes, 0), np.array([[size.width], [size.height]] * 2, boxes.dtype))
         if not (has_sides := boxes[2:] > boxes[:2]).all():
             keep = has_sides.all(axis=0)
-            boxes, scores, class_ids = boxes[:, keep], scores[keep], class_ids[keep]
+            at, boxes, scores, class_ids = at[keep], boxes[:, keep], scores[keep], class_ids[keep]
             class_scores = None if class_scores is None else class_scores[keep]
-    labels = None if spec.labels is None else tuple(map(spec.labels.__getitem__, class_ids.tolist()))
-    return Detections(boxes.T.copy(), scores, class_ids, truncated, labels, class_scores)
+    if class_scores is not None:
+        call.check_class_scores(image, rows[at], class_scores)
+    return Detections(boxes.T.copy(), scores, class_ids, truncated, spec.labels_of(class_ids), class_scores)

@@ -17,7 +17,10 @@ def nms(call: Nms) -> DetectionsResponse:
         survivors = _gate(call.boxes[image], call.scores[image], threshold)
         found = select(survivors, call.options, None, partial(call.locate, image))
         at, boxes, scores, class_ids, class_scores, truncated = found
-        results.append(Detections(boxes.T.copy(), scores, class_ids, truncated, None, class_scores, survivors.rows[at]))
+        rows = survivors.rows[at]
+        if class_scores is not None:
+            call.check_class_scores(image, rows, class_scores)
+        results.append(Detections(boxes.T.copy(), scores, class_ids, truncated, None, class_scores, rows))
     return DetectionsResponse(tuple(results))
 
 

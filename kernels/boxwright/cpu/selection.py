@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwright.arrays import Array, blame, first_not_finite
+from boxwright.arrays import Array, blame
 from boxwright.cpu.ranking import Ranking, descending
 from boxwright.cpu.suppression import FEW, Suppressor, suppress_few
 from boxwright.cpu.survivors import Candidates, HugeBoxError, Survivors
@@ -33,21 +33,21 @@ def select(
     """`locate` finds a row's inputs, in order to refuse them."""
 
     if (unsound := survivors.first_unsound()) is not None:
-        box, scores = locate(survivors.rows.item(unsound))
-        raise blame([place for place in scores if place.value != -np.inf], box)
+        raise locate(survivors.rows.item(unsound)).unsound()
 
     candidates = _candidates(survivors, options, background)
     try:
         kept, boxes = _keep(candidates, survivors.boxes, options)
     except HugeBoxError as error:
-        raise blame(locate(survivors.rows.item(error.at)).box) from None
+        candidates = _ahead_of(error.at, candidates)
+        kept, boxes = _keep(candidates, survivors.boxes, options)
+        if len(kept) <= options.max_detections:  # otherwise the answer was settled before the huge box's turn
+            raise blame(locate(survivors.rows.item(error.at)).box) from None
     truncated = len(kept) > options.max_detections
     if truncated:
         kept, boxes = kept[: options.max_detections], boxes[:, : options.max_detections]
     at = candidates.at[kept]
     class_scores = survivors.class_scores(at) if options.return_class_scores else None
-    if class_scores is not None and (position := first_not_finite(class_scores)):
-        raise blame(locate(survivors.rows.item(at[position[0]])).scores)
     return Selected(at, boxes, candidates.scores[kept], candidates.class_ids[kept], class_scores, truncated)
 
 
@@ -56,8 +56,8 @@ def _candidates(survivors: Survivors, options: Options, background: int | None) 
         at, class_ids, scores = survivors.reaching(options.lowest_threshold(survivors.num_classes))
     else:
         at, class_ids, scores = survivors.best()
-    if len(at) and (options.class_thresholds or options.classes is not None):
-        passes = scores >= _thresholds(options, survivors.num_classes).astype(scores.dtype)[class_ids]
+    if len(at) and options.by_class:
+        passes = scores >= options.thresholds(survivors.num_classes).astype(scores.dtype)[class_ids]
     else:
         passes = scores >= options.score_threshold
     if background is not None:
@@ -68,15 +68,11 @@ def _candidates(survivors: Survivors, options: Options, background: int | None) 
     return Candidates(at, class_ids, scores)
 
 
-def _thresholds(options: Options, num_classes: int) -> Array:
-    """`[C]`: each class's threshold, or infinity if it is not wanted."""
-    thresholds = np.full(num_classes, options.score_threshold)
-    thresholds[list(options.class_thresholds)] = list(options.class_thresholds.values())
-    if options.classes is not None:
-        unwanted = np.ones(num_classes, bool)
-        unwanted[list(options.classes)] = False
-        thresholds[unwanted] = np.inf
-    return thresholds
+def _ahead_of(survivor: int, candidates: Candidates) -> Candidates:
+    """The candidates that rank before every one of that survivor's."""
+    order = descending(candidates.scores)
+    ahead = np.sort(order[: (candidates.at[order] == survivor).argmax()])
+    return Candidates(*(column[ahead] for column in candidates))
 
 
 def _keep(candidates: Candidates, boxes_of: Callable[[Array], Array], options: Options) -> tuple[Array, Array]:

@@ -51,7 +51,7 @@ def _best_classes(spec: Ssd, values: Array) -> Array:
 
 def _boxes(spec: Ssd, rows: Array, all_codes: Array, at: Array) -> Array:
     real = all_codes.dtype.type
-    codes, table = all_codes.take(at, axis=1), _row_table(spec, real).take(rows[at], axis=1)
+    codes, table = all_codes.take(at, axis=1), row_table(spec, real).take(rows[at], axis=1)
     if spec.box_order == "yxhw":
         codes = codes[[1, 0, 3, 2]]
     codes *= table[:4]
@@ -59,7 +59,7 @@ def _boxes(spec: Ssd, rows: Array, all_codes: Array, at: Array) -> Array:
 
 
 @per_spec
-def _row_table(spec: Ssd) -> Array:
+def row_table(spec: Ssd) -> Array:
     """`[8, P]`: the four codes' factors, the prior's centre, and half of its size."""
     centres, sizes = np.split(spec.prior_table, 2)
     factors = np.concatenate([sizes, np.ones_like(sizes)]) * np.array(spec.variances)[:, None]

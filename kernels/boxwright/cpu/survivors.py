@@ -9,10 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.arrays import Array
+from boxwright.calls.selecting import LARGEST_COORDINATE
 from boxwright.cpu.maths import largest
-
-_LARGEST_COORDINATE = {4: 2e18, 8: 1e150}
-"""By the bytes in a float. Far beyond this, the sum of two areas overflows."""
 
 
 class HugeBoxError(Exception):
@@ -92,7 +90,7 @@ class Scored(Survivors):
 
     def boxes(self, at: Array) -> Array:
         boxes = self.decode(at)
-        limit = _LARGEST_COORDINATE[boxes.itemsize]
+        limit = LARGEST_COORDINATE[boxes.itemsize]
         if not largest(np.abs(boxes)) < limit:
             raise HugeBoxError(int(at[(np.abs(boxes) < limit).all(axis=0).argmin()]))
         return boxes

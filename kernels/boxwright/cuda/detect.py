@@ -1,39 +1,34 @@
-"""`detect`: gate and decode on the device, and select among the survivors on the host."""
+"""`detect`: the pipeline, on a family's heads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable
+from ctypes import Structure
 from typing import Any
-
-import numpy as np
 
 from boxwright.arrays import Real
 from boxwright.calls.detect import Detect
 from boxwright.calls.selecting import DetectionsResponse
-from boxwright.cpu.detect import finish
-from boxwright.cpu.survivors import Scored, Survivors
 from boxwright.cuda import ssd, yolov3
-from boxwright.cuda.device import Device
-from boxwright.cuda.gating import Decoded, Rows, gate_and_decode
+from boxwright.cuda.lane import Lane
+from boxwright.cuda.pipeline import Canvas, Rows, select
+from boxwright.detections import Detections
 from boxwright.families.heads import Head
 
-_UPLOADERS: dict[str, Callable[[Device, Any, list[Head], Real], Iterator[Rows]]] = {
-    "yolov3": yolov3.upload,
-    "ssd": ssd.upload,
+_MODELS: dict[str, Callable[[Lane, Any, list[Head], Real], Structure]] = {
+    "yolov3": yolov3.model,
+    "ssd": ssd.model,
 }
 
 
-def detect(device: Device, call: Detect) -> DetectionsResponse:
-    return finish(call, _decode(device, call))
-
-
-def _decode(device: Device, call: Detect) -> Iterator[Survivors]:
-    spec = call.spec
-    levels = [
-        gate_and_decode(device, spec.family, call.real, rows, call.batch, spec.num_classes, call.gate)
-        for rows in _UPLOADERS[spec.family](device, spec, call.matched, call.real)
-    ]
-    yield from map(_join, zip(*levels, strict=True))
-
-
-def _join(levels: Sequence[Decoded]) -> Survivors:
-    rows, boxes, scores, best_classes = map(np.concatenate, zip(*levels, strict=True))
-    return Scored(rows, scores, lambda: best_classes, lambda at: boxes.take(at, axis=0).T.copy())
+def detect(lane: Lane, call: Detect) -> DetectionsResponse:
+    spec, real = call.spec, call.real
+    if not call.batch:
+        return DetectionsResponse(())
+    model = _MODELS[spec.family](lane, spec, call.matched, real)
+    rows = Rows(f"{spec.family}.cu", model, spec.num_rows, spec.num_classes, spec.background, call.gate, real, real)
+    found = select(lane, call, rows, Canvas(spec.input_size, spec.resize, call.images))
+    return DetectionsResponse(
+        tuple(
+            Detections(boxes, scores, class_ids, truncated, spec.labels_of(class_ids), class_scores)
+            for boxes, scores, class_ids, truncated, class_scores, _ in found
+        )
+    )

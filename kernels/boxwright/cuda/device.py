@@ -1,47 +1,87 @@
-"""The narrow interface through which launchers reach a GPU, and CuPy's implementation of it."""
+"""The narrow interface through which Boxwright reaches a GPU, and CuPy's implementation of it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from ctypes import Structure, sizeof
 from typing import Any, Protocol
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from boxwright.arrays import Array, Real
-from boxwright.cuda.kernel import THREADS, Kernel, blocks_for, compile_options, source
-from boxwright.errors import BackendError
+from boxwright.arrays import Array
+from boxwright.cuda.kernel import Kernel, compile_options, source
+from boxwright.errors import BackendError, GpuMemoryError
+from boxwright.gpu_tensors import GpuTensor
+
+Argument = GpuTensor | Structure | np.generic | None
+"""A tensor is passed as its address, and None as a null one. A scalar must carry its type: CuPy passes a Python
+`int` or `float` as 64 bits, whatever the kernel takes."""
+
+_OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and its driver
 
 
-class Buffer(Protocol):
-    """A C-ordered array in the device's memory."""
+class Stream(Protocol):
+    """A queue of work for the GPU."""
 
     @property
-    def nbytes(self) -> int: ...
+    def ptr(self) -> int: ...
+
+    def synchronize(self) -> None:
+        """Wait for all of it."""
 
 
-Argument = Buffer | np.generic
-"""A scalar must carry its type: CuPy passes a Python `int` or `float` as 64 bits, whatever the kernel takes."""
+class Memory(Protocol):
+    """A block on the GPU. It may be handed out again as soon as this object is gone."""
+
+    @property
+    def ptr(self) -> int: ...
 
 
 class Device(Protocol):
+    """The methods that take a stream only queue their work on it."""
+
     name: str
+    ordinal: int
+    max_bytes: int | None
+    """The most that `allocate` may hold at once."""
 
-    def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> Buffer:
-        """Return a buffer of zeros."""
+    def current(self) -> AbstractContextManager[None]:
+        """Surrounds any use of the other methods. Failures leave it as `GpuMemoryError` or `BackendError`."""
 
-    def upload(self, array: Array, dtype: DTypeLike) -> Buffer:
-        """Copy `array` to the device as `dtype`, in C order."""
+    def new_stream(self) -> Stream:
+        """One that waits for no other."""
 
-    def download(self, buffer: Buffer) -> Array:
-        """Wait for the launches so far, and copy `buffer` to the host."""
+    def callers_stream(self) -> Stream:
+        """The one on which borrowed tensors are ready."""
 
-    def launch(self, kernel: Kernel, threads: int, *arguments: Argument) -> None:
-        """Start at least `threads` threads, in blocks of `THREADS`. With none, do nothing."""
+    def borrow(self, tensor: Any) -> GpuTensor:
+        """Describe a framework's tensor, without copying it."""
+
+    def allocate(self, size: int) -> Memory:
+        """Bytes that may hold anything."""
+
+    def allocate_pinned(self, size: int) -> Array:
+        """Bytes on the host that the GPU can copy to and from while the host goes on."""
+
+    def zero(self, stream: Stream, address: int, size: int) -> None: ...
+
+    def upload(self, stream: Stream, address: int, data: Array) -> None: ...
+
+    def download(self, stream: Stream, address: int, data: Array) -> None: ...
+
+    def launch(self, stream: Stream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None: ...
+
+
+def out_of_memory(cause: object) -> GpuMemoryError:
+    return GpuMemoryError(f"The GPU is out of memory ({cause}). Send less at a time, or try again.")
 
 
 class CupyDevice:
-    """The current CUDA device. Raises `BackendError` if there is none to use."""
+    """A GPU by its number, or the current one. Raises `BackendError` if there is none to use.
 
-    def __init__(self) -> None:
+    It has a memory pool of its own, so that `max_bytes` never limits a caller's own use of CuPy.
+    """
+
+    def __init__(self, ordinal: int | None = None, max_bytes: int | None = None) -> None:
         try:
             import cupy
         except ImportError as error:
@@ -49,28 +89,65 @@ class CupyDevice:
             raise BackendError(
                 f"CUDA needs CuPy, which cannot be imported ({cause}). Install the cuda12 or cuda13 extra."
             ) from error
+        self._cupy, self._runtime = cupy, cupy.cuda.runtime
         try:
-            properties = cupy.cuda.runtime.getDeviceProperties(cupy.cuda.runtime.getDevice())
+            self._device = cupy.cuda.Device(ordinal)
+            self.ordinal: int = self._device.id
+            self.name: str = self._runtime.getDeviceProperties(self.ordinal)["name"].decode()
         except RuntimeError as error:
             raise BackendError(f"CUDA found no usable GPU ({error}).") from error
-        self.name: str = properties["name"].decode()
-        self._cupy = cupy
-        self._modules: dict[tuple[str, Real], Any] = {}
+        self._pool, self.max_bytes = cupy.cuda.MemoryPool(), max_bytes
+        self._kernels: dict[Kernel, Any] = {}
+        with self.current():
+            self._pool.set_limit(max_bytes or 0)
 
-    def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> Any:
-        return self._cupy.zeros(tuple(shape), dtype)
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        try:
+            with self._device:
+                yield
+        except self._cupy.cuda.memory.OutOfMemoryError as error:
+            raise out_of_memory(str(error).rstrip(".")) from None
+        except (self._runtime.CUDARuntimeError, self._cupy.cuda.driver.CUDADriverError) as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise out_of_memory(error) from None
+            raise BackendError(f"CUDA failed on {self.name} ({error}).") from error
 
-    def upload(self, array: Array, dtype: DTypeLike) -> Any:
-        return self._cupy.asarray(np.ascontiguousarray(array, dtype))
+    def new_stream(self) -> Any:
+        return self._cupy.cuda.Stream(non_blocking=True)
 
-    def download(self, buffer: Buffer) -> Array:
-        array: Array = self._cupy.asnumpy(buffer)  # synchronises with the current stream
-        return array
+    def callers_stream(self) -> Any:
+        return self._cupy.cuda.get_current_stream()
 
-    def launch(self, kernel: Kernel, threads: int, *arguments: Argument) -> None:
-        if not threads:
-            return
-        key = (kernel.file, kernel.real)
-        if key not in self._modules:
-            self._modules[key] = self._cupy.RawModule(code=source(kernel.file), options=compile_options(kernel.real))
-        self._modules[key].get_function(kernel.name)((blocks_for(threads),), (THREADS,), arguments)
+    def borrow(self, tensor: Any) -> GpuTensor:
+        # Under DLPack, the tensor's framework makes CuPy's current stream wait for its own.
+        array = tensor if isinstance(tensor, self._cupy.ndarray) else self._cupy.from_dlpack(tensor)
+        return GpuTensor(array.data.ptr, array.shape, array.dtype, array.strides, array)
+
+    def allocate(self, size: int) -> Any:
+        return self._pool.malloc(size)
+
+    def allocate_pinned(self, size: int) -> Array:
+        return np.frombuffer(self._cupy.cuda.PinnedMemoryPointer(self._cupy.cuda.PinnedMemory(size), 0), np.uint8)
+
+    def zero(self, stream: Stream, address: int, size: int) -> None:
+        self._runtime.memsetAsync(address, 0, size, stream.ptr)
+
+    def upload(self, stream: Stream, address: int, data: Array) -> None:
+        self._runtime.memcpyAsync(address, data.ctypes.data, data.nbytes, self._runtime.memcpyHostToDevice, stream.ptr)
+
+    def download(self, stream: Stream, address: int, data: Array) -> None:
+        self._runtime.memcpyAsync(data.ctypes.data, address, data.nbytes, self._runtime.memcpyDeviceToHost, stream.ptr)
+
+    def launch(self, stream: Stream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None:
+        if kernel not in self._kernels:  # CuPy compiles a file once, however many of its kernels are used
+            self._kernels[kernel] = self._cupy.RawKernel(source(kernel.file), kernel.name, compile_options(kernel.real))
+        self._kernels[kernel]((blocks,), (kernel.threads,), tuple(map(_for_cupy, arguments)), stream=stream)
+
+
+def _for_cupy(argument: Argument) -> object:
+    if isinstance(argument, GpuTensor):
+        return np.uintp(argument.address)
+    if isinstance(argument, Structure):
+        return np.frombuffer(bytes(argument), f"V{sizeof(argument)}")  # an array of one element is passed by value
+    return argument

@@ -1,5 +1,7 @@
 """Name a kernel, and say how its file is compiled."""
 
+import re
+from collections.abc import Iterator
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -8,8 +10,11 @@ import numpy as np
 
 from boxwright.arrays import Real
 
+WARP = 32
 THREADS = 256
-"""Threads in a block: a whole number of warps."""
+"""Threads in a block, unless a kernel says otherwise: a whole number of warps."""
+
+_INCLUDE = re.compile(r'#include "(.+)"')
 
 
 class Kernel(NamedTuple):
@@ -18,6 +23,7 @@ class Kernel(NamedTuple):
     file: str
     name: str
     real: Real
+    threads: int = THREADS
 
 
 def compile_options(real: Real) -> tuple[str, ...]:
@@ -27,9 +33,21 @@ def compile_options(real: Real) -> tuple[str, ...]:
 
 @cache
 def source(file: str) -> str:
-    """A `.cu` file behind the prelude. CuPy's disk cache would not notice a change in an `#include`."""
-    folder = files("boxwright.cuda")
-    return "".join(f'#line 1 "{name}"\n{(folder / name).read_text("utf-8")}' for name in ("prelude.cuh", file))
+    """A `.cu` file with each of its headers written in, once. CuPy's disk cache would not notice a header change."""
+    return "\n".join(_lines(file, set()))
+
+
+def _lines(file: str, included: set[str]) -> Iterator[str]:
+    if file in included:
+        return
+    included.add(file)
+    yield f'#line 1 "{file}"'
+    for number, line in enumerate((files("boxwright.cuda") / file).read_text("utf-8").splitlines(), 1):
+        if header := _INCLUDE.match(line):
+            yield from _lines(header[1], included)
+            yield f'#line {number + 1} "{file}"'
+        else:
+            yield line
 
 
 def blocks_for(threads: int) -> int:

@@ -1,27 +1,36 @@
 """Describe SSD heads to ssd.cu."""
 
-from collections.abc import Iterator
+from ctypes import Structure, c_int, c_void_p
 
-import numpy as np
-
-from boxwright.arrays import Real
-from boxwright.cuda.device import Argument, Device
-from boxwright.cuda.gating import Rows
+from boxwright.arrays import Array, Real
+from boxwright.cpu.ssd import row_table
+from boxwright.cuda.lane import Lane
+from boxwright.cuda.views import View, head_view
 from boxwright.families.heads import Head
-from boxwright.families.spec import LARGEST_SIZE_LOGIT
 from boxwright.families.ssd import Ssd
 
 _ACTIVATIONS = ("softmax", "sigmoid", "none")  # as in `enum Activation`
 
 
-def upload(device: Device, spec: Ssd, heads: list[Head], real: Real) -> Iterator[Rows]:
-    codes, classes = heads
-    background = -1 if spec.background_class is None else spec.background_class
-    activation = _ACTIVATIONS.index(spec.score_activation)
-    layout = (spec.num_classes, spec.num_rows, classes.channels_last, background, activation)
-    constants: tuple[Argument, ...] = (
-        *(device.upload(array, real) for array in (codes.tensor, spec.prior_table, np.array(spec.variances))),
-        *map(np.int32, (codes.channels_last, spec.box_order == "yxhw")),
-        real(LARGEST_SIZE_LOGIT),
+class Model(Structure):
+    _fields_ = (
+        ("codes", View),
+        ("classes", View),
+        ("priors", c_void_p),
+        *((name, c_int) for name in ("num_classes", "background", "activation", "y_first")),
     )
-    yield Rows((device.upload(classes.tensor, real), *map(np.int32, layout)), constants, 0, spec.num_rows)
+
+
+def model(lane: Lane, spec: Ssd, heads: list[Head], real: Real) -> Model:
+    return Model(
+        *(head_view(lane, head) for head in heads),
+        lane.table(_prior_table, spec, real).address,
+        spec.num_classes,
+        -1 if spec.background is None else spec.background,
+        _ACTIVATIONS.index(spec.score_activation),
+        spec.box_order == "yxhw",
+    )
+
+
+def _prior_table(spec: Ssd, real: Real) -> Array:
+    return row_table(spec, real).T.copy()

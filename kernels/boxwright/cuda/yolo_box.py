@@ -4,18 +4,21 @@ import numpy as np
 
 from boxwright.arrays import first_not_finite, real_type
 from boxwright.calls.yolo_box import YoloBox, YoloBoxResponse
-from boxwright.cuda.device import Device
-from boxwright.cuda.kernel import Kernel
+from boxwright.cuda.kernel import Kernel, blocks_for
+from boxwright.cuda.lane import Lane
+from boxwright.cuda.views import head_view, view
 
 
-def yolo_box(device: Device, call: YoloBox) -> YoloBoxResponse:
+def yolo_box(lane: Lane, call: YoloBox) -> YoloBoxResponse:
     real, num_rows = real_type(call.x), call.num_rows
-    boxes = device.allocate((call.batch, num_rows, 4), real)
-    scores = device.allocate((call.batch, num_rows, call.class_num), real)
-    device.launch(
+    boxes = lane.zeros((call.batch, num_rows, 4), real)
+    scores = lane.zeros((call.batch, num_rows, call.class_num), real)
+    lane.launch(
         Kernel("yolo_box.cu", "yolo_box", real),
-        call.batch * num_rows,
-        *(device.upload(array, real) for array in (call.x, call.img_size, np.array(call.anchors))),
+        blocks_for(call.batch * num_rows),
+        head_view(lane, call.head),
+        view(lane, call.img_size),
+        lane.upload(np.array(call.anchors, real)),
         np.int64(call.batch * num_rows),
         *map(np.int32, (call.num_anchors, call.class_num, *call.head.grid)),
         real(call.conf_thresh),
@@ -27,7 +30,7 @@ def yolo_box(device: Device, call: YoloBox) -> YoloBoxResponse:
         boxes,
         scores,
     )
-    response = YoloBoxResponse(device.download(boxes), device.download(scores))
+    response = YoloBoxResponse(*lane.download(boxes, scores))
     if position := first_not_finite(response.boxes) or first_not_finite(response.scores):
         raise call.refusal(*position[:2])
     return response

@@ -1,28 +1,44 @@
 """Describe YOLOv3 heads to yolov3.cu."""
 
-from collections.abc import Iterator
+from ctypes import Structure, c_double, c_int, c_void_p
 
 import numpy as np
 
-from boxwright.arrays import Real
-from boxwright.cuda.device import Argument, Device
-from boxwright.cuda.gating import Rows
+from boxwright.arrays import Array, Real
+from boxwright.cuda.lane import Lane
+from boxwright.cuda.views import View, head_view
 from boxwright.families.heads import Head
-from boxwright.families.spec import LARGEST_SIZE_LOGIT
-from boxwright.families.yolov3 import YoloV3
+from boxwright.families.yolov3 import MOST_LEVELS, YoloV3
 
 
-def upload(device: Device, spec: YoloV3, heads: list[Head], real: Real) -> Iterator[Rows]:
-    for head, level in zip(heads, spec.levels, strict=True):
-        layout = (len(level.anchors), spec.num_classes, head.cells, spec.iou_aware, head.channels_last)
-        constants: tuple[Argument, ...] = (
-            device.upload(np.array(level.anchors), real),
-            np.int32(level.width),
-            *np.array([level.stride, level.scale_x_y, spec.iou_aware_factor, LARGEST_SIZE_LOGIT], real),
+class Level(Structure):
+    _fields_ = (
+        ("head", View),
+        *((name, c_int) for name in ("first_row", "first_anchor", "num_anchors", "height", "width")),
+        ("stride", c_double),
+        ("scale_x_y", c_double),
+    )
+
+
+class Model(Structure):
+    _fields_ = (
+        ("anchors", c_void_p),
+        *((name, c_int) for name in ("num_levels", "num_classes", "iou_aware")),
+        ("iou_aware_factor", c_double),
+        ("levels", Level * MOST_LEVELS),
+    )
+
+
+def model(lane: Lane, spec: YoloV3, heads: list[Head], real: Real) -> Model:
+    levels, first_anchor = [], 0
+    for head, (stride, height, width, anchors, scale_x_y, first_row) in zip(heads, spec.levels, strict=True):
+        levels.append(
+            Level(head_view(lane, head), first_row, first_anchor, len(anchors), height, width, stride, scale_x_y)
         )
-        yield Rows(
-            (device.upload(head.tensor, real), *map(np.int32, layout)),
-            constants,
-            level.first_row,
-            level.num_rows,
-        )
+        first_anchor += len(anchors)
+    table = lane.table(_anchor_table, spec, real)
+    return Model(table.address, len(levels), spec.num_classes, spec.iou_aware, spec.iou_aware_factor, tuple(levels))
+
+
+def _anchor_table(spec: YoloV3, real: Real) -> Array:
+    return np.concatenate(spec.anchors, dtype=real)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from boxwright.arrays import Place
-from boxwright.errors import BadArgumentError
+from boxwright.arrays import Array, Place, blame
+from boxwright.errors import BadArgumentError, NotFiniteError
 from boxwright.families.heads import Head, Layout, Slots
 from boxwright.fields import Count
 from boxwright.images import Resize, Size
@@ -23,6 +23,10 @@ class RowPlaces(NamedTuple):
 
     box: list[Place]
     scores: list[Place]
+
+    def unsound(self) -> NotFiniteError:
+        """Explain a NaN among the row's inputs, or an infinite score."""
+        return blame([place for place in self.scores if place.value != -math.inf], self.box)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -51,6 +55,9 @@ class Spec(ABC):
     def background(self) -> int | None:
         """The class that is never a candidate."""
         return None
+
+    def labels_of(self, class_ids: Array) -> tuple[str, ...] | None:
+        return None if self.labels is None else tuple(map(self.labels.__getitem__, class_ids.tolist()))
 
     @property
     @abstractmethod

@@ -14,7 +14,7 @@ from boxwright.fields import Count, Fraction, Positive
 OBJECTNESS, CLASSES = 4, 5
 """An anchor's channels are tx, ty, tw, th, objectness, and then the classes."""
 
-_MOST_LEVELS = 16
+MOST_LEVELS = 16
 
 
 class Level(NamedTuple):
@@ -51,8 +51,8 @@ class YoloV3(Spec):
     def __post_init__(self) -> None:
         super().__post_init__()
         levels = len(self.strides)
-        if not 1 <= levels <= _MOST_LEVELS:
-            raise BadArgumentError(f"strides must have 1 to {_MOST_LEVELS} levels, not {levels}.", "strides")
+        if not 1 <= levels <= MOST_LEVELS:
+            raise BadArgumentError(f"strides must have 1 to {MOST_LEVELS} levels, not {levels}.", "strides")
         for name, values in (("anchors", self.anchors), ("scale_x_y", self.scale_x_y)):
             if isinstance(values, tuple) and len(values) != levels:
                 raise BadArgumentError(f"{name} has {len(values)} levels, but strides has {levels}.", name)

@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal, cast, get_args
 
 import numpy as np
 
 from boxwright.arrays import Array, shape_text
 from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, shown
 from boxwright.fields import LARGEST, Index, ReadWith, read
+from boxwright.gpu_tensors import GpuTensor, gpu_of
 
 DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 
@@ -33,7 +34,17 @@ class TensorObject:
 
 def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
     """Return `value` as an array. Arrays and the bytes of a frame are not copied."""
-    if isinstance(value, np.ndarray) or hasattr(value, "__array__"):
+    if isinstance(value, np.ndarray):
+        return _from_array(value, field)
+    if isinstance(value, GpuTensor):
+        _check_dtype(value.dtype, field)
+        return cast(Array, value)  # it has all that the checks read, and only the CUDA back end is given one
+    if gpu_of(value) is not None:
+        raise BadArgumentError(
+            f"{field} is on a GPU, but is needed on the host here. Copy it, with .cpu() in PyTorch or .get() in CuPy.",
+            field,
+        )
+    if hasattr(value, "__array__"):
         return _from_array(value, field)
     if isinstance(value, Mapping):
         return _from_object(read(TensorObject, value, field), field)
@@ -54,10 +65,14 @@ def _from_array(value: Any, field: str) -> Array:
     if array.dtype in _DTYPES:
         return array
     native = array.dtype.newbyteorder("=")
-    if native not in _DTYPES:
-        names = ", ".join(get_args(DtypeName))
-        raise BadArgumentError(f"{field} has dtype {array.dtype.name}; it must be one of {names}.", field)
+    _check_dtype(native, field)
     return array.astype(native)
+
+
+def _check_dtype(dtype: np.dtype[Any], field: str) -> None:
+    if dtype not in _DTYPES:
+        names = ", ".join(get_args(DtypeName))
+        raise BadArgumentError(f"{field} has dtype {dtype.name}; it must be one of {names}.", field)
 
 
 def _from_object(tensor: TensorObject, field: str) -> Array:

@@ -1,0 +1,127 @@
+"""What a launcher works with: a stream, pinned memory to copy through, and the GPU memory of one call."""
+
+import math
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from boxwright.arrays import Array, Real
+from boxwright.cuda.device import Argument, Device
+from boxwright.cuda.kernel import Kernel
+from boxwright.families.spec import Spec
+from boxwright.gpu_tensors import GpuTensor
+
+PINNED_BYTES = 16 * 2**20
+"""Enough for a 640 px frame. What does not fit is copied straight from where it lies, which makes the host wait."""
+
+_ALIGNMENT = 64
+
+Family = TypeVar("Family", bound=Spec)
+Tables = WeakKeyDictionary[Spec, dict[Real, GpuTensor]]
+
+
+class Lane:
+    """Serves one call at a time, from `begin` to `end`. Only `download` waits for the GPU."""
+
+    def __init__(self, device: Device, tables: Tables) -> None:
+        self._device, self._tables = device, tables
+        self._stream = self._own_stream = device.new_stream()
+        self._pinned, self._pinned_used = device.allocate_pinned(PINNED_BYTES), 0
+        self._buffers: list[GpuTensor] = []
+        self._copying: list[Array] = []  # must outlive the copies that are queued
+        self._new_tables: list[tuple[Spec, Real, GpuTensor]] = []
+        self._busy = False
+
+    def begin(self, *, on_callers_stream: bool) -> None:
+        self._stream = self._device.callers_stream() if on_callers_stream else self._own_stream
+
+    def end(self) -> None:
+        """Give back the call's memory. It goes at once, even if a traceback still holds its tensors."""
+        try:
+            if self._busy:  # the call failed part of the way
+                self._wait()
+        finally:
+            while self._buffers:
+                self._buffers.pop().owner = None
+            self._copying.clear()
+            self._new_tables.clear()
+
+    def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
+        """A buffer in C order that may hold anything."""
+        dtype = np.dtype(dtype)
+        memory = self._device.allocate(math.prod(shape) * dtype.itemsize)
+        self._buffers.append(GpuTensor(memory.ptr, tuple(shape), dtype, (), memory))
+        return self._buffers[-1]
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
+        buffer = self.allocate(shape, dtype)
+        if size := buffer.nbytes:
+            self._busy = True
+            self._device.zero(self._stream, buffer.address, size)
+        return buffer
+
+    def upload(self, array: Array | GpuTensor) -> GpuTensor:
+        """Put `array` on the GPU with its dtype and its order in memory, unless it is there already."""
+        if isinstance(array, GpuTensor):
+            return array
+        if not array.flags.c_contiguous:
+            array = array.copy("K")  # closes any gaps, but transposes nothing
+        tensor = self.allocate(array.shape, array.dtype)
+        tensor.strides = array.strides
+        if array.size:
+            data = array.ravel("K")
+            if (pinned := self._take_pinned(data.nbytes)) is not None:
+                pinned[:] = data.view(np.uint8)
+                data = pinned
+            self._copying.append(data)
+            self._busy = True
+            self._device.upload(self._stream, tensor.address, data)
+        return tensor
+
+    def table(self, build: Callable[[Family, Real], Array], spec: Family, real: Real) -> GpuTensor:
+        """A spec's one table of constants, which stays on the GPU for as long as the spec lives."""
+        if (table := self._tables.get(spec, {}).get(real)) is None:
+            table = copy(self.upload(build(spec, real)))  # a second owner, which `end` leaves alone
+            self._new_tables.append((spec, real, table))
+        return table
+
+    def launch(self, kernel: Kernel, blocks: int, *arguments: Argument) -> None:
+        if blocks:
+            self._busy = True
+            self._device.launch(self._stream, kernel, blocks, arguments)
+
+    def download(self, *buffers: GpuTensor) -> list[Array]:
+        """Copy buffers from `allocate` to the host, with one wait for all of them and the work before."""
+        self._pinned_used = 0  # the stream has finished with the uploads by the time that it gets here
+        arrays = [np.empty(buffer.shape, buffer.dtype) for buffer in buffers]
+        landings: list[tuple[Array, Array]] = []
+        for buffer, array in zip(buffers, arrays, strict=True):
+            if array.size:
+                data = array.reshape(-1).view(np.uint8)
+                pinned = self._take_pinned(len(data))
+                self._copying.append(data)
+                self._busy = True
+                self._device.download(self._stream, buffer.address, data if pinned is None else pinned)
+                landings += [] if pinned is None else [(data, pinned)]
+        self._wait()
+        for data, pinned in landings:
+            data[:] = pinned
+        return arrays
+
+    def _take_pinned(self, size: int) -> Array | None:
+        start = self._pinned_used
+        if start + size > len(self._pinned):
+            return None
+        self._pinned_used += size + -size % _ALIGNMENT
+        return self._pinned[start : start + size]
+
+    def _wait(self) -> None:
+        self._busy, self._pinned_used = False, 0
+        self._stream.synchronize()
+        while self._new_tables:  # only now may other streams read them
+            spec, real, table = self._new_tables.pop()
+            self._tables.setdefault(spec, {}).setdefault(real, table)

@@ -1,0 +1,69 @@
+// What the pipeline's kernels hand to one another and to the host. records.py has their twins.
+
+#include "prelude.cuh"
+
+// One batch's settings. Each double is used as a `real`.
+struct Job {
+    int rows, classes;  // of one image
+    int background;     // the class that is never a candidate, or -1
+    int multi_label, greedy, class_agnostic, clip;
+    unsigned candidate_room;  // for each image
+    int detection_room;       // for each image; to the kernels, this is `max_detections`
+    double gate, score_threshold, iou_threshold, largest_coordinate;
+    double width, height;  // the network's input
+};
+
+struct alignas(16) Box {
+    real x1, y1, x2, y2;
+
+    __device__ real area() const { return (x2 - x1) * (y2 - y1); }
+
+    // False if it has a NaN.
+    __device__ bool within(real limit) const {
+        return fabs(x1) < limit && fabs(y1) < limit && fabs(x2) < limit && fabs(y2) < limit;
+    }
+};
+
+// One image's counts. They start as zeros.
+struct Tally {
+    unsigned survivors;
+    unsigned candidates;  // all of them, even those for which there was no room
+    unsigned unsound;     // `rows` less the first unsound row, or 0
+};
+
+template <int bytes> struct Unsigned { typedef unsigned type; };
+template <> struct Unsigned<8> { typedef unsigned long long type; };
+typedef Unsigned<sizeof(real)>::type bits_t;
+
+// A candidate. The lowest key has the best score, then the lowest row, then the lowest class. No two are equal,
+// so their order does not depend on the order in which atomics listed them.
+struct alignas(2 * sizeof(real)) Key {
+    bits_t worseness;  // the score's bits, inverted: a score is not negative, so it orders as its bits do
+    unsigned place;    // row * classes + class
+
+    __device__ static Key of(real score, unsigned place) {
+        return {~(bit_cast<bits_t>(score) << 1 >> 1), place};  // the shifts make -0.0 tie with 0.0
+    }
+    __device__ real score() const { return bit_cast<real>(bits_t(~worseness)); }
+    __device__ bool operator<(Key other) const {
+        return worseness != other.worseness ? worseness < other.worseness : place < other.place;
+    }
+};
+
+// An original image, and how it was fitted into the input.
+struct Frame {
+    real scale_x, scale_y, pad_left, pad_top, width, height;
+};
+
+struct Detection {
+    Box box;
+    real score;
+    int class_id, row;
+};
+
+enum Fault { NO_FAULT, UNSOUND_ROW, HUGE_BOX, TINY_SCALE };
+
+// How one image went.
+struct Summary {
+    int candidates, detections, truncated, fault, faulty_row;
+};
