@@ -2,7 +2,7 @@
 
 import httpx
 
-from boxwright.errors import BoxwrightError, InputError, OverLimitError, OverloadedError, shown
+from boxwright.errors import BackendError, BoxwrightError, InputError, OverLimitError, OverloadedError, shown
 
 
 class ConnectionFailedError(BoxwrightError, ConnectionError):
@@ -23,7 +23,7 @@ class ServerError(BoxwrightError):
     code = "server_error"
 
 
-_KNOWN: list[type[BoxwrightError]] = [*InputError.__subclasses__(), OverloadedError]
+_KNOWN: list[type[BoxwrightError]] = [*InputError.__subclasses__(), OverloadedError, BackendError]
 _BY_CODE = {kind.code: kind for kind in _KNOWN}
 _BY_STATUS = {413: OverLimitError, 503: OverloadedError}  # a proxy may send these in words of its own
 

@@ -4,7 +4,7 @@ import random
 
 import httpx
 
-from boxwright import OverloadedError
+from boxwright import BackendError, OverloadedError
 from boxwright_client import errors
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
@@ -25,7 +25,7 @@ class Retries:
         else:
             error, cause, asked = errors.from_transport(failure), failure, ""
         # A request that timed out may still be running, and a second copy would only add to the load.
-        if self._left <= 0 or not isinstance(error, OverloadedError | errors.ConnectionFailedError):
+        if self._left <= 0 or not isinstance(error, OverloadedError | BackendError | errors.ConnectionFailedError):
             raise error from cause
         pause = float(asked) if asked.isdecimal() else self._backoff
         self._left, self._backoff = self._left - 1, self._backoff * 2

@@ -1,5 +1,6 @@
 """The one place where errors become responses."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import dataclass
 from http import HTTPStatus
@@ -7,7 +8,7 @@ from http import HTTPStatus
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from boxwright.errors import BoxwrightError, OverloadedError, shown
+from boxwright.errors import BackendError, BoxwrightError, OverloadedError, shown
 from boxwright_service.bodies import JSON
 
 STATUSES = {
@@ -18,8 +19,11 @@ STATUSES = {
     "bad_shape": 422,
     "not_finite": 422,
     "overloaded": 503,
+    "backend_unavailable": 503,
 }
 _LONGEST_MESSAGE, _LONGEST_FIELD = 700, 200  # in bytes; with escapes, both stay under 2 kB
+
+_log = logging.getLogger("boxwright")
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,9 @@ async def _handle(request: Request, error: Exception) -> Response:
         phrase = HTTPStatus(error.status_code).phrase
         message = f"{phrase}: {request.method} {shown(request.scope['path'])}. /docs lists the routes."
         return _respond(error.status_code, Error(message, phrase.lower().replace(" ", "_"), None), error.headers)
-    if isinstance(error, MemoryError):
+    if isinstance(error, BackendError):
+        _log.error("%s", error)
+    if isinstance(error, MemoryError) and not isinstance(error, OverloadedError):
         error = OverloadedError("The server is out of memory.")
     if not isinstance(error, BoxwrightError):
         error = BoxwrightError("The server failed; its log has the cause.")  # Starlette raises it again, to be logged

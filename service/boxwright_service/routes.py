@@ -34,6 +34,7 @@ def operator_routes(engine: Engine) -> APIRouter:
 
 def server_routes(engine: Engine) -> APIRouter:
     router = APIRouter(tags=["server"])
+    one_probe = anyio.CapacityLimiter(1)  # apart from the compute threads, so that it never queues behind them
 
     @router.get("/v1/detectors")
     async def detectors() -> dict[str, Any]:
@@ -52,13 +53,10 @@ def server_routes(engine: Engine) -> APIRouter:
     @router.get("/v1/info")
     async def info() -> dict[str, Any]:
         """The version, the back end and its device, and the limits on a request."""
-        backend = engine.backend
-        return {
-            "version": __version__,
-            "backend": backend.name,
-            "device": backend.device,
-            "limits": asdict(engine.limits),
-        }
+        backend, limits = engine.backend, asdict(engine.limits)
+        if backend.gpu:
+            limits["max_device_bytes"] = backend.gpu.device.max_bytes
+        return {"version": __version__, "backend": backend.name, "device": backend.device, "limits": limits}
 
     @router.get("/healthz")
     async def healthz() -> dict[str, str]:
@@ -67,7 +65,9 @@ def server_routes(engine: Engine) -> APIRouter:
 
     @router.get("/readyz")
     async def readyz() -> dict[str, str]:
-        """Requests may be sent: the detectors are loaded and the back end has passed its checks."""
+        """Requests may be sent: the detectors are loaded, the back end is proven, and its GPU still answers."""
+        if engine.backend.gpu:
+            await anyio.to_thread.run_sync(engine.backend.gpu.check, limiter=one_probe)
         return {"status": "ready"}
 
     return router

@@ -1,15 +1,21 @@
 """Run the app on uvicorn."""
 
 import logging
+import multiprocessing
 import os
 import socket
 import threading
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 
 import uvicorn
 from starlette.types import ASGIApp
 
+from boxwright.backend import NUMPY
+from boxwright.errors import BackendError
+from boxwright.files import load_detectors
+from boxwright.startup import fall_back, open_backend
 from boxwright_service.app import create_app
 from boxwright_service.settings import Settings
 
@@ -18,18 +24,44 @@ _log = logging.getLogger("boxwright")
 
 def serve(settings: Settings) -> None:
     """Serve until a signal arrives."""
-    app = create_app(settings)  # even with workers, so that a bad setting is reported once and plainly
-    engine = app.state.engine
-    _log.info(
-        "Back end: %s on %s. Named detectors: %d.", engine.backend.name, engine.backend.device, len(engine.detectors)
-    )
     if settings.workers == 1:
+        app = create_app(settings)
+        engine = app.state.engine
+        _announce(engine.backend.name, engine.backend.device, len(engine.detectors))
         uvicorn.run(app, host=settings.host, port=settings.port)
         return
+    # Both are tried here first, so that a fault is reported once and plainly.
+    detectors = load_detectors(settings.detectors) if settings.detectors else {}
+    settings, device = _settle_backend(settings)
+    _announce("numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.
-    os.environ.update(settings.model_copy(update={"backend": engine.backend.name}).as_environment())
+    os.environ.update(settings.as_environment())
     factory = f"{create_app.__module__}:{create_app.__name__}"
     uvicorn.run(factory, factory=True, host=settings.host, port=settings.port, workers=settings.workers)
+
+
+def _announce(backend: str, device: str, detectors: int) -> None:
+    _log.info("Back end: %s on %s. Named detectors: %d.", backend, device, detectors)
+
+
+def _settle_backend(settings: Settings) -> tuple[Settings, str]:
+    """Return the workers' settings and their device's name.
+
+    CUDA is tried in a process that then exits: this one computes nothing, and would hold GPU memory for ever.
+    """
+    if settings.backend != "numpy":
+        try:
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
+                return settings, trial.submit(_name_of_gpu, settings.max_device_bytes).result()
+        except BackendError as error:
+            if settings.backend == "cuda":
+                raise
+            fall_back(error)
+    return settings.model_copy(update={"backend": "numpy"}), NUMPY.device
+
+
+def _name_of_gpu(max_device_bytes: int) -> str:
+    return open_backend("cuda", max_device_bytes).device
 
 
 @contextmanager

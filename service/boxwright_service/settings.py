@@ -23,6 +23,7 @@ class Settings(BaseSettings):
     max_body_bytes: PositiveInt = 256 * 2**20
     max_answer_values: PositiveInt = 2**25
     max_batch: PositiveInt = 4096
+    max_device_bytes: PositiveInt = 2 * 2**30
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
