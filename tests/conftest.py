@@ -11,13 +11,30 @@ from boxwright.cuda.device import CupyDevice
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.modules import what_is_missing
 
+DEVICES = [
+    pytest.param("emulated", marks=pytest.mark.emulated),
+    pytest.param("emulated-reversed", marks=pytest.mark.emulated),
+    pytest.param("gpu", marks=pytest.mark.gpu),
+]
+
+
+class UnpooledDevice(CupyDevice):
+    """A pool rounds sizes up and splits blocks, which would hide an overrun from compute-sanitizer."""
+
+    def allocate(self, size):
+        return self._cupy.cuda.Memory(size)
+
 
 @cache
-def real_gpu():
+def real_gpu(sanitized=False):
     try:
-        return CupyDevice()
+        return UnpooledDevice() if sanitized else CupyDevice()
     except BackendError as error:
         return error
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sanitized", action="store_true", help="this run is under AddressSanitizer or compute-sanitizer")
 
 
 def pytest_runtest_setup(item):
@@ -27,15 +44,18 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no usable GPU")
 
 
-@pytest.fixture(
-    params=[
-        "numpy",
-        pytest.param("emulated", marks=pytest.mark.emulated),
-        pytest.param("emulated-reversed", marks=pytest.mark.emulated),
-        pytest.param("gpu", marks=pytest.mark.gpu),
-    ]
-)
+def _device(request):
+    sanitized = request.config.getoption("sanitized")
+    if request.param == "gpu":
+        return real_gpu(sanitized)
+    return EmulatedDevice(reverse="reversed" in request.param, sanitize=sanitized)
+
+
+@pytest.fixture(params=["numpy", *DEVICES])
 def backend(request):
-    if request.param == "numpy":
-        return NUMPY
-    return cuda_backend(real_gpu() if request.param == "gpu" else EmulatedDevice(reverse="reversed" in request.param))
+    return NUMPY if request.param == "numpy" else cuda_backend(_device(request))
+
+
+@pytest.fixture(params=DEVICES)
+def cuda(request):
+    return cuda_backend(_device(request))

@@ -1,18 +1,12 @@
 import sys
 
+import numpy as np
 import pytest
 
-from boxwright import BackendError, BadArgumentError, selftest, startup
+from boxwright import BackendError, BadArgumentError, ops, selftest, startup
 from boxwright.backend import NUMPY
 from boxwright.cuda.kernel import source
 from tests.emulator.device import EmulatedDevice
-
-
-@pytest.fixture(autouse=True)
-def _forget_opened_backends():
-    startup._open.cache_clear()
-    yield
-    startup._open.cache_clear()
 
 
 def test_every_back_end_passes_its_self_test(backend):
@@ -35,9 +29,20 @@ def test_an_unknown_back_end():
 
 
 @pytest.mark.emulated
-def test_auto_takes_a_device_that_works(monkeypatch):
+def test_auto_takes_a_device_that_works_for_work_that_repays_the_trip(monkeypatch):
     monkeypatch.setattr(startup, "CupyDevice", EmulatedDevice)
-    assert startup.open_backend("auto").name == "cuda"
+    device = startup.open_backend("auto").gpu.device
+
+    def uses_the_gpu(rows, backend, put=np.asarray):
+        device.traffic.clear()
+        ops.nms(put(np.zeros((1, rows, 4), "f4")), put(np.zeros((1, rows, 60), "f4")), backend=backend)
+        return device.traffic["launches"] > 0
+
+    enough = startup.LEAST_GPU_WORK // 64
+    assert uses_the_gpu(enough, "auto")
+    assert not uses_the_gpu(enough - 1, "auto")
+    assert uses_the_gpu(1, "cuda")
+    assert uses_the_gpu(1, startup.open_backend("auto"), device.put)
 
 
 @pytest.mark.emulated

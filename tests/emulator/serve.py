@@ -2,20 +2,14 @@
 
 import sys
 
-import uvicorn
-
-from boxwright.backend import cuda_backend
-from boxwright.selftest import proven
-from boxwright_service import Settings, create_app
+from boxwright import startup
+from boxwright_service import Settings, serve
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.modules import what_is_missing
+
+startup.CupyDevice = EmulatedDevice  # on import, so that it holds in spawned workers too
 
 if __name__ == "__main__":
     if missing := what_is_missing():
         sys.exit(missing)
-    settings = Settings()
-    uvicorn.run(
-        create_app(settings, proven(cuda_backend(EmulatedDevice(max_bytes=settings.max_device_bytes)))),
-        host=settings.host,
-        port=settings.port,
-    )
+    serve(Settings(backend="cuda"))

@@ -3,42 +3,19 @@ import math
 import numpy as np
 import pytest
 
-from boxwright import Detector, NotFiniteError
+from boxwright import Detector, InputError, NotFiniteError
 from tests import reference
-from tests.samples import SSD, YOLO, assert_same_detections, pick, random_options, ssd_heads, yolo_heads
-
-
-def random_yolov3(random, common):
-    strides = pick(random, [16], [32, 16], [8, 32, 16])
-    spec = common | {
-        "family": "yolov3",
-        "strides": strides,
-        "anchors": [random.uniform(5, 40, (random.integers(1, 4), 2)).tolist() for _ in strides],
-        "scale_x_y": [pick(random, 1, 1.2, 2) for _ in strides],
-        "iou_aware": pick(random, False, False, True),
-        "iou_aware_factor": pick(random, 0, 0.4, 1),
-    }
-    depth, size = 5 + spec["num_classes"] + spec["iou_aware"], spec["input_size"]
-    heads = [
-        random.normal(-0.5, 1.5, (2, len(anchors) * depth, *(math.ceil(side / stride) for side in size.values())))
-        for anchors, stride in zip(spec["anchors"], strides, strict=True)
-    ]
-    return spec, heads
-
-
-def random_ssd(random, common):
-    count, classes = pick(random, 3, 33, 257), common["num_classes"]
-    low = random.uniform(0, 0.7, (count, 2))
-    spec = common | {
-        "family": "ssd",
-        "priors": np.hstack([low, low + random.uniform(0.05, 0.3, (count, 2))]),
-        "prior_format": pick(random, "xyxy", "cxcywh", "cycxhw"),
-        "box_order": pick(random, "xywh", "yxhw"),
-        "variances": random.uniform(0.05, 0.3, 4).tolist(),
-        "score_activation": pick(random, "softmax", "softmax", "sigmoid", "none"),
-        "background_class": pick(random, None, 0, classes // 2, classes - 1) if classes > 1 else None,
-    }
-    return spec, [random.normal(0, 1.5, (2, count, channels)) for channels in (4, classes)]
+from tests.samples import (
+    SSD,
+    YOLO,
+    assert_same_detections,
+    pick,
+    random_options,
+    random_ssd,
+    random_yolov3,
+    ssd_heads,
+    yolo_heads,
+)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -215,7 +192,14 @@ def test_the_codes_come_first_when_there_are_four_classes(backend):
         ),
     ],
 )
-def test_boxes_go_back_to_the_image(resize, image, wanted):
+def test_boxes_go_back_to_the_image(backend, resize, image, wanted):
     detector = Detector(**SSD | {"priors": [[0.2, 0.2, 0.3, 0.6]]}, resize=resize)
-    (found,) = detector.detect([[[[0, 0, 0, 0]]], [[[0, 9, 0]]]], [image], clip=False)
+    (found,) = detector.detect([[[[0, 0, 0, 0]]], [[[0, 9, 0]]]], [image], clip=False, backend=backend)
     np.testing.assert_allclose(found.boxes, [wanted], rtol=1e-5)
+
+
+def test_a_scale_so_small_that_a_box_overflows_is_refused(backend):
+    images = [{"height": 9, "width": 9}, {"height": 9, "width": 9, "scale_x": 1e-37}]
+    with pytest.raises(InputError) as caught:
+        Detector(**YOLO).detect(yolo_heads(), images, backend=backend)
+    assert caught.value.field == "images[1]"

@@ -1,4 +1,5 @@
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -11,28 +12,33 @@ from tests.samples import pick, random_options
 SQUARE = [0, 0, 10, 10]
 
 
+@pytest.fixture
+def nms(backend):
+    return partial(ops.nms, backend=backend)
+
+
 @pytest.fixture(params=[0, 300], ids=["few", "swept"])
-def kept(request):
+def kept(request, nms):
     """The rows that `nms` keeps of one class's boxes, alone or above a crowd of weak ones far away."""
 
     def run(boxes, scores, **options):
         crowd = [[-1000 - 20 * at, -1000, -990 - 20 * at, -990] for at in range(request.param)]
         scores = [[score] for score in [*scores, *[0.26] * len(crowd)]]
-        (found,) = ops.nms([[*boxes, *crowd]], [scores], **options)
+        (found,) = nms([[*boxes, *crowd]], [scores], **options)
         return [row for row in found.indices.tolist() if row < len(boxes)]
 
     return run
 
 
 @pytest.mark.parametrize(("arguments", "wanted"), from_paddle("nms"))
-def test_matches_paddle(arguments, wanted):
-    (found,) = ops.nms(**arguments)
+def test_matches_paddle(nms, arguments, wanted):
+    (found,) = nms(**arguments)
     assert found.indices.tolist() == wanted["indices"].tolist()
     assert found.class_ids.tolist() == wanted["class_ids"].tolist()
 
 
 @pytest.mark.parametrize("seed", range(120))
-def test_matches_the_obvious_version(seed):
+def test_matches_the_obvious_version(nms, seed):
     """Whole coordinates and a few distinct scores make ties, and IoUs exactly on the threshold, common."""
     random = np.random.default_rng(seed)
     count, classes, dtype = pick(random, 1, 9, 70, 161, 400), pick(random, 1, 2, 4), pick(random, "f2", "f4", "f8")
@@ -41,7 +47,7 @@ def test_matches_the_obvious_version(seed):
     scores = (random.integers(0, 17, (count, classes)) / 16).astype(dtype)
     options = random_options(random, classes)
 
-    (found,) = ops.nms(boxes[None], scores[None], options)
+    (found,) = nms(boxes[None], scores[None], options)
 
     wanted, truncated = reference.select(list(zip(boxes.tolist(), *[scores.tolist()] * 2, strict=True)), options)
     assert list(zip(found.scores, found.indices, found.class_ids, strict=True)) == wanted
@@ -51,13 +57,13 @@ def test_matches_the_obvious_version(seed):
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_the_order_holds_across_many_blocks(dtype):
+def test_the_order_holds_across_many_blocks(nms, dtype):
     """12,000 boxes on 500 spots: the best on each spot wins, wherever it lies in the ranking."""
     random = np.random.default_rng(0)
     spots = random.integers(0, 500, 12_000)
     scores = ((spots + random.integers(0, 20, len(spots))) / 1024).astype(dtype)
     boxes = (SQUARE + 20 * np.column_stack([spots % 25, spots // 25] * 2)).astype(dtype)
-    (found,) = ops.nms(boxes[None], scores[None, :, None], score_threshold=0, max_detections=1000)
+    (found,) = nms(boxes[None], scores[None, :, None], score_threshold=0, max_detections=1000)
     best = {}
     for row in sorted(range(len(spots)), key=lambda row: -scores[row]):
         best.setdefault(spots[row], row)
@@ -83,19 +89,19 @@ def test_far_and_huge_boxes(kept):
     assert kept([[1e12, 0, 2e12, 9], [1.1e12, 0, 2e12, 9], [3e12, 0, 4e12, 9]], [0.9, 0.8, 0.7]) == [0, 2]
 
 
-def test_a_score_on_its_threshold_is_kept_whatever_the_boxes_type():
-    assert len(ops.nms(np.array([[SQUARE]], np.float64), [[[0.45]]], score_threshold=0.45)[0]) == 1
+def test_a_score_on_its_threshold_is_kept_whatever_the_boxes_type(nms):
+    assert len(nms(np.array([[SQUARE]], np.float64), [[[0.45]]], score_threshold=0.45)[0]) == 1
 
 
-def test_minus_zero_ties_with_zero():
+def test_minus_zero_ties_with_zero(nms):
     scores = np.array([0.0, -0.0] * 200, np.float32)[None, :, None]
-    (found,) = ops.nms(np.zeros((1, 400, 4)), scores, score_threshold=0)
+    (found,) = nms(np.zeros((1, 400, 4)), scores, score_threshold=0)
     assert found.indices.tolist() == list(range(300))
 
 
-def test_nothing_found_is_an_ordinary_value():
+def test_nothing_found_is_an_ordinary_value(nms):
     for boxes, scores in (([[SQUARE]], [[[0.1]]]), ([[]], [[]])):
-        (found,) = ops.nms(boxes, scores, return_class_scores=True)
+        (found,) = nms(boxes, scores, return_class_scores=True)
         assert (found.boxes.shape, found.class_scores.shape, len(found), found.truncated) == ((0, 4), (0, 1), 0, False)
 
 
@@ -122,17 +128,26 @@ def test_100_000_candidates_need_no_table_of_all_pairs(spread):
         ([0, 0, 1e30, 1], [0.9, 0], "boxes[0, 1, 2] is 1e+30"),
     ],
 )
-def test_what_is_not_finite_is_refused_by_position(box, scores, words):
+def test_what_is_not_finite_is_refused_by_position(nms, box, scores, words):
     with pytest.raises(NotFiniteError) as caught:
-        ops.nms([[SQUARE, box]], [[[0.5, 0.5], scores]])
+        nms([[SQUARE, box]], [[[0.5, 0.5], scores]])
     assert words in str(caught.value)
 
 
-def test_masked_scores_are_fine_until_they_would_be_returned():
+def test_a_huge_box_is_harmless_once_the_answer_is_settled(nms):
+    """Two detections and the proof that there is a third settle it."""
+    boxes = [[[20 * at, 0, 20 * at + 10, 10] for at in range(3)] + [[0, 0, 1e30, 1]]]
+    (found,) = nms(boxes, [[[0.9], [0.8], [0.7], [0.6]]], max_detections=2)
+    assert (found.indices.tolist(), found.truncated) == ([0, 1], True)
+    with pytest.raises(NotFiniteError, match=r"boxes\[0, 3, 2\]"):
+        nms(boxes, [[[0.9], [0.8], [0.7], [0.75]]], max_detections=2)
+
+
+def test_masked_scores_are_fine_until_they_would_be_returned(nms):
     boxes, scores = [[SQUARE, [np.nan] * 4]], [[[-np.inf, 0.9], [-np.inf, -np.inf]]]
-    assert ops.nms(boxes, scores)[0].class_ids.tolist() == [1]
+    assert nms(boxes, scores)[0].class_ids.tolist() == [1]
     with pytest.raises(NotFiniteError, match="is -inf"):
-        ops.nms(boxes, scores, return_class_scores=True)
+        nms(boxes, scores, return_class_scores=True)
 
 
 def test_bad_arguments():

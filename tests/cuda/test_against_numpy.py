@@ -1,0 +1,161 @@
+"""Seeded property tests: the kernels answer and refuse as NumPy does. The sanitizers run this file too."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+from boxwright import Detector, NotFiniteError, ops
+from boxwright.cuda import pipeline
+from tests.samples import LEVEL, pick, random_options, random_ssd, random_yolov3
+
+# Each side of a warp, a block, a tile of NMS and a round of the ranking.
+ODD_COUNTS = (1, 31, 33, 255, 257, 511, 513, 1025, 2047, 2049)
+
+
+def outcome(run):
+    try:
+        return run()
+    except NotFiniteError as error:
+        return error.field, str(error)
+
+
+def assert_agree(got, wanted, tolerance=0):
+    if isinstance(wanted, tuple) or isinstance(got, tuple):
+        assert got == wanted
+        return
+    for one, other in zip(got, wanted, strict=True):
+        for name, value in vars(other).items():
+            if tolerance and name in ("boxes", "scores", "class_scores") and value is not None:
+                atol = 300 * tolerance if name == "boxes" else 0
+                np.testing.assert_allclose(getattr(one, name), value, tolerance, atol, err_msg=name, strict=True)
+            else:
+                np.testing.assert_array_equal(getattr(one, name), value, err_msg=name, strict=True)
+
+
+@pytest.fixture(params=["roomy", "full"])
+def room(request, monkeypatch):
+    """With `full`, the first guess at the buffers' sizes is usually too small."""
+    if request.param == "full":
+        monkeypatch.setattr(pipeline, "CANDIDATE_ROOM", 1)
+        monkeypatch.setattr(pipeline, "DETECTION_ROOM", 3)
+
+
+def tied_boxes(random, batch, count, classes):
+    """Whole coordinates and few distinct scores make ties, and IoUs exactly on the threshold, common."""
+    corner = random.integers(-10, pick(random, 0, 30, 300), (batch, count, 2))
+    boxes = np.concatenate([corner, corner + random.integers(-1, 13, corner.shape)], axis=2)
+    steps = pick(random, 2, 16, 1024)
+    scores = random.integers(0, steps + 1, (batch, count, classes)) / steps
+    return boxes.astype(pick(random, "f2", "f4", "f8", "i2")), scores.astype(pick(random, "f2", "f4", "f8"))
+
+
+def tied_detector(random):
+    """Its rows are copies of a few, so their scores tie on each back end however it rounds."""
+    make = pick(random, random_yolov3, random_ssd)
+    common = {
+        "input_size": {"height": pick(random, 33, 65), "width": pick(random, 70, 97)},
+        "num_classes": pick(random, 1, 2, 5, 35),
+        "resize": pick(random, "stretch", "letterbox"),
+    }
+    spec, heads = make(random, common)
+    if make is random_ssd:
+        heads[1] = heads[1][:, random.integers(0, 3, heads[1].shape[1])]
+    else:
+        heads = [
+            head[:, :, random.integers(0, 2, head.shape[2:]), random.integers(0, 3, head.shape[2:])] for head in heads
+        ]
+    dtype, last = pick(random, "f2", "f4", "f8"), make is random_yolov3 and pick(random, False, True)
+    return Detector(**spec), [(np.moveaxis(head, 1, -1) if last else head).astype(dtype, "C") for head in heads]
+
+
+@pytest.mark.usefixtures("room")
+@pytest.mark.parametrize("seed", range(20))
+def test_nms(cuda, put, seed):
+    random = np.random.default_rng(seed)
+    count = ODD_COUNTS[seed % len(ODD_COUNTS)]
+    classes = pick(random, 1, 3, 3, 33 if count < 300 else 2)
+    boxes, scores = tied_boxes(random, pick(random, 1, 3), count, classes)
+    scores[1:2] = -1  # an image with nothing in it
+    options = random_options(random, classes)
+    sent = pick(random, (boxes, scores), (put(boxes), put(scores)))
+    assert_agree(ops.nms(*sent, options, backend=cuda), ops.nms(boxes, scores, options))
+
+
+@pytest.mark.usefixtures("room")
+@pytest.mark.parametrize("seed", range(20))
+def test_detect(cuda, put, seed):
+    random = np.random.default_rng(seed)
+    detector, heads = tied_detector(random)
+    images = pick(random, None, [{"height": 300, "width": 77}, {"height": 41, "width": 500}])
+    options = random_options(random, detector.spec.num_classes) | {"clip": pick(random, False, True)}
+    sent = pick(random, heads, [put(head) for head in heads])
+    tolerance = 1e-12 if heads[0].dtype == np.float64 else 1e-5
+    assert_agree(
+        detector.detect(sent, images, options, backend=cuda), detector.detect(heads, images, options), tolerance
+    )
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_values_that_are_not_finite(cuda, put, seed):
+    random = np.random.default_rng(seed)
+    if seed % 2:
+        detector, tensors = tied_detector(random)
+        run = partial(detector.detect, options=random_options(random, detector.spec.num_classes))
+    else:
+        tensors = [tensor.astype("f4") for tensor in tied_boxes(random, 2, 70, 3)]
+        options = random_options(random, 3)
+
+        def run(tensors, **backend):
+            return ops.nms(*tensors, options, **backend)
+
+    tensor = pick(random, *tensors)
+    tensor.flat[random.integers(0, tensor.size, pick(random, 1, 9))] = pick(random, np.nan, np.nan, np.inf, -np.inf)
+    sent = pick(random, tensors, [put(tensor) for tensor in tensors])
+    assert_agree(outcome(partial(run, sent, backend=cuda)), outcome(partial(run, tensors)), 1e-5)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("distinct_scores", [1, 5000])
+def test_every_candidate_of_many_rounds_comes_out_in_order(cuda, distinct_scores, dtype):
+    """42,000 candidates pass both first guesses. With one score, the ranking has only rows and classes to go by."""
+    random = np.random.default_rng(0)
+    scores = (random.integers(1, distinct_scores + 1, (1, 601, 70)) / distinct_scores).astype(dtype)
+    options = {"score_threshold": 0, "multi_label": True, "nms": "none", "max_detections": 10**6}
+    (found,) = ops.nms(np.zeros((1, 601, 4), dtype), scores, options, backend=cuda)
+    np.testing.assert_array_equal(found.indices * 70 + found.class_ids, np.argsort(-scores.ravel(), kind="stable"))
+    assert not found.truncated
+
+
+@pytest.mark.parametrize("kept", [pipeline.DETECTION_ROOM + extra for extra in (0, 1, 2)])
+def test_truncation_is_exact_at_the_edge_of_the_buffer(cuda, kept):
+    boxes = (np.array([0, 0, 1, 1]) + np.arange(kept)[:, None])[None]
+    most = pipeline.DETECTION_ROOM + 1
+    (found,) = ops.nms(boxes, np.ones((1, kept, 1), "f4"), max_detections=most, backend=cuda)
+    assert (found.indices.tolist(), found.truncated) == (list(range(min(kept, most))), kept > most)
+
+
+def test_every_float16_is_widened_exactly(cuda):
+    values = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    values = values[np.isfinite(values)].reshape(1, -1, 128)
+    scores = np.concatenate([np.ones_like(values[..., :1]), values], axis=2)
+    options = {"nms": "none", "max_detections": 1000, "multi_label": True, "classes": [0], "return_class_scores": True}
+    (found,) = ops.nms(np.zeros((1, values.shape[1], 4), "f4"), scores, options, backend=cuda)
+    np.testing.assert_array_equal(found.class_scores, scores[0].astype(np.float32), strict=True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_dense_operators(cuda, put, seed):
+    random = np.random.default_rng(seed)
+    dtype, count = pick(random, "f2", "f4"), pick(random, *ODD_COUNTS[:5])
+    x, sizes = random.normal(size=(3, 16, 7, 11)).astype(dtype), random.integers(20, 500, (3, 2))
+    for got, wanted in zip(
+        ops.yolo_box(put(x), put(sizes), **LEVEL, backend=cuda), ops.yolo_box(x, sizes, **LEVEL), strict=True
+    ):
+        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-3, strict=True)
+
+    priors = (random.uniform(0, 1, (count, 4)) + np.array([0, 0, 2, 2])).astype(dtype)
+    for target, code_type in ((priors[:3], "encode"), (random.normal(size=(3, count, 4)).astype(dtype), "decode")):
+        tensors, kind = (priors, target, priors / 8 + 0.125), f"{code_type}_center_size"
+        got = ops.box_coder(*map(put, tensors), code_type=kind, backend=cuda)
+        np.testing.assert_allclose(got, ops.box_coder(*tensors, code_type=kind), rtol=1e-5, atol=1e-5, strict=True)

@@ -1,0 +1,69 @@
+"""Tensors that are on the GPU already."""
+
+import numpy as np
+import pytest
+
+from boxwright import BadArgumentError, BadShapeError, Detector, ops, startup
+from boxwright.backend import cuda_backend
+from tests.emulator.device import EmulatedDevice
+from tests.samples import LEVEL, YOLO, assert_same_detections, yolo_heads
+
+DETECTOR = Detector(**YOLO)
+VIEWS = {
+    "channels last": lambda head: np.moveaxis(head, 1, -1).copy(),
+    "permuted": lambda head: np.moveaxis(head, 1, -1),
+    "with gaps": lambda head: head.repeat(2, axis=3)[..., 1::2],
+    "backwards": lambda head: head[::-1, :, ::-1].copy()[::-1, :, ::-1],
+    "broadcast": lambda head: np.broadcast_to(head[:1], head.shape),
+}
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_views_are_read_as_they_lie(cuda, put, view, dtype):
+    heads = [VIEWS[view](head.astype(dtype)) for head in yolo_heads()]
+    wanted = DETECTOR.detect([head.astype("f4", "C") for head in heads], backend=cuda)
+    assert_same_detections(DETECTOR.detect([put(head) for head in heads], backend=cuda), wanted)
+    assert_same_detections(DETECTOR.detect(heads, backend=cuda), wanted)
+
+
+def test_some_heads_may_be_on_the_host(cuda, put):
+    first, second = yolo_heads()
+    wanted = DETECTOR.detect([first, second], backend=cuda)
+    assert_same_detections(DETECTOR.detect([first, put(second)], backend=cuda), wanted)
+
+
+def test_an_empty_batch(cuda, put):
+    assert DETECTOR.detect([put(head) for head in yolo_heads(0)], backend=cuda) == []
+
+
+def test_they_are_checked_as_arrays_are(cuda, put):
+    first, second = yolo_heads()
+    with pytest.raises(BadShapeError, match=r"heads\[1\] has shape \[2, 15, 4, 6\]"):
+        DETECTOR.detect([put(first), put(second[:, 1:])], backend=cuda)
+    with pytest.raises(BadArgumentError, match=r"heads\[0\] has dtype bool"):
+        DETECTOR.detect([put(first > 0), put(second)], backend=cuda)
+    with pytest.raises(BadArgumentError, match="img_size"):
+        ops.yolo_box(put(first), put(np.array([[64, 96], [0, 96]])), **LEVEL, backend=cuda)
+
+
+def test_numpy_does_not_fetch_them_behind_the_callers_back(put):
+    with pytest.raises(BadArgumentError, match=r"heads\[0\] is on a GPU.*\.cpu\(\)"):
+        DETECTOR.detect([put(head) for head in yolo_heads()], backend="numpy")
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("choice", [None, "auto", "cuda"])
+def test_they_choose_their_own_gpu(monkeypatch, choice):
+    devices = [EmulatedDevice(0), EmulatedDevice(1)]
+    monkeypatch.setattr(startup, "CupyDevice", lambda ordinal, _: devices[ordinal])
+    got = DETECTOR.detect([devices[1].put(head) for head in yolo_heads()], backend=choice)
+    assert_same_detections(got, DETECTOR.detect(yolo_heads(), backend=cuda_backend(EmulatedDevice())))
+    assert not devices[0].traffic
+
+
+def test_two_gpus_in_one_call_are_refused():
+    devices = [EmulatedDevice(0), EmulatedDevice(1)]
+    heads = [device.put(head) for device, head in zip(devices, yolo_heads(), strict=True)]
+    with pytest.raises(BadArgumentError, match=r"heads\[1\] is on GPU 1, but this call runs on GPU 0"):
+        DETECTOR.detect(heads, backend=cuda_backend(devices[0]))

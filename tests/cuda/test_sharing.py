@@ -1,0 +1,99 @@
+"""Streams, pinned buffers and memory, across calls and threads."""
+
+import gc
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from boxwright import BackendError, Detector, GpuMemoryError, NotFiniteError, OverLimitError, ops
+from boxwright.backend import cuda_backend
+from boxwright.cuda import lane
+from tests.emulator.device import EmulatedDevice
+from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
+
+
+def test_threads_get_their_own_answers(cuda):
+    detector = Detector(**SSD)  # new, so that the threads also race to upload its priors
+
+    def detect(seed):
+        return detector.detect(ssd_heads(1 + seed % 3, seed), backend=cuda)
+
+    with ThreadPoolExecutor(4) as pool:
+        together = list(pool.map(detect, range(40)))
+    for seed, got in enumerate(together):
+        assert_same_detections(got, detect(seed))
+
+
+@pytest.mark.emulated
+def test_threads_that_compute_at_once_have_a_stream_each_and_later_threads_reuse_them():
+    all_started, streams = threading.Barrier(3, timeout=60), set()
+
+    class Meeting(EmulatedDevice):
+        def zero(self, stream, *rest):
+            streams.add(stream)
+            all_started.wait()
+            super().zero(stream, *rest)
+
+    backend = cuda_backend(device := Meeting())
+    for _ in range(2):
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(lambda _: Detector(**YOLO).detect(yolo_heads(), backend=backend), range(3)))
+    assert len(streams) == 3
+    assert device.traffic["pinned"] == 3 * lane.PINNED_BYTES
+
+
+def test_results_outlive_the_pinned_buffer_that_they_came_through(cuda):
+    first = Detector(**YOLO).detect(yolo_heads(), backend=cuda)
+    boxes = first[0].boxes.copy()
+    Detector(**YOLO).detect(yolo_heads(seed=1), backend=cuda)
+    np.testing.assert_array_equal(first[0].boxes, boxes)
+
+
+@pytest.mark.parametrize("pinned_bytes", [64, 1024])
+def test_what_does_not_fit_the_pinned_buffer_goes_around_it(cuda, monkeypatch, pinned_bytes):
+    wanted = Detector(**YOLO).detect(yolo_heads(), backend=cuda)
+    monkeypatch.setattr(lane, "PINNED_BYTES", pinned_bytes)
+    assert_same_detections(Detector(**YOLO).detect(yolo_heads(), backend=cuda_backend(cuda.gpu.device)), wanted)
+
+
+def test_running_out_of_memory_harms_no_later_call(cuda):
+    detector, small = Detector(**YOLO), cuda_backend(type(cuda.gpu.device)(max_bytes=100_000))
+    wanted, errors = detector.detect(yolo_heads(), backend=cuda), []
+    for batch in (30, 50, 500):  # each fails at a different allocation
+        with pytest.raises(GpuMemoryError, match="Send less at a time") as caught:
+            detector.detect(yolo_heads(batch), backend=small)
+        errors.append(caught)  # a traceback that is kept must not keep the memory
+        small.gpu.check()
+        assert_same_detections(detector.detect(yolo_heads(), backend=small), wanted)
+
+
+@pytest.mark.emulated
+def test_only_a_living_detectors_constants_stay_on_the_device():
+    backend, detector, heads = cuda_backend(device := EmulatedDevice()), Detector(**SSD), ssd_heads()
+    detector.detect(heads, backend=backend)
+    heads[1][:] = np.nan
+    with pytest.raises(NotFiniteError):
+        detector.detect(heads, backend=backend)
+    assert device.used_bytes == 7 * 8 * 4
+    del detector
+    gc.collect()
+    assert device.used_bytes == 0
+
+
+@pytest.mark.emulated
+def test_a_lost_device_fails_every_call_and_the_check():
+    backend = cuda_backend(device := EmulatedDevice())
+    backend.gpu.check()
+    device.lost = True
+    with pytest.raises(BackendError, match="lost"):
+        Detector(**YOLO).detect(yolo_heads(), backend=backend)
+    with pytest.raises(BackendError, match="lost"):
+        backend.gpu.check()
+
+
+def test_more_scores_than_a_key_can_number_are_refused(cuda, put):
+    boxes, scores = (put(np.broadcast_to(np.float32(0), (1, 2**16, last))) for last in (4, 2**15))
+    with pytest.raises(OverLimitError, match="2,147,483,648 scores"):
+        ops.nms(boxes, scores, backend=cuda)

@@ -1,0 +1,68 @@
+"""What a call asks of the device: launches, waits, and bytes each way. Only the emulator counts them."""
+
+import numpy as np
+import pytest
+
+from boxwright import Detector, ops
+from boxwright.backend import cuda_backend
+from boxwright.cuda import pipeline
+from tests.emulator.device import EmulatedDevice
+from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
+
+pytestmark = pytest.mark.emulated
+SUMMARY_BYTES, DETECTION_BYTES = 20, 32
+
+
+@pytest.fixture
+def device():
+    return EmulatedDevice()
+
+
+@pytest.fixture
+def traffic_of(device):
+    """The second call's: the first also makes a stream, and uploads the spec's constants."""
+    backend = cuda_backend(device)
+
+    def count(operator, *arguments, **options):
+        for _ in range(2):
+            device.traffic.clear()
+            operator(*arguments, **options, backend=backend)
+        return device.traffic
+
+    return count
+
+
+@pytest.mark.parametrize("batch", [1, 9])
+@pytest.mark.parametrize(("spec", "make"), [(YOLO, yolo_heads), (SSD, ssd_heads)])
+def test_heads_on_the_device_stay_there(device, traffic_of, spec, make, batch):
+    traffic = traffic_of(Detector(**spec).detect, [device.put(head) for head in make(batch)], max_detections=5)
+    assert (traffic["launches"], traffic["fills"], traffic["waits"], traffic["uploaded"]) == (3, 1, 1, 0)
+    assert traffic["downloaded"] == batch * (SUMMARY_BYTES + 5 * DETECTION_BYTES)
+    assert traffic["streams"] == traffic["pinned"] == 0
+
+
+def test_every_option_together_adds_one_launch_and_no_wait(traffic_of):
+    options = {"multi_label": True, "class_thresholds": {1: 0.1}, "return_class_scores": True}
+    traffic = traffic_of(Detector(**YOLO).detect, yolo_heads(), [{"height": 9, "width": 9}] * 2, options)
+    assert (traffic["launches"], traffic["waits"]) == (4, 1)
+
+
+@pytest.mark.parametrize("dtype", ["f2", "f4"])
+def test_heads_are_uploaded_as_they_are(traffic_of, dtype):
+    heads = [np.moveaxis(head.astype(dtype), 1, -1) for head in yolo_heads()]
+    assert traffic_of(Detector(**YOLO).detect, heads)["uploaded"] == sum(head.nbytes for head in heads)
+
+
+def test_nms_selects_in_the_kernels(device, traffic_of):
+    traffic = traffic_of(ops.nms, device.put(np.ones((1, 900, 4), "f4")), device.put(np.ones((1, 900, 2), "f4")))
+    assert (traffic["launches"], traffic["waits"]) == (3, 1)
+    assert traffic["downloaded"] == SUMMARY_BYTES + 300 * DETECTION_BYTES
+
+
+def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch):
+    monkeypatch.setattr(pipeline, "CANDIDATE_ROOM", 1)
+    monkeypatch.setattr(pipeline, "DETECTION_ROOM", 1)
+    heads = yolo_heads()
+    traffic = traffic_of(Detector(**YOLO).detect, heads, multi_label=True, score_threshold=0)
+    assert (traffic["launches"], traffic["waits"]) == (6, 2)
+    assert traffic["uploaded"] == sum(head.nbytes for head in heads)
