@@ -2,7 +2,7 @@
 
 PYTHON ?= python3
 PORT ?= 8000
-# A folder of real heads for `make bench`. If there is none, heads are generated.
+# A folder of real heads for the benchmarks. If there is none, heads are generated.
 HEADS ?= $(wildcard ../shared/real)
 # The conformance cases and their runner, which are kept outside this repository.
 CONFORMANCE ?= ../shared/conformance
@@ -10,7 +10,7 @@ CONFORMANCE ?= ../shared/conformance
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint serve serve-emulated conformance bench record clean
+.PHONY: demo test lint serve serve-emulated conformance bench traffic gpu-check record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -35,6 +35,13 @@ conformance: .venv/.with-dev
 
 bench: .venv/.with-bench
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
+
+traffic: .venv/.with-dev
+	$(BIN)/python -m tests.emulator.traffic $(HEADS)
+
+# This one installs nothing: PYTHON must have NumPy, pytest, and the CuPy and PyTorch that suit the machine's driver.
+gpu-check:
+	PYTHONPATH=kernels$(if $(PYTHONPATH),:$(PYTHONPATH)) $(PYTHON) -m tests.gpu_check $(HEADS)
 
 record: .venv/.with-bench
 	$(BIN)/python -m tests.recorded.record_paddle

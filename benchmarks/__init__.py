@@ -1,1 +1,1 @@
-"""Timings, beside PaddlePaddle. Run them with `make bench`."""
+"""Timings: beside PaddlePaddle with `make bench`, and beside PyTorch with `make gpu-check`."""

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import paddle
 
+from benchmarks.equality import assert_same_rows
 from benchmarks.workloads import Workload, Workloads, scattered_boxes
 from boxwright import Detections, Detector, ops
 from boxwright.arrays import Array
@@ -82,13 +83,8 @@ def _paddle_ssd(workload: Workload) -> Peer:
 
 
 def _same_boxes(scale: list[int], ours: list[Detections], theirs: Any) -> None:
-    """Paddle orders its rows (class, score, corners) by class, so they are paired by nearness."""
-    (found,), rows = ours, theirs.numpy() * [1, 1, *scale, *scale]
-    mine = np.column_stack([found.class_ids, found.scores, found.boxes])
-    assert len(mine) == len(rows) > 0, f"{len(mine)} detections, against Paddle's {len(rows)}"
-    pairs = np.isclose(mine[:, None], rows, rtol=1e-5, atol=[0, 1e-6, 1e-3, 1e-3, 1e-3, 1e-3]).all(axis=2)
-    assert (pairs.sum(axis=0) == 1).all(), "the detections differ from Paddle's"
-    assert (pairs.sum(axis=1) == 1).all(), "the detections differ from Paddle's"
+    (found,) = ours
+    assert_same_rows(found, theirs.numpy() * [1, 1, *scale, *scale])
 
 
 def _same_array(ours: Array, theirs: Any, atol: float = 1e-6) -> None:

@@ -1,5 +1,6 @@
 """The heads to decode: real ones from a folder, or generated ones that are about as sparse."""
 
+import argparse
 import itertools
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -35,6 +36,14 @@ class Workloads(NamedTuple):
     large: Workload
     small: Workload
     ssd: Workload
+
+
+def from_command_line(description: str | None) -> tuple[str, Workloads]:
+    """The heads that the program's argument names, and whether they are "Real" or "Generated"."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("heads", nargs="?", type=Path, help="a folder of real heads; without it, they are generated")
+    folder = parser.parse_args().heads
+    return ("Real", real(folder)) if folder else ("Generated", generated())
 
 
 def real(folder: Path) -> Workloads:

@@ -1,0 +1,18 @@
+"""Print results as Markdown."""
+
+from collections.abc import Iterable
+
+
+def print_table(rows: Iterable[tuple[str, ...]]) -> None:
+    """The first row holds the headings."""
+    print()
+    for index, row in enumerate(rows):
+        print(f"| {' | '.join(row)} |", flush=True)
+        if index == 0:
+            print("|---|" + "--:|" * (len(row) - 1))
+
+
+def race_cells(ours: float, theirs: float, target: float) -> tuple[str, ...]:
+    """Both times, their ratio, and the target with its verdict."""
+    verdict = f"{target:g}" if theirs / ours >= target else f"{target:g}, missed"
+    return f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:#.3g}", verdict
