@@ -4,7 +4,6 @@ from typing import Any
 
 from boxwright.calls import Call
 from boxwright.calls.base import Result
-from boxwright.cuda.gpu import Gpu
 from boxwright.fields import read
 from boxwright.gpu_tensors import gpu_of
 from boxwright.startup import BackendChoice, open_backend, open_backend_on
@@ -15,14 +14,8 @@ def compute(kind: type[Call[Result]], arguments: dict[str, Any], choice: Backend
         if (ordinal := gpu_of(tensor)) is not None:
             backend = open_backend_on(ordinal, choice)
             if backend.gpu:  # otherwise `read` refuses the tensor, by name
-                arguments |= {name: _borrowed(backend.gpu, arguments[name], name) for name in kind.tensor_fields}
+                arguments |= backend.gpu.borrow({name: arguments[name] for name in kind.tensor_fields})
             break
     else:
         backend = open_backend(choice)
     return backend.run(read(kind, arguments)).result()
-
-
-def _borrowed(gpu: Gpu, value: Any, field: str) -> Any:
-    if isinstance(value, list | tuple):
-        return [gpu.borrow(item, f"{field}[{at}]") for at, item in enumerate(value)]
-    return gpu.borrow(value, field)

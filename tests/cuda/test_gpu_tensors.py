@@ -62,6 +62,17 @@ def test_they_choose_their_own_gpu(monkeypatch, choice):
     assert not devices[0].traffic
 
 
+@pytest.mark.parametrize("kind", [BufferError, NotImplementedError])
+def test_a_frameworks_refusal_to_share_is_passed_on_by_name(kind):
+    class Refusing(EmulatedDevice):
+        def borrow(self, tensor):
+            raise kind("use tensor.detach()")
+
+    device, (first, second) = Refusing(), yolo_heads()
+    with pytest.raises(BadArgumentError, match=r"heads\[1\] cannot be shared through DLPack: use tensor.detach"):
+        DETECTOR.detect([first, device.put(second)], backend=cuda_backend(device))
+
+
 def test_two_gpus_in_one_call_are_refused():
     devices = [EmulatedDevice(0), EmulatedDevice(1)]
     heads = [device.put(head) for device, head in zip(devices, yolo_heads(), strict=True)]

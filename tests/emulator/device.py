@@ -124,13 +124,13 @@ class EmulatedDevice:
         self.traffic["fills"] += 1
         stream.queue(lambda: ctypes.memset(address, 0, size), address, address + size - 1)
 
-    def upload(self, stream, address, data):
-        self.traffic["uploaded"] += data.nbytes
-        stream.queue(lambda: ctypes.memmove(address, data.ctypes.data, data.nbytes), address, address + data.nbytes - 1)
+    def upload(self, stream, address, host_address, size):
+        self.traffic["uploaded"] += size
+        stream.queue(lambda: ctypes.memmove(address, host_address, size), address, address + size - 1)
 
-    def download(self, stream, address, data):
-        self.traffic["downloaded"] += data.nbytes
-        stream.queue(lambda: ctypes.memmove(data.ctypes.data, address, data.nbytes), address, address + data.nbytes - 1)
+    def download(self, stream, address, host_address, size):
+        self.traffic["downloaded"] += size
+        stream.queue(lambda: ctypes.memmove(host_address, address, size), address, address + size - 1)
 
     def launch(self, stream, kernel, blocks, arguments):
         self.traffic["launches"] += 1

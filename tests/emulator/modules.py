@@ -86,7 +86,7 @@ class Module:
         taken = []
         for at, (argument, size, wanted) in enumerate(zip(arguments, sizes, describe().decode().split(), strict=True)):
             given, data = _encode(argument)
-            if len(data) != size or not (given == wanted or given == wanted[0] == "*"):
+            if len(data) != size or given != wanted:
                 raise LaunchError(f"{name}: argument {at} is {given}, but the kernel takes {wanted} in {size} bytes")
             taken.append(data)
         return taken
@@ -101,8 +101,6 @@ class Module:
 
 
 def _encode(argument):
-    if argument is None:
-        return "*", bytes(8)
     if isinstance(argument, GpuTensor):
         return "*" + argument.dtype.str[1:], np.uintp(argument.address).tobytes()
     if isinstance(argument, ctypes.Structure):

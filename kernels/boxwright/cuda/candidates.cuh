@@ -1,6 +1,6 @@
 // The kernels that read heads, compiled with each family's `Model` and `read_row`. pipeline.py launches them.
 //
-// Each image has `image_blocks` blocks. Lists are filled through atomics, in no particular order. The compiler
+// The images share the blocks equally. Lists are filled through atomics, in no particular order. The compiler
 // merges a warp's additions to one counter into a single atomic.
 
 #include "scores.cuh"
@@ -10,8 +10,8 @@ struct Share {
     int image;
     unsigned first, step;
 
-    __device__ explicit Share(unsigned image_blocks) {
-        const unsigned warps = blockDim.x / WARP;
+    __device__ explicit Share(const Job& job) {
+        const unsigned image_blocks = gridDim.x / job.images, warps = blockDim.x / WARP;
         image = blockIdx.x / image_blocks;
         first = blockIdx.x % image_blocks * warps + threadIdx.x / WARP;
         step = image_blocks * warps;
@@ -19,61 +19,46 @@ struct Share {
 };
 
 // A thread for each row: list those whose bound reaches the gate, or is a NaN.
-extern "C" __global__ void gate(
-    const __grid_constant__ Model model, Job job, unsigned image_blocks,
-    Tally* tallies,  // [N]
-    int* survivors   // [N, rows]
-) {
-    const int image = blockIdx.x / image_blocks, row = blockIdx.x % image_blocks * blockDim.x + threadIdx.x;
+extern "C" __global__ void gate(const __grid_constant__ Model model, const __grid_constant__ Job job) {
+    const Share share(job);
+    const int image = share.image, row = share.first * WARP + lane();
     if (row >= job.rows || read_row(model, image, row).bound < real(job.gate)) return;
-    survivors[index_t(image) * job.rows + atomicAdd(&tallies[image].survivors, 1u)] = row;
+    job.survivors[index_t(image) * job.rows + atomicAdd(&job.tallies[image].survivors, 1u)] = row;
 }
 
 // A warp for each survivor: decode its box, check it, and list its candidates.
-extern "C" __global__ void decode(
-    const __grid_constant__ Model model, Job job, unsigned image_blocks,
-    const real* thresholds,  // [C], or null if all are `score_threshold`
-    const int* survivors,    // [N, rows]
-    Tally* tallies,          // [N]
-    Box* boxes,              // [N, rows], written only for survivors
-    Key* candidates          // [N, candidate_room]
-) {
-    const Share share(image_blocks);
+extern "C" __global__ void decode(const __grid_constant__ Model model, const __grid_constant__ Job job) {
+    const Share share(job);
     const index_t image = share.image;
-    Tally& tally = tallies[image];
+    Tally& tally = job.tallies[image];
     for (unsigned at = share.first, count = tally.survivors; at < count; at += share.step) {
-        const int number = survivors[image * job.rows + at];
+        const int number = job.survivors[image * job.rows + at];
         const Row row = read_row(model, share.image, number);
         const Scores scores(row, job.classes);
         const int best = job.multi_label ? -1 : best_class(row.classes, job.classes, job.background).class_id;
-        if (lane() == 0) boxes[image * job.rows + number] = row.box;
+        if (lane() == 0) job.boxes[image * job.rows + number] = row.box;
 
         for (int c = lane(); c < job.classes; c += WARP) {
             const real score = scores.of(row.classes[c]);
             if (!(score < infinity())) atomicMax(&tally.unsound, unsigned(job.rows - number));
             const bool eligible = job.multi_label ? c != job.background : c == best;
-            if (eligible && score >= (thresholds ? thresholds[c] : real(job.score_threshold))) {
+            if (eligible && score >= (job.thresholds ? job.thresholds[c] : real(job.score_threshold))) {
                 const unsigned slot = atomicAdd(&tally.candidates, 1u);
                 if (slot >= job.candidate_room) continue;  // the host sees the count, and comes back with more room
-                candidates[image * job.candidate_room + slot] = Key::of(score, number * job.classes + c);
+                job.candidates[image * job.candidate_room + slot] = Key::of(score, number * job.classes + c);
             }
         }
     }
 }
 
 // A warp for each detection, after selection.cu.
-extern "C" __global__ void score_classes(
-    const __grid_constant__ Model model, Job job, unsigned image_blocks,
-    const Summary* summaries,     // [N]
-    const Detection* detections,  // [N, detection_room]
-    real* class_scores            // [N, detection_room, C]
-) {
-    const Share share(image_blocks);
-    for (unsigned at = share.first, count = summaries[share.image].detections; at < count; at += share.step) {
+extern "C" __global__ void score_classes(const __grid_constant__ Model model, const __grid_constant__ Job job) {
+    const Share share(job);
+    for (unsigned at = share.first, count = job.summaries[share.image].detections; at < count; at += share.step) {
         const index_t slot = index_t(share.image) * job.detection_room + at;
-        const Row row = read_row(model, share.image, detections[slot].row);
+        const Row row = read_row(model, share.image, job.detections[slot].row);
         const Scores scores(row, job.classes);
-        real* const output = class_scores + slot * job.classes;
+        real* const output = job.class_scores + slot * job.classes;
         for (int c = lane(); c < job.classes; c += WARP) output[c] = scores.of(row.classes[c]);
     }
 }

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from ctypes import Structure, sizeof
+from functools import cache
 from typing import Any, Protocol
 
 import numpy as np
@@ -12,9 +13,9 @@ from boxwright.cuda.kernel import Kernel, compile_options, source
 from boxwright.errors import BackendError, GpuMemoryError
 from boxwright.gpu_tensors import GpuTensor
 
-Argument = GpuTensor | Structure | np.generic | None
-"""A tensor is passed as its address, and None as a null one. A scalar must carry its type: CuPy passes a Python
-`int` or `float` as 64 bits, whatever the kernel takes."""
+Argument = GpuTensor | Structure | np.generic
+"""A tensor is passed as its address. A scalar must carry its type: CuPy passes a Python `int` or `float` as 64
+bits, whatever the kernel takes."""
 
 _OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and its driver
 
@@ -64,9 +65,9 @@ class Device(Protocol):
 
     def zero(self, stream: Stream, address: int, size: int) -> None: ...
 
-    def upload(self, stream: Stream, address: int, data: Array) -> None: ...
+    def upload(self, stream: Stream, address: int, host_address: int, size: int) -> None: ...
 
-    def download(self, stream: Stream, address: int, data: Array) -> None: ...
+    def download(self, stream: Stream, address: int, host_address: int, size: int) -> None: ...
 
     def launch(self, stream: Stream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None: ...
 
@@ -133,21 +134,25 @@ class CupyDevice:
     def zero(self, stream: Stream, address: int, size: int) -> None:
         self._runtime.memsetAsync(address, 0, size, stream.ptr)
 
-    def upload(self, stream: Stream, address: int, data: Array) -> None:
-        self._runtime.memcpyAsync(address, data.ctypes.data, data.nbytes, self._runtime.memcpyHostToDevice, stream.ptr)
+    def upload(self, stream: Stream, address: int, host_address: int, size: int) -> None:
+        self._runtime.memcpyAsync(address, host_address, size, self._runtime.memcpyHostToDevice, stream.ptr)
 
-    def download(self, stream: Stream, address: int, data: Array) -> None:
-        self._runtime.memcpyAsync(data.ctypes.data, address, data.nbytes, self._runtime.memcpyDeviceToHost, stream.ptr)
+    def download(self, stream: Stream, address: int, host_address: int, size: int) -> None:
+        self._runtime.memcpyAsync(host_address, address, size, self._runtime.memcpyDeviceToHost, stream.ptr)
 
     def launch(self, stream: Stream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None:
-        if kernel not in self._kernels:  # CuPy compiles a file once, however many of its kernels are used
-            self._kernels[kernel] = self._cupy.RawKernel(source(kernel.file), kernel.name, compile_options(kernel.real))
-        self._kernels[kernel]((blocks,), (kernel.threads,), tuple(map(_for_cupy, arguments)), stream=stream)
+        if (raw := self._kernels.get(kernel)) is None:  # CuPy compiles a file once, however many kernels it has
+            raw = self._cupy.RawKernel(source(kernel.file), kernel.name, compile_options(kernel.real))
+            self._kernels[kernel] = raw
+        raw((blocks,), (kernel.threads,), tuple(map(_for_cupy, arguments)), stream=stream)
 
 
 def _for_cupy(argument: Argument) -> object:
-    if isinstance(argument, GpuTensor):
-        return np.uintp(argument.address)
     if isinstance(argument, Structure):
-        return np.frombuffer(bytes(argument), f"V{sizeof(argument)}")  # an array of one element is passed by value
-    return argument
+        return np.frombuffer(bytes(argument), _opaque(sizeof(argument)))  # an array of one element is passed by value
+    return np.uintp(argument.address) if isinstance(argument, GpuTensor) else argument
+
+
+@cache
+def _opaque(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
 from typing import TypeVar
 from weakref import WeakKeyDictionary
 
@@ -10,7 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from boxwright.arrays import Array, Real
-from boxwright.cuda.device import Argument, Device
+from boxwright.cuda.device import Argument, Device, Memory
 from boxwright.cuda.kernel import Kernel
 from boxwright.families.spec import Spec
 from boxwright.gpu_tensors import GpuTensor
@@ -31,8 +30,8 @@ class Lane:
         self._device, self._tables = device, tables
         self._stream = self._own_stream = device.new_stream()
         self._pinned, self._pinned_used = device.allocate_pinned(PINNED_BYTES), 0
-        self._buffers: list[GpuTensor] = []
-        self._copying: list[Array] = []  # must outlive the copies that are queued
+        self._pinned_address: int = self._pinned.ctypes.data
+        self._held: list[Memory | Array] = []  # all that queued work may touch
         self._new_tables: list[tuple[Spec, Real, GpuTensor]] = []
         self._busy = False
 
@@ -45,17 +44,18 @@ class Lane:
             if self._busy:  # the call failed part of the way
                 self._wait()
         finally:
-            while self._buffers:
-                self._buffers.pop().owner = None
-            self._copying.clear()
+            self._held.clear()
             self._new_tables.clear()
+
+    def scratch(self, size: int) -> int:
+        """The address of bytes that may hold anything."""
+        self._held.append(memory := self._device.allocate(size))
+        return memory.ptr
 
     def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
         """A buffer in C order that may hold anything."""
         dtype = np.dtype(dtype)
-        memory = self._device.allocate(math.prod(shape) * dtype.itemsize)
-        self._buffers.append(GpuTensor(memory.ptr, tuple(shape), dtype, (), memory))
-        return self._buffers[-1]
+        return GpuTensor(self.scratch(math.prod(shape) * dtype.itemsize), tuple(shape), dtype, ())
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
         buffer = self.allocate(shape, dtype)
@@ -73,19 +73,20 @@ class Lane:
         tensor = self.allocate(array.shape, array.dtype)
         tensor.strides = array.strides
         if array.size:
-            data = array.ravel("K")
-            if (pinned := self._take_pinned(data.nbytes)) is not None:
-                pinned[:] = data.view(np.uint8)
-                data = pinned
-            self._copying.append(data)
+            data = array.ravel("K").view(np.uint8)
+            staged, host_address = self._take_pinned(len(data)) or self._hold(data)
+            if staged is not data:
+                staged[:] = data
             self._busy = True
-            self._device.upload(self._stream, tensor.address, data)
+            self._device.upload(self._stream, tensor.address, host_address, len(data))
         return tensor
 
     def table(self, build: Callable[[Family, Real], Array], spec: Family, real: Real) -> GpuTensor:
         """A spec's one table of constants, which stays on the GPU for as long as the spec lives."""
         if (table := self._tables.get(spec, {}).get(real)) is None:
-            table = copy(self.upload(build(spec, real)))  # a second owner, which `end` leaves alone
+            first = len(self._held)
+            table = self.upload(build(spec, real))
+            table.owner = self._held[first]
             self._new_tables.append((spec, real, table))
         return table
 
@@ -96,28 +97,31 @@ class Lane:
 
     def download(self, *buffers: GpuTensor) -> list[Array]:
         """Copy buffers from `allocate` to the host, with one wait for all of them and the work before."""
-        self._pinned_used = 0  # the stream has finished with the uploads by the time that it gets here
-        arrays = [np.empty(buffer.shape, buffer.dtype) for buffer in buffers]
-        landings: list[tuple[Array, Array]] = []
-        for buffer, array in zip(buffers, arrays, strict=True):
-            if array.size:
-                data = array.reshape(-1).view(np.uint8)
-                pinned = self._take_pinned(len(data))
-                self._copying.append(data)
-                self._busy = True
-                self._device.download(self._stream, buffer.address, data if pinned is None else pinned)
-                landings += [] if pinned is None else [(data, pinned)]
+        self._pinned_used, self._busy = 0, True  # the stream has finished with the uploads when it gets here
+        landings = []
+        for buffer in buffers:
+            size = buffer.nbytes
+            data, host_address = self._take_pinned(size) or self._hold(np.empty(size, np.uint8))
+            if size:
+                self._device.download(self._stream, buffer.address, host_address, size)
+            landings.append((buffer, data))
         self._wait()
-        for data, pinned in landings:
-            data[:] = pinned
-        return arrays
+        return [
+            np.ndarray(buffer.shape, buffer.dtype, data if data.flags.owndata else data.copy())  # out of the pinned
+            for buffer, data in landings
+        ]
 
-    def _take_pinned(self, size: int) -> Array | None:
+    def _take_pinned(self, size: int) -> tuple[Array, int] | None:
+        """Bytes and their address, if there is room."""
         start = self._pinned_used
         if start + size > len(self._pinned):
             return None
         self._pinned_used += size + -size % _ALIGNMENT
-        return self._pinned[start : start + size]
+        return self._pinned[start : start + size], self._pinned_address + start
+
+    def _hold(self, data: Array) -> tuple[Array, int]:
+        self._held.append(data)
+        return data, data.ctypes.data
 
     def _wait(self) -> None:
         self._busy, self._pinned_used = False, 0

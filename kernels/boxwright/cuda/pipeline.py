@@ -11,7 +11,7 @@ that is then known to be enough.
 """
 
 from collections.abc import Iterator, Sequence
-from ctypes import Structure
+from ctypes import Structure, c_int, sizeof
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +19,6 @@ import numpy as np
 from boxwright.arrays import Array, Real, blame
 from boxwright.calls.detect import scale_refusal
 from boxwright.calls.selecting import LARGEST_COORDINATE, Selecting
-from boxwright.cuda.device import Argument
 from boxwright.cuda.kernel import WARP, Kernel, blocks_for
 from boxwright.cuda.lane import Lane
 from boxwright.cuda.records import Fault, Job, records
@@ -75,7 +74,7 @@ def select(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None = None
     """Without a `canvas`, boxes are neither moved nor clipped."""
     job, wanted = _job(call, rows, canvas), call.options.max_detections
     summaries, *outputs = _run(lane, call, rows, canvas, job)
-    most = int(summaries["candidates"].max(initial=0))
+    most = max(summaries["candidates"].tolist(), default=0)
     if most > job.candidate_room or (job.detection_room < wanted and summaries["truncated"].any()):
         job.candidate_room, job.detection_room = most, min(most, wanted)
         summaries, *outputs = _run(lane, call, rows, canvas, job)
@@ -88,6 +87,7 @@ def _job(call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:
         raise OverLimitError(f"An image has {scores:,} scores, over the CUDA back end's limit of {LARGEST:,}.")
     room = min(scores, max(CANDIDATE_ROOM, 2 * rows.per_image)) if options.multi_label else rows.per_image
     job = Job(
+        images=call.batch,
         rows=rows.per_image,
         classes=rows.classes,
         background=-1 if rows.background is None else rows.background,
@@ -108,38 +108,34 @@ def _job(call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:
 
 def _run(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None, job: Job) -> list[Array]:
     """Return the `[N]` summaries, the `[N, detection_room]` detections, and their class scores if wanted."""
-    batch, options, real, record = call.batch, call.options, rows.real, records(np.dtype(rows.real))
-
-    def read_heads(name: str, image_blocks: int, *buffers: Argument) -> None:
-        kernel = Kernel(rows.file, name, real)
-        lane.launch(kernel, batch * image_blocks, rows.model, job, np.uint32(image_blocks), *buffers)
-
-    def a_warp_each(items: int) -> int:
-        return min(blocks_for(items * WARP), _BLOCKS_AN_IMAGE, _BLOCKS_A_BATCH // max(batch, 1) + 1)
-
-    tallies, survivors = lane.zeros([batch], record.Tally), lane.allocate((batch, rows.per_image), np.int32)
-    read_heads("gate", blocks_for(rows.per_image), tallies, survivors)
-
-    thresholds = None
+    batch, options, real = job.images, call.options, rows.real
+    record = records(np.dtype(real))
     if options.by_class and rows.per_image:
-        thresholds = lane.upload(options.thresholds(rows.classes).astype(rows.score_type).astype(real))
-    boxes = lane.allocate((batch, rows.per_image), record.Box)
-    candidates = lane.allocate((batch, job.candidate_room), record.Key)
-    read_heads("decode", a_warp_each(rows.per_image), thresholds, survivors, tallies, boxes, candidates)
-
-    frames = None
+        job.thresholds = lane.upload(options.thresholds(rows.classes).astype(rows.score_type).astype(real)).address
     if canvas and canvas.images:
         fits = [(*image.fit(canvas.input_size, canvas.resize), image.width, image.height) for image in canvas.images]
-        frames = lane.upload(np.array(fits, record.Frame))
-    spare = lane.allocate(candidates.shape, record.Key)
+        job.frames = lane.upload(np.array(fits, record.Frame)).address
+    job.tallies = lane.zeros([batch], record.Tally).address
+    job.survivors = lane.scratch(batch * rows.per_image * sizeof(c_int))
+    job.boxes = lane.scratch(batch * rows.per_image * record.Box.itemsize)
+    job.candidates = lane.scratch(key_bytes := batch * job.candidate_room * record.Key.itemsize)
+    job.spare = lane.scratch(key_bytes)
     answer = [lane.allocate([batch], record.Summary), lane.allocate((batch, job.detection_room), record.Detection)]
-    kernel = Kernel("selection.cu", "select_detections", real, _TILE)
-    lane.launch(kernel, batch, job, tallies, boxes, candidates, spare, frames, *answer)
+    job.summaries, job.detections = answer[0].address, answer[1].address
 
+    lane.launch(Kernel(rows.file, "gate", real), batch * blocks_for(rows.per_image), rows.model, job)
+    lane.launch(Kernel(rows.file, "decode", real), _a_warp_each(batch, rows.per_image), rows.model, job)
+    lane.launch(Kernel("selection.cu", "select_detections", real, _TILE), batch, job)
     if options.return_class_scores:
         answer.append(lane.allocate((batch, job.detection_room, rows.classes), real))
-        read_heads("score_classes", a_warp_each(job.detection_room), *answer)
+        job.class_scores = answer[2].address
+        lane.launch(Kernel(rows.file, "score_classes", real), _a_warp_each(batch, job.detection_room), rows.model, job)
     return lane.download(*answer)
+
+
+def _a_warp_each(batch: int, most_items: int) -> int:
+    """The blocks for a list in each image. Warps take further items in turn."""
+    return batch * min(blocks_for(most_items * WARP), _BLOCKS_AN_IMAGE, _BLOCKS_A_BATCH // max(batch, 1) + 1)
 
 
 def _unpack(

@@ -73,7 +73,7 @@ struct Round {
 class Ranking {
     static constexpr unsigned SHARED_KEYS = 16 * 1024 / sizeof(Key);
 
-    const Key* keys;
+    const Key* __restrict__ keys;
     unsigned count;
     Key* spare;  // room for `count` keys
     unsigned taken = 0, span = SHARED_KEYS;

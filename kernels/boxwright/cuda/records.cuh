@@ -2,17 +2,6 @@
 
 #include "prelude.cuh"
 
-// One batch's settings. Each double is used as a `real`.
-struct Job {
-    int rows, classes;  // of one image
-    int background;     // the class that is never a candidate, or -1
-    int multi_label, greedy, class_agnostic, clip;
-    unsigned candidate_room;  // for each image
-    int detection_room;       // for each image; to the kernels, this is `max_detections`
-    double gate, score_threshold, iou_threshold, largest_coordinate;
-    double width, height;  // the network's input
-};
-
 struct alignas(16) Box {
     real x1, y1, x2, y2;
 
@@ -66,4 +55,28 @@ enum Fault { NO_FAULT, UNSOUND_ROW, HUGE_BOX, TINY_SCALE };
 // How one image went.
 struct Summary {
     int candidates, detections, truncated, fault, faulty_row;
+};
+
+// One batch's settings and buffers. They travel as one argument because CuPy spends microseconds on each.
+struct Job {
+    const real* thresholds;  // [C], or null if all are `score_threshold`
+    const Frame* frames;     // [N], or null to stay in the input's pixels
+    Tally* tallies;          // [N]
+    int* survivors;          // [N, rows]
+    Box* boxes;              // [N, rows], written only for survivors
+    Key* candidates;         // [N, candidate_room]
+    Key* spare;              // [N, candidate_room]
+    Summary* summaries;      // [N]
+    Detection* detections;   // [N, detection_room]
+    real* class_scores;      // [N, detection_room, C], if they are wanted
+
+    int images, rows, classes;
+    int background;  // the class that is never a candidate, or -1
+    int multi_label, greedy, class_agnostic, clip;
+    unsigned candidate_room;
+    int detection_room;  // to the kernels, this is `max_detections`
+
+    // Each of these is used as a `real`.
+    double gate, score_threshold, iou_threshold, largest_coordinate;
+    double width, height;  // the network's input
 };

@@ -1,6 +1,6 @@
 """The twins of the structs in records.cuh."""
 
-from ctypes import Structure, c_double, c_int, c_uint
+from ctypes import Structure, c_double, c_int, c_uint, c_void_p
 from enum import IntEnum
 from functools import cache
 from typing import Any, NamedTuple
@@ -13,21 +13,14 @@ _BOX_ALIGNMENT = 16
 
 class Job(Structure):
     _fields_ = (
-        ("rows", c_int),
-        ("classes", c_int),
-        ("background", c_int),
-        ("multi_label", c_int),
-        ("greedy", c_int),
-        ("class_agnostic", c_int),
-        ("clip", c_int),
+        *((name, c_void_p) for name in ("thresholds", "frames", "tallies", "survivors", "boxes")),
+        *((name, c_void_p) for name in ("candidates", "spare", "summaries", "detections", "class_scores")),
+        *((name, c_int) for name in ("images", "rows", "classes", "background")),
+        *((name, c_int) for name in ("multi_label", "greedy", "class_agnostic", "clip")),
         ("candidate_room", c_uint),
         ("detection_room", c_int),
-        ("gate", c_double),
-        ("score_threshold", c_double),
-        ("iou_threshold", c_double),
-        ("largest_coordinate", c_double),
-        ("width", c_double),
-        ("height", c_double),
+        *((name, c_double) for name in ("gate", "score_threshold", "iou_threshold", "largest_coordinate")),
+        *((name, c_double) for name in ("width", "height")),
     )
 
 

@@ -40,23 +40,14 @@ __device__ inline void place(Detection* detections, int count, const Frame& fram
     }
 }
 
-extern "C" __global__ void __launch_bounds__(TILE) select_detections(
-    const __grid_constant__ Job job,
-    const Tally* tallies,                // [N]
-    const Box* boxes,                    // [N, rows]
-    const Key* __restrict__ candidates,  // [N, candidate_room]
-    Key* spare,                          // [N, candidate_room]
-    const Frame* frames,                 // [N], or null to stay in the input's pixels
-    Summary* summaries,                  // [N]
-    Detection* detections                // [N, detection_room]
-) {
+extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __grid_constant__ Job job) {
     const index_t image = blockIdx.x;
-    const Tally tally = tallies[image];
+    const Tally tally = job.tallies[image];
     const bool usable = !tally.unsound && tally.candidates <= job.candidate_room;
 
     const index_t first_key = image * job.candidate_room;
-    Ranking ranking(candidates + first_key, usable ? tally.candidates : 0, spare + first_key);
-    Suppressor nms = {job, boxes + image * job.rows, detections + image * job.detection_room};
+    Ranking ranking(job.candidates + first_key, usable ? tally.candidates : 0, job.spare + first_key);
+    Suppressor nms = {job, job.boxes + image * job.rows, job.detections + image * job.detection_room};
     while (ranking.has_more() && !nms.is_done()) {
         const Round round = ranking.next();
         for (unsigned at = 0; at < round.count && !nms.is_done(); at += TILE) {
@@ -71,8 +62,8 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(
     } else if (nms.huge_row >= 0) {
         summary.fault = HUGE_BOX, summary.faulty_row = nms.huge_row;
     } else {
-        const Frame frame = frames ? frames[image] : Frame{1, 1, 0, 0, real(job.width), real(job.height)};
+        const Frame frame = job.frames ? job.frames[image] : Frame{1, 1, 0, 0, real(job.width), real(job.height)};
         place(nms.kept, summary.truncated ? job.detection_room : nms.count, frame, job.clip, summary);
     }
-    if (threadIdx.x == 0) summaries[image] = summary;
+    if (threadIdx.x == 0) job.summaries[image] = summary;
 }

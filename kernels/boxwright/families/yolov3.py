@@ -69,7 +69,7 @@ class YoloV3(Spec):
             first_row += levels[-1].num_rows
         return levels
 
-    @property
+    @cached_property
     def num_rows(self) -> int:
         return sum(level.num_rows for level in self.levels)
 
