@@ -53,7 +53,7 @@ struct Suppressor {
         }
         tile_boxes[threadIdx.x] = mine.box, tile_classes[threadIdx.x] = mine.class_id;
         const unsigned huge = __ballot_sync(WHOLE_WARP, !mine.box.within(real(job.largest_coordinate)));
-        __syncthreads();
+        __syncwarp();  // other warps read these only after the first turn's barrier
 
         // All warps at once: against the earlier tiles' winners, and against the warp's own earlier lanes.
         unsigned rivals = 0;
