@@ -11,7 +11,7 @@ from tests.emulator.device import EmulatedDevice
 
 COUNTS = {
     "launches": "Launches",
-    "fills": "Fills",
+    "fills": "Memsets",
     "waits": "Waits",
     "uploaded": "Bytes up",
     "downloaded": "Bytes down",
