@@ -6,6 +6,9 @@ PORT ?= 8000
 HEADS ?= $(wildcard ../shared/real)
 # The conformance cases and their runner, which are kept outside this repository.
 CONFORMANCE ?= ../shared/conformance
+# MXNet, a peer for `make bench` and `make record`, needs Python 3.9. Without it, `make bench` leaves MXNet out.
+MXNET_PYTHON ?= python3.9
+MXNET = $(shell $(MXNET_PYTHON) -V >/dev/null 2>&1 && echo .venv-mxnet/.ready)
 
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
@@ -33,7 +36,7 @@ serve-emulated: .venv/.with-dev
 conformance: .venv/.with-dev
 	$(BIN)/python -m tests.conformance $(CONFORMANCE)
 
-bench: .venv/.with-bench
+bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
 
 traffic: .venv/.with-dev
@@ -43,11 +46,12 @@ traffic: .venv/.with-dev
 gpu-check:
 	PYTHONPATH=kernels$(if $(PYTHONPATH),:$(PYTHONPATH)) $(PYTHON) -m tests.gpu_check $(HEADS)
 
-record: .venv/.with-bench
+record: .venv/.with-bench .venv-mxnet/.ready
 	$(BIN)/python -m tests.recorded.record_paddle
+	.venv-mxnet/bin/python -m tests.recorded.record_mxnet
 
 clean:
-	rm -rf .venv demo.png
+	rm -rf .venv .venv-mxnet demo.png
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'
@@ -60,3 +64,8 @@ $(BIN)/python:
 .venv/.with-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	@touch $@ .venv/.base
+
+.venv-mxnet/.ready:
+	$(MXNET_PYTHON) -m venv .venv-mxnet
+	.venv-mxnet/bin/python -m pip install --quiet --disable-pip-version-check mxnet==1.9.1 numpy==1.23.5
+	@touch $@

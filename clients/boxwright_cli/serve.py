@@ -18,6 +18,7 @@ def serve(
     max_answer_values: Annotated[int | None, Option(help="The largest answer.", show_default="2^25")] = None,
     max_batch: Annotated[int | None, Option(help="The most images in a request.", show_default="4096")] = None,
     max_device_bytes: Annotated[int | None, Option(help="GPU memory for each worker.", show_default="2 GiB")] = None,
+    max_box_pairs: Annotated[int | None, Option(help="The most work for a loss.", show_default="2^30")] = None,
 ) -> None:
     """Start the server. Each flag is also an environment variable, such as BOXWRIGHT_PORT."""
     flags = dict(locals())

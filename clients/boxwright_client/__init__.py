@@ -1,6 +1,7 @@
 """Boxwright's Python SDK: NumPy arrays in and out, and binary both ways."""
 
 from boxwright import (
+    BackendError,
     BadArgumentError,
     BadBodyError,
     BadShapeError,
@@ -16,6 +17,7 @@ from boxwright_client.errors import ConnectionFailedError, ServerError, TimedOut
 
 __all__ = [
     "AsyncClient",
+    "BackendError",
     "BadArgumentError",
     "BadBodyError",
     "BadShapeError",

@@ -12,7 +12,18 @@ import httpx
 from numpy.typing import ArrayLike
 
 from boxwright import Detections, Detector, ops
-from boxwright.calls import BoxCoder, Call, Detect, Nms, YoloBox
+from boxwright.calls import (
+    BoxCoder,
+    Call,
+    Detect,
+    MultiboxTarget,
+    Nms,
+    PriorBox,
+    SsdLoss,
+    YoloBox,
+    YoloLoss,
+    YoloV3Loss,
+)
 from boxwright.fields import read
 from boxwright.options import merge_options
 from boxwright.wire import frames
@@ -64,6 +75,11 @@ def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange
 
 yolo_box = _twin(ops.yolo_box, YoloBox)
 box_coder = _twin(ops.box_coder, BoxCoder)
+prior_box = _twin(ops.prior_box, PriorBox)
+yolo_loss = _twin(ops.yolo_loss, YoloLoss)
+yolov3_loss = _twin(ops.yolov3_loss, YoloV3Loss)
+multibox_target = _twin(ops.multibox_target, MultiboxTarget)
+ssd_loss = _twin(ops.ssd_loss, SsdLoss)
 
 
 def nms(

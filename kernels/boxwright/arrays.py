@@ -83,6 +83,9 @@ def blame(suspects: Iterable[Place], others: Iterable[Place] = ()) -> NotFiniteE
 def first_not_finite(array: Array) -> tuple[int, ...] | None:
     """The position of the first NaN or infinity, if there is one."""
     finite = np.isfinite(array)
-    if finite.all():
-        return None
-    return tuple(map(int, np.unravel_index(finite.argmin(), array.shape)))
+    return None if finite.all() else position_of_largest(~finite)
+
+
+def position_of_largest(array: Array) -> tuple[int, ...]:
+    """The first of equals, so the first true value of a mask. A NaN counts as the largest."""
+    return tuple(map(int, np.unravel_index(array.argmax(), array.shape)))

@@ -7,13 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.calls import BoxCoder, Call, Detect, Nms, Response, YoloBox
+from boxwright import calls
+from boxwright.calls import Call, Response
 from boxwright.calls.base import Result
-from boxwright.cpu import box_coder, detect, nms, yolo_box
+from boxwright.cpu import box_coder, detect, multibox_target, nms, prior_box, ssd_loss, yolo_box, yolo_loss
 from boxwright.cuda import box_coder as cuda_box_coder
 from boxwright.cuda import detect as cuda_detect
+from boxwright.cuda import multibox as cuda_multibox
 from boxwright.cuda import nms as cuda_nms
 from boxwright.cuda import yolo_box as cuda_yolo_box
+from boxwright.cuda import yolo_loss as cuda_yolo_loss
 from boxwright.cuda.device import Device
 from boxwright.cuda.gpu import Gpu, Launcher
 
@@ -34,20 +37,24 @@ class Backend:
         return (NUMPY if small else self).operators[type(call)](call)
 
 
-NUMPY = Backend(
-    "numpy",
-    "cpu",
-    {Detect: detect.detect, Nms: nms.nms, YoloBox: yolo_box.yolo_box, BoxCoder: box_coder.box_coder},
-)
+# Each kind of call, with its NumPy function and its CUDA launcher, if it has one.
+_OPERATORS: dict[type[Call[Any]], tuple[Callable[[Any], Response[Any]], Launcher | None]] = {
+    calls.Detect: (detect.detect, cuda_detect.detect),
+    calls.Nms: (nms.nms, cuda_nms.nms),
+    calls.YoloBox: (yolo_box.yolo_box, cuda_yolo_box.yolo_box),
+    calls.BoxCoder: (box_coder.box_coder, cuda_box_coder.box_coder),
+    calls.PriorBox: (prior_box.prior_box, None),
+    calls.YoloLoss: (yolo_loss.yolo_loss, cuda_yolo_loss.yolo_loss),
+    calls.YoloV3Loss: (yolo_loss.yolo_loss, cuda_yolo_loss.yolo_loss),
+    calls.MultiboxTarget: (multibox_target.multibox_target, cuda_multibox.multibox_target),
+    calls.SsdLoss: (ssd_loss.ssd_loss, cuda_multibox.ssd_loss),
+}
+
+NUMPY = Backend("numpy", "cpu", {kind: function for kind, (function, _) in _OPERATORS.items()})
 
 
 def cuda_backend(device: Device) -> Backend:
     """The kernels on `device`."""
-    launchers: dict[type[Call[Any]], Launcher] = {
-        Detect: cuda_detect.detect,
-        Nms: cuda_nms.nms,
-        YoloBox: cuda_yolo_box.yolo_box,
-        BoxCoder: cuda_box_coder.box_coder,
-    }
     gpu = Gpu(device)
-    return Backend("cuda", device.name, {kind: partial(gpu.run, launcher) for kind, launcher in launchers.items()}, gpu)
+    kernels = {kind: partial(gpu.run, launcher) for kind, (_, launcher) in _OPERATORS.items() if launcher}
+    return Backend("cuda", device.name, {**NUMPY.operators, **kernels}, gpu)

@@ -53,6 +53,7 @@ Count = Annotated[int, Between(1)]
 Index = Annotated[int, Between(0)]
 Fraction = Annotated[float, Between(0, 1)]
 Positive = Annotated[float, Between(0, low_allowed=False)]
+Divisor = Annotated[float, Between(1e-6)]
 
 
 class Extensible:

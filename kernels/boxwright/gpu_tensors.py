@@ -51,6 +51,7 @@ class GpuTensor:
         """Wait for the GPU and fetch one value, for an error message."""
         return self.owner[position].item()
 
-    def tolist(self) -> Any:
-        """Wait for the GPU and fetch every value, for a check."""
-        return self.owner.tolist()
+
+def on_host(tensor: Any) -> Any:
+    """Wait for the GPU and fetch a caller's tensor. Any other value is returned as it is."""
+    return tensor.owner.get() if isinstance(tensor, GpuTensor) else tensor

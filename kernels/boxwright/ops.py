@@ -12,16 +12,21 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from boxwright.arrays import Array
-from boxwright.calls import BoxCoder, Call, Nms, YoloBox
+from boxwright.calls import BoxCoder, Call, MultiboxTarget, Nms, PriorBox, SsdLoss, YoloBox, YoloLoss, YoloV3Loss
 from boxwright.calls.base import Result
 from boxwright.calls.box_coder import CodeType
+from boxwright.calls.multibox_target import MultiboxTargetResponse
+from boxwright.calls.prior_box import BoxesAndVariances
+from boxwright.calls.ssd_loss import SsdLossResponse
 from boxwright.calls.yolo_box import BoxesAndScores
+from boxwright.calls.yolo_loss import YoloLossResponse
+from boxwright.calls.yolov3_loss import YoloV3LossResponse
 from boxwright.detections import Detections
 from boxwright.dispatch import compute
 from boxwright.options import merge_options
 from boxwright.startup import BackendChoice
 
-__all__ = ["box_coder", "nms", "yolo_box"]
+__all__ = ["box_coder", "multibox_target", "nms", "prior_box", "ssd_loss", "yolo_box", "yolo_loss", "yolov3_loss"]
 
 
 def yolo_box(
@@ -86,6 +91,125 @@ def nms(
     Returns one `Detections` an image, with `indices` into `M`.
     """
     return _run(Nms, backend, boxes=boxes, scores=scores, options=merge_options(options, keywords))
+
+
+def prior_box(
+    feature_size: Mapping[str, int],
+    image_size: Mapping[str, int],
+    min_sizes: Sequence[float],
+    max_sizes: Sequence[float] = PriorBox.max_sizes,
+    aspect_ratios: Sequence[float] = PriorBox.aspect_ratios,
+    variance: Sequence[float] = PriorBox.variance,
+    flip: bool = PriorBox.flip,
+    clip: bool = PriorBox.clip,
+    steps: Sequence[float] = PriorBox.steps,
+    offset: float = PriorBox.offset,
+    min_max_aspect_ratios_order: bool = PriorBox.min_max_aspect_ratios_order,
+    *,
+    backend: BackendChoice = None,
+) -> BoxesAndVariances:
+    """Lay out one SSD level's priors, as `paddle.vision.ops.prior_box` does.
+
+    Each size is `{"height": h, "width": w}`, and `steps` is across, then down. Returns `boxes` (x1, y1, x2, y2 in
+    fractions of the image) and `variances`, each `[H, W, K, 4]` in float32.
+    """
+    return _run(PriorBox, **locals())
+
+
+def yolo_loss(
+    x: ArrayLike,
+    gt_box: ArrayLike,
+    gt_label: ArrayLike,
+    anchors: Sequence[float],
+    anchor_mask: Sequence[int],
+    class_num: int,
+    ignore_thresh: float,
+    downsample_ratio: int,
+    gt_score: ArrayLike | None = YoloLoss.gt_score,
+    use_label_smooth: bool = YoloLoss.use_label_smooth,
+    scale_x_y: float = YoloLoss.scale_x_y,
+    return_masks: bool = YoloLoss.return_masks,
+    return_grad: bool = YoloLoss.return_grad,
+    loss_grad: ArrayLike | None = YoloLoss.loss_grad,
+    *,
+    backend: BackendChoice = None,
+) -> YoloLossResponse:
+    """The loss of one YOLOv3 head, as `paddle.vision.ops.yolo_loss` gives it.
+
+    `x` is `[N, A*(5+C), H, W]`, for the `A` of `anchors` that `anchor_mask` names. `gt_box` is `[N, B, 4]`: centre
+    x, centre y, width and height in fractions of the image. A row whose width or height is under 1e-6 is padding.
+
+    Returns `loss [N]` and its `parts`. `return_masks` adds `objectness_mask` and `gt_match_mask`. `return_grad`
+    adds `x_grad`, the derivative of `sum(loss_grad * loss)` with the masks held fixed. A prediction is ignored if
+    its IoU with a true box is above `ignore_thresh`; one exactly on it is not.
+    """
+    return _run(YoloLoss, **locals())
+
+
+def yolov3_loss(
+    x: ArrayLike,
+    gt_box: ArrayLike,
+    anchors: Sequence[float],
+    class_num: int,
+    img_height: int,
+    ignore_thresh: float,
+    return_grad: bool = YoloV3Loss.return_grad,
+    *,
+    backend: BackendChoice = None,
+) -> YoloV3LossResponse:
+    """`yolo_loss` with its arguments of 2018: a square grid, every anchor in the mask, and no label smoothing.
+
+    Each row of `gt_box [N, B, 5]` starts with its label. Returns `loss [1]`, the batch's mean, and on request its
+    `x_grad`.
+    """
+    return _run(YoloV3Loss, **locals())
+
+
+def multibox_target(
+    anchor: ArrayLike,
+    label: ArrayLike,
+    cls_pred: ArrayLike,
+    overlap_threshold: float = MultiboxTarget.overlap_threshold,
+    ignore_label: float = MultiboxTarget.ignore_label,
+    negative_mining_ratio: float = MultiboxTarget.negative_mining_ratio,
+    negative_mining_thresh: float = MultiboxTarget.negative_mining_thresh,
+    minimum_negative_samples: int = MultiboxTarget.minimum_negative_samples,
+    variances: Sequence[float] = MultiboxTarget.variances,
+    *,
+    backend: BackendChoice = None,
+) -> MultiboxTargetResponse:
+    """Assign true boxes to an SSD's anchors, as `mxnet.nd.contrib.MultiBoxTarget` does.
+
+    `anchor` is `[1, P, 4]` or `[P, 4]`, and `label` is `[N, B, 5]`: a class, or -1 for padding, and a box. Boxes
+    are x1, y1, x2, y2 in fractions of the image. `cls_pred` is `[N, K, P]` logits with the background first.
+
+    Each true box takes an anchor of its own, and any other anchor whose IoU is above `overlap_threshold` is
+    positive too. Ties go to the lowest anchor, and then to the lowest box. Returns `loc_target [N, 4P]`,
+    `loc_mask [N, 4P]` and `cls_target [N, P]`.
+    """
+    return _run(MultiboxTarget, **locals())
+
+
+def ssd_loss(
+    anchor: ArrayLike,
+    label: ArrayLike,
+    cls_pred: ArrayLike,
+    loc_pred: ArrayLike,
+    overlap_threshold: float = SsdLoss.overlap_threshold,
+    ignore_label: float = SsdLoss.ignore_label,
+    negative_mining_ratio: float = SsdLoss.negative_mining_ratio,
+    negative_mining_thresh: float = SsdLoss.negative_mining_thresh,
+    minimum_negative_samples: int = SsdLoss.minimum_negative_samples,
+    variances: Sequence[float] = SsdLoss.variances,
+    *,
+    backend: BackendChoice = None,
+) -> SsdLossResponse:
+    """An SSD's loss on the assignment of `multibox_target`, with `loc_pred` as `[N, 4P]` or `[N, P, 4]`.
+
+    Returns `loss [N]`, its `parts`, and `num_positive [N]`. The parts are smooth L1 over the positives, and softmax
+    cross-entropy over the anchors that are not ignored, each divided by `max(1, num_positive)`.
+    """
+    return _run(SsdLoss, **locals())
 
 
 def _run(kind: type[Call[Result]], backend: BackendChoice, **arguments: Any) -> Result:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from boxwright.arrays import Array, Real
 from boxwright.backend import NUMPY, Backend
-from boxwright.calls import BoxCoder, Call, Detect, Nms, Response, YoloBox
+from boxwright.calls import BoxCoder, Call, Detect, MultiboxTarget, Nms, Response, SsdLoss, YoloBox, YoloLoss
 from boxwright.calls.selecting import DetectionsResponse
 from boxwright.errors import BackendError
 from boxwright.fields import as_mapping, read
@@ -65,7 +65,8 @@ def _problem(backend: Backend, check: _Check, tolerance: float) -> str | None:
 def _arrays(response: Response[Any]) -> list[Array]:
     if isinstance(response, DetectionsResponse):
         return [array for found in response.results for array in (found.boxes, found.scores, found.class_ids)]
-    return list(as_mapping(response).values())
+    values = as_mapping(response).values()
+    return [array for value in values for array in (value.values() if isinstance(value, dict) else [value])]
 
 
 def _known_answers(real: Real) -> Iterator[_Check]:
@@ -89,6 +90,18 @@ def _known_answers(real: Real) -> Iterator[_Check]:
 
     rivals = {"boxes": np.array([[[9, 13, 25, 19], box]], real), "scores": np.array([[[0.5], [0.75]]], real)}
     yield _Check("nms", Nms, rivals, [[box], [0.75], [0]])
+
+    # That box as the truth. Its size is predicted exactly, and each logit of 0 costs log(2).
+    centred, log2 = np.array([[[0.5, 0.5, 0.5, 6 / 32]]], real), math.log(2)
+    level = {"anchors": [8, 6], "anchor_mask": [0], "class_num": 1, "ignore_thresh": 0.5, "downsample_ratio": 32}
+    parts = np.array([[2 * log2 * (2 - 16 * 6 / 32**2)], [0], [-math.log(0.75)], [log2]])
+    arguments: dict[str, Any] = {"x": head, "gt_box": centred, "gt_label": [[0]], **level}
+    yield _Check("yolo_loss", YoloLoss, arguments, [parts.sum(axis=0), *parts])
+    truth = {"anchor": prior / 32, "label": np.divide([[[0, *box]]], 32), "variances": [1] * 4}
+    arguments = {"cls_pred": heads[1].transpose(0, 2, 1), **truth}
+    yield _Check("multibox_target", MultiboxTarget, arguments, [code[0], [[1] * 4], [[1]]])
+    parts = np.array([[(1 / 8**2 + log2**2) / 2], [-math.log(0.75)]])
+    yield _Check("ssd_loss", SsdLoss, {**arguments, "loc_pred": [[0] * 4]}, [parts.sum(axis=0), *parts, [1]])
 
 
 def _random_inputs(real: Real) -> Iterator[_Check]:
@@ -124,3 +137,13 @@ def _random_inputs(real: Real) -> Iterator[_Check]:
     scores = (random.integers(0, 64, (1, 1801, 3)) / 64).astype(np.float16)
     options = {"score_threshold": 0, "multi_label": True, "iou_threshold": 0.25}
     yield _Check("nms against NumPy", Nms, {"boxes": boxes(1801)[None], "scores": scores, "options": options})
+
+    level = {"anchors": [10, 13, 33, 23, 30, 61], "anchor_mask": [2, 1], "class_num": 3, "downsample_ratio": 8}
+    truth = {"gt_box": random.uniform(0.1, 0.6, (2, 9, 4)), "gt_label": random.integers(0, 3, (2, 9))}
+    arguments = {"x": normal(2, 16, 11, 13), "ignore_thresh": 0.5, "return_masks": True, "return_grad": True}
+    yield _Check("yolo_loss against NumPy", YoloLoss, {**arguments, **level, **truth})
+
+    label = np.hstack([random.integers(0, 2, (10, 1)), boxes(10)]).reshape(2, 5, 5)
+    arguments = {"anchor": boxes(301), "label": label, "cls_pred": normal(2, 3, 301), "negative_mining_ratio": 2}
+    yield _Check("multibox_target against NumPy", MultiboxTarget, arguments)
+    yield _Check("ssd_loss against NumPy", SsdLoss, {**arguments, "loc_pred": normal(2, 301, 4)})

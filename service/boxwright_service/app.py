@@ -21,7 +21,7 @@ def create_app(settings: Settings | None = None, backend: Backend | None = None)
     engine = Engine(
         detectors=load_detectors(settings.detectors) if settings.detectors else {},
         backend=open_backend(backend or settings.backend, settings.max_device_bytes),
-        limits=Limits(settings.max_body_bytes, settings.max_answer_values, settings.max_batch),
+        limits=Limits(settings.max_body_bytes, settings.max_answer_values, settings.max_batch, settings.max_box_pairs),
     )
     app = FastAPI(title="Boxwright", version=__version__, summary="Raw detector tensors in, boxes and scores out.")
     app.state.engine = engine

@@ -4,6 +4,7 @@ from typing import Any
 
 _YOLO_HEAD = [[[[0, 0]], [[0, 0]], [[0, 0]], [[0, 0]], [[3, -9]], [[4, 0]]]]  # [1, 5+1, 1, 2]
 _PRIORS = [[0.1, 0.1, 0.5, 0.5], [0.4, 0.4, 0.9, 0.9]]
+_SSD_TRUTH = {"anchor": _PRIORS, "label": [[[0, 0.1, 0.1, 0.5, 0.6], [-1, 0, 0, 0, 0]]], "cls_pred": [[[0, 3], [2, 0]]]}
 
 EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
     "detect": {
@@ -55,4 +56,43 @@ EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
             "code_type": "decode_center_size",
         },
     },
+    "prior_box": {
+        "two cells": {
+            "feature_size": {"height": 1, "width": 2},
+            "image_size": {"height": 100, "width": 200},
+            "min_sizes": [40],
+            "max_sizes": [90],
+            "aspect_ratios": [2],
+            "flip": True,
+            "steps": [100, 100],
+        }
+    },
+    "yolo_loss": {
+        "a box and a row of padding": {
+            "x": _YOLO_HEAD,
+            "gt_box": [[[0.25, 0.5, 0.3, 0.7], [0, 0, 0, 0]]],
+            "gt_label": [[0, 0]],
+            "anchors": [20, 24, 50, 30],
+            "anchor_mask": [0],
+            "class_num": 1,
+            "ignore_thresh": 0.7,
+            "downsample_ratio": 32,
+            "gt_score": [[0.8, 0]],
+            "return_masks": True,
+            "return_grad": True,
+            "loss_grad": [1],
+        }
+    },
+    "yolov3_loss": {
+        "one cell": {
+            "x": {"dtype": "float32", "shape": [1, 6, 1, 1], "data": [0, 0, 0, 0, 3, 4]},
+            "gt_box": [[[0, 0.5, 0.5, 0.6, 0.7]]],
+            "anchors": [20, 24],
+            "class_num": 1,
+            "img_height": 32,
+            "ignore_thresh": 0.7,
+        }
+    },
+    "multibox_target": {"with mining": {**_SSD_TRUTH, "negative_mining_ratio": 3, "variances": [0.1, 0.1, 0.2, 0.2]}},
+    "ssd_loss": {"two anchors": {**_SSD_TRUTH, "loc_pred": [[[0, 1, 0, 1], [0, 0, 0, 0]]]}},
 }

@@ -6,12 +6,15 @@ from typing import Any
 from boxwright.calls import Call
 from boxwright.errors import OverLimitError
 
+MAX_BOX_PAIRS = 2**30
+
 
 @dataclass(frozen=True)
 class Limits:
     max_body_bytes: int
     max_answer_values: int
     max_batch: int
+    max_box_pairs: int = MAX_BOX_PAIRS
 
     def check_body(self, size: int) -> None:
         if size > self.max_body_bytes:
@@ -24,4 +27,9 @@ class Limits:
             raise OverLimitError(
                 f"The answer could hold {call.answer_values:,} values, over the limit of "
                 f"{self.max_answer_values:,} (max_answer_values). {call.answer_hint}"
+            )
+        if call.box_pairs > self.max_box_pairs:
+            raise OverLimitError(
+                f"The true boxes would take {call.box_pairs:,} comparisons, over the limit of "
+                f"{self.max_box_pairs:,} (max_box_pairs). Send fewer images at a time."
             )

@@ -8,6 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from boxwright.errors import BadArgumentError, shown
 from boxwright.startup import BackendName
+from boxwright_service.limits import MAX_BOX_PAIRS
 
 _PREFIX = "BOXWRIGHT_"
 
@@ -23,6 +24,7 @@ class Settings(BaseSettings):
     max_body_bytes: PositiveInt = 256 * 2**20
     max_answer_values: PositiveInt = 2**25
     max_batch: PositiveInt = 4096
+    max_box_pairs: PositiveInt = MAX_BOX_PAIRS
     max_device_bytes: PositiveInt = 2 * 2**30
 
     @classmethod

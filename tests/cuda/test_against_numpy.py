@@ -7,6 +7,7 @@ import pytest
 
 from boxwright import Detector, NotFiniteError, ops
 from boxwright.cuda import pipeline
+from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.samples import LEVEL, pick, random_options, random_ssd, random_yolov3
 
 # Each side of a warp, a block, a tile of NMS and a round of the ranking.
@@ -159,3 +160,37 @@ def test_the_dense_operators(cuda, put, seed):
         tensors, kind = (priors, target, priors / 8 + 0.125), f"{code_type}_center_size"
         got = ops.box_coder(*map(put, tensors), code_type=kind, backend=cuda)
         np.testing.assert_allclose(got, ops.box_coder(*tensors, code_type=kind), rtol=1e-5, atol=1e-5, strict=True)
+
+
+def arrays_of(response):
+    values = vars(response).values()
+    return [array for value in values for array in ([value] if hasattr(value, "shape") else arrays_of(value))]
+
+
+@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("name", ["yolo_loss", "multibox_target", "ssd_loss"])
+def test_the_losses(cuda, put, name, seed):
+    """The later seeds plant a value that is not finite."""
+    random = np.random.default_rng(seed)
+    if name == "yolo_loss":
+        tensors, settings = random_yolo_loss(random, pick(random, "f2", "f4", "f8"))
+        settings |= {"return_masks": True, "return_grad": True}
+    else:
+        tensors, settings = random_ssd_loss(random, pick(random, "f2", "f4", "f8"), ODD_COUNTS[:7])
+    if name == "multibox_target":
+        del tensors["loc_pred"]
+    if seed % 12 >= 8:
+        tensor = pick(random, *(tensors[field] for field in ("x", "cls_pred", "loc_pred") if field in tensors))
+        tensor.flat[random.integers(0, tensor.size, 5)] = pick(random, np.nan, np.nan, np.inf, -np.inf)
+    sent = {
+        field: pick(random, np.asarray, put)(np.asarray(tensor, order=pick(random, *"CF")))
+        for field, tensor in tensors.items()
+    }
+
+    run = partial(getattr(ops, name), **settings)
+    got, wanted = outcome(partial(run, **sent, backend=cuda)), outcome(partial(run, **tensors))
+    if isinstance(got, tuple) or isinstance(wanted, tuple):
+        assert got == wanted
+        return
+    for one, other in zip(arrays_of(got), arrays_of(wanted), strict=True):
+        np.testing.assert_allclose(one, other, 1e-5, 1e-5, strict=True)

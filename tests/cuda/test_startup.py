@@ -11,7 +11,7 @@ from tests.emulator.device import EmulatedDevice
 
 def test_every_back_end_passes_its_self_test(backend):
     outcomes = list(selftest.run(backend))
-    assert len(outcomes) >= 12
+    assert len(outcomes) >= 18
     assert [outcome for outcome in outcomes if outcome.problem] == []
 
 
@@ -51,6 +51,7 @@ def test_auto_takes_a_device_that_works_for_work_that_repays_the_trip(monkeypatc
     [
         ("variances.at(column)", "variances.at(0)", "box_coder encode against NumPy"),
         ("b.area() - shared", "b.area()", "against NumPy"),
+        ("log1p(exp(-fabs(logit)))", "log1p(-2 - fabs(logit))", "yolo_loss"),
         ("corners[4 * box + axis] =", "not CUDA", "CompileError"),
     ],
 )

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from boxwright import Detector, ops
+from boxwright import BadArgumentError, Detector, ops
 from boxwright.backend import cuda_backend
 from boxwright.cuda import pipeline
 from tests.emulator.device import EmulatedDevice
+from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
 
 pytestmark = pytest.mark.emulated
@@ -66,3 +67,23 @@ def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch)
     traffic = traffic_of(Detector(**YOLO).detect, heads, multi_label=True, score_threshold=0)
     assert (traffic["launches"], traffic["waits"]) == (6, 2)
     assert traffic["uploaded"] == sum(head.nbytes for head in heads)
+
+
+def test_a_loss_sends_up_the_truth_and_brings_back_a_few_numbers(device, traffic_of):
+    tensors, level = random_yolo_loss(np.random.default_rng(0), "f4")
+    traffic = traffic_of(ops.yolo_loss, **tensors | {"x": device.put(tensors["x"])}, **level)
+    assert (traffic["launches"], traffic["waits"], traffic["downloaded"]) == (2, 1, 2 * 4 * 4)
+    assert traffic["uploaded"] < 64 * tensors["gt_label"].size
+    tensors, settings = random_ssd_loss(np.random.default_rng(0), "f4")
+    traffic = traffic_of(ops.ssd_loss, **tensors, **settings | {"negative_mining_ratio": 3})
+    assert (traffic["launches"], traffic["waits"], traffic["downloaded"]) == (4, 1, 4 + 3 * 3 * 4)
+
+
+def test_a_bad_label_is_refused_before_any_kernel_runs(device):
+    tensors, level = random_yolo_loss(np.random.default_rng(0), "f4")
+    tensors["gt_label"][1, 0] = 99
+    with pytest.raises(BadArgumentError, match="image 1, row 0, has class 99"):
+        ops.yolo_loss(
+            **{name: device.put(value) for name, value in tensors.items()}, **level, backend=cuda_backend(device)
+        )
+    assert not device.traffic["launches"]

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boxwright.cuda import nms, ssd, yolov3
+from boxwright.cuda import multibox, nms, ssd, yolo_loss, yolov3
 from boxwright.cuda.kernel import compile_options, source
 from boxwright.cuda.records import Fault, Job, records
 from boxwright.cuda.views import View
@@ -28,7 +28,13 @@ def layout(name, dtype):
 
 @pytest.mark.parametrize(
     ("file", "structs"),
-    [("yolov3.cu", [Job, View, yolov3.Level, yolov3.Model]), ("ssd.cu", [ssd.Model]), ("nms.cu", [nms.Model])],
+    [
+        ("yolov3.cu", [Job, View, yolov3.Level, yolov3.Model]),
+        ("ssd.cu", [ssd.Model]),
+        ("nms.cu", [nms.Model]),
+        ("yolo_loss.cu", [yolo_loss.Problem]),
+        ("multibox.cu", [multibox.Problem]),
+    ],
 )
 def test_arguments(real, file, structs):
     assert_in_cpp(file, real, [claim for struct in structs for claim in layout(struct.__name__, np.dtype(struct))])

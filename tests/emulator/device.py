@@ -61,8 +61,8 @@ class Tensor:
         self._device.callers_stream().synchronize()
         return self.array[position]
 
-    def tolist(self):
-        return self[...].tolist()
+    def get(self):
+        return self[...].copy()
 
 
 class EmulatedDevice:

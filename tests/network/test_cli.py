@@ -110,7 +110,7 @@ def test_a_mistake_gets_one_clear_line(boxwright, line, words):
 
 
 def test_selftest(boxwright):
-    assert boxwright("selftest").endswith("12 of 12 checks pass: numpy on cpu.\n")
+    assert boxwright("selftest").endswith("18 of 18 checks pass: numpy on cpu.\n")
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

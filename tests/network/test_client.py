@@ -10,9 +10,12 @@ from starlette.responses import PlainTextResponse, Response
 
 import boxwright_client as sdk
 from boxwright import Detector, ops
+from boxwright.fields import as_mapping
 from boxwright.wire import frames
 from boxwright_client import AsyncClient, Client
-from boxwright_service import running
+from boxwright_service import Settings, create_app, running
+from boxwright_service.examples import EXAMPLES
+from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.network.conftest import LABELS
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
@@ -74,6 +77,31 @@ def test_the_operators_are_the_librarys(call, url):
     )
     arguments = (SSD["priors"], ssd_heads()[0], [0.1, 0.1, 0.2, 0.2], None, "decode_center_size")
     np.testing.assert_array_equal(call(url, "box_coder", *arguments), ops.box_coder(*arguments), strict=True)
+
+
+def test_the_losses_are_the_librarys(call, url):
+    yolo, level = random_yolo_loss(np.random.default_rng(0), "f8")
+    ssd, settings = random_ssd_loss(np.random.default_rng(0), "f4")
+    for name, arguments in (
+        ("yolo_loss", yolo | level),
+        ("yolo_loss", yolo | level | {"return_masks": True, "return_grad": True, "loss_grad": [2, -1]}),
+        ("yolov3_loss", EXAMPLES["yolov3_loss"]["one cell"] | {"return_grad": True}),
+        ("ssd_loss", ssd | settings),
+        ("multibox_target", EXAMPLES["multibox_target"]["with mining"]),
+    ):
+        got, wanted = call(url, name, **arguments), getattr(ops, name)(**arguments)
+        assert type(got) is type(wanted)
+        np.testing.assert_equal(as_mapping(got), as_mapping(wanted))
+    arguments = EXAMPLES["prior_box"]["two cells"]
+    np.testing.assert_equal(call(url, "prior_box", **arguments)._asdict(), ops.prior_box(**arguments)._asdict())
+
+
+def test_too_much_work_for_a_loss_is_refused(call):
+    arguments = EXAMPLES["ssd_loss"]["two anchors"]
+    with running(create_app(Settings(backend="numpy", max_box_pairs=2))) as url:
+        assert call(url, "ssd_loss", **arguments).num_positive.tolist() == [1]
+        with pytest.raises(sdk.OverLimitError, match="4 comparisons, over the limit of 2"):
+            call(url, "ssd_loss", **arguments | {"label": [[arguments["label"][0][0]] * 2]})
 
 
 def test_empty_results_keep_their_shape(call, url):

@@ -165,7 +165,7 @@ def test_wrong_routes_get_the_error_shape_too(http):
 
 
 def test_info_and_health(http):
-    limits = {"max_body_bytes": 2**20, "max_answer_values": 2**25, "max_batch": 4096}
+    limits = {"max_body_bytes": 2**20, "max_answer_values": 2**25, "max_batch": 4096, "max_box_pairs": 2**30}
     assert http.get("/v1/info").json() == {
         "version": __version__,
         "backend": "numpy",

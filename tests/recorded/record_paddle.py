@@ -1,14 +1,11 @@
-"""Record PaddlePaddle's answers into paddle.npz. Run it with `make record`.
-
-The inputs are stored beside the answers, so the file does not depend on NumPy's random stream.
-"""
+"""Record PaddlePaddle's answers into paddle.npz. Run it with `make record`."""
 
 import itertools
-import json
-from pathlib import Path
 
 import numpy as np
 import paddle
+
+from tests.recorded.cases import boxes, save
 
 
 def yolo_box_cases(random):
@@ -53,16 +50,48 @@ def nms_cases(random):
         yield "nms", {"boxes": corners[None], "scores": scores[None]}, arguments, answer
 
 
-def boxes(random, count):
-    corner = random.uniform(0, 0.7, (count, 2))
-    return np.hstack([corner, corner + random.uniform(0.05, 0.3, (count, 2))])
+def prior_box_cases(_):
+    for arguments in (
+        {"min_sizes": [30]},
+        {"min_sizes": [30, 55], "max_sizes": [60, 111], "aspect_ratios": [2, 3, 0.5, 1], "flip": True, "clip": True},
+        {"min_sizes": [21, 45], "max_sizes": [45, 99], "aspect_ratios": [2, 3], "min_max_aspect_ratios_order": True},
+        {"min_sizes": [9], "steps": [16, 24], "offset": 0.125, "variance": [0.5, 0.25, 1, 2]},
+        {"min_sizes": [9], "steps": [16, 0]},
+    ):
+        output = paddle.vision.ops.prior_box(paddle.zeros([1, 1, 3, 5]), paddle.zeros([1, 3, 97, 130]), **arguments)
+        sizes = {"feature_size": {"height": 3, "width": 5}, "image_size": {"height": 97, "width": 130}}
+        yield "prior_box", {}, arguments | sizes, {"boxes": output[0].numpy(), "variances": output[1].numpy()}
+
+
+def yolo_loss_cases(random):
+    """No two true boxes share a cell, since Paddle's gradient would then keep only one."""
+    for dtype, classes, mask, smooth, scale, mixup in (
+        ("float32", 3, [0, 1], True, 1.0, False),
+        ("float32", 50, [2], True, 1.25, True),
+        ("float32", 1, [3, 1, 2], False, 1.0, True),
+        ("float64", 2, [0, 1, 2, 3], False, 2.0, False),
+    ):
+        cells = np.stack(np.divmod([random.permutation(49)[:8] for _ in range(2)], 7), axis=2)
+        gt_box = np.concatenate([(cells + random.random(cells.shape)) / 7, random.uniform(0.05, 0.6, cells.shape)], 2)
+        gt_box[0, 2] = gt_box[1, 6:] = 0
+        tensors = {
+            "x": random.normal(0, 0.7, (2, len(mask) * (5 + classes), 7, 7)).astype(dtype),
+            "gt_box": gt_box.astype(dtype),
+            "gt_label": random.integers(0, classes, (2, 8), "int32"),
+            "gt_score": (random.uniform(0.1, 1, (2, 8)) if mixup else np.ones((2, 8))).astype(dtype),
+        }
+        arguments = {"anchors": [10, 13, 33, 23, 30, 61, 62, 45], "anchor_mask": mask, "class_num": classes}
+        arguments |= {"ignore_thresh": 0.5, "downsample_ratio": 16, "use_label_smooth": smooth, "scale_x_y": scale}
+        given = {name: paddle.to_tensor(value, stop_gradient=name != "x") for name, value in tensors.items()}
+        loss, loss_grad = paddle.vision.ops.yolo_loss(**given, **arguments), random.normal(size=2).astype(dtype)
+        loss.backward(paddle.to_tensor(loss_grad))
+        answer = {"loss": loss.numpy(), "x_grad": given["x"].grad.numpy()}
+        yield "yolo_loss", tensors | {"loss_grad": loss_grad}, arguments, answer
 
 
 if __name__ == "__main__":
-    random, arrays, index = np.random.default_rng(0), {}, []
-    cases = itertools.chain(yolo_box_cases(random), box_coder_cases(random), nms_cases(random))
-    for at, (operator, tensors, arguments, answer) in enumerate(cases):
-        index.append({"operator": operator, "arguments": arguments, "in": list(tensors), "out": list(answer)})
-        arrays |= {f"{at}.in.{name}": value for name, value in tensors.items()}
-        arrays |= {f"{at}.out.{name}": value for name, value in answer.items()}
-    np.savez_compressed(Path(__file__).with_name("paddle.npz"), index=json.dumps(index), **arrays)
+    random, makers = (
+        np.random.default_rng(0),
+        (yolo_box_cases, box_coder_cases, nms_cases, prior_box_cases, yolo_loss_cases),
+    )
+    save("paddle", itertools.chain.from_iterable(make(random) for make in makers))

@@ -44,6 +44,11 @@ class Call(ABC, Generic[Result]):
         return sum(tensor.size for tensor in self.tensors_among(vars(self)))
 
     @property
+    def box_pairs(self) -> int:
+        """For a loss, how many times a true box may be compared with something."""
+        return 0
+
+    @property
     @abstractmethod
     def batch(self) -> int:
         """The number of images."""

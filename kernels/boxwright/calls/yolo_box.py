@@ -10,7 +10,14 @@ from boxwright.errors import BadArgumentError, NotFiniteError
 from boxwright.families.heads import Head
 from boxwright.families.yolov3 import locate_in_head
 from boxwright.fields import LARGEST, Count, Fraction, Positive
+from boxwright.gpu_tensors import on_host
 from boxwright.wire.tensors import IntegerTensor, Tensor
+
+
+def count_anchors(anchors: tuple[float, ...]) -> int:
+    if not anchors or len(anchors) % 2:
+        raise BadArgumentError(f"anchors must be pairs of width and height, but has {len(anchors)} numbers.", "anchors")
+    return len(anchors) // 2
 
 
 class BoxesAndScores(NamedTuple):
@@ -56,24 +63,17 @@ class YoloBox(Call[BoxesAndScores]):
     iou_aware_factor: Fraction = 0.5
 
     def __post_init__(self) -> None:
-        if not self.anchors or len(self.anchors) % 2:
-            raise BadArgumentError(
-                f"anchors must be pairs of width and height, but has {len(self.anchors)} numbers.", "anchors"
-            )
+        self.num_anchors = count_anchors(self.anchors)
         channels = self.num_anchors * (5 + self.class_num + self.iou_aware)
         why = f"anchors{', iou_aware' if self.iou_aware else ''} and class_num imply"
         self.x = with_shape(self.x, "x", ("N", channels, "H", "W"), why)
         refuse_quantised(self.x, "x")
         self.head = Head("x", self.x, channels, self.x.shape[2:], channels_last=False)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
-        for at, size in enumerate(chain.from_iterable(self.img_size.tolist())):
+        for at, size in enumerate(chain.from_iterable(on_host(self.img_size).tolist())):
             if not 1 <= size <= LARGEST or size % 1:
                 place = Place("img_size", self.img_size, divmod(at, 2))
                 raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {LARGEST}.", "img_size")
-
-    @property
-    def num_anchors(self) -> int:
-        return len(self.anchors) // 2
 
     @property
     def num_rows(self) -> int:

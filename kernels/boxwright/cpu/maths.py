@@ -1,6 +1,7 @@
 """Small numerical helpers. A value's result never depends on which other values are computed with it."""
 
 import math
+from collections.abc import Iterator
 from functools import reduce
 
 import numpy as np
@@ -9,6 +10,7 @@ from boxwright.arrays import Array
 from boxwright.families.spec import LARGEST_SIZE_LOGIT
 
 _SHORT_AXIS = 32
+_VALUES_AT_ONCE = 2**16
 
 
 def _constant(value: float) -> dict[int, Array]:
@@ -36,12 +38,18 @@ def capped_exp(size_logits: Array) -> Array:
     return np.exp(result, result)
 
 
-def softmax(logits: Array) -> Array:
-    """The softmax of each column of `[C, G]`. Infinite logits at the top share all of the probability."""
+def less_top(logits: Array) -> Array:
+    """Each column of `[C, G]`, less its largest value. In a softmax, infinite logits at the top share everything."""
     top = np.maximum.reduce(logits)
     result: Array = logits - top
     if math.isnan(largest(result)):
         result[logits == top] = 0  # infinity less infinity
+    return result
+
+
+def softmax(logits: Array) -> Array:
+    """Of each column of `[C, G]`."""
+    result = less_top(logits)
     np.exp(result, result)
     # `sum` adds in another order when G is 1, which would let the threshold change a score's last bit.
     total: Array = reduce(np.add, result)
@@ -79,3 +87,9 @@ def not_under(values: Array, bound: Array | np.floating) -> Array:
 def corners(centres: Array, halves: Array) -> Array:
     """`[4, K]` x1, y1, x2, y2 from `[2, K]` centres and half sizes."""
     return np.concatenate([centres - halves, centres + halves])
+
+
+def chunks(count: int, width: int) -> Iterator[slice]:
+    """Split `count` rows of `width` values into runs that fit the processor's cache."""
+    step = max(_VALUES_AT_ONCE // width, 1)
+    return (slice(start, start + step) for start in range(0, count, step))

@@ -35,7 +35,7 @@ extern "C" __global__ void decode(const __grid_constant__ Model model, const __g
         const int number = job.survivors[image * job.rows + at];
         const Row row = read_row(model, share.image, number);
         const Scores scores(row, job.classes);
-        const int best = job.multi_label ? -1 : best_class(row.classes, job.classes, job.background).class_id;
+        const int best = job.multi_label ? -1 : best_class(row.classes, job.classes, job.background).index;
         if (lane() == 0) job.boxes[image * job.rows + number] = row.box;
 
         for (int c = lane(); c < job.classes; c += WARP) {

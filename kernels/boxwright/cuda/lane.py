@@ -81,6 +81,15 @@ class Lane:
             self._device.upload(self._stream, tensor.address, host_address, len(data))
         return tensor
 
+    def addresses(self, **tensors: Array | GpuTensor | None) -> dict[str, int | None]:
+        """Where each lies in C order, uploaded if it is on the host, for the pointers in a struct."""
+        return {
+            name: self.upload(np.ascontiguousarray(tensor)).address
+            if isinstance(tensor, np.ndarray)
+            else getattr(tensor, "address", None)
+            for name, tensor in tensors.items()
+        }
+
     def table(self, build: Callable[[Family, Real], Array], spec: Family, real: Real) -> GpuTensor:
         """A spec's one table of constants, which stays on the GPU for as long as the spec lives."""
         if (table := self._tables.get(spec, {}).get(real)) is None:

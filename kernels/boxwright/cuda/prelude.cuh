@@ -27,3 +27,6 @@ __device__ inline real at_least(real x, real low) { return x < low ? low : x; }
 __device__ inline real at_most(real x, real high) { return x > high ? high : x; }
 __device__ inline real scaled_sigmoid(real x, real scale) { return scale / (1 + exp(-x)); }
 __device__ inline real sigmoid(real x) { return scaled_sigmoid(x, 1); }
+
+// In a softmax, infinite logits at the top share all of the probability.
+__device__ inline real less_top(real logit, real top) { return logit == top ? 0 : logit - top; }

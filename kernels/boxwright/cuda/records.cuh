@@ -7,6 +7,13 @@ struct alignas(16) Box {
 
     __device__ real area() const { return (x2 - x1) * (y2 - y1); }
 
+    // The same steps as on the CPU, so that the same boxes give the same bits.
+    __device__ real iou(const Box& b) const {
+        const real width = fmin(x2, b.x2) - fmax(x1, b.x1), height = fmin(y2, b.y2) - fmax(y1, b.y1);
+        const real shared = width * height;
+        return width > 0 && shared > 0 ? shared / (area() + b.area() - shared) : 0;
+    }
+
     // False if it has a NaN.
     __device__ bool within(real limit) const {
         return fabs(x1) < limit && fabs(y1) < limit && fabs(x2) < limit && fabs(y2) < limit;

@@ -4,14 +4,6 @@
 
 constexpr int TILE = 512;  // the threads in the block, as in pipeline.py
 
-// The same steps as in cpu/overlaps.py, so that the same boxes give the same bits.
-__device__ inline bool iou_above(Box a, Box b, real threshold) {
-    const real width = fmin(a.x2, b.x2) - fmax(a.x1, b.x1), height = fmin(a.y2, b.y2) - fmax(a.y1, b.y1);
-    if (!(width > 0 && height > 0)) return false;
-    const real shared = width * height;
-    return shared / (a.area() + b.area() - shared) > threshold;
-}
-
 // The lanes that are kept, given the earlier lanes that overlap each. Every step settles at least one more lane.
 __device__ inline unsigned warp_winners(bool alive, unsigned rivals) {
     unsigned before, winners = 0;
@@ -34,7 +26,7 @@ struct Suppressor {
     __device__ bool is_done() const { return count > job.detection_room || huge_row >= 0; }
 
     __device__ bool beats(const Box& box, int class_id, const Detection& other) const {
-        return (job.class_agnostic || class_id == other.class_id) && iou_above(box, other.box, real(job.iou_threshold));
+        return (job.class_agnostic || class_id == other.class_id) && box.iou(other.box) > real(job.iou_threshold);
     }
 
     // Take the first `TILE` keys, or all if there are fewer. It ends with a barrier.

@@ -13,7 +13,7 @@ import numpy as np
 from boxwright.arrays import Array, shape_text
 from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, shown
 from boxwright.fields import LARGEST, Index, ReadWith, read
-from boxwright.gpu_tensors import GpuTensor, gpu_of
+from boxwright.gpu_tensors import GpuTensor, gpu_of, on_host
 
 DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 
@@ -55,9 +55,17 @@ def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Arra
     )
 
 
+def _read_on_host(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
+    return read_tensor(on_host(value), field, lists_as)
+
+
 Tensor = Annotated[Array, ReadWith(read_tensor)]
 IntegerTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="int64"))]
 PreciseTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="float64"))]
+HostTensor = Annotated[Array, ReadWith(_read_on_host)]
+"""A small tensor whose values are checked, and which is therefore fetched if it is on a GPU."""
+LabelTensor = Annotated[Array, ReadWith(partial(_read_on_host, lists_as="float64"))]
+"""The same for whole numbers. Lists are read as floats, so that the check can name the row that holds a fraction."""
 
 
 def _from_array(value: Any, field: str) -> Array:
