@@ -1,1 +1,1 @@
-"""Timings: beside PaddlePaddle with `make bench`, and beside PyTorch with `make gpu-check`."""
+"""Timings: beside PaddlePaddle and MXNet with `make bench`, and beside PyTorch with `make gpu-check`."""

@@ -1,21 +1,22 @@
-"""Time Boxwright beside PaddlePaddle on one core, and print Markdown tables."""
+"""Time Boxwright beside PaddlePaddle and MXNet on one core, and print Markdown tables."""
 
 import os
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.metadata import version
 
 from benchmarks import scaling, workloads
+from benchmarks.loss_races import loss_races
 from benchmarks.measure import milliseconds
-from benchmarks.races import races
+from benchmarks.races import Race, races
 from benchmarks.tables import print_table, race_cells
 
 
-def _race_rows(heads: workloads.Workloads) -> Iterator[tuple[str, ...]]:
-    yield "In process", "Boxwright, ms", "Paddle, ms", "Times faster", "Target"
-    for race in races(heads):
+def _race_rows(title: str, peer: str, entries: Iterable[Race], turns: int) -> Iterator[tuple[str, ...]]:
+    yield title, "Boxwright, ms", f"{peer}, ms", "Times faster", "Target"
+    for race in entries:
         race.assert_equal(race.ours(), race.theirs())
-        ours, theirs = milliseconds(race.ours, race.theirs, turns=40)
+        ours, theirs = milliseconds(race.ours, race.theirs, turns=turns)
         yield race.name, *race_cells(ours, theirs, race.target)
 
 
@@ -25,7 +26,9 @@ def main() -> None:
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     versions = f"Python {platform.python_version()}, NumPy {version('numpy')}, Paddle {version('paddlepaddle')}"
     print(f"{kind} heads; {versions}. Results are checked to be equal before timing.")
-    for rows in (_race_rows(heads), scaling.batch_rows(heads), scaling.nms_rows()):
+    print_table(_race_rows("Decoding", "Paddle", races(heads), turns=40))
+    print_table(_race_rows("Losses", "Peer", loss_races(), turns=10))
+    for rows in (scaling.batch_rows(heads), scaling.nms_rows(), scaling.loss_rows()):
         print_table(rows)
 
 

@@ -87,14 +87,14 @@ def _same_boxes(scale: list[int], ours: list[Detections], theirs: Any) -> None:
     assert_same_rows(found, theirs.numpy() * [1, 1, *scale, *scale])
 
 
-def _same_array(ours: Array, theirs: Any, atol: float = 1e-6) -> None:
+def same_array(ours: Array, theirs: Any, atol: float = 1e-6) -> None:
     np.testing.assert_allclose(ours, theirs.numpy(), rtol=1e-5, atol=atol)
 
 
 def _yolo_box(workload: Workload) -> Race:
     def assert_equal(ours: Any, theirs: Any) -> None:
-        _same_array(ours.boxes, theirs[0], atol=1e-3)
-        _same_array(ours.scores, theirs[1])
+        same_array(ours.boxes, theirs[0], atol=1e-3)
+        same_array(ours.scores, theirs[1])
 
     tensors = (workload.heads[0], np.array([[640, 640]], np.int32))
     rest = (np.ravel(workload.spec["anchors"][0]).tolist(), 80, 0.01, 8)
@@ -109,4 +109,4 @@ def _box_coder() -> Race:
     ours = partial(ops.box_coder, priors, codes, variance=_VARIANCES, code_type="decode_center_size")
     tensors = (paddle.to_tensor(priors), _VARIANCES, paddle.to_tensor(codes))
     theirs = partial(paddle.vision.ops.box_coder, *tensors, "decode_center_size")
-    return Race("`box_coder` decode, 8 x 8,732", 5, ours, theirs, _same_array)
+    return Race("`box_coder` decode, 8 x 8,732", 5, ours, theirs, same_array)

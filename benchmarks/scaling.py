@@ -1,10 +1,12 @@
-"""How time and memory grow with the batch, and with the number of candidates."""
+"""How time and memory grow with the batch, the candidates and the true boxes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
+from typing import Any
 
 import numpy as np
 
+from benchmarks import loss_workloads
 from benchmarks.measure import milliseconds, peak_megabytes
 from benchmarks.workloads import Workloads, scattered_boxes
 from boxwright import Detector, ops
@@ -43,3 +45,16 @@ def nms_rows() -> Iterator[tuple[str, ...]]:
         nms = partial(ops.nms, boxes[None], scores, max_detections=most)
         (time,) = milliseconds(nms, turns=1)
         yield name, f"{most:,}", f"{len(nms()[0]):,}", f"{time:.0f}", f"{peak_megabytes(nms):.1f}"
+
+
+def loss_rows() -> Iterator[tuple[str, ...]]:
+    yield "From batch 8 with 20 true boxes", "ms", "ms at tenfold", "Growth", "MB", "MB at tenfold", "Growth"
+    cases: tuple[tuple[str, Callable[..., object], Callable[..., dict[str, Any]]], ...] = (
+        ("yolo_loss", ops.yolo_loss, loss_workloads.yolo_loss),
+        ("multibox_target", partial(ops.multibox_target, negative_mining_ratio=3), loss_workloads.multibox_target),
+    )
+    for name, operator, workload in cases:
+        for what, size in (("batch", {"batch": 80}), ("true boxes", {"boxes": 200})):
+            one, ten = partial(operator, **workload()), partial(operator, **workload(**size))
+            times, peaks = milliseconds(one, ten, turns=5), [peak_megabytes(one), peak_megabytes(ten)]
+            yield f"`{name}`, ten times the {what}", *_growth(*times), *_growth(*peaks)

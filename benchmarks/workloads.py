@@ -10,7 +10,7 @@ import numpy as np
 from boxwright.arrays import Array
 from boxwright.files import load_heads
 
-_YOLO_640: dict[str, Any] = {
+YOLO_640: dict[str, Any] = {
     "family": "yolov3",
     "input_size": {"height": 640, "width": 640},
     "num_classes": 80,
@@ -51,7 +51,7 @@ def real(folder: Path) -> Workloads:
     large = [head.transpose(0, 3, 1, 2).copy() for head in load_heads(folder / "yolov5n.street-letterbox.npz")]
     (priors,) = load_heads(folder / "ultraface-priors.npz")
     return Workloads(
-        Workload(_YOLO_640, large),
+        Workload(YOLO_640, large),
         Workload(_YOLO_320, load_heads(folder / "yolo-fastest.street-letterbox.npz")),
         Workload(_SSD | {"priors": priors}, load_heads(folder / "ultraface.crowd-letterbox.npz")),
     )
@@ -59,7 +59,7 @@ def real(folder: Path) -> Workloads:
 
 def generated() -> Workloads:
     random = np.random.default_rng(0)
-    return Workloads(_yolo(random, _YOLO_640, -10.5), _yolo(random, _YOLO_320, -9.0), _ssd(random))
+    return Workloads(_yolo(random, YOLO_640, -10.5), _yolo(random, _YOLO_320, -9.0), _ssd(random))
 
 
 def _yolo(random: np.random.Generator, spec: dict[str, Any], background: float) -> Workload:

@@ -12,48 +12,73 @@ import numpy as np
 
 from boxwright.arrays import Array
 from boxwright.calls.yolo_loss import LevelProblem
-from boxwright.cpu.maths import scaled_sigmoid
+from boxwright.cpu.maths import chunks, scaled_sigmoid
 
 _HAIR = 1e-3  # both bounds are loosened by this share, so that rounding cannot lose a pair
+_WIDE = 1 / 4  # of the grid: picking pairs from a larger window can cost more than trying them all
 _CELLS_AT_ONCE = 2**13
 
 
-def ignored_rows(problem: LevelProblem, codes: Array, boxes: Array) -> Iterator[Array]:
-    """`codes` is one image's `[A, 4, H * W]`, and `boxes` its `[B, 4]`. A row may be given more than once."""
-    real, (height, width) = problem.real, problem.x.shape[2:]
-    anchors, loose = problem.anchors[list(problem.anchor_mask)], problem.ignore_thresh * (1 - _HAIR)
-    leeway = -math.log(loose) if loose else math.inf
-    ideal = np.log(boxes[:, 2:].T / anchors[:, :, None])  # [A, 2, B]
-    for box, cell in _windows(problem, boxes, (1 - loose) / (2 * loose) if loose else math.inf):
-        anchor, at = (np.abs(codes[:, 2].take(cell, axis=1) - ideal[:, 0].take(box, axis=1)) <= leeway).nonzero()
-        box, cell = box[at], cell[at]
-        near = (np.abs(codes[anchor, 3, cell] - ideal[anchor, 1, box]) <= leeway).nonzero()[0]
-        anchor, box, cell = anchor[near], box[near], cell[near]
+class IgnoredRows:
+    """Its methods take one image's `[A, 4, H * W]` codes, and `[B, 4]` true boxes."""
 
-        logits, scale = codes[anchor, :, cell].T, real(problem.scale_x_y)
-        centres = np.array(np.divmod(cell, width)[::-1], real) + scaled_sigmoid(logits[:2], scale) - (scale - 1) / 2
-        centres /= np.array([[width], [height]], real)
-        ious = _ious(centres, np.exp(logits[2:]) * anchors[anchor].T, boxes[box].T)
-        yield (anchor * (height * width) + cell)[ious > real(problem.ignore_thresh)]
+    def __init__(self, problem: LevelProblem) -> None:
+        self._anchors, self._scale = problem.anchors[list(problem.anchor_mask)], problem.real(problem.scale_x_y)
+        self._grid = np.array(problem.x.shape[:1:-1])  # width, height
+        self._threshold, loose = problem.real(problem.ignore_thresh), problem.ignore_thresh * (1 - _HAIR)
+        self._leeway, self._reach = (-math.log(loose), (1 - loose) / (2 * loose)) if loose else (math.inf, math.inf)
+
+    def find(self, codes: Array, boxes: Array) -> Iterator[Array]:
+        """Rows count by anchor, then by cell. One may be given more than once."""
+        middles = boxes[:, :2] * self._grid - 0.5
+        halves = (boxes[:, 2:] * self._reach + 1e-6) * self._grid + self._scale / 2
+        firsts = np.ceil(middles - halves).clip(0, self._grid).astype(np.intp)
+        spans = (np.floor(middles + halves) + 1).clip(firsts, self._grid).astype(np.intp) - firsts
+        if (wide := spans[:, 0] * spans[:, 1] > _WIDE * codes.shape[2]).any():
+            yield from self._among_all(codes, boxes[wide])
+            spans[wide] = 0
+        yield from self._in_windows(codes, boxes, firsts, spans)
+
+    def _among_all(self, codes: Array, boxes: Array) -> Iterator[Array]:
+        anchor, cell = np.indices((len(codes), codes.shape[2])).reshape(2, -1)
+        centres, sizes = self._decode(codes.transpose(1, 0, 2).reshape(4, -1), anchor, cell)
+        for chunk in chunks(len(boxes), len(cell)):
+            above = _ious(centres[:, None], sizes[:, None], boxes[chunk].T[..., None]) > self._threshold
+            yield np.flatnonzero(above.any(axis=0))
+
+    def _in_windows(self, codes: Array, boxes: Array, firsts: Array, spans: Array) -> Iterator[Array]:
+        ideal = np.log(boxes[:, 2:].T / self._anchors[:, :, None])  # [A, 2, B]
+        for box, cell in _cells_of(firsts, spans, self._grid[0]):
+            misses = np.abs(codes[:, 2].take(cell, axis=1) - ideal[:, 0].take(box, axis=1))
+            anchor, at = np.divmod(np.flatnonzero(misses <= self._leeway), len(cell))
+            box, cell = box[at], cell[at]
+            near = np.flatnonzero(np.abs(codes[anchor, 3, cell] - ideal[anchor, 1, box]) <= self._leeway)
+            anchor, box, cell = anchor[near], box[near], cell[near]
+            ious = _ious(*self._decode(codes[anchor, :, cell].T, anchor, cell), boxes[box].T)
+            yield (anchor * codes.shape[2] + cell)[ious > self._threshold]
+
+    def _decode(self, codes: Array, anchor: Array, cell: Array) -> tuple[Array, Array]:
+        """`[2, K]` centres and sizes from `[4, K]` codes."""
+        centres = np.array(np.divmod(cell, self._grid[0])[::-1], codes.dtype) + scaled_sigmoid(codes[:2], self._scale)
+        centres -= (self._scale - 1) / 2
+        centres /= self._grid[:, None].astype(codes.dtype)
+        return centres, np.exp(codes[2:]) * self._anchors.T.take(anchor, axis=1)
 
 
-def _windows(problem: LevelProblem, boxes: Array, reach: float) -> Iterator[tuple[Array, Array]]:
-    """Pair each box with the cells whose centres can come within `reach` times its size."""
-    grid = np.array(problem.x.shape[:1:-1], np.float64)  # width, height
-    middles, halves = boxes[:, :2] * grid - 0.5, boxes[:, 2:] * grid * reach + (problem.scale_x_y / 2 + grid * 1e-6)
-    first = np.ceil(middles - halves).clip(0, grid).astype(np.intp)
-    spans = (np.floor(middles + halves) + 1).clip(first, grid).astype(np.intp) - first
-    counts, width = spans[:, 0] * spans[:, 1], problem.x.shape[3]
-    corners, starts = first[:, 1] * width + first[:, 0], counts.cumsum() - counts
-    for group in np.split(np.arange(len(boxes)), np.diff(starts // _CELLS_AT_ONCE).nonzero()[0] + 1):
-        box = group.repeat(counts[group])
-        down, across = np.divmod(np.arange(len(box)) + starts[group[0]] - starts[box], spans[:, 0][box])
-        yield box, corners[box] + down * width + across
+def _cells_of(firsts: Array, spans: Array, width: int) -> Iterator[tuple[Array, Array]]:
+    """Each window's number beside each of its cells, a few windows at a time."""
+    counts = spans[:, 0] * spans[:, 1]
+    corners, starts = firsts[:, 1] * width + firsts[:, 0], counts.cumsum() - counts
+    for group in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(starts // _CELLS_AT_ONCE)) + 1):
+        window = group.repeat(counts[group])
+        down, across = np.divmod(np.arange(len(window)) + starts[group[0]] - starts[window], spans[:, 0][window])
+        yield window, corners[window] + down * width + across
 
 
 def _ious(centres: Array, sizes: Array, boxes: Array) -> Array:
-    """Of `[2, K]` predictions with `[4, K]` true boxes, by the same steps as in yolo_loss.cu."""
-    overlaps = np.minimum((sizes + boxes[2:]) / 2 - np.abs(centres - boxes[:2]), np.minimum(sizes, boxes[2:]))
-    shared = np.maximum(overlaps[0], 0) * np.maximum(overlaps[1], 0)
+    """The first axis holds x and y, or a box's four numbers. The steps are those of yolo_loss.cu."""
+    overlaps = (sizes + boxes[2:]) / 2 - np.abs(centres - boxes[:2])
+    np.minimum(overlaps, sizes, out=overlaps).clip(0, boxes[2:], out=overlaps)
+    shared = overlaps[0] * overlaps[1]
     ious: Array = shared / (sizes[0] * sizes[1] + boxes[2] * boxes[3] - shared)
     return ious

@@ -10,7 +10,7 @@ from boxwright.calls import Response
 from boxwright.calls.yolo_loss import LevelCall, LevelLosses, LevelProblem
 from boxwright.cpu.entropy import binary_cross_entropy, softplus
 from boxwright.cpu.maths import chunks, sigmoid
-from boxwright.cpu.yolo_ignored import ignored_rows
+from boxwright.cpu.yolo_ignored import IgnoredRows
 from boxwright.cpu.yolo_targets import Targets, assign
 from boxwright.families.yolov3 import CLASSES, OBJECTNESS
 
@@ -18,13 +18,13 @@ _LEAST_SCORE = 1e-5  # a prediction whose true box scores no more than this coun
 
 
 def yolo_loss(call: LevelCall[Any]) -> Response[Any]:
-    problem, targets = call.problem, assign(call.problem)
+    problem, targets, ignored = call.problem, assign(call.problem), IgnoredRows(call.problem)
     parts = np.empty((4, call.batch), problem.real)
     masks = np.empty(problem.mask_shape, problem.real) if problem.return_masks else None
     x_grad = None if problem.loss_grad is None else np.zeros(problem.x.shape, problem.real)
     for number in range(call.batch):
         image = _Image(problem, targets, number, x_grad)
-        mask = image.objectness_mask()
+        mask = image.objectness_mask(ignored)
         xy, wh, classification = image.box_losses()
         parts[:, number] = xy, wh, image.objectness_loss(mask), classification
         if not math.isfinite(parts[:, number].sum()):
@@ -49,7 +49,7 @@ class _Image:
         self.suspects: list[Place] = []
         """The logits behind the largest terms."""
 
-    def objectness_mask(self) -> Array:
+    def objectness_mask(self, ignored: IgnoredRows) -> Array:
         """`[A * H * W]`."""
         codes, boxes = self._dense[:, :OBJECTNESS], self._problem.truth.boxes[self._span]
         mask = np.zeros(codes.size // OBJECTNESS, codes.dtype)
@@ -57,7 +57,7 @@ class _Image:
             if math.isnan(codes.max()):  # it could hide an overlap
                 anchor, channel, cell = position_of_largest(codes)
                 raise blame([self._place(anchor * codes.shape[2] + cell, channel)])
-            for rows in ignored_rows(self._problem, codes, boxes):
+            for rows in ignored.find(codes, boxes):
                 mask[rows] = -1
             mask[self._targets.rows[self._owners]] = self._problem.scores[self._owners]  # the last of equals stays
         return mask
