@@ -54,4 +54,4 @@ class GpuTensor:
 
 def on_host(tensor: Any) -> Any:
     """Wait for the GPU and fetch a caller's tensor. Any other value is returned as it is."""
-    return tensor.owner.get() if isinstance(tensor, GpuTensor) else tensor
+    return tensor.owner.get(order="A") if isinstance(tensor, GpuTensor) else tensor

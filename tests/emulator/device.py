@@ -61,8 +61,8 @@ class Tensor:
         self._device.callers_stream().synchronize()
         return self.array[position]
 
-    def get(self):
-        return self[...].copy()
+    def get(self, order):
+        return self[...].copy(order)
 
 
 class EmulatedDevice:

@@ -72,6 +72,10 @@ def test_a_box_that_loses_its_best_anchor_takes_its_next(classes):
     assert classes([0, 0, 0, 3 / 16, 1], [1, *STRIPS[0]]) == [2, 1, 0, 0, 0, 0, 0, 0]
 
 
+def test_a_box_needs_an_iou_above_a_millionth_to_take_an_anchor(classes):
+    assert classes([0, 0, 0, 1 / 8, 2e-6], [1, 1 / 8, 0, 2 / 8, 0.5e-6]) == [1, 0, 0, 0, 0, 0, 0, 0]
+
+
 def test_an_iou_on_the_threshold_is_neither_positive_nor_mined(classes):
     assert classes([0, 0, 0, 0.25, 1], negative_mining_ratio=99) == [1, -1, 0, 0, 0, 0, 0, 0]
     assert classes([0, 0, 0, 0.25, 1], overlap_threshold=0.4999) == [1, 1, 0, 0, 0, 0, 0, 0]

@@ -90,6 +90,17 @@ def test_an_iou_on_the_threshold_is_not_ignored_and_one_just_over_is(loss):
     assert loss([[0.5, 0.625, 0.5, 0.25]], ignore_thresh=0.4999).objectness_mask[0, 0, 2].tolist() == [0, -1, 1, 0]
 
 
+def test_scale_x_y_lets_a_far_cell_reach_a_true_box(loss):
+    x = np.zeros((1, 7, 8, 8))
+    x[0, :2, 4, 1] = 20, 0  # three cells to the right
+    found = loss([[4.5 / 8, 4.5 / 8, 1 / 8, 1 / 8]], x=x, scale_x_y=6, ignore_thresh=0.9)
+    assert np.argwhere(found.objectness_mask[0, 0] == -1).tolist() == [[4, 1]]
+
+
+def test_an_anchor_that_is_in_the_mask_twice_is_matched_at_its_first_place(loss):
+    assert loss([BOX], x=np.zeros((1, 14, 4, 4)), anchor_mask=[0, 0]).gt_match_mask.tolist() == [[0]]
+
+
 def test_a_grid_that_is_not_square_and_fractional_anchors(loss):
     found = loss([[0.5, 0.25, 0.5, 0.5]], x=np.zeros((1, 7, 2, 5)), anchors=[40 / math.e, 16 / math.e**2])
     assert found.parts.wh == pytest.approx([(2 - 0.25) * (1 + 2)])
@@ -163,6 +174,8 @@ def test_what_cannot_change_the_loss_is_harmless(loss):
     found = loss([BOX], x=x)
     assert found.loss == pytest.approx(loss([BOX]).loss - math.log(2))
     assert np.isfinite(found.x_grad).all()
+    x[0, :4] = np.nan
+    assert loss([], x=x).loss == pytest.approx([15 * math.log(2)])
 
 
 @pytest.mark.parametrize(
