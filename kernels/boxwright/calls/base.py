@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from boxwright.fields import Extensible
 from boxwright.gpu_tensors import GpuTensor
@@ -16,6 +16,13 @@ class Response(Extensible, ABC, Generic[Result]):
     @abstractmethod
     def result(self) -> Result:
         """What the operator returns in Python."""
+
+
+class WholeResponse(Response[Any]):
+    """One that the operator returns as it is."""
+
+    def result(self) -> Self:
+        return self
 
 
 class Call(ABC, Generic[Result]):

@@ -17,7 +17,7 @@ from boxwright.arrays import (
     shape_text,
     with_shape,
 )
-from boxwright.calls.base import Call, Response, Result
+from boxwright.calls.base import Call, Result, WholeResponse
 from boxwright.calls.truth import Truth, check_finite, check_fractions, check_labels, refuse_rows
 from boxwright.errors import BadArgumentError, BadShapeError
 from boxwright.fields import Between, Divisor, Fraction, Index
@@ -114,7 +114,7 @@ class Matching(Call[Result]):
 
 
 @dataclass(frozen=True, eq=False)
-class MultiboxTargetResponse(Response["MultiboxTargetResponse"]):
+class MultiboxTargetResponse(WholeResponse):
     """What each anchor should predict."""
 
     loc_target: Tensor
@@ -123,9 +123,6 @@ class MultiboxTargetResponse(Response["MultiboxTargetResponse"]):
     """`[N, 4P]`: ones at a positive anchor."""
     cls_target: Tensor
     """`[N, P]`: the class plus 1, or 0 for a negative, or `ignore_label`."""
-
-    def result(self) -> "MultiboxTargetResponse":
-        return self
 
 
 @dataclass(eq=False, kw_only=True)

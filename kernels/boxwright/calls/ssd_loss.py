@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxwright.arrays import Array, refuse_quantised, with_shape
-from boxwright.calls.base import Response
+from boxwright.calls.base import WholeResponse
 from boxwright.calls.multibox_target import Matching
 from boxwright.fields import Extensible
 from boxwright.wire.tensors import Tensor
@@ -20,7 +20,7 @@ class SsdParts(Extensible):
 
 
 @dataclass(frozen=True, eq=False)
-class SsdLossResponse(Response["SsdLossResponse"]):
+class SsdLossResponse(WholeResponse):
     """Each image's loss."""
 
     loss: Tensor
@@ -28,9 +28,6 @@ class SsdLossResponse(Response["SsdLossResponse"]):
     parts: SsdParts
     num_positive: Tensor
     """`[N]`."""
-
-    def result(self) -> "SsdLossResponse":
-        return self
 
 
 @dataclass(eq=False, kw_only=True)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.arrays import Array, Place, Real, real_type, refuse_quantised, shape_text, with_shape
-from boxwright.calls.base import Call, Response, Result
+from boxwright.calls.base import Call, Response, Result, WholeResponse
 from boxwright.calls.truth import Truth, check_finite, check_fractions, check_labels, refuse_rows
 from boxwright.calls.yolo_box import count_anchors
 from boxwright.errors import BadArgumentError, BadShapeError
@@ -105,7 +105,7 @@ class YoloParts(Extensible):
 
 
 @dataclass(frozen=True, eq=False)
-class YoloLossResponse(Response["YoloLossResponse"]):
+class YoloLossResponse(WholeResponse):
     """Each image's loss, and what else was asked for."""
 
     loss: Tensor
@@ -117,9 +117,6 @@ class YoloLossResponse(Response["YoloLossResponse"]):
     """`[N, B]`: the position in `anchor_mask` of each true box's anchor, or -1."""
     x_grad: Tensor | None = None
     """Shaped as `x`."""
-
-    def result(self) -> "YoloLossResponse":
-        return self
 
 
 @dataclass(eq=False, kw_only=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from boxwright.arrays import real_type, with_shape
-from boxwright.calls.base import Response
+from boxwright.calls.base import WholeResponse
 from boxwright.calls.truth import Truth, check_labels
 from boxwright.calls.yolo_box import count_anchors
 from boxwright.calls.yolo_loss import LevelCall, LevelLosses, LevelProblem, checked_head, present_boxes
@@ -14,16 +14,13 @@ from boxwright.wire.tensors import HostTensor, Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class YoloV3LossResponse(Response["YoloV3LossResponse"]):
+class YoloV3LossResponse(WholeResponse):
     """The batch's loss, and its gradient if that was asked for."""
 
     loss: Tensor
     """`[1]`: the mean of the images' losses."""
     x_grad: Tensor | None = None
     """Shaped as `x`."""
-
-    def result(self) -> "YoloV3LossResponse":
-        return self
 
 
 @dataclass(eq=False, kw_only=True)
