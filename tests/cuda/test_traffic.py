@@ -69,6 +69,13 @@ def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch)
     assert traffic["uploaded"] == sum(head.nbytes for head in heads)
 
 
+def test_a_second_pass_uploads_nothing_again(device, traffic_of, monkeypatch):
+    monkeypatch.setattr(pipeline, "DETECTION_ROOM", 1)
+    heads, images = [device.put(head) for head in yolo_heads()], [{"height": 9, "width": 9}] * 2
+    traffic = traffic_of(Detector(**YOLO).detect, heads, images, class_thresholds={1: 0.1})
+    assert (traffic["waits"], traffic["uploaded"]) == (2, 3 * 4 + 2 * 6 * 4)  # the thresholds, and two frames
+
+
 def test_a_loss_sends_up_the_truth_and_brings_back_a_few_numbers(device, traffic_of):
     tensors, level = random_yolo_loss(np.random.default_rng(0), "f4")
     traffic = traffic_of(ops.yolo_loss, **tensors | {"x": device.put(tensors["x"])}, **level)

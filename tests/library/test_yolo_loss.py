@@ -136,10 +136,10 @@ def test_a_sure_background_keeps_its_tiny_loss(loss):
 def test_many_true_boxes_are_taken_in_groups_without_losing_any(loss, ignore_thresh):
     """At 0.3 NumPy compares each box with the whole grid, and at 0.6 with a window."""
     random = np.random.default_rng(0)
-    boxes, x = random.uniform(0.3, 0.65, (160, 4)).astype("f4"), random.normal(2, 1, (1, 505, 24, 24))
+    boxes, x = random.uniform(0.3, 0.65, (300, 4)).astype("f4"), random.normal(2, 1, (1, 505, 24, 24))
     level = LEVEL | {"class_num": 500, "ignore_thresh": ignore_thresh, "scale_x_y": 1, "use_label_smooth": True}
     found = loss(boxes.tolist(), x=x, **level)
-    parts, mask, _ = reference.yolo_loss(x[0], boxes, [0] * 160, [1] * 160, level)
+    parts, mask, _ = reference.yolo_loss(x[0], boxes, [0] * 300, [1] * 300, level)
     np.testing.assert_array_equal(found.objectness_mask[0], mask)
     assert found.loss == pytest.approx([sum(parts)], rel=1e-12)
 

@@ -42,6 +42,11 @@ class LevelProblem:
         return real_type(self.x)
 
     @property
+    def own_anchors(self) -> Array:
+        """`[A, 2]`: the ones that this head has."""
+        return self.anchors[list(self.anchor_mask)]
+
+    @property
     def mask_shape(self) -> tuple[int, ...]:
         return len(self.x), len(self.anchor_mask), *self.x.shape[2:]
 

@@ -10,7 +10,7 @@ from boxwright.arrays import Array
 from boxwright.families.spec import LARGEST_SIZE_LOGIT
 
 _SHORT_AXIS = 32
-_VALUES_AT_ONCE = 2**16
+_VALUES_AT_ONCE, _PAIRS_AT_ONCE = 2**16, 2**14
 
 
 def _constant(value: float) -> dict[int, Array]:
@@ -47,13 +47,13 @@ def less_top(logits: Array) -> Array:
     return result
 
 
-def softmax(logits: Array) -> Array:
-    """Of each column of `[C, G]`."""
+def softmax(logits: Array, row: int | None = None) -> Array:
+    """Of each column of `[C, G]`: all of it, or only that row's `[G]`."""
     result = less_top(logits)
     np.exp(result, result)
     # `sum` adds in another order when G is 1, which would let the threshold change a score's last bit.
     total: Array = reduce(np.add, result)
-    return result / total
+    return (result if row is None else result[row]) / total
 
 
 def largest(values: Array) -> float:
@@ -93,3 +93,15 @@ def chunks(count: int, width: int) -> Iterator[slice]:
     """Split `count` rows of `width` values into runs that fit the processor's cache."""
     step = max(_VALUES_AT_ONCE // width, 1)
     return (slice(start, start + step) for start in range(0, count, step))
+
+
+def runs(firsts: Array, counts: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield every `(i, firsts[i] + k)` with `k < counts[i]`, in pieces."""
+    ends = counts.cumsum()
+    shifts = firsts + counts - ends
+    start = done = 0
+    while start < len(counts):
+        stop = max(int(ends.searchsorted(done + _PAIRS_AT_ONCE, "right")), start + 1)
+        i = np.arange(start, stop).repeat(counts[start:stop])
+        yield i, np.arange(done, done + len(i)) + shifts[i]
+        start, done = stop, done + len(i)

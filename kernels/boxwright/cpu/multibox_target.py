@@ -9,7 +9,7 @@ import numpy as np
 from boxwright.arrays import Array, Place, blame, first_not_finite
 from boxwright.calls.multibox_target import Matching, MultiboxTarget, MultiboxTargetResponse
 from boxwright.cpu.matching import Matcher, Matches
-from boxwright.cpu.maths import largest, less_top
+from boxwright.cpu.maths import largest, softmax
 from boxwright.errors import NotFiniteError
 
 _NOT_A_CANDIDATE = 2  # more than any probability
@@ -53,9 +53,8 @@ def assignments(call: Matching[Any]) -> Iterator[Assignment]:
 
 def _hardest_negatives(call: Matching[Any], image: int, matches: Matches, positives: int) -> Array:
     candidates = (matches.owners < 0) & (matches.best_ious < call.real(call.negative_mining_thresh))
-    weights = less_top(call.cls_pred[image].astype(call.real, copy=False))
-    np.exp(weights, weights)
-    background = np.where(candidates, weights[0] / weights.sum(axis=0), _NOT_A_CANDIDATE)
+    logits = call.cls_pred[image].astype(call.real, copy=False)
+    background = np.where(candidates, softmax(logits, row=0), _NOT_A_CANDIDATE)
     if math.isnan(largest(background)):
         raise blame(logits_of(call, image, int(background.argmax())))
 

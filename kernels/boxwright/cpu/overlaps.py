@@ -11,9 +11,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxwright.arrays import Array
-from boxwright.cpu.maths import ZERO
+from boxwright.cpu.maths import ZERO, runs
 
-_PAIRS_AT_ONCE = 1 << 14
 _FARTHEST = 2.0**31
 
 Pairs = Iterator[tuple[Array, Array]]
@@ -77,20 +76,8 @@ def overlapping(left: Array, i: Array, right: Array, j: Array, threshold: float)
 def _overlaps(left: Sweep, right: Sweep, firsts: Array, threshold: float) -> Pairs:
     """Test each left box against the right ones from its first to the last within its reach."""
     counts = np.maximum(right.starts.searchsorted(left.reaches, "right") - firsts, 0)
-    for i, j in _runs(firsts, counts):
+    for i, j in runs(firsts, counts):
         near = right.table[1][j] <= left.table[4][i]
         near &= left.table[1][i] <= right.table[4][j]
         at = near.nonzero()[0]
         yield overlapping(left.table[:4], i[at], right.table[:4], j[at], threshold)
-
-
-def _runs(firsts: Array, counts: Array) -> Pairs:
-    """Yield every `(i, firsts[i] + k)` with `k < counts[i]`, in pieces."""
-    ends = counts.cumsum()
-    shifts = firsts + counts - ends
-    start = done = 0
-    while start < len(counts):
-        stop = max(int(ends.searchsorted(done + _PAIRS_AT_ONCE, "right")), start + 1)
-        i = np.arange(start, stop).repeat(counts[start:stop])
-        yield i, np.arange(done, done + len(i)) + shifts[i]
-        start, done = stop, done + len(i)

@@ -12,18 +12,17 @@ import numpy as np
 
 from boxwright.arrays import Array
 from boxwright.calls.yolo_loss import LevelProblem
-from boxwright.cpu.maths import chunks, scaled_sigmoid
+from boxwright.cpu.maths import chunks, runs, scaled_sigmoid
 
 _HAIR = 1e-3  # both bounds are loosened by this share, so that rounding cannot lose a pair
 _WIDE = 1 / 4  # of the grid: picking pairs from a larger window can cost more than trying them all
-_CELLS_AT_ONCE = 2**13
 
 
 class IgnoredRows:
     """Its methods take one image's `[A, 4, H * W]` codes, and `[B, 4]` true boxes."""
 
     def __init__(self, problem: LevelProblem) -> None:
-        self._anchors, self._scale = problem.anchors[list(problem.anchor_mask)], problem.real(problem.scale_x_y)
+        self._anchors, self._scale = problem.own_anchors, problem.real(problem.scale_x_y)
         self._grid = np.array(problem.x.shape[:1:-1])  # width, height
         self._threshold, loose = problem.real(problem.ignore_thresh), problem.ignore_thresh * (1 - _HAIR)
         self._leeway, self._reach = (-math.log(loose), (1 - loose) / (2 * loose)) if loose else (math.inf, math.inf)
@@ -48,7 +47,10 @@ class IgnoredRows:
 
     def _in_windows(self, codes: Array, boxes: Array, firsts: Array, spans: Array) -> Iterator[Array]:
         ideal = np.log(boxes[:, 2:].T / self._anchors[:, :, None])  # [A, 2, B]
-        for box, cell in _cells_of(firsts, spans, self._grid[0]):
+        corners, counts = firsts[:, 1] * self._grid[0] + firsts[:, 0], spans[:, 0] * spans[:, 1]
+        for box, place in runs(np.zeros_like(counts), counts):
+            down, across = np.divmod(place, spans[:, 0][box])
+            cell = corners[box] + down * self._grid[0] + across
             misses = np.abs(codes[:, 2].take(cell, axis=1) - ideal[:, 0].take(box, axis=1))
             anchor, at = np.divmod(np.flatnonzero(misses <= self._leeway), len(cell))
             box, cell = box[at], cell[at]
@@ -63,16 +65,6 @@ class IgnoredRows:
         centres -= (self._scale - 1) / 2
         centres /= self._grid[:, None].astype(codes.dtype)
         return centres, np.exp(codes[2:]) * self._anchors.T.take(anchor, axis=1)
-
-
-def _cells_of(firsts: Array, spans: Array, width: int) -> Iterator[tuple[Array, Array]]:
-    """Each window's number beside each of its cells, a few windows at a time."""
-    counts = spans[:, 0] * spans[:, 1]
-    corners, starts = firsts[:, 1] * width + firsts[:, 0], counts.cumsum() - counts
-    for group in np.split(np.arange(len(counts)), np.flatnonzero(np.diff(starts // _CELLS_AT_ONCE)) + 1):
-        window = group.repeat(counts[group])
-        down, across = np.divmod(np.arange(len(window)) + starts[group[0]] - starts[window], spans[:, 0][window])
-        yield window, corners[window] + down * width + across
 
 
 def _ious(centres: Array, sizes: Array, boxes: Array) -> Array:

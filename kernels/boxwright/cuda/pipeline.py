@@ -72,16 +72,16 @@ class Found(NamedTuple):
 
 def select(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None = None) -> list[Found]:
     """Without a `canvas`, boxes are neither moved nor clipped."""
-    job, wanted = _job(call, rows, canvas), call.options.max_detections
-    summaries, *outputs = _run(lane, call, rows, canvas, job)
+    job, wanted = _job(lane, call, rows, canvas), call.options.max_detections
+    summaries, *outputs = _run(lane, call, rows, job)
     most = max(summaries["candidates"].tolist(), default=0)
     if most > job.candidate_room or (job.detection_room < wanted and summaries["truncated"].any()):
         job.candidate_room, job.detection_room = most, min(most, wanted)
-        summaries, *outputs = _run(lane, call, rows, canvas, job)
+        summaries, *outputs = _run(lane, call, rows, job)
     return list(_unpack(call, rows, summaries, *outputs))
 
 
-def _job(call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:
+def _job(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:
     options, scores = call.options, rows.per_image * rows.classes
     if scores > LARGEST:
         raise OverLimitError(f"An image has {scores:,} scores, over the CUDA back end's limit of {LARGEST:,}.")
@@ -103,18 +103,19 @@ def _job(call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:
     )
     if canvas:
         job.clip, job.width, job.height = options.clip, canvas.input_size.width, canvas.input_size.height
+    if options.by_class and rows.per_image:
+        thresholds = options.thresholds(rows.classes).astype(rows.score_type)
+        job.thresholds = lane.upload(thresholds.astype(rows.real)).address
+    if canvas and canvas.images:
+        fits = [(*image.fit(canvas.input_size, canvas.resize), image.width, image.height) for image in canvas.images]
+        job.frames = lane.upload(np.array(fits, records(np.dtype(rows.real)).Frame)).address
     return job
 
 
-def _run(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None, job: Job) -> list[Array]:
+def _run(lane: Lane, call: Selecting, rows: Rows, job: Job) -> list[Array]:
     """Return the `[N]` summaries, the `[N, detection_room]` detections, and their class scores if wanted."""
     batch, options, real = job.images, call.options, rows.real
     record = records(np.dtype(real))
-    if options.by_class and rows.per_image:
-        job.thresholds = lane.upload(options.thresholds(rows.classes).astype(rows.score_type).astype(real)).address
-    if canvas and canvas.images:
-        fits = [(*image.fit(canvas.input_size, canvas.resize), image.width, image.height) for image in canvas.images]
-        job.frames = lane.upload(np.array(fits, record.Frame)).address
     job.tallies = lane.zeros([batch], record.Tally).address
     job.survivors = lane.scratch(batch * rows.per_image * sizeof(c_int))
     job.boxes = lane.scratch(batch * rows.per_image * record.Box.itemsize)

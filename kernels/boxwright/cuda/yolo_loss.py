@@ -37,7 +37,7 @@ def yolo_loss(lane: Lane, call: LevelCall[Any]) -> Response[Any]:
     problem = Problem(
         x=view(lane, level.x, channel_axis=1),
         **lane.addresses(
-            anchors=level.anchors[list(level.anchor_mask)],
+            anchors=level.own_anchors,
             **level.truth._asdict(),
             scores=level.scores,
             rows=targets.rows,
