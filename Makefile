@@ -35,6 +35,7 @@ serve-emulated: .venv/.with-dev
 
 conformance: .venv/.with-dev
 	$(BIN)/python -m tests.conformance $(CONFORMANCE)
+	$(BIN)/python -m tests.real_heads $(CONFORMANCE)
 
 bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tests.servers import BOXWRIGHT, serving
 
-SUITES = ["yolo_box", "box_coder", "nms", "detect", "real", "yolo_loss", "ssd_targets"]
+SUITES = ["yolo_box", "box_coder", "nms", "detect", "real", "yolo_loss", "ssd_targets", "families", "real_families"]
 SERVERS = [[*BOXWRIGHT, "serve", "--backend", "numpy"], [sys.executable, "-m", "tests.emulator.serve"]]
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The maths written the slow, obvious way: one box at a time, in Python floats, with no gate."""
 
-import itertools
 import math
 
 
@@ -12,42 +11,6 @@ def around(x, y, width, height):
     return [x - width / 2, y - height / 2, x + width / 2, y + height / 2]
 
 
-def yolov3_rows(spec, heads):
-    """One image's `(box, raw class values, scores)`, from channels-first heads in the order of `strides`."""
-    classes, factor = spec["num_classes"], spec["iou_aware_factor"]
-    for head, stride, anchors, s in zip(heads, spec["strides"], spec["anchors"], spec["scale_x_y"], strict=True):
-        ious = len(anchors) if spec["iou_aware"] else 0
-        for a, row, column in itertools.product(range(len(anchors)), *map(range, head.shape[1:])):
-            cell = head[:, row, column].tolist()
-            tx, ty, tw, th, objectness, *raw = cell[ious + a * (5 + classes) :][: 5 + classes]
-            confidence = sigmoid(objectness)
-            if ious:
-                confidence = confidence ** (1 - factor) * sigmoid(cell[a]) ** factor
-            x, y = ((at + s * sigmoid(t) - (s - 1) / 2) * stride for at, t in ((column, tx), (row, ty)))
-            box = around(x, y, math.exp(min(tw, 20)) * anchors[a][0], math.exp(min(th, 20)) * anchors[a][1])
-            yield box, raw, [confidence * sigmoid(value) for value in raw]
-
-
-def ssd_rows(spec, heads):
-    """The same, from `[P, 4]` codes and `[P, C]` class values."""
-    width, height, (vx, vy, vw, vh) = spec["input_size"]["width"], spec["input_size"]["height"], spec["variances"]
-    for (a, b, c, d), code, raw in zip(spec["priors"].tolist(), *(head.tolist() for head in heads), strict=True):
-        px, py, pw, ph = {
-            "xyxy": ((a + c) / 2, (b + d) / 2, c - a, d - b),
-            "cxcywh": (a, b, c, d),
-            "cycxhw": (b, a, d, c),
-        }[spec["prior_format"]]
-        tx, ty, tw, th = (code[spec["box_order"].index(letter)] for letter in "xywh")
-        centre = (vx * tx * pw + px) * width, (vy * ty * ph + py) * height
-        box = around(*centre, math.exp(vw * tw) * pw * width, math.exp(vh * th) * ph * height)
-        scores = {
-            "softmax": [math.exp(value) / sum(map(math.exp, raw)) for value in raw],
-            "sigmoid": [sigmoid(value) for value in raw],
-            "none": raw,
-        }
-        yield box, raw, scores[spec["score_activation"]]
-
-
 def iou(a, b):
     shared = max(0, min(a[2], b[2]) - max(a[0], b[0])) * max(0, min(a[3], b[3]) - max(a[1], b[1]))
     return shared and shared / ((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared)
@@ -55,19 +18,42 @@ def iou(a, b):
 
 def select(rows, options, background=None):
     """The kept `(score, row, class id)`, best first, and whether there were more."""
+
+    def reaches(score, class_id):
+        return score >= options["class_thresholds"].get(class_id, options["score_threshold"])
+
+    def are_rivals(class_id, other):
+        return options["class_agnostic"] or class_id == other
+
     candidates = []
     for row, (_, raw, scores) in enumerate(rows):
         class_ids = [class_id for class_id in range(len(raw)) if class_id != background]
         for class_id in class_ids if options["multi_label"] else [max(class_ids, key=raw.__getitem__)]:
             wanted = options["classes"] is None or class_id in options["classes"]
-            if wanted and scores[class_id] >= options["class_thresholds"].get(class_id, options["score_threshold"]):
+            if wanted and reaches(scores[class_id], class_id):
                 candidates.append((scores[class_id], row, class_id))
+    if options["nms"] == "matrix":
+        decayed = _decayed(_ranked(candidates), [box for box, _, _ in rows], are_rivals)
+        candidates = [(score, row, class_id) for score, row, class_id in decayed if reaches(score, class_id)]
     kept = []
-    for score, row, class_id in sorted(candidates, key=lambda one: (-one[0], one[1], one[2])):
-        rivals = (rows[other][0] for _, other, its_class in kept if options["class_agnostic"] or its_class == class_id)
-        if options["nms"] == "none" or all(iou(rows[row][0], rival) <= options["iou_threshold"] for rival in rivals):
+    for score, row, class_id in _ranked(candidates):
+        rivals = (rows[other][0] for _, other, its_class in kept if are_rivals(class_id, its_class))
+        if options["nms"] != "greedy" or all(iou(rows[row][0], rival) <= options["iou_threshold"] for rival in rivals):
             kept.append((score, row, class_id))
     return kept[: options["max_detections"]], len(kept) > options["max_detections"]
+
+
+def _ranked(candidates):
+    return sorted(candidates, key=lambda one: (-one[0], one[1], one[2]))
+
+
+def _decayed(ranked, boxes, are_rivals):
+    most = []
+    for at, (score, row, class_id) in enumerate(ranked):
+        better = enumerate(ranked[:at])
+        ious = {j: iou(boxes[row], boxes[other]) for j, (_, other, its) in better if are_rivals(class_id, its)}
+        most.append(max(ious.values(), default=0))
+        yield score * min(((1 - ious[j]) / (1 - most[j]) for j in ious if most[j] != 1), default=1), row, class_id
 
 
 def to_image(box, image, input_size, resize, clip):

@@ -1,7 +1,5 @@
 """Small detectors and inputs that several test files share."""
 
-import math
-
 import numpy as np
 
 YOLO = {
@@ -33,39 +31,6 @@ def ssd_heads(batch=2, seed=0):
 
 def pick(random, *choices):
     return choices[random.integers(len(choices))]
-
-
-def random_yolov3(random, common):
-    strides = pick(random, [16], [32, 16], [8, 32, 16])
-    spec = common | {
-        "family": "yolov3",
-        "strides": strides,
-        "anchors": [random.uniform(5, 40, (random.integers(1, 4), 2)).tolist() for _ in strides],
-        "scale_x_y": [pick(random, 1, 1.2, 2) for _ in strides],
-        "iou_aware": pick(random, False, False, True),
-        "iou_aware_factor": pick(random, 0, 0.4, 1),
-    }
-    depth, size = 5 + spec["num_classes"] + spec["iou_aware"], spec["input_size"]
-    heads = [
-        random.normal(-0.5, 1.5, (2, len(anchors) * depth, *(math.ceil(side / stride) for side in size.values())))
-        for anchors, stride in zip(spec["anchors"], strides, strict=True)
-    ]
-    return spec, heads
-
-
-def random_ssd(random, common):
-    count, classes = pick(random, 3, 33, 257), common["num_classes"]
-    low = random.uniform(0, 0.7, (count, 2))
-    spec = common | {
-        "family": "ssd",
-        "priors": np.hstack([low, low + random.uniform(0.05, 0.3, (count, 2))]),
-        "prior_format": pick(random, "xyxy", "cxcywh", "cycxhw"),
-        "box_order": pick(random, "xywh", "yxhw"),
-        "variances": random.uniform(0.05, 0.3, 4).tolist(),
-        "score_activation": pick(random, "softmax", "softmax", "sigmoid", "none"),
-        "background_class": pick(random, None, 0, classes // 2, classes - 1) if classes > 1 else None,
-    }
-    return spec, [random.normal(0, 1.5, (2, count, channels)) for channels in (4, classes)]
 
 
 def random_options(random, num_classes):

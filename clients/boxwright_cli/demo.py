@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Option
 
 from boxwright.arrays import shape_text
-from boxwright.families.yolov3 import YoloV3
+from boxwright.families.anchored import YoloV3
 from boxwright.fields import as_mapping
 from boxwright.images import Image, Size
 from boxwright_cli import scene

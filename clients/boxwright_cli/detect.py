@@ -1,27 +1,33 @@
 """`boxwright detect`."""
 
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Argument, Option, echo
+from typer import Argument, Option
 
-from boxwright import BadArgumentError, Detector
+from boxwright import BadArgumentError, BoxwrightWarning, Detector
 from boxwright.calls.selecting import DetectionsResponse
+from boxwright.families.notices import Notice
 from boxwright.fields import as_mapping
 from boxwright.files import load_detectors, load_heads, load_spec, named
 from boxwright.images import Resize
 from boxwright.options import Options
 from boxwright.startup import BackendName
 from boxwright_cli.pictures import open_photo, save_drawing
-from boxwright_cli.terminal import print_results
+from boxwright_cli.terminal import print_json, print_results, printable
 from boxwright_client import Client
 
 
 def detect(
     heads: Annotated[Path, Argument(help="The network's outputs, as saved by numpy.savez.", metavar="HEADS.npz")],
-    detector: Annotated[str, Option(help="A .json or .toml spec, or a detector's name.", metavar="NAME_OR_FILE")],
+    detector: Annotated[str, Option(help="A .json or .toml spec, a preset or a name.", metavar="NAME_OR_FILE")],
     image: Annotated[Path | None, Option(help="The photo; boxes are then in its pixels.")] = None,
     draw: Annotated[Path | None, Option(help="Save the photo here with the boxes drawn on it.")] = None,
+    font: Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")] = None,
     url: Annotated[str | None, Option(help="Ask this server, and do not decode in process.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print what /v1/detect answers, not a table.")] = False,
     detectors: Annotated[Path | None, Option(envvar="BOXWRIGHT_DETECTORS", help="Where names are found.")] = None,
@@ -46,20 +52,32 @@ def detect(
         "multi_label": multi_label,
         "class_agnostic": class_agnostic,
     }
-    if url:
-        with Client(url) as client:
-            results = client.detect(spec, tensors, images, options)
-    else:
-        results = Detector(**spec).detect(tensors, images, options, backend=backend)
+    with _collecting_notices() as notices:
+        if url:
+            with Client(url) as client:
+                results = client.detect(spec, tensors, images, options)
+        else:
+            results = Detector(**spec).detect(tensors, images, options, backend=backend)
 
     if as_json:
-        from boxwright_service.bodies import JSON  # slow to import
-
-        echo(JSON.dump(DetectionsResponse(tuple(results))))  # bytes, since JSON is UTF-8 in any locale
+        print_json(DetectionsResponse(tuple(results), tuple(notices)))
     else:
         print_results(results)
+    for notice in notices:
+        print(f"boxwright: warning: {printable(notice.message)}", file=sys.stderr)
     if photo and draw:
-        save_drawing(photo, results[0], draw)
+        save_drawing(photo, results[0], draw, font)
+
+
+@contextmanager
+def _collecting_notices() -> Iterator[list[Notice]]:
+    """The list is filled when the block ends."""
+    notices: list[Notice] = []
+    with warnings.catch_warnings(record=True, action="always", category=BoxwrightWarning) as caught:
+        yield notices
+    notices += [
+        Notice(one.message.code, str(one.message)) for one in caught if isinstance(one.message, BoxwrightWarning)
+    ]
 
 
 def _find_spec(detector: str, detectors: Path | None, url: str | None) -> dict[str, Any]:
@@ -68,8 +86,4 @@ def _find_spec(detector: str, detectors: Path | None, url: str | None) -> dict[s
     if url:
         with Client(url) as client:
             return client.detector(detector)
-    if detectors:
-        return as_mapping(named(load_detectors(detectors), detector))
-    raise BadArgumentError(
-        f"--detector {detector} is not a .json or .toml file. To use a name, also give --detectors or --url."
-    )
+    return as_mapping(named(load_detectors(detectors) if detectors else {}, detector))

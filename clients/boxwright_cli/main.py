@@ -9,12 +9,13 @@ import typer
 from boxwright import BoxwrightError, __version__
 from boxwright_cli.demo import demo
 from boxwright_cli.detect import detect
+from boxwright_cli.inspect import inspect
 from boxwright_cli.selftest import selftest
 from boxwright_cli.serve import serve
 from boxwright_cli.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, detect, demo, selftest):
+for command in (serve, detect, inspect, demo, selftest):
     app.command()(command)
 
 

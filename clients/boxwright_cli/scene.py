@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from boxwright.arrays import Array
-from boxwright.families.yolov3 import OBJECTNESS, YoloV3
+from boxwright.families.anchored import OBJECTNESS, YoloV3
 from boxwright.images import Fit
 
 WIDTH, HEIGHT = 720, 420
@@ -61,14 +61,15 @@ def encode(spec: YoloV3, fit: Fit) -> list[Array]:
     """Background noise, in which every anchor of about the right shape sees each thing, none of them exactly."""
     random = np.random.default_rng(0)
     heads = [
-        random.normal(-7, 1, (len(level.anchors), 5 + spec.num_classes, level.height, level.width))
-        for level in spec.levels
+        random.normal(-7, 1, (len(anchors), 5 + spec.num_classes, grid.height, grid.width))
+        for grid, anchors in zip(spec.grids, spec.anchors, strict=True)
     ]
-    for (label, box), (head, level) in itertools.product(THINGS, zip(heads, spec.levels, strict=True)):
+    levels = zip(heads, spec.strides, spec.anchors, strict=True)
+    for (label, box), (head, stride, anchors) in itertools.product(THINGS, levels):
         low, high = np.reshape(box, (2, 2)) * (fit.scale_x, fit.scale_y) + (fit.pad_left, fit.pad_top)
-        cell, within = np.divmod((low + high) / 2 / level.stride, 1)
+        cell, within = np.divmod((low + high) / 2 / stride, 1)
         within = within.clip(0.01, 0.99)
-        for logits, anchor in zip(head[:, :, int(cell[1]), int(cell[0])], level.anchors, strict=True):
+        for logits, anchor in zip(head[:, :, int(cell[1]), int(cell[0])], anchors, strict=True):
             sizes = np.log((high - low) / anchor)
             if (misfit := np.abs(sizes).max()) < 1:
                 logits[:OBJECTNESS] = random.normal([*np.log(within / (1 - within)), *sizes], 0.02 * misfit)

@@ -1,4 +1,4 @@
-"""Print detections as a table."""
+"""Print a response as JSON, or detections as a table."""
 
 import unicodedata
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
+from typer import echo
 
 from boxwright import Detections
 
@@ -16,8 +17,10 @@ def printable(text: str) -> str:
     return "".join(repr(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in text)
 
 
-def class_names(found: Detections) -> list[str]:
-    return [printable(name) for name in found.labels or map(str, found.class_ids)]
+def print_json(response: object) -> None:
+    from boxwright_service.bodies import JSON  # slow to import
+
+    echo(JSON.dump(response))  # bytes, since JSON is UTF-8 in any locale
 
 
 def print_results(results: Sequence[Detections]) -> None:
@@ -34,6 +37,6 @@ def _table(found: Detections) -> Table:
     table = Table("class", box=box.SIMPLE_HEAD)
     for heading in ("score", "x1", "y1", "x2", "y2"):
         table.add_column(heading, justify="right")
-    for name, score, corners in zip(class_names(found), found.scores, found.boxes, strict=True):
-        table.add_row(Text(name), f"{score:.3f}", *(f"{corner:.1f}" for corner in corners))
+    for name, score, corners in zip(found.labels or found.class_ids, found.scores, found.boxes, strict=True):
+        table.add_row(Text(printable(str(name))), f"{score:.3f}", *(f"{corner:.1f}" for corner in corners))
     return table

@@ -75,6 +75,7 @@ class Client(_Base[httpx.Client]):
     _http_class = httpx.Client
 
     detect = _blocking(exchanges.detect)
+    inspect = _blocking(exchanges.inspect)
     nms = _blocking(exchanges.nms)
     yolo_box = _blocking(exchanges.yolo_box)
     box_coder = _blocking(exchanges.box_coder)
@@ -117,6 +118,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     _http_class = httpx.AsyncClient
 
     detect = _awaitable(exchanges.detect)
+    inspect = _awaitable(exchanges.inspect)
     nms = _awaitable(exchanges.nms)
     yolo_box = _awaitable(exchanges.yolo_box)
     box_coder = _awaitable(exchanges.box_coder)

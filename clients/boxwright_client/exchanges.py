@@ -1,10 +1,10 @@
 """Build each route's request and read its answer. There is no I/O here, so both clients share all of it."""
 
-import inspect
 import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import wraps
+from inspect import signature
 from typing import Any, Generic, ParamSpec, TypeVar
 from urllib.parse import quote
 
@@ -16,6 +16,7 @@ from boxwright.calls import (
     BoxCoder,
     Call,
     Detect,
+    Inspect,
     MultiboxTarget,
     Nms,
     PriorBox,
@@ -24,6 +25,8 @@ from boxwright.calls import (
     YoloLoss,
     YoloV3Loss,
 )
+from boxwright.calls.detect import Heads, list_heads
+from boxwright.calls.inspect import InspectResponse
 from boxwright.fields import read
 from boxwright.options import merge_options
 from boxwright.wire import frames
@@ -64,11 +67,11 @@ def _post(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:
 
 def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange[T]]:
     """The exchange for an operator of `ops` whose parameters are the fields of `kind`."""
-    signature = inspect.signature(operator)
+    parameters = signature(operator)
 
     @wraps(operator)
     def build(*args: P.args, **kwargs: P.kwargs) -> Exchange[T]:
-        return _post(kind, signature.bind(*args, **kwargs).arguments)
+        return _post(kind, parameters.bind(*args, **kwargs).arguments)
 
     return build
 
@@ -91,15 +94,20 @@ def nms(
 
 def detect(
     detector: str | Mapping[str, Any] | Detector,
-    heads: Sequence[ArrayLike],
+    heads: Heads,
     images: Sequence[Mapping[str, float]] | None = None,
     options: Mapping[str, Any] | None = None,
     **keywords: Any,
 ) -> Exchange[list[Detections]]:
-    """As `boxwright.Detector.detect`. `detector` is a name that the server knows, a spec or a `Detector`."""
+    """As `boxwright.Detector.detect`. `detector` is a preset's or the server's name, a spec or a `Detector`."""
     spec = detector.spec if isinstance(detector, Detector) else detector
     options = merge_options(options, keywords)
-    return _post(Detect, {"detector": spec, "heads": heads, "images": images, "options": options})
+    return _post(Detect, {"detector": spec, "heads": list_heads(heads), "images": images, "options": options})
+
+
+def inspect(heads: Heads, input_size: Mapping[str, int] | None = None) -> Exchange[InspectResponse]:
+    """As `boxwright.ops.inspect`."""
+    return _post(Inspect, {"heads": list_heads(heads), "input_size": input_size})
 
 
 def detectors() -> Exchange[list[dict[str, Any]]]:
@@ -108,7 +116,7 @@ def detectors() -> Exchange[list[dict[str, Any]]]:
 
 
 def detector(name: str) -> Exchange[dict[str, Any]]:
-    """A named detector's spec, which `Detector(**spec)` takes."""
+    """A named detector's or a preset's spec, which `Detector(**spec)` takes."""
     return Exchange(f"/v1/detectors/{quote(name, safe='')}", json.loads)
 
 

@@ -9,6 +9,7 @@ from boxwright.errors import (
     BadBodyError,
     BadShapeError,
     BoxwrightError,
+    BoxwrightWarning,
     GpuMemoryError,
     InputError,
     NotFiniteError,
@@ -16,15 +17,21 @@ from boxwright.errors import (
     OverloadedError,
     UnknownDetectorError,
 )
+from boxwright.presets import PRESETS
+from boxwright.presets.labels import COCO_CATEGORY_IDS
+from boxwright.quantized import Quantized
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "COCO_CATEGORY_IDS",
+    "PRESETS",
     "BackendError",
     "BadArgumentError",
     "BadBodyError",
     "BadShapeError",
     "BoxwrightError",
+    "BoxwrightWarning",
     "Detections",
     "Detector",
     "GpuMemoryError",
@@ -32,6 +39,7 @@ __all__ = [
     "NotFiniteError",
     "OverLimitError",
     "OverloadedError",
+    "Quantized",
     "UnknownDetectorError",
     "ops",
 ]

@@ -40,12 +40,12 @@ def with_shape(array: Array, field: str, shape: Shape, why: str) -> Array:
     raise BadShapeError(f"{field} has shape {shape_text(array.shape)}, but {why} {shape_text(shape)}.", field)
 
 
-def refuse_quantised(array: Array, field: str) -> None:
+def refuse_quantised(array: Array, field: str, other_remedy: str = "") -> None:
     """Narrow integers from a network mean nothing without their scale."""
     if array.dtype.kind != "f" and array.itemsize <= 2:
         raise BadArgumentError(
             f"{field} is {array.dtype}, which means nothing without its scale. "
-            "Send (q - zero_point) * scale as floats.",
+            f"Send scale and zero_point with it (in Python, as Quantized){other_remedy}.",
             field,
         )
 

@@ -10,7 +10,7 @@ import numpy as np
 from boxwright import calls
 from boxwright.calls import Call, Response
 from boxwright.calls.base import Result
-from boxwright.cpu import box_coder, detect, multibox_target, nms, prior_box, ssd_loss, yolo_box, yolo_loss
+from boxwright.cpu import box_coder, detect, inspect, multibox_target, nms, prior_box, ssd_loss, yolo_box, yolo_loss
 from boxwright.cuda import box_coder as cuda_box_coder
 from boxwright.cuda import detect as cuda_detect
 from boxwright.cuda import multibox as cuda_multibox
@@ -40,6 +40,7 @@ class Backend:
 # Each kind of call, with its NumPy function and its CUDA launcher, if it has one.
 _OPERATORS: dict[type[Call[Any]], tuple[Callable[[Any], Response[Any]], Launcher | None]] = {
     calls.Detect: (detect.detect, cuda_detect.detect),
+    calls.Inspect: (inspect.inspect, None),
     calls.Nms: (nms.nms, cuda_nms.nms),
     calls.YoloBox: (yolo_box.yolo_box, cuda_yolo_box.yolo_box),
     calls.BoxCoder: (box_coder.box_coder, cuda_box_coder.box_coder),

@@ -4,9 +4,8 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, Self
 
-from numpy.typing import ArrayLike
-
 from boxwright.calls import Detect
+from boxwright.calls.detect import Heads, list_heads
 from boxwright.detections import Detections
 from boxwright.dispatch import compute
 from boxwright.families import read_spec
@@ -19,8 +18,8 @@ from boxwright.startup import BackendChoice
 class Detector:
     """What one network's outputs mean. Make it once; it is safe to share between threads.
 
-    The keywords are the fields of a spec: `family`, `input_size`, `num_classes` and the family's own.
-    docs/detect.md lists them.
+    The keywords are the fields of a spec: `family`, `input_size`, `num_classes` and the family's own,
+    or a `preset` and whatever differs from it. docs/detect.md lists them.
     """
 
     def __init__(self, /, **spec: Any) -> None:
@@ -33,7 +32,7 @@ class Detector:
 
     def detect(
         self,
-        heads: Sequence[ArrayLike],
+        heads: Heads,
         images: Sequence[Mapping[str, float]] | None = None,
         options: Mapping[str, Any] | None = None,
         *,
@@ -42,6 +41,7 @@ class Detector:
     ) -> list[Detections]:
         """Turn the network's outputs, in any order, into one `Detections` an image.
 
+        `heads` is a list or a mapping of anything array-like, and an integer one may be `Quantized`.
         Heads on a GPU (CuPy's, or PyTorch's) are read where they lie, after the work on the caller's stream.
         `images` holds each original image's `height` and `width`; without it, boxes are in input pixels.
         Options come as a mapping or as keywords: `score_threshold`, `class_thresholds`, `classes`,
@@ -51,7 +51,7 @@ class Detector:
         Boxes are x1, y1, x2, y2, best first. A score exactly on its threshold is kept, and so is a box whose
         IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
         """
-        options = merge_options(options, keywords)
+        heads, options = list_heads(heads), merge_options(options, keywords)
         return compute(Detect, {"detector": self.spec, "heads": heads, "images": images, "options": options}, backend)
 
     def __repr__(self) -> str:

@@ -1,5 +1,7 @@
-"""The errors that Boxwright raises, the same in process and through the SDK."""
+"""The errors and warnings that Boxwright raises, the same in process and through the SDK."""
 
+import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 
@@ -70,6 +72,22 @@ class BackendError(BoxwrightError):
     """A back end cannot start, fails its self-test, or has lost its GPU."""
 
     code = "backend_unavailable"
+
+
+class BoxwrightWarning(UserWarning):
+    """Input that is legal, but almost surely a mistake. `code` is a stable word for its kind."""
+
+    def __init__(self, message: str, code: str = "") -> None:
+        super().__init__(message)
+        self.code = code
+
+
+def warn(message: str, code: str) -> None:
+    """Warn, and point at the line outside Boxwright that made the call."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("boxwright", "boxwright_client"):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(BoxwrightWarning(message, code), stacklevel=level)
 
 
 def shown(value: object) -> str:

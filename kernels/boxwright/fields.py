@@ -85,11 +85,14 @@ def read(kind: type[T], value: object, field: str = "") -> T:
 
 
 def as_mapping(record: Any) -> dict[str, Any]:
-    """The inverse of `read`, but for what lies inside lists. Optional fields that are unset are left out."""
-    mapping = {}
+    """The inverse of `read`, but for what lies inside lists.
+
+    Optional fields that are unset are left out, unless the record names them in `kept_nulls`.
+    """
+    mapping, kept_nulls = {}, getattr(record, "kept_nulls", ())
     for field in fields(record):
         value = getattr(record, field.name)
-        if value is not None or field.default is not None:
+        if value is not None or field.default is not None or field.name in kept_nulls:
             mapping[field.name] = as_mapping(value) if is_dataclass(value) else value
     return mapping
 

@@ -15,9 +15,10 @@ import numpy as np
 
 from boxwright.arrays import Array
 from boxwright.errors import BadArgumentError, InputError, UnknownDetectorError, shown, suggestion
-from boxwright.families import read_spec
+from boxwright.families import preset, read_spec
 from boxwright.families.spec import Spec
 from boxwright.fields import reader_for
+from boxwright.presets import PRESETS
 
 _PARSERS = {".json": json.loads, ".toml": tomllib.loads}
 _read_name = reader_for(str)
@@ -35,7 +36,7 @@ def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
     path, detectors = Path(path), {}
     with blaming(str(path)):
         table = _table(path)
-        if isinstance(table.get("family"), str):
+        if isinstance(table.get("family", table.get("preset")), str):
             raise BadArgumentError("it holds one spec, but must be a table of specs by name.")
         for name, fields in table.items():
             with blaming(f"detector {shown(name)}"):
@@ -44,14 +45,15 @@ def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
 
 
 def named(detectors: Mapping[str, Spec], name: str) -> Spec:
-    """Look a detector up in what `load_detectors` gave."""
-    if name not in detectors:
-        known = ", ".join(map(shown, islice(detectors, 10))) + (", ..." if len(detectors) > 10 else "")
-        hint = f" The names are {known}." if detectors else " There are no named detectors, so give a spec."
-        raise UnknownDetectorError(
-            f"No detector is named {shown(name)}.{suggestion(name, detectors) or hint}", "detector"
-        )
-    return detectors[name]
+    """Look a detector up in what `load_detectors` gave, and then among the presets."""
+    if name in detectors:
+        return detectors[name]
+    if name in PRESETS:
+        return preset(name)
+    known = ", ".join(map(shown, islice(detectors, 10))) + (", ..." if len(detectors) > 10 else "")
+    own = f" The names are {known}." if detectors else " There are no named detectors."
+    hint = suggestion(name, [*detectors, *PRESETS]) or f"{own} The presets are {', '.join(PRESETS)}."
+    raise UnknownDetectorError(f"No detector is named {shown(name)}.{hint}", "detector")
 
 
 def load_heads(path: str | PathLike[str]) -> list[Array]:

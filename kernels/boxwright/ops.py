@@ -1,6 +1,6 @@
 """The operators, in process. Each takes the arguments of its HTTP route, and has a twin in the SDK.
 
-Tensors are arrays or nested lists. An operator computes in float64 if its main tensor is float64, and in
+Tensors are arrays, nested lists or `Quantized`. An operator computes in float64 if its main tensor is float64, and in
 float32 otherwise. Bad input raises an `InputError` that names the field. `backend` is `"numpy"` (the
 default), `"cuda"` or `"auto"`. CuPy arrays and PyTorch CUDA tensors are read where they lie, by the CUDA back
 end. Results are NumPy arrays in every case.
@@ -12,9 +12,22 @@ from typing import Any, Literal
 from numpy.typing import ArrayLike
 
 from boxwright.arrays import Array
-from boxwright.calls import BoxCoder, Call, MultiboxTarget, Nms, PriorBox, SsdLoss, YoloBox, YoloLoss, YoloV3Loss
+from boxwright.calls import (
+    BoxCoder,
+    Call,
+    Inspect,
+    MultiboxTarget,
+    Nms,
+    PriorBox,
+    SsdLoss,
+    YoloBox,
+    YoloLoss,
+    YoloV3Loss,
+)
 from boxwright.calls.base import Result
 from boxwright.calls.box_coder import CodeType
+from boxwright.calls.detect import Heads, list_heads
+from boxwright.calls.inspect import InspectResponse
 from boxwright.calls.multibox_target import MultiboxTargetResponse
 from boxwright.calls.prior_box import BoxesAndVariances
 from boxwright.calls.ssd_loss import SsdLossResponse
@@ -26,7 +39,17 @@ from boxwright.dispatch import compute
 from boxwright.options import merge_options
 from boxwright.startup import BackendChoice
 
-__all__ = ["box_coder", "multibox_target", "nms", "prior_box", "ssd_loss", "yolo_box", "yolo_loss", "yolov3_loss"]
+__all__ = [
+    "box_coder",
+    "inspect",
+    "multibox_target",
+    "nms",
+    "prior_box",
+    "ssd_loss",
+    "yolo_box",
+    "yolo_loss",
+    "yolov3_loss",
+]
 
 
 def yolo_box(
@@ -210,6 +233,15 @@ def ssd_loss(
     cross-entropy over the anchors that are not ignored, each divided by `max(1, num_positive)`.
     """
     return _run(SsdLoss, **locals())
+
+
+def inspect(heads: Heads, input_size: Mapping[str, int] | None = None) -> InspectResponse:
+    """Work out which specs a network's outputs could have, from their shapes and a sample of their values.
+
+    Returns `candidates`, the likeliest first. Each has a `detector` for `detect`, the reasons `why`, the fields
+    that are `missing` because tensors cannot reveal them, and the `presets` that could supply those.
+    """
+    return _run(Inspect, None, heads=list_heads(heads), input_size=input_size)
 
 
 def _run(kind: type[Call[Result]], backend: BackendChoice, **arguments: Any) -> Result:

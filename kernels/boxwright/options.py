@@ -26,7 +26,8 @@ class Options:
     """Make a candidate of every class of a box, not only of its best."""
     class_agnostic: bool = False
     """Let a box suppress boxes of other classes."""
-    nms: Literal["greedy", "none"] = "greedy"
+    nms: Literal["greedy", "matrix", "none"] = "greedy"
+    """`matrix` lowers the scores of boxes that overlap better ones, and has no use for `iou_threshold`."""
     iou_threshold: Fraction = 0.45
     """A candidate is dropped if its IoU with a better one that is kept is above this."""
     max_detections: Count = 300

@@ -14,6 +14,7 @@ from boxwright.calls import BoxCoder, Call, Detect, MultiboxTarget, Nms, Respons
 from boxwright.calls.selecting import DetectionsResponse
 from boxwright.errors import BackendError
 from boxwright.fields import as_mapping, read
+from boxwright.quantized import Quantized
 
 _TOLERANCES = {np.float32: 1e-4, np.float64: 1e-10}
 
@@ -88,8 +89,13 @@ def _known_answers(real: Real) -> Iterator[_Check]:
     heads = [code, np.array([[[0, math.log(3)]]], real)]
     yield _Check("detect ssd", Detect, {"detector": spec, "heads": heads}, [[box], [0.75], [1]])
 
+    yield from _family_answers(real, box, size)
+
     rivals = {"boxes": np.array([[[9, 13, 25, 19], box]], real), "scores": np.array([[[0.5], [0.75]]], real)}
     yield _Check("nms", Nms, rivals, [[box], [0.75], [0]])
+    half = [8, 13, 16, 19]
+    nested = {**rivals, "boxes": np.array([[half, box]], real), "options": {"nms": "matrix"}}
+    yield _Check("matrix nms", Nms, nested, [[box, half], [0.75, 0.25], [0, 0]])
 
     # That box as the truth. Its size is predicted exactly, and each logit of 0 costs log(2).
     centred, log2 = np.array([[[0.5, 0.5, 0.5, 6 / 32]]], real), math.log(2)
@@ -102,6 +108,25 @@ def _known_answers(real: Real) -> Iterator[_Check]:
     yield _Check("multibox_target", MultiboxTarget, arguments, [code[0], [[1] * 4], [[1]]])
     parts = np.array([[(1 / 8**2 + log2**2) / 2], [-math.log(0.75)]])
     yield _Check("ssd_loss", SsdLoss, {**arguments, "loc_pred": [[0] * 4]}, [parts.sum(axis=0), *parts, [1]])
+
+
+def _family_answers(real: Real, box: list[int], size: dict[str, int]) -> Iterator[_Check]:
+    """Each of the other families says that the box, in the middle of its one cell, scores 0.375."""
+    log2, log3, grid = math.log(2), math.log(3), {"strides": [32]}
+    across, down = [log3, 0], [math.log(29), log3]  # two bins whose means are 8 and 3 pixels
+    for family, fields, values in (
+        ("yolov5", {**grid, "anchors": [[[16, 6]]]}, np.reshape([0, 0, 0, 0, log3, 0], (6, 1, 1))),
+        ("yolov8", {**grid, "reg_max": 2}, np.reshape([*across, *down, *across, *down, math.log(0.6)], (9, 1, 1))),
+        ("yolox", grid, [[0.5, 0.5, -log2, math.log(6 / 32), 0.75, 0.5]]),
+        ("yolov5_decoded", {"normalized": True}, [[0.5, 0.5, 0.5, 6 / 32, 0.75, 0.5]]),
+        ("yolov8_decoded", {}, [[16, 16, 16, 6, 0.375]]),
+        ("end_to_end", {}, [[*box, 0.375, 0]]),
+    ):
+        spec = {"family": family, "input_size": size, "num_classes": 1, **fields}
+        arguments = {"detector": spec, "heads": [np.array([values], real)]}
+        yield _Check(f"detect {family}", Detect, arguments, [[box], [0.375], [0]])
+    integers = Quantized((np.array([values]) * 8 - 100).astype(np.int8), 1 / 8, -100)
+    yield _Check("detect int8", Detect, {"detector": spec, "heads": [integers]}, [[box], [0.375], [0]])
 
 
 def _random_inputs(real: Real) -> Iterator[_Check]:
@@ -137,6 +162,9 @@ def _random_inputs(real: Real) -> Iterator[_Check]:
     scores = (random.integers(0, 64, (1, 1801, 3)) / 64).astype(np.float16)
     options = {"score_threshold": 0, "multi_label": True, "iou_threshold": 0.25}
     yield _Check("nms against NumPy", Nms, {"boxes": boxes(1801)[None], "scores": scores, "options": options})
+    matrix = {"multi_label": True, "nms": "matrix", "max_detections": 20}
+    rivals = {"boxes": boxes(301)[None], "scores": random.random((1, 301, 3)).astype(real), "options": matrix}
+    yield _Check("matrix nms against NumPy", Nms, rivals)
 
     level = {"anchors": [10, 13, 33, 23, 30, 61], "anchor_mask": [2, 1], "class_num": 3, "downsample_ratio": 8}
     truth = {"gt_box": random.uniform(0.1, 0.6, (2, 9, 4)), "gt_label": random.integers(0, 3, (2, 9))}

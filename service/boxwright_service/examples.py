@@ -30,6 +30,17 @@ EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
             },
             "heads": [[[[0.5, 0, 0, 0], [0, 0, 1, 1]]], [[[0, 4, 0], [5, 0, 0]]]],
         },
+        "a preset with overrides, and a quantised head": {
+            "detector": {"preset": "yolov8", "num_classes": 2, "labels": ["cat", "dog"], "normalized": True},
+            "heads": [{"dtype": "uint8", "shape": [1, 6, 1], "data": [128, 128, 64, 32, 3, 230], "scale": 1 / 256}],
+            "options": {"nms": "matrix"},
+        },
+    },
+    "inspect": {
+        "two finished detections": {
+            "heads": [[[[10, 20, 110, 220, 0.9, 16], [300, 40, 380, 90, 0.4, 2]]]],
+            "input_size": {"height": 640, "width": 640},
+        }
     },
     "nms": {
         "two rivals and a loner": {

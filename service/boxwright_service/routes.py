@@ -1,15 +1,17 @@
 """The routes. They are thin: the library checks and computes, and `Engine` joins the steps."""
 
 import os
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import asdict
 from typing import Any
 
 import anyio
 from fastapi import APIRouter, Request, Response
 
-from boxwright import __version__
+from boxwright import PRESETS, __version__
 from boxwright.calls import CALLS, Call
+from boxwright.families import preset
+from boxwright.families.spec import Spec
 from boxwright.files import named
 from boxwright_service import bodies, openapi
 from boxwright_service.engine import Engine
@@ -38,16 +40,13 @@ def server_routes(engine: Engine) -> APIRouter:
 
     @router.get("/v1/detectors")
     async def detectors() -> dict[str, Any]:
-        """The named detectors, in brief."""
-        summaries = [
-            {"name": name, "family": spec.family, "input_size": spec.input_size, "num_classes": spec.num_classes}
-            for name, spec in engine.detectors.items()
-        ]
-        return {"detectors": summaries}
+        """The named detectors, and the presets that none of those hides, in brief."""
+        presets = {name: preset(name) for name in PRESETS if name not in engine.detectors}
+        return {"detectors": _in_brief(engine.detectors), "presets": _in_brief(presets)}
 
     @router.get("/v1/detectors/{name:path}")
     def detector(name: str) -> Response:
-        """A named detector's whole spec, as `detect` takes it."""
+        """A named detector's or a preset's whole spec, as `detect` takes it."""
         return Response(bodies.JSON.dump(named(engine.detectors, name)), media_type=bodies.JSON.media_type)
 
     @router.get("/v1/info")
@@ -71,3 +70,10 @@ def server_routes(engine: Engine) -> APIRouter:
         return {"status": "ready"}
 
     return router
+
+
+def _in_brief(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "family": spec.family, "input_size": spec.input_size, "num_classes": spec.num_classes}
+        for name, spec in specs.items()
+    ]

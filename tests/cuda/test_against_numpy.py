@@ -5,10 +5,11 @@ from functools import partial
 import numpy as np
 import pytest
 
-from boxwright import Detector, NotFiniteError, ops
+from boxwright import Detector, InputError, Quantized, ops
 from boxwright.cuda import pipeline
+from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
-from tests.samples import LEVEL, pick, random_options, random_ssd, random_yolov3
+from tests.samples import LEVEL, pick, random_options
 
 # Each side of a warp, a block, a tile of NMS and a round of the ranking.
 ODD_COUNTS = (1, 31, 33, 255, 257, 511, 513, 1025, 2047, 2049)
@@ -17,7 +18,7 @@ ODD_COUNTS = (1, 31, 33, 255, 257, 511, 513, 1025, 2047, 2049)
 def outcome(run):
     try:
         return run()
-    except NotFiniteError as error:
+    except InputError as error:
         return error.field, str(error)
 
 
@@ -51,23 +52,18 @@ def tied_boxes(random, batch, count, classes):
     return boxes.astype(pick(random, "f2", "f4", "f8", "i2")), scores.astype(pick(random, "f2", "f4", "f8"))
 
 
-def tied_detector(random):
-    """Its rows are copies of a few, so their scores tie on each back end however it rounds."""
-    make = pick(random, random_yolov3, random_ssd)
-    common = {
-        "input_size": {"height": pick(random, 33, 65), "width": pick(random, 70, 97)},
-        "num_classes": pick(random, 1, 2, 5, 35),
-        "resize": pick(random, "stretch", "letterbox"),
-    }
-    spec, heads = make(random, common)
-    if make is random_ssd:
-        heads[1] = heads[1][:, random.integers(0, 3, heads[1].shape[1])]
+def tied_detector(random, family):
+    """Its scores are copies of a few, so they tie on each back end however it rounds."""
+    spec, heads = random_detector(random, family)
+    if heads[0].ndim == 3:
+        scores = heads[1] if family == "ssd" else heads[0][..., 4:]
+        scores[:] = scores[:, random.integers(0, 3, scores.shape[1])]
     else:
         heads = [
             head[:, :, random.integers(0, 2, head.shape[2:]), random.integers(0, 3, head.shape[2:])] for head in heads
         ]
-    dtype, last = pick(random, "f2", "f4", "f8"), make is random_yolov3 and pick(random, False, True)
-    return Detector(**spec), [(np.moveaxis(head, 1, -1) if last else head).astype(dtype, "C") for head in heads]
+    dtype = pick(random, "f2", "f4", "f8")
+    return Detector(**spec), [head.astype(dtype, "C") for head in in_some_layout(random, spec, heads)]
 
 
 @pytest.mark.usefixtures("room")
@@ -84,10 +80,29 @@ def test_nms(cuda, put, seed):
 
 
 @pytest.mark.usefixtures("room")
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(10))
+def test_matrix_nms(cuda, put, seed):
+    random = np.random.default_rng(seed)
+    classes, dtype = pick(random, 1, 3, 33 if seed < 5 else 2), pick(random, "f4", "f8")
+    boxes, scores = (tensor.astype(dtype) for tensor in tied_boxes(random, 2, ODD_COUNTS[seed], classes))
+    run = partial(ops.nms, options=random_options(random, classes), nms="matrix")
+    assert_agree(outcome(partial(run, put(boxes), put(scores), backend=cuda)), outcome(partial(run, boxes, scores)))
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_quantised_heads(cuda, put, family):
+    random = np.random.default_rng(len(family))
+    detector, heads = tied_detector(random, family)
+    parts = [quantised(head.astype("f8"), pick(random, "i1", "u1", "i2")) for head in heads]
+    got = detector.detect([Quantized(put(integers), *rest) for integers, *rest in parts], backend=cuda)
+    assert_agree(got, detector.detect([Quantized(*part) for part in parts]), 1e-5)
+
+
+@pytest.mark.usefixtures("room")
+@pytest.mark.parametrize("seed", range(32))
 def test_detect(cuda, put, seed):
     random = np.random.default_rng(seed)
-    detector, heads = tied_detector(random)
+    detector, heads = tied_detector(random, FAMILIES[seed % len(FAMILIES)])
     images = pick(random, None, [{"height": 300, "width": 77}, {"height": 41, "width": 500}])
     options = random_options(random, detector.spec.num_classes) | {"clip": pick(random, False, True)}
     sent = pick(random, heads, [put(head) for head in heads])
@@ -97,11 +112,11 @@ def test_detect(cuda, put, seed):
     )
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(96))
 def test_values_that_are_not_finite(cuda, put, seed):
     random = np.random.default_rng(seed)
-    if seed % 2:
-        detector, tensors = tied_detector(random)
+    if seed % 5:
+        detector, tensors = tied_detector(random, FAMILIES[seed % len(FAMILIES)])
         run = partial(detector.detect, options=random_options(random, detector.spec.num_classes))
     else:
         tensors = [tensor.astype("f4") for tensor in tied_boxes(random, 2, 70, 3)]

@@ -22,7 +22,7 @@ def test_nvrtc_compiles_it_without_a_warning(file, real, architecture):
     assert real is np.float64 or on_doubles <= {"ld", "cvt", "mov"}, "double arithmetic in the float32 build"
 
 
-@pytest.mark.parametrize("file", ["yolov3.cu", "ssd.cu"])
+@pytest.mark.parametrize("file", ["anchored.cu", "yolov8.cu", "flat.cu", "ssd.cu"])
 def test_the_gate_takes_no_exponential(file):
     """`read_row` describes a whole row, and the compiler is trusted to drop what the gate does not use."""
     ptx = nvrtc.compile_to_ptx(source(file), compile_options(np.float32))

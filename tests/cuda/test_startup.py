@@ -50,7 +50,7 @@ def test_auto_takes_a_device_that_works_for_work_that_repays_the_trip(monkeypatc
     ("sound", "broken", "check"),
     [
         ("variances.at(column)", "variances.at(0)", "box_coder encode against NumPy"),
-        ("b.area() - shared", "b.area()", "against NumPy"),
+        ("b.area() - shared", "b.area()", "matrix nms"),
         ("log1p(exp(-fabs(logit)))", "log1p(-2 - fabs(logit))", "yolo_loss"),
         ("corners[4 * box + axis] =", "not CUDA", "CompileError"),
     ],

@@ -3,10 +3,11 @@
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, Detector, ops
+from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, ops
 from boxwright.backend import cuda_backend
 from boxwright.cuda import pipeline
 from tests.emulator.device import EmulatedDevice
+from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
 
@@ -52,6 +53,26 @@ def test_every_option_together_adds_one_launch_and_no_wait(traffic_of):
 def test_heads_are_uploaded_as_they_are(traffic_of, dtype):
     heads = [np.moveaxis(head.astype(dtype), 1, -1) for head in yolo_heads()]
     assert traffic_of(Detector(**YOLO).detect, heads)["uploaded"] == sum(head.nbytes for head in heads)
+
+
+def test_integers_are_uploaded_as_they_are(traffic_of):
+    heads = [Quantized(*quantised(head, "i1")) for head in yolo_heads()]
+    assert traffic_of(Detector(**YOLO).detect, heads)["uploaded"] == sum(head.array.size for head in heads)
+
+
+def test_matrix_nms_adds_one_launch_and_no_wait(traffic_of):
+    traffic = traffic_of(Detector(**YOLO).detect, yolo_heads(), nms="matrix")
+    assert (traffic["launches"], traffic["waits"]) == (4, 1)
+
+
+def test_heads_on_the_device_are_checked_on_a_detectors_first_call_only(device):
+    heads = [device.put(np.full_like(head, 0.5)) for head in yolo_heads()]
+    detector, backend = Detector(**YOLO), cuda_backend(device)
+    with pytest.warns(BoxwrightWarning, match="Set activated to true"):
+        detector.detect(heads, backend=backend)
+    device.traffic.clear()
+    detector.detect(heads, backend=backend)
+    assert device.traffic["waits"] == 1
 
 
 def test_nms_selects_in_the_kernels(device, traffic_of):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boxwright.cuda import multibox, nms, ssd, yolo_loss, yolov3
+from boxwright.cuda import anchored, end_to_end, flat, multibox, nms, ssd, yolo_loss, yolov8
 from boxwright.cuda.kernel import compile_options, source
 from boxwright.cuda.records import Fault, Job, records
 from boxwright.cuda.views import View
@@ -29,7 +29,10 @@ def layout(name, dtype):
 @pytest.mark.parametrize(
     ("file", "structs"),
     [
-        ("yolov3.cu", [Job, View, yolov3.Level, yolov3.Model]),
+        ("anchored.cu", [Job, View, anchored.Level, anchored.Model]),
+        ("yolov8.cu", [yolov8.Level, yolov8.Model]),
+        ("flat.cu", [flat.Model]),
+        ("end_to_end.cu", [end_to_end.Model]),
         ("ssd.cu", [ssd.Model]),
         ("nms.cu", [nms.Model]),
         ("yolo_loss.cu", [yolo_loss.Problem]),

@@ -18,7 +18,7 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 
-using std::exp, std::fabs, std::fmax, std::fmin, std::log, std::log1p, std::pow, std::sqrt;
+using std::exp, std::fabs, std::fmax, std::fmin, std::log, std::log1p, std::pow, std::rint, std::sqrt;
 
 struct dim3 { unsigned x = 0; };
 static dim3 threadIdx, blockIdx, blockDim, gridDim;

@@ -13,7 +13,7 @@ from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_hea
 @pytest.mark.parametrize(
     ("spec", "field", "words"),
     [
-        (YOLO | {"family": "rcnn"}, "family", "must be 'yolov3' or 'ssd', not 'rcnn'"),
+        (YOLO | {"family": "rcnn"}, "family", "or 'end_to_end' or 'ssd', not 'rcnn'"),
         ({name: YOLO[name] for name in YOLO if name != "anchors"}, "anchors", "anchors is required"),
         (YOLO | {"stride": [8]}, "stride", "Did you mean 'strides'?"),
         (YOLO | {"priors": []}, "priors", "not a known field"),
@@ -29,6 +29,12 @@ from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_hea
         (YOLO | {"labels": ["a"]}, "labels", "1 names, but num_classes is 3"),
         (YOLO | {"labels": "abc"}, "labels", "must be a list"),
         (YOLO | {"labels": ["a", "b", "\ud800"]}, "labels[2]", "must be text"),
+        (YOLO | {"quantization": [{"scale": 1}]}, "quantization", "a list of 2 (stride 32 and stride 16), not of 1"),
+        (YOLO | {"quantization": [{"scale": 1}, {"scale": -1}]}, "quantization[1].scale", "above 0"),
+        (YOLO | {"family": "yolov5", "scale_x_y": 2}, "scale_x_y", "not a known field"),
+        ({"preset": "yolov8", "reg_max": 0}, "reg_max", "at least 1"),
+        ({"preset": "yolox", "strides": []}, "strides", "1 to 16 levels"),
+        ({"preset": "yolov8", "family": "end_to_end", "num_classes": 10**9}, "num_classes", "at most 65536"),
         (SSD | {"priors": np.zeros((7, 5))}, "priors", "[7, 5], but it must be [P, 4]"),
         (SSD | {"priors": []}, "priors", "at least one"),
         (SSD | {"priors": [[0, 0, np.nan, 1]]}, "priors", "priors[0, 2] is nan"),
@@ -94,11 +100,6 @@ def test_a_shape_that_fits_both_layouts_needs_the_layout():
         Detector(**spec).detect([np.zeros((1, 7, 4)), scores])
     assert Detector(**spec, layout="channels_last").detect([np.zeros((1, 7, 4)), scores])[0].class_ids == [5]
     assert Detector(**spec, layout="channels_first").detect([np.zeros((1, 4, 7)), scores])[0].class_ids == [2]
-
-
-def test_integer_heads_are_not_taken_for_logits():
-    with pytest.raises(BadArgumentError, match="uint8, which means nothing without its scale"):
-        Detector(**SSD).detect([np.ones_like(head, np.uint8) for head in ssd_heads()])
 
 
 def test_remembered_options_are_told_apart_by_type():

@@ -4,58 +4,8 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, InputError, NotFiniteError
-from tests import reference
-from tests.samples import (
-    SSD,
-    YOLO,
-    assert_same_detections,
-    pick,
-    random_options,
-    random_ssd,
-    random_yolov3,
-    ssd_heads,
-    yolo_heads,
-)
-
-
-@pytest.mark.parametrize("seed", range(30))
-@pytest.mark.parametrize(
-    ("make", "rows_of"), [(random_yolov3, reference.yolov3_rows), (random_ssd, reference.ssd_rows)]
-)
-def test_matches_the_obvious_version(backend, make, rows_of, seed):
-    random = np.random.default_rng(seed)
-    common = {
-        "input_size": {"height": pick(random, 33, 64), "width": pick(random, 70, 96)},
-        "num_classes": pick(random, 1, 2, 5, 40 if make is random_ssd else 3),
-        "resize": pick(random, "stretch", "letterbox", "letterbox_top_left"),
-    }
-    spec, heads = make(random, common)
-    heads = [head.astype("f4" if seed % 2 else "f8") for head in heads]
-    options = random_options(random, spec["num_classes"]) | {"clip": pick(random, False, True), "max_detections": 40}
-    images = [{"height": int(height), "width": int(width)} for height, width in random.integers(20, 700, (2, 2))]
-    sent = heads[:: pick(random, 1, -1)]
-    if pick(random, False, True):
-        sent = [np.moveaxis(head, 1, -1).copy() for head in sent]
-
-    results = Detector(**spec).detect(sent, images, options, backend=backend)
-
-    tolerance = 1e-5 if seed % 2 else 1e-12
-    for at, (found, image) in enumerate(zip(results, images, strict=True)):
-        rows = list(rows_of(spec, [head[at] for head in heads]))
-        kept, truncated = reference.select(rows, options, spec.get("background_class"))
-        place = (image, spec["input_size"], spec["resize"], options["clip"])
-        wanted = [
-            [class_id, score, *rows[row][2], *box]
-            for score, row, class_id in kept
-            if (box := reference.to_image(rows[row][0], *place))
-        ]
-        got = np.column_stack([found.class_ids, found.scores, found.class_scores, found.boxes])
-        wanted = np.reshape(wanted, (-1, got.shape[1]))
-        np.testing.assert_allclose(got[:, :-4], wanted[:, :-4], rtol=tolerance)
-        np.testing.assert_allclose(got[:, -4:], wanted[:, -4:], rtol=tolerance, atol=200 * tolerance)
-        assert found.truncated is truncated
-        assert found.boxes.dtype == found.scores.dtype == heads[0].dtype
-
+from tests import reference_families
+from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 SURE = {
     "yolov3": (YOLO, lambda: [5 * head for head in yolo_heads(1)]),
@@ -80,11 +30,14 @@ def test_the_gate_loses_no_score_that_is_on_the_threshold(backend, name, multi_l
         np.testing.assert_array_equal(found.scores, everything[everything >= threshold])
 
 
+@pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 def test_ties_go_by_level_anchor_row_column_and_class(backend):
     heads = [np.zeros_like(head) for head in yolo_heads(1)]
     (found,) = Detector(**YOLO).detect(heads[::-1], nms="none", clip=False, multi_label=True, backend=backend)
     spec = YOLO | {"scale_x_y": [1, 1], "iou_aware": False, "iou_aware_factor": 0}
-    assert found.boxes[::3].tolist() == [box for box, _, _ in reference.yolov3_rows(spec, [head[0] for head in heads])]
+    assert found.boxes[::3].tolist() == [
+        box for box, _, _ in reference_families.yolov3(spec, [head[0] for head in heads])
+    ]
     assert found.class_ids.tolist() == [0, 1, 2] * 60
 
 
@@ -158,13 +111,6 @@ def test_how_values_are_stored_does_not_matter(backend, spec, make):
     wanted = Detector(**spec).detect([head.astype(np.float32) for head in heads], backend=backend)
     for store in (np.asarray, np.asfortranarray, lambda head: head.astype(">f4"), lambda head: head.tolist()):
         assert_same_detections(Detector(**spec).detect([store(head) for head in heads], backend=backend), wanted)
-
-
-@pytest.mark.parametrize(("spec", "make"), [(YOLO, yolo_heads), (SSD, ssd_heads)])
-def test_empty_batches_and_empty_results(backend, spec, make):
-    assert Detector(**spec).detect(make(batch=0), images=[], backend=backend) == []
-    for found in Detector(**spec, labels=list("abc")).detect(make(), score_threshold=1, backend=backend):
-        assert (found.boxes.shape, found.class_ids.dtype, found.labels) == ((0, 4), np.int64, ())
 
 
 def test_the_codes_come_first_when_there_are_four_classes(backend):

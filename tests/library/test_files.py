@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, InputError
-from boxwright.files import load_detectors, load_heads
+from boxwright.files import load_detectors, load_heads, named
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 TOML = """
@@ -38,6 +38,17 @@ def test_files_load_as_people_save_them(folder, encoding, newline):
     np.testing.assert_allclose(spec.priors, SSD["priors"])
 
 
+def test_a_file_may_start_from_a_preset_and_take_its_name(folder):
+    (folder / "detectors.toml").write_text(
+        '[yolov8]\npreset = "yolov8"\nnum_classes = 3\nlabels = "data/names.txt"\n'
+        "quantization = [{ scale = 0.5, zero_point = -128 }]"
+    )
+    detectors = load_detectors(folder / "detectors.toml")
+    spec = named(detectors, "yolov8")
+    assert (spec.family, spec.labels, spec.quantization[0].zero_point) == ("yolov8_decoded", LABELS, -128)
+    assert named(detectors, "yolo11").num_classes == 80
+
+
 def test_a_file_of_one_spec(tmp_path):
     spec = SSD | {"background_class": None, "labels": LABELS}
     (tmp_path / "one.JSON").write_text(json.dumps(spec, ensure_ascii=False), "utf-8-sig")
@@ -52,6 +63,9 @@ def test_a_file_of_one_spec(tmp_path):
         ("detectors.toml", TOML.replace("priors.npy", "gone.npy"), "gone.npy: No such file"),
         ("detectors.toml", TOML + "oops", "end of document"),
         ("detectors.toml", TOML.replace("[faces]", ""), "must be a table of specs by name"),
+        ("detectors.toml", 'preset = "yolov8"', "must be a table of specs by name"),
+        ("detectors.toml", '["顔"]\npreset = "ultrafac"', "detector '顔': preset is 'ultrafac', which is not a preset"),
+        ("detectors.toml", TOML + "quantization = [{ scale = 0 }]", "'faces': quantization[0].scale must be above 0"),
         ("detectors.toml", "faces = 3", "detector 'faces': A detector must be an object"),
         ("detectors.toml", TOML.encode("utf-16"), "not UTF-8"),
         ("data/names.txt", "one\ntwo\n", "labels has 2 names, but num_classes is 3"),

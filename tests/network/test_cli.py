@@ -53,6 +53,30 @@ def test_json_is_the_routes_answer_in_process_and_through_a_server(boxwright, ht
     assert json.loads(boxwright(line, "--detectors", detectors_file)) == wanted
 
 
+def test_inspect_prints_a_spec_that_detect_takes(boxwright, tmp_path, http):
+    output = np.zeros((1, 84, 2100), np.float32)
+    output[0, :4], output[0, 4 + 15, 7] = 0.25, 0.875
+    np.savez(tmp_path / "heads.npz", output)
+    printed = boxwright("inspect heads.npz")
+    assert "1. yolov8_decoded, 80 classes" in printed
+    (tmp_path / "spec.json").write_text(re.search(r"\{.*\}", printed)[0])
+    assert re.search(r"15 +0.875 +40.0 +40.0 +120.0 +120.0", boxwright("detect heads.npz --detector spec.json"))
+    request = {"heads": [{"dtype": "float32", "shape": output.shape, "data": output.ravel().tolist()}]}
+    request["input_size"] = {"height": 160, "width": 640}
+    assert (
+        json.loads(boxwright("inspect heads.npz --json --input-size 640x160"))
+        == http.post("/v1/inspect", json=request).json()
+    )
+
+
+def test_a_preset_by_name_and_its_warning(boxwright, tmp_path, url):
+    np.savez(tmp_path / "heads.npz", np.full((1, 84, 100), 0.5, np.float32))
+    for where in ("", f"--url {url}"):
+        answer = json.loads(boxwright(f"detect heads.npz --detector yolov8 --json {where}", PYTHONWARNINGS="ignore"))
+        assert answer["results"][0]["labels"] == ["person"]
+        assert [warning["code"] for warning in answer["warnings"]] == ["already_normalized"]
+
+
 def test_labels_stay_text_in_the_table(boxwright, url):
     printed = boxwright("detect heads.npz --detector street --max-detections 20 --url", url)
     assert all(label in printed for label in ("Fußgänger", "[bold]自行车", r"<b>\x1b[2J", "There were more"))
@@ -92,7 +116,14 @@ def test_the_drawing_frames_the_box_on_the_upright_photo(boxwright, tmp_path):
     ("line", "words"),
     [
         ("detect gone.npz --detector spec.json", "gone.npz: No such file"),
-        ("detect heads.npz --detector street", "give --detectors or --url"),
+        ("detect heads.npz --detector street", "no named detectors. The presets are yolov3, "),
+        ("detect heads.npz --detector yolov3-tiny", "classes and an input_size 96 wide by 64 high"),
+        ("detect heads.npz --detector spec.json --image photo.png --draw out.png --font no.ttf", "cannot be loaded"),
+        ("inspect heads.npz --input-size 64,96", "like 640 or 640x384"),
+        (
+            "inspect heads.npz --input-size 64x96",
+            "no family has the heads float32 [1, 16, 2, 3], float32 [1, 16, 4, 6]",
+        ),
         ("detect heads.npz --detector spec.json --draw out.png", "--draw needs --image"),
         ("detect heads.npz --detector spec.json --image spec.json", "cannot identify image"),
         ("detect heads.npz --detector spec.json --image photo.png --draw out.xyz", "out.xyz: unknown file extension"),
@@ -110,7 +141,7 @@ def test_a_mistake_gets_one_clear_line(boxwright, line, words):
 
 
 def test_selftest(boxwright):
-    assert boxwright("selftest").endswith("18 of 18 checks pass: numpy on cpu.\n")
+    assert boxwright("selftest").endswith("34 of 34 checks pass: numpy on cpu.\n")
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

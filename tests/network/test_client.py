@@ -9,12 +9,13 @@ import pytest
 from starlette.responses import PlainTextResponse, Response
 
 import boxwright_client as sdk
-from boxwright import Detector, ops
+from boxwright import Detector, Quantized, ops
 from boxwright.fields import as_mapping
 from boxwright.wire import frames
 from boxwright_client import AsyncClient, Client
 from boxwright_service import Settings, create_app, running
 from boxwright_service.examples import EXAMPLES
+from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.network.conftest import LABELS
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
@@ -107,6 +108,31 @@ def test_too_much_work_for_a_loss_is_refused(call):
 def test_empty_results_keep_their_shape(call, url):
     assert call(url, "detect", SSD, ssd_heads(), score_threshold=1)[0].boxes.shape == (0, 4)
     assert call(url, "detect", SSD, ssd_heads(batch=0)) == []
+
+
+def test_quantised_heads_travel_as_integers_by_name(call, url):
+    heads = {f"output{at}": Quantized(*quantised(head, "i1")) for at, head in enumerate(yolo_heads(batch=1500))}
+    assert sum(head.array.size for head in heads.values()) * 4 > 2**20, "as floats they would be over the limit"
+    got = call(url, "detect", "street", heads, max_detections=1)
+    assert_same_detections(got, Detector(**YOLO, labels=LABELS).detect(heads, max_detections=1))
+
+
+def test_presets(call, url):
+    output = np.random.default_rng(0).random((1, 84, 9)).astype("f4")
+    wanted = Detector(preset="yolo11").detect([output])
+    for detector in ("yolo11", {"preset": "yolo11"}, Detector(preset="yolo11"), call(url, "detector", "yolo11")):
+        assert_same_detections(call(url, "detect", detector, [output]), wanted)
+    assert call(url, "detect", {"preset": "yolo11", "labels": None}, [output])[0].labels is None
+
+
+def test_inspect(call, url):
+    assert call(url, "inspect", yolo_heads()) == ops.inspect(yolo_heads()) != ops.inspect(ssd_heads())
+
+
+def test_the_servers_warnings_are_pythons(call, url):
+    with pytest.warns(sdk.BoxwrightWarning, match="Set activated to true") as caught:
+        call(url, "detect", "street", [np.full_like(head, 0.5) for head in yolo_heads()])
+    assert [warning.message.code for warning in caught] == ["already_activated"]
 
 
 def test_a_named_detector_can_be_fetched_and_run_here(call, url):

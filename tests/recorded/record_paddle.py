@@ -50,6 +50,18 @@ def nms_cases(random):
         yield "nms", {"boxes": corners[None], "scores": scores[None]}, arguments, answer
 
 
+def matrix_nms_cases(random):
+    for count, threshold in ((40, 0.125), (300, 0.375)):
+        corners, scores = boxes(random, count).astype("float32"), random.random((count, 3), "float32")
+        tensors = (paddle.to_tensor(corners[None]), paddle.to_tensor(scores.T[None].copy()))
+        settings = {"background_label": -1, "return_index": True}
+        rows, _, indices = paddle.vision.ops.matrix_nms(*tensors, threshold, threshold, -1, -1, **settings)
+        arguments = {"multi_label": True, "score_threshold": threshold, "max_detections": 10_000}
+        rows, indices = rows.numpy(), indices.numpy()
+        answer = {"class_ids": rows[:, 0].astype(int), "scores": rows[:, 1], "indices": indices[:, 0]}
+        yield "matrix_nms", {"boxes": corners[None], "scores": scores[None]}, arguments, answer
+
+
 def prior_box_cases(_):
     for arguments in (
         {"min_sizes": [30]},
@@ -92,6 +104,6 @@ def yolo_loss_cases(random):
 if __name__ == "__main__":
     random, makers = (
         np.random.default_rng(0),
-        (yolo_box_cases, box_coder_cases, nms_cases, prior_box_cases, yolo_loss_cases),
+        (yolo_box_cases, box_coder_cases, nms_cases, prior_box_cases, yolo_loss_cases, matrix_nms_cases),
     )
     save("paddle", itertools.chain.from_iterable(make(random) for make in makers))

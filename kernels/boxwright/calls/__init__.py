@@ -5,6 +5,7 @@ from typing import Any
 from boxwright.calls.base import Call, Response
 from boxwright.calls.box_coder import BoxCoder
 from boxwright.calls.detect import Detect
+from boxwright.calls.inspect import Inspect
 from boxwright.calls.multibox_target import MultiboxTarget
 from boxwright.calls.nms import Nms
 from boxwright.calls.prior_box import PriorBox
@@ -15,6 +16,7 @@ from boxwright.calls.yolov3_loss import YoloV3Loss
 
 CALLS: tuple[type[Call[Any]], ...] = (
     Detect,
+    Inspect,
     Nms,
     YoloBox,
     BoxCoder,
@@ -30,6 +32,7 @@ __all__ = [
     "BoxCoder",
     "Call",
     "Detect",
+    "Inspect",
     "MultiboxTarget",
     "Nms",
     "PriorBox",

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from boxwright.fields import Extensible
 from boxwright.gpu_tensors import GpuTensor
+from boxwright.quantized import plain
 
 Result = TypeVar("Result")
 
@@ -38,7 +39,7 @@ class Call(ABC, Generic[Result]):
         tensors: list[Any] = []
         for name in cls.tensor_fields:
             if (value := arguments[name]) is not None:
-                tensors += value if isinstance(value, (list, tuple)) else (value,)
+                tensors += map(plain, value if isinstance(value, (list, tuple)) else (value,))
         return tensors
 
     @property

@@ -1,20 +1,48 @@
 """The arguments of `detect`."""
 
 import math
-from dataclasses import dataclass, field
-from typing import Annotated
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from boxwright.arrays import Real, real_type
 from boxwright.calls.selecting import Selecting
 from boxwright.errors import BadShapeError, NotFiniteError, UnknownDetectorError, shown
-from boxwright.families import AnySpec, read_spec
+from boxwright.families import AnySpec, read_spec, suited
 from boxwright.families.spec import RowPlaces, Spec
 from boxwright.fields import ReadWith
 from boxwright.images import Image
+from boxwright.inspection.hints import likely_fix
 from boxwright.options import GivenOptions, Options
-from boxwright.wire.tensors import Tensor
+from boxwright.presets import PRESETS
+from boxwright.quantized import Quantized
+from boxwright.wire.tensors import StoredTensor, is_array_like
+
+Heads = Sequence[ArrayLike | Quantized] | Mapping[str, ArrayLike | Quantized] | ArrayLike | Quantized
+"""A network's outputs, as a runtime gives them: in a list, by name, or alone."""
 
 _CHARACTERS_A_VALUE = 8
+
+
+def list_heads(heads: Any) -> Any:
+    """Turn any form of `Heads` into the list that a request has."""
+    if isinstance(heads, (list, tuple)):
+        return heads
+    if isinstance(heads, Mapping):
+        return list(heads.values())
+    if isinstance(heads, np.ndarray) and heads.ndim != 3:
+        return heads  # heads of one shape, stacked
+    return [heads] if isinstance(heads, Quantized) or is_array_like(heads) else heads
+
+
+@dataclass(frozen=True)
+class FromPreset:
+    """A preset, and any fields of a spec that override its own."""
+
+    preset: Literal[PRESETS]  # type: ignore[valid-type]
 
 
 def _read_detector(value: object, field: str) -> str | Spec:
@@ -28,9 +56,9 @@ class Detect(Selecting):
     name = "detect"
     tensor_fields = ("heads",)
 
-    detector: Annotated[AnySpec | str, ReadWith(_read_detector)]
-    """A spec, or the name of one that the server was started with."""
-    heads: tuple[Tensor, ...]
+    detector: Annotated[AnySpec | FromPreset | str, ReadWith(_read_detector)]
+    """A spec, or the name of a preset or of a detector that the server was started with."""
+    heads: tuple[StoredTensor, ...]
     """The network's outputs, in any order."""
     images: tuple[Image, ...] | None = None
     """Each original image's size. Without it, boxes are in input pixels."""
@@ -39,8 +67,14 @@ class Detect(Selecting):
     def __post_init__(self) -> None:
         if isinstance(self.detector, str):
             return  # only the server knows the spec, and it puts that in place of the name
-        self.matched = self.detector.slots.match(self.heads)
-        self.options.check_classes(self.detector.num_classes)
+        self._spec = spec = suited(cast(Spec, self.detector), self.heads)
+        try:
+            self.matched = spec.match(self.heads)
+        except BadShapeError as error:
+            raise BadShapeError(f"{error}{likely_fix(spec, self.heads)}", error.field) from None
+        self.options.check_classes(spec.num_classes)
+        if not spec.needs_nms:
+            self.options = replace(self.options, nms="none")
         if self.images is not None and len(self.images) != self.batch:
             raise BadShapeError(
                 f"images has {len(self.images)} sizes, but heads has a batch of {self.batch}.", "images"
@@ -50,25 +84,29 @@ class Detect(Selecting):
     def spec(self) -> Spec:
         if isinstance(self.detector, str):
             raise UnknownDetectorError(f"Only a server knows the detector {shown(self.detector)}.", "detector")
-        return self.detector
+        return self._spec
 
     @property
     def real(self) -> Real:
-        return real_type(*self.heads)
+        return real_type(*[head.tensor for head in self.matched])
 
     @property
     def gate(self) -> float:
         """The family's gate for the lowest threshold in force."""
-        return self.spec.gate(self.options.lowest_threshold(self.spec.num_classes))
+        return self._spec.gate(self.options.lowest_threshold(self._spec.num_classes), self.matched)
+
+    @property
+    def num_rows(self) -> int:
+        return self.spec.count_rows(self.matched)
 
     @property
     def batch(self) -> int:
-        return len(self.heads[0])
+        return len(self.matched[0].tensor)
 
     @property
     def answer_values(self) -> int:
         label = math.ceil(max(map(len, self.spec.labels or [""])) / _CHARACTERS_A_VALUE)
-        return self.most_values(self.spec.num_rows, self.spec.num_classes, extra=label)
+        return self.most_values(self.num_rows, self.spec.num_classes, extra=label)
 
     def locate(self, image: int, row: int) -> RowPlaces:
         return self.spec.locate(self.matched, image, row)

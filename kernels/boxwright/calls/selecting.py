@@ -6,20 +6,16 @@ from dataclasses import dataclass
 from boxwright.arrays import Array, blame, first_not_finite
 from boxwright.calls.base import Call, Response
 from boxwright.detections import Detections
+from boxwright.errors import OverLimitError, warn
+from boxwright.families.notices import Notice
 from boxwright.families.spec import RowPlaces
-from boxwright.fields import Extensible
 from boxwright.options import Options
 
 LARGEST_COORDINATE = {4: 2e18, 8: 1e150}
 """By the bytes in a float. Far beyond this, the sum of two areas overflows."""
 
-
-@dataclass(frozen=True)
-class Notice(Extensible):
-    """Input that is legal, but almost surely a mistake."""
-
-    code: str
-    message: str
+MOST_MATRIX_CANDIDATES = 4096
+"""In one class. Matrix NMS cannot stop early, and may have to compare every pair."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,6 +26,8 @@ class DetectionsResponse(Response[list[Detections]]):
     warnings: tuple[Notice, ...] = ()
 
     def result(self) -> list[Detections]:
+        for notice in self.warnings:
+            warn(notice.message, notice.code)
         return list(self.results)
 
 
@@ -53,3 +51,12 @@ class Selecting(Call[list[Detections]]):
         candidates = num_rows * (num_classes if self.options.multi_label else 1)
         each = 6 + extra + (num_classes if self.options.return_class_scores else 0)
         return self.batch * min(candidates, self.options.max_detections) * each
+
+
+def crowding_refusal(options: Options, class_id: int) -> OverLimitError:
+    where = "An image has" if options.class_agnostic else f"Class {class_id} has"
+    return OverLimitError(
+        f"{where} more than {MOST_MATRIX_CANDIDATES} candidates, the limit for Matrix NMS. "
+        "Raise options.score_threshold, or set options.nms to 'greedy'.",
+        "options.nms",
+    )

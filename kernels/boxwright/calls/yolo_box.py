@@ -7,8 +7,8 @@ from typing import NamedTuple
 from boxwright.arrays import Array, Place, blame, refuse_quantised, with_shape
 from boxwright.calls.base import Call, Response
 from boxwright.errors import BadArgumentError, NotFiniteError
+from boxwright.families.anchored import locate_in_head
 from boxwright.families.heads import Head
-from boxwright.families.yolov3 import locate_in_head
 from boxwright.fields import LARGEST, Count, Fraction, Positive
 from boxwright.gpu_tensors import on_host
 from boxwright.wire.tensors import IntegerTensor, Tensor
@@ -89,4 +89,5 @@ class YoloBox(Call[BoxesAndScores]):
 
     def refusal(self, image: int, row: int) -> NotFiniteError:
         """Explain an output row that is not finite."""
-        return blame(*locate_in_head(self.head, self.num_anchors, self.iou_aware, image, row))
+        places = locate_in_head(self.head, self.num_anchors, self.iou_aware, image, row)
+        return blame(places.box, places.scores)

@@ -9,25 +9,31 @@ import numpy as np
 from boxwright.arrays import Array, Real
 from boxwright.calls.detect import Detect, scale_refusal
 from boxwright.calls.selecting import DetectionsResponse
-from boxwright.cpu import ssd, yolov3
+from boxwright.cpu import anchored, end_to_end, flat, ssd, yolov8
 from boxwright.cpu.selection import Selected, select
 from boxwright.cpu.survivors import Survivors
 from boxwright.detections import Detections
 from boxwright.families.heads import Head
+from boxwright.families.notices import notices
 
 _DECODERS: dict[str, Callable[[Any, list[Head], float, Real], Iterator[Survivors]]] = {
-    "yolov3": yolov3.decode,
+    "anchored": anchored.decode,
+    "yolov8": yolov8.decode,
+    "flat": flat.decode,
+    "end_to_end": end_to_end.decode,
     "ssd": ssd.decode,
 }
 
 
 def detect(call: Detect) -> DetectionsResponse:
     spec, results = call.spec, []
-    batch = _DECODERS[spec.family](spec, call.matched, call.gate, call.real)
-    for image, survivors in enumerate(batch if call.batch else ()):
+    if not call.batch:
+        return DetectionsResponse(())
+    batch = _DECODERS[spec.decoder](spec, call.matched, call.gate, call.real)
+    for image, survivors in enumerate(batch):
         found = select(survivors, call.options, spec.background, partial(call.locate, image))
         results.append(_in_image(call, image, survivors.rows, found))
-    return DetectionsResponse(tuple(results))
+    return DetectionsResponse(tuple(results), notices(spec, call.matched))
 
 
 def _in_image(call: Detect, image: int, rows: Array, found: Selected) -> Detections:

@@ -9,7 +9,6 @@ import numpy as np
 from boxwright.arrays import Array
 from boxwright.families.spec import LARGEST_SIZE_LOGIT
 
-_SHORT_AXIS = 32
 _VALUES_AT_ONCE, _PAIRS_AT_ONCE = 2**16, 2**14
 
 
@@ -39,7 +38,7 @@ def capped_exp(size_logits: Array) -> Array:
 
 
 def less_top(logits: Array) -> Array:
-    """Each column of `[C, G]`, less its largest value. In a softmax, infinite logits at the top share everything."""
+    """Each column of `[C, ...]`, less its largest value. In a softmax, infinite logits at the top share everything."""
     top = np.maximum.reduce(logits)
     result: Array = logits - top
     if math.isnan(largest(result)):
@@ -62,23 +61,13 @@ def largest(values: Array) -> float:
     return flat.item(flat.argmax()) if len(flat) else -math.inf  # on small arrays, twice as quick as `max`
 
 
-def column_max(*parts: Array) -> Array:
-    """The largest value in each column of `[C, P]`, which may be given in parts. NaN wins."""
-    # NumPy reduces along the axis that is contiguous, and is slow when that is short.
-    rows: list[Array] = []
-    for part in parts:
-        rows += [part[at] for at in range(len(part))] if len(part) <= _SHORT_AXIS else [part.max(axis=0)]
-    top: Array = reduce(np.maximum, rows)
-    return top
-
-
 def top_classes(values: Array) -> Array:
     """The column of the largest value in each row of `[G, C]`; the lowest wins a tie."""
     classes: Array = values.argmax(axis=1)
     return classes
 
 
-def not_under(values: Array, bound: Array | np.floating) -> Array:
+def not_under(values: Array, bound: Array | np.floating | int) -> Array:
     """The flat positions of the values that reach `bound`, and of the NaNs, which must not pass unseen."""
     under = values < bound
     return np.logical_not(under, under).ravel().nonzero()[0]

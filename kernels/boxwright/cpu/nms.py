@@ -5,7 +5,8 @@ from functools import partial
 from boxwright.arrays import Array, real_type
 from boxwright.calls.nms import Nms
 from boxwright.calls.selecting import DetectionsResponse
-from boxwright.cpu.maths import column_max, not_under, top_classes
+from boxwright.cpu.gates import any_reaching
+from boxwright.cpu.maths import top_classes
 from boxwright.cpu.selection import select
 from boxwright.cpu.survivors import Scored, Survivors, mark_nan
 from boxwright.detections import Detections
@@ -27,7 +28,7 @@ def nms(call: Nms) -> DetectionsResponse:
 def _gate(boxes: Array, scores: Array, threshold: float) -> Survivors:
     # Each tensor keeps its own precision: widening float32 scores would move them off their threshold.
     real = real_type(scores)
-    rows = not_under(column_max(scores.T), real(threshold))
+    rows = any_reaching(scores.T, 0, real(threshold)).cells
     boxes = boxes.take(rows, axis=0).astype(real_type(boxes), copy=False)
     scores = scores.take(rows, axis=0).astype(real, copy=False)
     mark_nan(scores, boxes)

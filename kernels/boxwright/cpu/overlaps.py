@@ -11,7 +11,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from boxwright.arrays import Array
-from boxwright.cpu.maths import ZERO, runs
+from boxwright.cpu.maths import runs
 
 _FARTHEST = 2.0**31
 
@@ -48,36 +48,45 @@ class Sweep(NamedTuple):
 
 def within(boxes: Sweep, threshold: float) -> Pairs:
     """Yield each pair once, a bounded number at a time."""
-    return _overlaps(boxes, boxes, np.arange(1, len(boxes.starts) + 1), threshold)
+    return _overlaps(boxes, boxes, nearby(boxes), threshold)
+
+
+def nearby(boxes: Sweep) -> Pairs:
+    """The same, before their IoUs are known: so also some that overlap too little."""
+    return _in_reach(boxes, boxes, np.arange(1, len(boxes.starts) + 1))
 
 
 def between(left: Sweep, right: Sweep, threshold: float) -> Pairs:
     """Yield each pair of a left box and a right one once, a bounded number at a time."""
-    yield from _overlaps(left, right, right.starts.searchsorted(left.starts), threshold)
-    for j, i in _overlaps(right, left, left.starts.searchsorted(right.starts, "right"), threshold):
-        yield i, j
+    yield from _overlaps(left, right, _in_reach(left, right, right.starts.searchsorted(left.starts)), threshold)
+    others = _in_reach(right, left, left.starts.searchsorted(right.starts, "right"))
+    yield from _overlaps(left, right, ((i, j) for j, i in others), threshold)
 
 
-def overlapping(left: Array, i: Array, right: Array, j: Array, threshold: float) -> tuple[Array, Array]:
-    """Of the pairs `left[:, i]` and `right[:, j]`, those whose IoU is above `threshold`."""
-    a, b = left.take(i, axis=1), right.take(j, axis=1)
+def ious(a: Array, b: Array) -> Array:
+    """Of `[4, ...]` boxes, which broadcast. It is 0 or NaN if either box has no area."""
     a_low, a_high, b_low, b_high = a[:2], a[2:], b[:2], b[2:]
-    sides = np.minimum(a_high, b_high)
-    sides -= np.maximum(a_low, b_low)
-    np.maximum(sides, ZERO[sides.itemsize], out=sides)
-    a_high -= a_low
-    b_high -= b_low
-    shared = sides[0] * sides[1]
-    iou = shared / (a[2] * a[3] + b[2] * b[3] - shared)  # 0 or NaN if either box has no area
-    over = (iou > threshold).nonzero()[0]
-    return i[over], j[over]
+    low, sides = np.maximum(a_low, b_low), np.minimum(a_high, b_high)
+    np.maximum(sides, low, out=sides)  # NumPy is several times slower to take the larger of an array and 0
+    sides -= low
+    a_sides, b_sides, shared = a_high - a_low, b_high - b_low, sides[0] * sides[1]
+    union = a_sides[0] * a_sides[1] + b_sides[0] * b_sides[1]
+    union -= shared
+    iou: Array = np.divide(shared, union, union)
+    return iou
 
 
-def _overlaps(left: Sweep, right: Sweep, firsts: Array, threshold: float) -> Pairs:
-    """Test each left box against the right ones from its first to the last within its reach."""
+def _overlaps(left: Sweep, right: Sweep, pairs: Pairs, threshold: float) -> Pairs:
+    for i, j in pairs:
+        over = (ious(left.table[:4].take(i, axis=1), right.table[:4].take(j, axis=1)) > threshold).nonzero()[0]
+        yield i[over], j[over]
+
+
+def _in_reach(left: Sweep, right: Sweep, firsts: Array) -> Pairs:
+    """Pair each left box with the right ones from its first to the last within its reach."""
     counts = np.maximum(right.starts.searchsorted(left.reaches, "right") - firsts, 0)
     for i, j in runs(firsts, counts):
         near = right.table[1][j] <= left.table[4][i]
         near &= left.table[1][i] <= right.table[4][j]
         at = near.nonzero()[0]
-        yield overlapping(left.table[:4], i[at], right.table[:4], j[at], threshold)
+        yield i[at], j[at]

@@ -6,6 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.arrays import Array, blame
+from boxwright.calls.selecting import MOST_MATRIX_CANDIDATES, crowding_refusal
+from boxwright.cpu.matrix_nms import decay_factors
 from boxwright.cpu.ranking import Ranking, descending
 from boxwright.cpu.suppression import FEW, Suppressor, suppress_few
 from boxwright.cpu.survivors import Candidates, HugeBoxError, Survivors
@@ -37,12 +39,17 @@ def select(
 
     candidates = _candidates(survivors, options, background)
     try:
+        if options.nms == "matrix":
+            candidates = _decayed(candidates, survivors, options)
         kept, boxes = _keep(candidates, survivors.boxes, options)
     except HugeBoxError as error:
+        refusal = blame(locate(survivors.rows.item(error.at)).box)
+        if options.nms == "matrix":
+            raise refusal from None
         candidates = _ahead_of(error.at, candidates)
         kept, boxes = _keep(candidates, survivors.boxes, options)
         if len(kept) <= options.max_detections:  # otherwise the answer was settled before the huge box's turn
-            raise blame(locate(survivors.rows.item(error.at)).box) from None
+            raise refusal from None
     truncated = len(kept) > options.max_detections
     if truncated:
         kept, boxes = kept[: options.max_detections], boxes[:, : options.max_detections]
@@ -52,20 +59,35 @@ def select(
 
 
 def _candidates(survivors: Survivors, options: Options, background: int | None) -> Candidates:
-    if options.multi_label:
-        at, class_ids, scores = survivors.reaching(options.lowest_threshold(survivors.num_classes))
-    else:
-        at, class_ids, scores = survivors.best()
+    if not options.multi_label:
+        return _passing(survivors.best(), options, survivors.num_classes, background)
+    candidates = survivors.reaching(options.lowest_threshold(survivors.num_classes))
+    if survivors.reaches_exactly and background is None and not options.by_class:
+        return candidates
+    return _passing(candidates, options, survivors.num_classes, background)
+
+
+def _passing(candidates: Candidates, options: Options, num_classes: int, background: int | None = None) -> Candidates:
+    at, class_ids, scores = candidates
     if len(at) and options.by_class:
-        passes = scores >= options.thresholds(survivors.num_classes).astype(scores.dtype)[class_ids]
+        passes = scores >= options.thresholds(num_classes).astype(scores.dtype)[class_ids]
     else:
         passes = scores >= options.score_threshold
     if background is not None:
         passes &= class_ids != background
     chosen = passes.nonzero()[0]
-    if len(chosen) < len(at):
-        at, class_ids, scores = at[chosen], class_ids[chosen], scores[chosen]
-    return Candidates(at, class_ids, scores)
+    return Candidates(at[chosen], class_ids[chosen], scores[chosen]) if len(chosen) < len(at) else candidates
+
+
+def _decayed(candidates: Candidates, survivors: Survivors, options: Options) -> Candidates:
+    """The candidates that still reach their thresholds after Matrix NMS, with their new scores."""
+    at, class_ids, scores = candidates
+    groups = np.zeros_like(class_ids) if options.class_agnostic else class_ids
+    if (crowded := np.bincount(groups) > MOST_MATRIX_CANDIDATES).any():
+        raise crowding_refusal(options, int(crowded.argmax()))
+    order, scores = descending(scores), scores.copy()
+    scores[order] *= decay_factors(survivors.boxes(at).take(order, axis=1), groups[order])
+    return _passing(Candidates(at, class_ids, scores), options, survivors.num_classes)
 
 
 def _ahead_of(survivor: int, candidates: Candidates) -> Candidates:
@@ -84,7 +106,7 @@ def _keep(candidates: Candidates, boxes_of: Callable[[Array], Array], options: O
     at, class_ids, scores = candidates
     groups = np.zeros_like(class_ids) if options.class_agnostic else class_ids
     wanted = options.max_detections + 1
-    if options.nms == "none" or len(at) <= 1:
+    if options.nms != "greedy" or len(at) <= 1:
         order = descending(scores)[:wanted]
         return order, boxes_of(at[order])
     if len(at) <= FEW:

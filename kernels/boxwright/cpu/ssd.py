@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from boxwright.arrays import Array, Real
-from boxwright.cpu.maths import capped_exp, column_max, corners, not_under, sigmoid, softmax, top_classes
+from boxwright.cpu.gates import any_reaching, column_max
+from boxwright.cpu.maths import capped_exp, corners, not_under, sigmoid, softmax, top_classes
 from boxwright.cpu.survivors import Scored, Survivors, mark_nan
 from boxwright.cpu.tables import per_spec
 from boxwright.families.heads import Head
@@ -18,26 +19,28 @@ _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"softmax": softmax, "sigmoi
 def decode(spec: Ssd, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
     code_head, class_head = heads
     for image in range(len(code_head.tensor)):
-        all_values = class_head.planes(image)  # [C, P]
-        rows = not_under(_bound(spec, all_values, real), real(gate))
-        codes, values = _columns(code_head.planes(image), rows, real), _columns(all_values, rows, real)
+        rows = _gate(spec, class_head, image, gate, real)
+        codes, values = _columns(code_head, image, rows, real), _columns(class_head, image, rows, real)
         scores = _ACTIVATIONS[spec.score_activation](values).T
         mark_nan(scores, codes.T)
         yield Scored(rows, scores, partial(_best_classes, spec, values), partial(_boxes, spec, rows, codes))
 
 
-def _bound(spec: Ssd, values: Array, real: Real) -> Array:
-    background = spec.background_class
-    if background is None:
-        return column_max(values)
+def _gate(spec: Ssd, head: Head, image: int, gate: float, real: Real) -> Array:
+    values, background = head.planes(image), spec.background_class  # [C, P]
+    if background is None or (background == 0 and spec.score_activation != "softmax"):
+        return any_reaching(values, 0 if background is None else 1, head.stored(gate, real)).cells
     top = column_max(values[background + 1 :], values[:background])
-    return np.subtract(top, values[background], dtype=real) if spec.score_activation == "softmax" else top
+    if spec.score_activation != "softmax":
+        return not_under(top, head.stored(gate, real))
+    return not_under(head.widen(top, real) - head.widen(values[background], real), real(gate))
 
 
-def _columns(planes: Array, at: Array, real: Real) -> Array:
+def _columns(head: Head, image: int, at: Array, real: Real) -> Array:
     """`planes[:, at]`, taken along whichever axis saves `take` from copying all of `planes` first."""
+    planes = head.planes(image)
     taken = planes.take(at, axis=1) if planes.flags.c_contiguous else planes.T.take(at, axis=0).T
-    return taken.astype(real, "C", copy=False)
+    return np.ascontiguousarray(head.widen(taken, real))
 
 
 def _best_classes(spec: Ssd, values: Array) -> Array:

@@ -3,28 +3,25 @@
 import numpy as np
 
 from boxwright.arrays import Array
-from boxwright.cpu.overlaps import Sweep, between, overlapping, within
+from boxwright.cpu.overlaps import Sweep, between, ious, within
 
 FEW = 160
 """Up to this many boxes, NumPy's cost for each call outweighs the arithmetic that a sweep saves."""
 
-_WORSE, _BETTER = np.array(np.tril_indices(FEW, -1))  # by the worse box, so that a prefix serves fewer boxes
-
 
 def suppress_few(boxes: Array, groups: Array, threshold: float) -> Array:
     """The positions, ascending, of the boxes to keep."""
-    count = len(groups)
-    pairs = count * (count - 1) // 2
-    worse, better = _WORSE[:pairs], _BETTER[:pairs]
-    rivals = (groups[worse] == groups[better]).nonzero()[0]
-    if len(rivals) < pairs:
-        worse, better = worse[rivals], better[rivals]
-    worse, better = overlapping(boxes, worse, boxes, better, threshold)
-    alive = bytearray(b"\1") * count
-    for loser, winner in zip(worse.tolist(), better.tolist(), strict=True):
-        if alive[winner]:
-            alive[loser] = False
-    return np.frombuffer(alive, bool).nonzero()[0]
+    count, groups = len(groups), groups.astype(np.int32)
+    beats = ious(boxes[:, :, None], boxes[:, None]) > threshold
+    spares = beats <= (groups[:, None] != groups)  # it does not beat, or is of another group
+    spares.ravel()[:: count + 1] = False
+    # A set of boxes is an integer with a byte for each, the best box's highest. Only winners take a turn.
+    as_set, winners = int.from_bytes, []
+    rows, undecided = spares.tobytes(), as_set(b"\1" * count)
+    while undecided:
+        winners.append(winner := count - 1 - undecided.bit_length() // 8)
+        undecided &= as_set(rows[winner * count : winner * count + count])
+    return np.array(winners)
 
 
 class Suppressor:

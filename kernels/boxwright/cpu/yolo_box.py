@@ -6,9 +6,10 @@ import numpy as np
 
 from boxwright.arrays import Array, Real, real_type
 from boxwright.calls.yolo_box import YoloBox, YoloBoxResponse
+from boxwright.cpu.anchored import confidence, gate_head
 from boxwright.cpu.maths import ZERO, corners, largest, not_under, scaled_sigmoid
-from boxwright.cpu.yolov3 import confidence, gate_head
-from boxwright.families.yolov3 import CLASSES, OBJECTNESS, objectness_gate
+from boxwright.families.anchored import CLASSES, OBJECTNESS
+from boxwright.families.gates import logit_gate
 
 
 def yolo_box(call: YoloBox) -> YoloBoxResponse:
@@ -24,9 +25,8 @@ def yolo_box(call: YoloBox) -> YoloBoxResponse:
 
 def _decode(call: YoloBox, image: int, real: Real) -> tuple[Array, Array, Array]:
     """The `K` rows that reach the threshold, with their `[K, 4]` boxes and `[K, C]` scores."""
-    gate = real(objectness_gate(call.conf_thresh, call.iou_aware, call.iou_aware_factor))
-    rows, logits, ious = gate_head(call.head.planes(image), call.num_anchors, call.iou_aware, gate)
-    logits, ious = logits.astype(real, copy=False), None if ious is None else ious.astype(real)
+    gate = logit_gate(call.conf_thresh, 1 - call.iou_aware_factor * call.iou_aware)
+    rows, logits, ious = gate_head(call.head, image, call.num_anchors, call.iou_aware, gate, real)
     planes = logits[:, :CLASSES].T.copy()  # [5, G]
     confidences = confidence(planes[OBJECTNESS], ious, call.iou_aware_factor)
     kept = not_under(confidences, real(call.conf_thresh))

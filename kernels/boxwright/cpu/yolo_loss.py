@@ -12,7 +12,7 @@ from boxwright.cpu.entropy import binary_cross_entropy, softplus
 from boxwright.cpu.maths import chunks, sigmoid
 from boxwright.cpu.yolo_ignored import IgnoredRows
 from boxwright.cpu.yolo_targets import Targets, assign
-from boxwright.families.yolov3 import CLASSES, OBJECTNESS
+from boxwright.families.anchored import CLASSES, OBJECTNESS
 
 _LEAST_SCORE = 1e-5  # a prediction whose true box scores no more than this counts as background
 

@@ -35,14 +35,15 @@ extern "C" __global__ void decode(const __grid_constant__ Model model, const __g
         const int number = job.survivors[image * job.rows + at];
         const Row row = read_row(model, share.image, number);
         const Scores scores(row, job.classes);
-        const int best = job.multi_label ? -1 : best_class(row.classes, job.classes, job.background).index;
+        int best = row.only_class;  // or -1, if all are eligible
+        if (best < 0 && !job.multi_label) best = best_class(row.classes, job.classes, job.background).index;
         if (lane() == 0) job.boxes[image * job.rows + number] = row.box;
 
         for (int c = lane(); c < job.classes; c += WARP) {
             const real score = scores.of(row.classes[c]);
             if (!(score < infinity())) atomicMax(&tally.unsound, unsigned(job.rows - number));
-            const bool eligible = job.multi_label ? c != job.background : c == best;
-            if (eligible && score >= (job.thresholds ? job.thresholds[c] : real(job.score_threshold))) {
+            const bool eligible = best < 0 ? c != job.background : c == best;
+            if (eligible && score >= job.threshold_of(c)) {
                 const unsigned slot = atomicAdd(&tally.candidates, 1u);
                 if (slot >= job.candidate_room) continue;  // the host sees the count, and comes back with more room
                 job.candidates[image * job.candidate_room + slot] = Key::of(score, number * job.classes + c);
@@ -59,6 +60,6 @@ extern "C" __global__ void score_classes(const __grid_constant__ Model model, co
         const Row row = read_row(model, share.image, job.detections[slot].row);
         const Scores scores(row, job.classes);
         real* const output = job.class_scores + slot * job.classes;
-        for (int c = lane(); c < job.classes; c += WARP) output[c] = scores.of(row.classes[c]);
+        for (int c = lane(); c < job.classes; c += WARP) output[c] = row.has(c) ? scores.of(row.classes[c]) : 0;
     }
 }

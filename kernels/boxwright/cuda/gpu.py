@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -12,6 +13,7 @@ from boxwright.cuda.device import Device
 from boxwright.cuda.lane import Lane, Tables
 from boxwright.errors import BadArgumentError, GpuMemoryError
 from boxwright.gpu_tensors import gpu_of
+from boxwright.quantized import Quantized
 
 Launcher = Callable[[Lane, Any], Response[Any]]
 T = TypeVar("T")
@@ -44,6 +46,8 @@ class Gpu:
             }
 
     def _borrow(self, value: Any, field: str) -> Any:
+        if isinstance(value, Quantized):
+            return replace(value, array=self._borrow(value.array, field))
         if (ordinal := gpu_of(value)) is None:
             return value
         if ordinal != self.device.ordinal:

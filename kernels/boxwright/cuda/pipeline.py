@@ -2,6 +2,7 @@
 
     gate               candidates.cuh   lists the rows that could matter
     decode             candidates.cuh   decodes those, and lists their candidates
+    decay_scores       matrix_nms.cu    only with Matrix NMS
     select_detections  selection.cu     orders, suppresses, and maps to the image
     score_classes      candidates.cuh   only with `return_class_scores`
 
@@ -18,11 +19,11 @@ import numpy as np
 
 from boxwright.arrays import Array, Real, blame
 from boxwright.calls.detect import scale_refusal
-from boxwright.calls.selecting import LARGEST_COORDINATE, Selecting
+from boxwright.calls.selecting import LARGEST_COORDINATE, Selecting, crowding_refusal
 from boxwright.cuda.kernel import WARP, Kernel, blocks_for
 from boxwright.cuda.lane import Lane
 from boxwright.cuda.records import Fault, Job, records
-from boxwright.errors import NotFiniteError, OverLimitError
+from boxwright.errors import InputError, OverLimitError
 from boxwright.fields import LARGEST
 from boxwright.images import Image, Resize, Size
 
@@ -93,6 +94,7 @@ def _job(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:
         background=-1 if rows.background is None else rows.background,
         multi_label=options.multi_label,
         greedy=options.nms == "greedy",
+        matrix=options.nms == "matrix",
         class_agnostic=options.class_agnostic,
         candidate_room=room,
         detection_room=min(room, DETECTION_ROOM, options.max_detections),
@@ -126,6 +128,10 @@ def _run(lane: Lane, call: Selecting, rows: Rows, job: Job) -> list[Array]:
 
     lane.launch(Kernel(rows.file, "gate", real), batch * blocks_for(rows.per_image), rows.model, job)
     lane.launch(Kernel(rows.file, "decode", real), _a_warp_each(batch, rows.per_image), rows.model, job)
+    if job.matrix:
+        job.most_overlap = lane.scratch(batch * job.candidate_room * np.dtype(real).itemsize)
+        groups = 1 if options.class_agnostic else rows.classes
+        lane.launch(Kernel("matrix_nms.cu", "decay_scores", real), _blocks(batch, groups), job)
     lane.launch(Kernel("selection.cu", "select_detections", real, _TILE), batch, job)
     if options.return_class_scores:
         answer.append(lane.allocate((batch, job.detection_room, rows.classes), real))
@@ -136,7 +142,11 @@ def _run(lane: Lane, call: Selecting, rows: Rows, job: Job) -> list[Array]:
 
 def _a_warp_each(batch: int, most_items: int) -> int:
     """The blocks for a list in each image. Warps take further items in turn."""
-    return batch * min(blocks_for(most_items * WARP), _BLOCKS_AN_IMAGE, _BLOCKS_A_BATCH // max(batch, 1) + 1)
+    return _blocks(batch, blocks_for(most_items * WARP))
+
+
+def _blocks(batch: int, wanted_by_each: int) -> int:
+    return batch * min(wanted_by_each, _BLOCKS_AN_IMAGE, _BLOCKS_A_BATCH // max(batch, 1) + 1)
 
 
 def _unpack(
@@ -144,9 +154,9 @@ def _unpack(
 ) -> Iterator[Found]:
     """Each array is a copy, so that keeping one image's results does not keep the batch's buffers."""
     all_boxes, all_scores, all_class_ids, all_rows = (detections[name] for name in ("box", "score", "class_id", "row"))
-    for image, (_, count, truncated, fault, faulty_row) in enumerate(summaries.tolist()):
+    for image, (_, count, truncated, fault, culprit) in enumerate(summaries.tolist()):
         if fault:
-            raise _refusal(call, image, fault, faulty_row)
+            raise _refusal(call, image, fault, culprit)
         kept, class_scores = (image, slice(count)), None
         if all_class_scores is not None:
             class_scores = all_class_scores[kept].astype(rows.score_type)
@@ -155,8 +165,10 @@ def _unpack(
         yield Found(boxes, scores, all_class_ids[kept].astype(np.int64), bool(truncated), class_scores, all_rows[kept])
 
 
-def _refusal(call: Selecting, image: int, fault: int, row: int) -> NotFiniteError:
+def _refusal(call: Selecting, image: int, fault: int, culprit: int) -> InputError:
     if fault == Fault.TINY_SCALE:
         return scale_refusal(image)
-    places = call.locate(image, row)
+    if fault == Fault.CROWDED_CLASS:
+        return crowding_refusal(call.options, culprit)
+    places = call.locate(image, culprit)
     return blame(places.box) if fault == Fault.HUGE_BOX else places.unsound()

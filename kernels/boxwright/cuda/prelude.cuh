@@ -22,6 +22,7 @@ template <class To, class From> __device__ inline To bit_cast(From from) {
 }
 
 __device__ inline real infinity() { return bit_cast<float>(0x7f800000u); }
+__device__ inline real not_a_number() { return bit_cast<float>(0x7fc00000u); }
 __device__ inline bool is_nan(real x) { return x != x; }
 __device__ inline real at_least(real x, real low) { return x < low ? low : x; }
 __device__ inline real at_most(real x, real high) { return x > high ? high : x; }

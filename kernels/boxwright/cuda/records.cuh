@@ -25,6 +25,11 @@ struct Tally {
     unsigned survivors;
     unsigned candidates;  // all of them, even those for which there was no room
     unsigned unsound;     // `rows` less the first unsound row, or 0
+
+    // Of Matrix NMS.
+    unsigned decayed;  // the candidates that it leaves
+    unsigned crowded;  // `classes` less the first with too many candidates, or 0
+    unsigned huge;     // `rows` less the first candidate's row whose box is huge, or 0
 };
 
 template <int bytes> struct Unsigned { typedef unsigned type; };
@@ -57,11 +62,12 @@ struct Detection {
     int class_id, row;
 };
 
-enum Fault { NO_FAULT, UNSOUND_ROW, HUGE_BOX, TINY_SCALE };
+enum Fault { NO_FAULT, UNSOUND_ROW, HUGE_BOX, TINY_SCALE, CROWDED_CLASS };
 
 // How one image went.
 struct Summary {
-    int candidates, detections, truncated, fault, faulty_row;
+    int candidates, detections, truncated, fault;
+    int culprit;  // a row, or a class
 };
 
 // One batch's settings and buffers. They travel as one argument because CuPy spends microseconds on each.
@@ -73,17 +79,20 @@ struct Job {
     Box* boxes;              // [N, rows], written only for survivors
     Key* candidates;         // [N, candidate_room]
     Key* spare;              // [N, candidate_room]
+    real* most_overlap;      // [N, candidate_room], for Matrix NMS
     Summary* summaries;      // [N]
     Detection* detections;   // [N, detection_room]
     real* class_scores;      // [N, detection_room, C], if they are wanted
 
     int images, rows, classes;
     int background;  // the class that is never a candidate, or -1
-    int multi_label, greedy, class_agnostic, clip;
+    int multi_label, greedy, matrix, class_agnostic, clip;
     unsigned candidate_room;
     int detection_room;  // to the kernels, this is `max_detections`
 
     // Each of these is used as a `real`.
     double gate, score_threshold, iou_threshold, largest_coordinate;
     double width, height;  // the network's input
+
+    __device__ real threshold_of(int c) const { return thresholds ? thresholds[c] : real(score_threshold); }
 };

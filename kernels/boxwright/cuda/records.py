@@ -14,9 +14,10 @@ _BOX_ALIGNMENT = 16
 class Job(Structure):
     _fields_ = (
         *((name, c_void_p) for name in ("thresholds", "frames", "tallies", "survivors", "boxes")),
-        *((name, c_void_p) for name in ("candidates", "spare", "summaries", "detections", "class_scores")),
+        *((name, c_void_p) for name in ("candidates", "spare", "most_overlap")),
+        *((name, c_void_p) for name in ("summaries", "detections", "class_scores")),
         *((name, c_int) for name in ("images", "rows", "classes", "background")),
-        *((name, c_int) for name in ("multi_label", "greedy", "class_agnostic", "clip")),
+        *((name, c_int) for name in ("multi_label", "greedy", "matrix", "class_agnostic", "clip")),
         ("candidate_room", c_uint),
         ("detection_room", c_int),
         *((name, c_double) for name in ("gate", "score_threshold", "iou_threshold", "largest_coordinate")),
@@ -29,6 +30,7 @@ class Fault(IntEnum):
     UNSOUND_ROW = 1
     HUGE_BOX = 2
     TINY_SCALE = 3
+    CROWDED_CLASS = 4
 
 
 class Records(NamedTuple):
@@ -51,9 +53,9 @@ def records(real: np.dtype[Any]) -> Records:
     padded = detection.itemsize + -detection.itemsize % _BOX_ALIGNMENT
     return Records(
         Box=alike(real, "x1 y1 x2 y2"),
-        Tally=alike(np.uint32, "survivors candidates unsound"),
+        Tally=alike(np.uint32, "survivors candidates unsound decayed crowded huge"),
         Key=np.dtype([("worseness", f"u{real.itemsize}"), ("place", np.uint32)], align=True),
         Frame=alike(real, "scale_x scale_y pad_left pad_top width height"),
         Detection=np.dtype([*detection.descr, ("padding", np.void, padded - detection.itemsize)]),
-        Summary=alike(np.int32, "candidates detections truncated fault faulty_row"),
+        Summary=alike(np.int32, "candidates detections truncated fault culprit"),
     )

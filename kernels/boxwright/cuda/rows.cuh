@@ -9,6 +9,7 @@
 #include "views.cuh"
 
 constexpr real LARGEST_SIZE_LOGIT = 20;  // as in families/spec.py
+constexpr int MOST_LEVELS = 16;          // as in families/grids.py
 
 enum Activation { SOFTMAX, SIGMOID, NONE };
 
@@ -17,8 +18,18 @@ struct Row {
     Box box;
     Channels classes;
     int activation;
-    real confidence;  // a score is this times the activation of its class's value
+    real confidence;      // a score is this times the activation of its class's value
+    int only_class = -1;  // if it is not negative, the row has no score for any other
+
+    __device__ bool has(int class_id) const { return only_class < 0 || class_id == only_class; }
 };
+
+// For a model with `levels`, each of which has a `first_row`.
+template <class Model> __device__ inline const auto& level_of(const Model& model, int row) {
+    int at = 0;
+    while (at + 1 < model.num_levels && row >= model.levels[at + 1].first_row) ++at;
+    return model.levels[at];
+}
 
 __device__ inline Box around(real x, real y, real half_width, real half_height) {
     return {x - half_width, y - half_height, x + half_width, y + half_height};
@@ -40,7 +51,8 @@ __device__ inline real top_value(Channels values, int count, int background) {
 struct BoxInputs {
     real at[4];
 
-    __device__ explicit BoxInputs(Channels values) : at{values[0], values[1], values[2], values[3]} {}
+    __device__ BoxInputs(real a, real b, real c, real d) : at{a, b, c, d} {}
+    __device__ explicit BoxInputs(Channels values) : BoxInputs(values[0], values[1], values[2], values[3]) {}
 
     // `confidence`, or a NaN if any of them is one: the pipeline looks for NaN in the scores alone.
     __device__ real unless_nan(real confidence) const {

@@ -45,8 +45,10 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
     const Tally tally = job.tallies[image];
     const bool usable = !tally.unsound && tally.candidates <= job.candidate_room;
 
-    const index_t first_key = image * job.candidate_room;
-    Ranking ranking(job.candidates + first_key, usable ? tally.candidates : 0, job.spare + first_key);
+    Key* const listed = job.candidates + image * job.candidate_room;
+    Key* const spare = job.spare + image * job.candidate_room;
+    Ranking ranking = job.matrix ? Ranking(spare, tally.decayed, listed)
+                                 : Ranking(listed, usable ? tally.candidates : 0, spare);
     Suppressor nms = {job, job.boxes + image * job.rows, job.detections + image * job.detection_room};
     while (ranking.has_more() && !nms.is_done()) {
         const Round round = ranking.next();
@@ -58,9 +60,11 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
     if (threadIdx.x >= WARP) return;
     Summary summary = {int(tally.candidates), 0, nms.count > job.detection_room, NO_FAULT, 0};
     if (tally.unsound) {
-        summary.fault = UNSOUND_ROW, summary.faulty_row = job.rows - tally.unsound;
-    } else if (nms.huge_row >= 0) {
-        summary.fault = HUGE_BOX, summary.faulty_row = nms.huge_row;
+        summary.fault = UNSOUND_ROW, summary.culprit = job.rows - tally.unsound;
+    } else if (tally.crowded) {
+        summary.fault = CROWDED_CLASS, summary.culprit = job.classes - tally.crowded;
+    } else if (tally.huge || nms.huge_row >= 0) {
+        summary.fault = HUGE_BOX, summary.culprit = tally.huge ? job.rows - tally.huge : nms.huge_row;
     } else {
         const Frame frame = job.frames ? job.frames[image] : Frame{1, 1, 0, 0, real(job.width), real(job.height)};
         place(nms.kept, summary.truncated ? job.detection_room : nms.count, frame, job.clip, summary);

@@ -16,21 +16,26 @@ struct Channels {
     const char* first;
     index_t step;
     int element;
+    real scale, zero_point;  // of integers
 
-    __device__ Channels from(int channel) const { return {first + channel * step, step, element}; }
+    __device__ Channels from(int channel) const { return {first + channel * step, step, element, scale, zero_point}; }
 
     // Every thread of a launch takes the same branch for one tensor.
     __device__ real operator[](int channel) const {
         const void* at = first + channel * step;
         if (element == FLOAT32) return *static_cast<const float*>(at);
         if (element == FLOAT16) return from_half(*static_cast<const unsigned short*>(at));
+        if (element == FLOAT64) return real(*static_cast<const double*>(at));
+        return (integer(at) - zero_point) * scale;
+    }
+
+    __device__ real integer(const void* at) const {
         switch (element) {
             case INT8: return *static_cast<const signed char*>(at);
             case UINT8: return *static_cast<const unsigned char*>(at);
             case INT16: return *static_cast<const short*>(at);
             case INT32: return real(*static_cast<const int*>(at));
-            case INT64: return real(*static_cast<const long long*>(at));
-            default: return real(*static_cast<const double*>(at));
+            default: return real(*static_cast<const long long*>(at));
         }
     }
 };
@@ -40,9 +45,11 @@ struct View {
     const char* data;
     index_t channel_step;
     index_t steps[3];
-    int element;
+    int element, zero_point;
+    double scale;
 
     __device__ Channels at(index_t i, index_t j = 0, index_t k = 0) const {
-        return {data + i * steps[0] + j * steps[1] + k * steps[2], channel_step, element};
+        const char* first = data + i * steps[0] + j * steps[1] + k * steps[2];
+        return {first, channel_step, element, real(scale), real(zero_point)};
     }
 };

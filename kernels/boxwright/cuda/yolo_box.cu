@@ -14,7 +14,8 @@ extern "C" __global__ void yolo_box(
     const index_t at = thread_index(), image_rows = index_t(num_anchors) * height * width;
     if (at >= rows) return;
     const index_t image = at / image_rows;
-    const YoloRow row(x, image, unsigned(at % image_rows), num_anchors, class_num, height, width, iou_aware);
+    const index_t anchor_step = (5 + class_num) * x.channel_step;
+    const YoloRow row(x, anchor_step, image, unsigned(at % image_rows), num_anchors, height, width, iou_aware);
     const real confidence = row.confidence(iou_aware_factor);
     if (confidence < conf_thresh) return;
 

@@ -31,7 +31,7 @@ struct Problem {
     __device__ int cells() const { return height * width; }
 
     __device__ YoloRow row(int image, int number) const {
-        return {x, image, unsigned(number), num_anchors, classes, height, width, false};
+        return {x, (5 + classes) * x.channel_step, image, unsigned(number), num_anchors, height, width};
     }
 
     __device__ void add_slope(int image, int number, int channel, real slope) const {

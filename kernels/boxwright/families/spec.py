@@ -4,18 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 from boxwright.arrays import Array, Place, blame
-from boxwright.errors import BadArgumentError, NotFiniteError
-from boxwright.families.heads import Head, Layout, Slots
+from boxwright.errors import BadArgumentError, InputError
+from boxwright.families.heads import Head
+from boxwright.families.slots import Layout, Slots
 from boxwright.fields import Count
 from boxwright.images import Resize, Size
+from boxwright.quantized import Quantization, Quantized
 
 LARGEST_SIZE_LOGIT = 20.0
 """The argument of a size's `exp` is capped at this, so that every box is finite."""
-
-_TINY = 1e-30  # nearer to 0, float32 loses the precision that a gate relies on
 
 
 class RowPlaces(NamedTuple):
@@ -23,10 +23,14 @@ class RowPlaces(NamedTuple):
 
     box: list[Place]
     scores: list[Place]
+    fault: InputError | None = None
+    """What is wrong with the row, if its family knows."""
 
-    def unsound(self) -> NotFiniteError:
-        """Explain a NaN among the row's inputs, or an infinite score."""
-        return blame([place for place in self.scores if place.value != -math.inf], self.box)
+    def unsound(self) -> InputError:
+        """Explain a NaN among the row's inputs, or a score that is not finite."""
+        infinite = any(place.value == math.inf for place in self.scores)  # minus infinity is a lesser suspect
+        suspects = [place for place in self.scores if not (infinite and place.value == -math.inf)]
+        return self.fault or blame(suspects, self.box)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -44,12 +48,35 @@ class Spec(ABC):
     """How an image was fitted into the input."""
     layout: Layout = "auto"
     """Where the heads' channels are; `auto` tells from their shapes."""
+    quantization: tuple[Quantization, ...] | None = None
+    """For integer heads that carry no scale: one for each, in the order of `strides`, or codes and then scores."""
+    preset: str | None = None
+    """The preset that this started from."""
+
+    decoder: ClassVar[str]
+    """The name of the modules in `cpu` and `cuda` that decode it."""
+    needs_nms: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if self.labels is not None and len(self.labels) != self.num_classes:
             raise BadArgumentError(
                 f"labels has {len(self.labels)} names, but num_classes is {self.num_classes}.", "labels"
             )
+        self.check()
+        if self.quantization is not None and len(self.quantization) != len(self.slots):
+            raise BadArgumentError(
+                f"quantization must be a list of {len(self.slots)} ({self.slots}), not of {len(self.quantization)}.",
+                "quantization",
+            )
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse fields of the family's own that disagree."""
+
+    @property
+    def kept_nulls(self) -> tuple[str, ...]:
+        """Left out of a message, `labels` would be the preset's again."""
+        return () if self.preset is None else ("labels",)
 
     @property
     def background(self) -> int | None:
@@ -59,31 +86,36 @@ class Spec(ABC):
     def labels_of(self, class_ids: Array) -> tuple[str, ...] | None:
         return None if self.labels is None else tuple(map(self.labels.__getitem__, class_ids.tolist()))
 
-    @property
-    @abstractmethod
-    def num_rows(self) -> int:
+    def count_rows(self, heads: Sequence[Head]) -> int:
         """The number of rows for one image."""
+        return heads[0].cells
 
     @property
     @abstractmethod
     def slots(self) -> Slots:
         """The tensors that the detector has, in the order in which its decoder takes them."""
 
+    def match(self, tensors: Sequence[Array | Quantized]) -> list[Head]:
+        return self.slots.match(tensors, self.quantization)
+
     @abstractmethod
-    def gate(self, threshold: float) -> float:
+    def gate(self, threshold: float, heads: Sequence[Head]) -> float:
         """The raw value that a row's cheap upper bound needs, if any score is to reach `threshold`."""
 
     @abstractmethod
     def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
         """Find a row's values in the matched heads, for an error message."""
 
+    @property
+    @abstractmethod
+    def takes_logits(self) -> bool:
+        """Whether the heads' scores are logits, and not probabilities."""
 
-def under(threshold: float) -> float:
-    """A hair under `threshold`: no score that rounds to the threshold has a true value under this."""
-    return threshold * (1 - 1e-4) if threshold > _TINY else 0.0
+    @property
+    def other_activation(self) -> str:
+        """What to do if they are the other kind."""
+        return f"Set activated to {'true' if self.takes_logits else 'false'}."
 
-
-def logit_gate(threshold: float, power: float = 1.0) -> float:
-    """A logit a hair under the least `z` for which `sigmoid(z) ** power` reaches `threshold`."""
-    probability = under(threshold) ** (1 / power) if power > 0 else 0.0
-    return math.log(probability / (1 - probability)) if probability > _TINY else -math.inf
+    @abstractmethod
+    def score_values(self, at: int, head: Head, image: int) -> Array:
+        """A view of the values in the head at that position that make scores. It may be empty."""

@@ -9,8 +9,10 @@ import numpy as np
 
 from boxwright.arrays import Array, Place, blame, with_shape
 from boxwright.errors import BadArgumentError
-from boxwright.families.heads import Head, Slot, Slots
-from boxwright.families.spec import RowPlaces, Spec, logit_gate
+from boxwright.families.gates import logit_gate
+from boxwright.families.heads import Head
+from boxwright.families.slots import Slot, Slots
+from boxwright.families.spec import RowPlaces, Spec
 from boxwright.fields import LARGEST, Index, Positive
 from boxwright.wire.tensors import Tensor
 
@@ -34,8 +36,9 @@ class Ssd(Spec):
     background_class: Index | None = 0
     """The column that is never a detection, or null."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    decoder = "ssd"
+
+    def check(self) -> None:
         with_shape(self.priors, "priors", ("P", 4), "it must be")
         if not len(self.priors):
             raise BadArgumentError("priors must have at least one box.", "priors")
@@ -68,17 +71,13 @@ class Ssd(Spec):
     def background(self) -> int | None:
         return self.background_class
 
-    @property
-    def num_rows(self) -> int:
-        return len(self.priors)
-
     @cached_property
     def slots(self) -> Slots:
-        grid = (self.num_rows,)
+        grid = (len(self.priors),)
         slots = [Slot("the codes", 4, grid), Slot("the class scores", self.num_classes, grid)]
         return Slots(slots, self.layout, "priors and num_classes", usually_last=True)
 
-    def gate(self, threshold: float) -> float:
+    def gate(self, threshold: float, heads: Sequence[Head]) -> float:
         """The bound is the top foreground value, less the background's under a softmax."""
         if self.score_activation == "none":
             return threshold
@@ -87,4 +86,16 @@ class Ssd(Spec):
         return logit_gate(threshold)
 
     def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
-        return RowPlaces(*(head.places(image, range(head.channels), row) for head in heads))
+        codes, scores = (head.places(image, range(head.channels), row) for head in heads)
+        return RowPlaces(codes, scores)
+
+    @property
+    def takes_logits(self) -> bool:
+        return self.score_activation != "none"
+
+    @property
+    def other_activation(self) -> str:
+        return "Set score_activation to " + ("'none'." if self.takes_logits else "'softmax' or 'sigmoid'.")
+
+    def score_values(self, at: int, head: Head, image: int) -> Array:
+        return head.planes(image)[: None if at else 0]

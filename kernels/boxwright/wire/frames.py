@@ -9,6 +9,7 @@ import numpy as np
 
 from boxwright.errors import BadBodyError
 from boxwright.fields import as_mapping
+from boxwright.quantized import Quantized
 
 MEDIA_TYPE = "application/x-boxwright"
 MAGIC = b"BXW1"
@@ -22,8 +23,10 @@ def pack(message: object) -> bytes:
     chunks: list[bytes | memoryview] = []
     size = 0
 
-    def describe(value: object) -> object:
+    def describe(value: object) -> dict[str, Any]:
         nonlocal size
+        if isinstance(value, Quantized):
+            return describe(value.array) | as_mapping(value.quantization)
         if not isinstance(value, np.ndarray):
             return as_mapping(value)
         data = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data

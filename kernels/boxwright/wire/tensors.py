@@ -12,8 +12,9 @@ import numpy as np
 
 from boxwright.arrays import Array, shape_text
 from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, shown
-from boxwright.fields import LARGEST, Index, ReadWith, read
+from boxwright.fields import LARGEST, Index, Positive, ReadWith, read
 from boxwright.gpu_tensors import GpuTensor, gpu_of, on_host
+from boxwright.quantized import Quantization, Quantized
 
 DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 
@@ -30,12 +31,24 @@ class TensorObject:
     shape: tuple[Index, ...]
     data: Annotated[str | list[float], ReadWith(lambda data, _: data)]
     """The values in C order: a flat list, or their little-endian bytes in base64."""
+    scale: Positive | None = None
+    """For a quantised tensor, in which an integer `q` stands for `(q - zero_point) * scale`."""
+    zero_point: int | None = None
+    """0 by default."""
 
 
 def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
-    """Return `value` as an array. Arrays and the bytes of a frame are not copied."""
+    """Return `value` as an array. Arrays and the bytes of a frame are not copied, unless they are quantised."""
+    tensor = _read_as_stored(value, field, lists_as)
+    return tensor.quantization.widen(on_host(tensor.array), np.float32) if isinstance(tensor, Quantized) else tensor
+
+
+def _read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) -> Array | Quantized:
+    """Without `lists_as`, lists of integers stay integers, so that a spec's `quantization` applies to them."""
     if isinstance(value, np.ndarray):
         return _from_array(value, field)
+    if isinstance(value, Quantized):
+        return _quantized(read_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
     if isinstance(value, GpuTensor):
         _check_dtype(value.dtype, field)
         return cast(Array, value)  # it has all that the checks read, and only the CUDA back end is given one
@@ -44,10 +57,12 @@ def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Arra
             f"{field} is on a GPU, but is needed on the host here. Copy it, with .cpu() in PyTorch or .get() in CuPy.",
             field,
         )
-    if hasattr(value, "__array__"):
-        return _from_array(value, field)
+    if is_array_like(value):
+        return _from_array(_from_framework(value, field), field)
     if isinstance(value, Mapping):
-        return _from_object(read(TensorObject, value, field), field)
+        tensor = read(TensorObject, value, field)
+        array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
+        return array if is_plain else _quantized(array, tensor.scale, tensor.zero_point or 0, field)
     if isinstance(value, list | tuple):
         return _from_nested(value, field, lists_as)
     raise BadArgumentError(
@@ -60,12 +75,35 @@ def _read_on_host(value: Any, field: str, lists_as: DtypeName = "float32") -> Ar
 
 
 Tensor = Annotated[Array, ReadWith(read_tensor)]
+StoredTensor = Annotated[Array | Quantized, ReadWith(_read_as_stored)]
+"""One that stays in integers if it is quantised."""
 IntegerTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="int64"))]
 PreciseTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="float64"))]
 HostTensor = Annotated[Array, ReadWith(_read_on_host)]
 """A small tensor whose values are checked, and which is therefore fetched if it is on a GPU."""
 LabelTensor = Annotated[Array, ReadWith(partial(_read_on_host, lists_as="float64"))]
 """The same for whole numbers. Lists are read as floats, so that the check can name the row that holds a fraction."""
+
+
+def is_array_like(value: object) -> bool:
+    return any(hasattr(value, name) for name in ("__array__", "__array_interface__", "__dlpack__"))
+
+
+def _from_framework(value: Any, field: str) -> Array:
+    if getattr(value, "requires_grad", False):
+        value = value.detach()
+    try:
+        only_dlpack = not hasattr(value, "__array__") and not hasattr(value, "__array_interface__")
+        return np.from_dlpack(value) if only_dlpack else np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:  # it is bfloat16, say
+        raise BadArgumentError(f"{field} cannot be read as a NumPy array: {error}", field) from error
+
+
+def _quantized(array: Array, scale: object, zero_point: object, field: str) -> Quantized:
+    if array.dtype.kind == "f":
+        raise BadArgumentError(f"{field} is {array.dtype}, but only integers take a scale and a zero_point.", field)
+    checked = read(Quantization, {"scale": scale, "zero_point": zero_point}, field)
+    return Quantized(array, checked.scale, checked.zero_point)
 
 
 def _from_array(value: Any, field: str) -> Array:
@@ -119,7 +157,7 @@ def _check_shape(shape: Sequence[int], field: str) -> None:
         raise OverLimitError(f"{field} has shape {shape_text(shape)}, over the limit of {LARGEST} values.", field)
 
 
-def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName) -> Array:
+def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName | None) -> Array:
     """Flatten one axis at a time, since NumPy alone would read "1", true and null as numbers."""
     if lists and all(isinstance(item, np.ndarray) and item.shape == lists[0].shape for item in lists):
         return np.stack([_from_array(item, field) for item in lists])
@@ -137,15 +175,17 @@ def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName) -> Array:
     return _from_numbers(level, field, dtype).reshape(shape)
 
 
-def _from_numbers(numbers: Sequence[Any], field: str, dtype: DtypeName) -> Array:
-    for kind in set(map(type, numbers)):
+def _from_numbers(numbers: Sequence[Any], field: str, dtype: DtypeName | None) -> Array:
+    kinds = set(map(type, numbers))
+    for kind in kinds:
         if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
             stranger = next(item for item in numbers if type(item) is kind)
             raise BadArgumentError(f"{field} holds {shown(stranger)} where a number belongs.", field)
     try:
         wide = np.fromiter(numbers, np.float64, len(numbers))
     except OverflowError:
-        raise BadArgumentError(f"{field} holds a number that does not fit {dtype}.", field) from None
+        raise BadArgumentError(f"{field} holds a number that does not fit {dtype or 'float32'}.", field) from None
+    dtype = dtype or ("int32" if kinds == {int} and np.abs(wide).max() <= LARGEST else "float32")
     with np.errstate(all="ignore"):
         array = wide.astype(dtype)
     spoilt = np.isinf(array) & np.isfinite(wide) if array.dtype.kind == "f" else array != wide

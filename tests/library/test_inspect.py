@@ -1,0 +1,190 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from boxwright import BadArgumentError, BadShapeError, Detector, Quantized, ops
+from tests.family_samples import quantised
+
+
+def sigmoid(logits):
+    return 1 / (1 + np.exp(-logits))
+
+
+def normal(mean, spread, *shape):
+    return np.random.default_rng(0).normal(mean, spread, (1, *shape)).astype(np.float32)
+
+
+def anchored(classes, anchors=3, grids=((8, 12), (4, 6), (2, 3)), ious=False):
+    """Like a trained network's: boxes about 0, and scores well under."""
+    means = [0] * anchors * ious + ([0] * 4 + [-9] + [-4] * classes) * anchors
+    return [normal(np.reshape(means, (-1, 1, 1)), 1, len(means), *grid) for grid in grids]
+
+
+def distances(classes, reg_max=16):
+    means = np.repeat([1, -12], [4 * reg_max, classes])
+    return [normal(means, 2, *grid, len(means)) for grid in ((8, 12), (4, 6), (2, 3))]
+
+
+def rows(count, classes, objectness, unit=1):
+    boxes = np.random.default_rng(0).uniform(0.02, [1, 1, 0.3, 0.3], (1, count, 4)) * unit
+    scores = sigmoid(normal([-7] + [-2] * classes if objectness else [-12] * classes, 1, count, objectness + classes))
+    scores[0, 0] = 0.9
+    return np.dstack([boxes, scores])
+
+
+def offsets(count, classes):
+    return np.dstack([normal(0.5, 1, count, 4), rows(count, classes, True)[..., 4:]])
+
+
+def finished(count):
+    boxes = rows(count, 1, False, 500)
+    return np.dstack([boxes[..., :2], boxes[..., :2] + boxes[..., 2:4], boxes[..., 4], [np.arange(count) % 7]])
+
+
+def size(height, width):
+    return {"input_size": {"height": height, "width": width}}
+
+
+SMALL = size(64, 96) | {"strides": [8, 16, 32]}
+CASES = {
+    "v5": (anchored(7), {"family": "yolov5", "num_classes": 7, **SMALL}, ["anchors"]),
+    "one class": (anchored(1), {"family": "yolov5", "num_classes": 1, **SMALL}, ["anchors"]),
+    "four anchors": (anchored(4, anchors=4), {"family": "yolov5", "num_classes": 4, **SMALL}, ["anchors"]),
+    "five axes": (
+        [np.moveaxis(head.reshape(1, 3, 12, *head.shape[2:]), 2, -1) for head in anchored(7)],
+        {"family": "yolov5", "num_classes": 7, **SMALL},
+        ["anchors"],
+    ),
+    "activated": (
+        list(map(sigmoid, anchored(7))),
+        {"family": "yolov5", "num_classes": 7, **SMALL, "activated": True},
+        ["anchors"],
+    ),
+    "tiny": (
+        anchored(20, grids=((13, 13), (26, 26))),
+        {"family": "yolov3", "num_classes": 20, **size(416, 416), "strides": [32, 16]},
+        ["anchors"],
+    ),
+    "IoUs": (anchored(9, ious=True), {"family": "yolov3", "num_classes": 9, **SMALL, "iou_aware": True}, ["anchors"]),
+    "v8 whose channels divide by 3": (distances(2), {"family": "yolov8", "num_classes": 2, **SMALL}, []),
+    "reg_max": (distances(11, 8), {"family": "yolov8", "num_classes": 11, **SMALL, "reg_max": 8}, []),
+    "v5 decoded": ([rows(6300, 1, True, 320)], {"family": "yolov5_decoded", "num_classes": 1, **size(320, 320)}, []),
+    "YOLOX decoded": ([rows(2100, 5, True, 320)], {"family": "yolov5_decoded", "num_classes": 5, **size(320, 320)}, []),
+    "v8 decoded": (
+        [rows(2100, 2, False).transpose(0, 2, 1)],
+        {"family": "yolov8_decoded", "num_classes": 2, **size(320, 320), "normalized": True},
+        [],
+    ),
+    "not square": ([rows(5040, 3, False, 640)], {"family": "yolov8_decoded", "num_classes": 3}, ["input_size"]),
+    "as many cells as a square": (
+        [rows(2100, 3, False, 640)], {"family": "yolov8_decoded", "num_classes": 3}, ["input_size"]
+    ),
+    "YOLOX": ([offsets(2100, 3)], {"family": "yolox", "num_classes": 3, **size(320, 320)}, []),
+    "YOLOX, not square": ([offsets(5040, 3)], {"family": "yolox", "num_classes": 3}, ["input_size"]),
+    "end to end": ([finished(50)], {"family": "end_to_end"}, ["input_size", "num_classes"]),
+    "softmax": (
+        [normal([4, 0, 0], 1, 99, 3), normal(0, 1, 99, 4)],
+        {"family": "ssd", "num_classes": 3},
+        ["input_size", "priors"],
+    ),
+    "sigmoid": (
+        [normal(0, 1, 4, 99), normal(-5, 1, 7, 99)],
+        {"family": "ssd", "num_classes": 7, "score_activation": "sigmoid"},
+        ["input_size", "priors"],
+    ),
+    "probabilities": (
+        [normal(0, 1, 99, 4), sigmoid(normal([6, -6], 1, 99, 2))],
+        {"family": "ssd", "num_classes": 2, "score_activation": "none"},
+        ["input_size", "priors"],
+    ),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_first_candidate(name):
+    heads, detector, missing = CASES[name]
+    best = ops.inspect(heads).candidates[0]
+    assert (best.detector, list(best.missing)) == (detector, missing)
+    assert "But" not in best.why
+
+
+@pytest.mark.parametrize("name", ["v5", "activated", "reg_max", "v8 decoded", "YOLOX", "sigmoid"])
+def test_integers_need_no_scale(name):
+    heads, detector, missing = CASES[name]
+    parts = [quantised(head, "i1") for head in heads]
+    best = ops.inspect([integers for integers, _, _ in parts]).candidates[0]
+    assert (best.detector, list(best.missing)) == (detector, [*missing, "quantization"])
+    best = ops.inspect([Quantized(*part) for part in parts]).candidates[0]
+    assert (best.detector, list(best.missing)) == (detector, missing)
+
+
+def test_where_families_fit_alike_all_are_listed():
+    first, second, third = ops.inspect(anchored(80)).candidates
+    assert [(one.detector["family"], one.presets) for one in (first, second, third)] == [
+        ("yolov5", ("yolov5", "yolov7")),
+        ("yolov3", ("yolov3", "yolov4")),
+        ("yolov8", ()),
+    ]
+    assert "But the channels' values do not fall" in third.why
+    assert len(Detector(**second.detector, preset="yolov4").detect(anchored(80))) == 1
+
+
+def test_a_known_input_size_decides_the_strides():
+    best = ops.inspect(distances(5), {"height": 125, "width": 190}).candidates[0]
+    assert best.detector == {"family": "yolov8", "num_classes": 5, **size(125, 190), "strides": [16, 32, 64]}
+    assert ops.inspect(distances(5), {"height": 96, "width": 64}).candidates == ()
+
+
+def test_a_prior_count_points_to_its_preset():
+    heads = [normal(0, 1, 17640, 4), normal([2, -2], 1, 17640, 2)]
+    assert ops.inspect(heads).candidates[0].presets == ()
+    assert ops.inspect(heads, {"height": 480, "width": 640}).candidates[0].presets == ("ultraface",)
+
+
+def test_it_needs_a_head():
+    with pytest.raises(BadArgumentError, match="at least one"):
+        ops.inspect([])
+
+
+LENGTHS = st.sampled_from([0, 1, 2, 3, 4, 5, 6, 7, 12, 18, 21, 70])
+
+
+@pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
+@settings(max_examples=400, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(LENGTHS, max_size=4),
+    st.lists(st.tuples(st.integers(0, 3), LENGTHS), max_size=2),
+    st.sampled_from([0, 1, 1, 2]),
+    st.sampled_from([0.0, 1.0, 1e308, np.nan]),
+    st.sampled_from([None, size(32, 64)["input_size"], size(2**31 - 1, 1)["input_size"]]),
+)
+def test_whatever_it_offers_fits_the_heads(shape, changes, batch, scale, input_size):
+    shapes = [shape, *([length if axis == at else own for axis, own in enumerate(shape)] for at, length in changes)]
+    heads = [np.random.default_rng(0).random((batch, *one)) * scale for one in shapes]
+    for candidate in ops.inspect(heads, input_size).candidates:
+        assert not set(candidate.missing) & set(candidate.detector)
+        if not candidate.missing:
+            assert len(Detector(**candidate.detector).detect(list(map(np.zeros_like, heads)))) == batch
+
+
+@pytest.mark.parametrize(
+    ("spec", "heads", "ending"),
+    [
+        ({"preset": "yolov5"}, [rows(8400, 80, False, 640)], "This fits yolov8_decoded with 80 classes."),
+        ({"preset": "yolov8"}, [rows(8400, 3, False)], "This fits yolov8_decoded with 3 classes and normalized true."),
+        ({"preset": "yolov3"}, anchored(80), "This fits yolov3 with 80 classes and an input_size 96 wide by 64 high."),
+        ({"preset": "yolov7", **size(64, 96)}, anchored(2), "This fits yolov5 with 2 classes."),
+        ({"preset": "yolox"}, [offsets(3549, 80)], "with 80 classes and an input_size 416 wide by 416 high."),
+        ({"preset": "yolov8"}, [finished(300)], "This fits end_to_end."),
+        ({"preset": "ssd300"}, [normal(0, 1, 4420, 4), normal(0, 1, 4420, 2)], "such as the preset 'ultraface'."),
+        ({"preset": "yolov5", **size(64, 96)}, anchored(2, anchors=4), "with 2 classes and 4 anchors a level."),
+        ({"preset": "yolov8"}, [Quantized(np.zeros((84, 8400), "i1"), 1)], "batch axis, of length 1, in front."),
+        ({"preset": "yolov8"}, [rows(8400, 80, False)[0]], "Add the batch axis, of length 1, in front."),
+        ({"preset": "yolox"}, [np.zeros(9)], "(or the same with channels first)."),
+    ],
+)  # fmt: skip
+def test_a_shape_error_names_the_likely_fix(spec, heads, ending):
+    with pytest.raises(BadShapeError) as caught:
+        Detector(**spec).detect(heads)
+    assert str(caught.value).endswith(ending)
