@@ -12,7 +12,8 @@ import numpy as np
 import paddle
 
 from benchmarks import loss_workloads
-from benchmarks.races import Race, same_array
+from benchmarks.measure import Race
+from benchmarks.races import same_array
 from boxwright import ops
 
 _MXNET_PYTHON = Path(".venv-mxnet/bin/python")

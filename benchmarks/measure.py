@@ -4,8 +4,17 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 _CALLS_A_TURN = 5
+
+
+class Race(NamedTuple):
+    name: str
+    target: float | None
+    ours: Callable[[], Any]
+    theirs: Callable[[], Any]
+    assert_equal: Callable[[Any, Any], None]
 
 
 def milliseconds(*rivals: Callable[[], object], turns: int) -> list[float]:

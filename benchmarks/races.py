@@ -6,25 +6,18 @@ includes checking its arguments.
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import paddle
 
 from benchmarks.equality import assert_same_rows
+from benchmarks.measure import Race
 from benchmarks.workloads import Workload, Workloads, scattered_boxes
 from boxwright import Detections, Detector, ops
 from boxwright.arrays import Array
 
 _VARIANCES = [0.1, 0.1, 0.2, 0.2]
-
-
-class Race(NamedTuple):
-    name: str
-    target: float
-    ours: Callable[[], Any]
-    theirs: Callable[[], Any]
-    assert_equal: Callable[[Any, Any], None]
 
 
 def races(workloads: Workloads) -> Iterator[Race]:

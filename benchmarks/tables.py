@@ -12,7 +12,7 @@ def print_table(rows: Iterable[tuple[str, ...]]) -> None:
             print("|---|" + "--:|" * (len(row) - 1))
 
 
-def race_cells(ours: float, theirs: float, target: float) -> tuple[str, ...]:
+def race_cells(ours: float, theirs: float, target: float | None) -> tuple[str, ...]:
     """Both times, their ratio, and the target with its verdict."""
-    verdict = f"{target:g}" if theirs / ours >= target else f"{target:g}, missed"
+    verdict = "" if target is None else f"{target:g}" + ", missed" * (theirs / ours < target)
     return f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:#.3g}", verdict

@@ -29,13 +29,15 @@ _SSD = {"family": "ssd", "input_size": {"height": 240, "width": 320}, "num_class
 
 class Workload(NamedTuple):
     spec: dict[str, Any]
-    heads: list[Array]
+    heads: list[Any]
 
 
 class Workloads(NamedTuple):
     large: Workload
     small: Workload
     ssd: Workload
+    folder: Path | None = None
+    """Where they came from, if they are real."""
 
 
 def from_command_line(description: str | None) -> tuple[str, Workloads]:
@@ -54,6 +56,7 @@ def real(folder: Path) -> Workloads:
         Workload(YOLO_640, large),
         Workload(_YOLO_320, load_heads(folder / "yolo-fastest.street-letterbox.npz")),
         Workload(_SSD | {"priors": priors}, load_heads(folder / "ultraface.crowd-letterbox.npz")),
+        folder,
     )
 
 

@@ -1,0 +1,138 @@
+"""The best that people write by hand: NumPy that filters before it computes, and then OpenCV's NMS.
+
+Each function is made for one export's layout and one image, checks nothing, and returns classes, scores and
+corners. Every class of a box is a candidate. Integers are filtered as integers.
+"""
+
+import math
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import cv2
+import numpy as np
+
+from boxwright import Quantized
+from boxwright.arrays import Array
+
+Peer = Callable[[Any, list[Any], float], tuple[Array, Array, Array]]
+"""Takes a spec, heads and a threshold."""
+
+cv2.setNumThreads(1)
+
+
+def _suppress(centres: Array, sizes: Array, scores: Array, threshold: float) -> tuple[Array, Array, Array]:
+    rows, classes = np.divmod(np.flatnonzero(scores >= threshold), scores.shape[1])
+    boxes, scores = np.concatenate([centres - sizes / 2, sizes], axis=1)[rows], scores[rows, classes]
+    kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0, 0.45)[:300]
+    boxes = boxes[kept]
+    boxes[:, 2:] += boxes[:, :2]
+    return classes[kept], scores[kept], boxes
+
+
+def _sigmoid(logits: Array) -> Array:
+    probabilities: Array = 1 / (1 + np.exp(-logits))
+    return probabilities
+
+
+def _logit(probability: float) -> float:
+    return math.log(probability / (1 - probability))
+
+
+def _stored(head: Any, bound: float) -> tuple[Array, float, Callable[[Array], Array]]:
+    """The first image, a bound on its stored values, and how to widen them."""
+    if not isinstance(head, Quantized):
+        return head[0], bound, np.asarray
+    least = math.ceil(bound / head.scale + head.zero_point)
+    return head.array[0], least, lambda q: (q.astype(np.float32) - head.zero_point) * head.scale
+
+
+def _yolov8_decoded(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    output = heads[0][0]
+    rows = output.T[np.flatnonzero(output[4:].max(axis=0) >= threshold)]
+    boxes = rows[:, :4] * spec.input_size.width
+    return _suppress(boxes[:, :2], boxes[:, 2:], rows[:, 4:], threshold)
+
+
+def _yolov5_decoded(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    output, least, widen = _stored(heads[0], threshold)
+    rows = widen(output[np.flatnonzero(output[:, 4] >= least)])
+    boxes = rows[:, :4] * spec.input_size.width
+    return _suppress(boxes[:, :2], boxes[:, 2:], rows[:, 4:5] * rows[:, 5:], threshold)
+
+
+def _yolox(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    at = np.flatnonzero(heads[0][0, :, 4] >= threshold)
+    rows, cells = heads[0][0, at], _cells(spec.input_size.width)[at]
+    centres, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(rows[:, 2:4]) * cells[:, 2:]
+    return _suppress(centres, sizes, rows[:, 4:5] * rows[:, 5:], threshold)
+
+
+def _yolov8(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    levels = [head.reshape(-1, head.shape[-1]) for head in heads]
+    masks = [(level[:, 64:] >= _logit(threshold)).any(axis=1) for level in levels]
+    rows = np.concatenate([level[mask] for level, mask in zip(levels, masks, strict=True)])
+    cells, weights = _cells(spec.input_size.width)[np.concatenate(masks)], np.exp(rows[:, :64]).reshape(-1, 4, 16)
+    sides = weights @ np.arange(16, dtype=np.float32) / weights.sum(axis=2)
+    centres = (cells[:, :2] + 0.5 + (sides[:, 2:] - sides[:, :2]) / 2) * cells[:, 2:]
+    return _suppress(centres, (sides[:, :2] + sides[:, 2:]) * cells[:, 2:], _sigmoid(rows[:, 64:]), threshold)
+
+
+@cache
+def _cells(side: int) -> Array:
+    """`[rows, 3]`: across, down and stride."""
+    cells = [(x, y, stride) for stride in (8, 16, 32) for y in range(side // stride) for x in range(side // stride)]
+    return np.array(cells, np.float32)
+
+
+def _anchored(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    """The YOLOv5 heads have channels last, and the YOLOv3 ones have them first."""
+    is_v5, parts = spec.family == "yolov5", []
+    for head, stride, anchors in zip(heads, spec.strides, spec.anchors, strict=True):
+        values, least, widen = _stored(head, _logit(threshold))
+        side = spec.input_size.width // stride
+        by_anchor = (
+            values.reshape(-1, 3, 85).transpose(1, 0, 2) if is_v5 else values.reshape(3, 85, -1).transpose(0, 2, 1)
+        )
+        anchor, cell = np.divmod(np.flatnonzero(by_anchor[..., 4] >= least), side * side)
+        logits = widen(by_anchor[anchor, cell])
+        rows, corner = _sigmoid(logits), np.array(np.divmod(cell, side)[::-1], np.float32).T
+        rows[:, :2] = (corner + (2 * rows[:, :2] - 0.5 if is_v5 else rows[:, :2])) * stride
+        rows[:, 2:4] = ((2 * rows[:, 2:4]) ** 2 if is_v5 else np.exp(logits[:, 2:4])) * np.array(anchors, np.float32)[
+            anchor
+        ]
+        parts.append(rows)
+    rows = np.concatenate(parts)
+    return _suppress(rows[:, :2], rows[:, 2:4], rows[:, 4:5] * rows[:, 5:], threshold)
+
+
+def _ssd(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    """For two classes, whose softmax is a sigmoid."""
+    margins = heads[1][0, :, 1] - heads[1][0, :, 0]
+    at = np.flatnonzero(margins >= _logit(threshold))
+    codes, priors, size = (
+        heads[0][0, at],
+        spec.priors[at],
+        np.array([spec.input_size.width, spec.input_size.height], np.float32),
+    )
+    centres = (priors[:, :2] + 0.1 * codes[:, :2] * priors[:, 2:]) * size
+    sizes = np.exp(0.2 * codes[:, 2:]) * priors[:, 2:] * size
+    classes, scores, boxes = _suppress(centres, sizes, _sigmoid(margins[at, None]), threshold)
+    return classes + 1, scores, boxes
+
+
+def _end_to_end(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    rows = heads[0][0][heads[0][0, :, 4] >= threshold]
+    return rows[:, 5].astype(np.int64), rows[:, 4], rows[:, :4]
+
+
+PEERS: dict[str, Peer] = {
+    "yolov8_decoded": _yolov8_decoded,
+    "yolov8": _yolov8,
+    "yolov5": _anchored,
+    "yolov5_decoded": _yolov5_decoded,
+    "yolox": _yolox,
+    "yolov3": _anchored,
+    "ssd": _ssd,
+    "end_to_end": _end_to_end,
+}
