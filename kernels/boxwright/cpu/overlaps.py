@@ -46,13 +46,8 @@ class Sweep(NamedTuple):
         return both.take(both.starts.argsort(kind="stable"))  # linear, for two sorted runs
 
 
-def within(boxes: Sweep, threshold: float) -> Pairs:
-    """Yield each pair once, a bounded number at a time."""
-    return _overlaps(boxes, boxes, nearby(boxes), threshold)
-
-
 def nearby(boxes: Sweep) -> Pairs:
-    """The same, before their IoUs are known: so also some that overlap too little."""
+    """Yield once each pair that could overlap enough, a bounded number at a time. Their IoUs are not yet known."""
     return _in_reach(boxes, boxes, np.arange(1, len(boxes.starts) + 1))
 
 

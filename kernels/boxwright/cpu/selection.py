@@ -15,6 +15,7 @@ from boxwright.families.spec import RowPlaces
 from boxwright.options import Options
 
 _SMALLEST_BLOCK, _LARGEST_BLOCK = 256, 1024
+_NOT_WORTH_A_BLOCK = 500  # so many more candidates in one block cost less than starting another
 
 
 class Selected(NamedTuple):
@@ -118,7 +119,8 @@ def _keep(candidates: Candidates, boxes_of: Callable[[Array], Array], options: O
     ranking, suppressor = Ranking(scores), Suppressor(options.iou_threshold)
     kept, kept_boxes, candidates_a_winner = [], [], 1.5
     while wanted > 0 and len(ranking):
-        block = ranking.take(min(max(int(1.5 * candidates_a_winner * wanted), _SMALLEST_BLOCK), _LARGEST_BLOCK))
+        size = max(int(1.5 * candidates_a_winner * wanted), _SMALLEST_BLOCK)
+        block = ranking.take(min(size if len(ranking) > size + _NOT_WORTH_A_BLOCK else len(ranking), _LARGEST_BLOCK))
         boxes = boxes_of(at[block])
         winners = suppressor.admit(boxes, groups[block])
         kept.append(block[winners])

@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwright.arrays import Array
-from boxwright.cpu.overlaps import Sweep, between, ious, within
+from boxwright.cpu.overlaps import Sweep, between, ious, nearby
 
 FEW = 160
 """Up to this many boxes, NumPy's cost for each call outweighs the arithmetic that a sweep saves."""
@@ -39,21 +39,34 @@ class Suppressor:
             for _, beaten in between(self._kept, block, self._threshold):
                 clear[beaten] = False
             block, ranks = block.take(clear.nonzero()[0]), ranks[clear]
-        winners = self._winners(block, ranks)
-        self._kept = block.take(winners) if self._kept is None else self._kept.merge(block.take(winners))
-        return np.sort(ranks[winners])
-
-    def _winners(self, block: Sweep, ranks: Array) -> Array:
-        alive = np.ones(len(ranks), bool)
-        if pairs := list(within(block, self._threshold)):
-            left, right = np.concatenate(pairs, axis=1)
-            better = np.where(ranks[left] < ranks[right], left, right)
-            worse = left + right - better
-            while len(better):
-                # A box that no living better one overlaps is kept for certain, so its rivals die.
-                safe = alive.copy()
-                safe[worse] = False
-                alive[worse[safe[better]]] = False
-                undecided = alive[better] & alive[worse]
-                better, worse = better[undecided], worse[undecided]
+        alive = np.zeros(len(groups), bool)
+        alive[ranks] = True
+        if pairs := list(nearby(block)):
+            left, right = ranks.take(np.concatenate(pairs, axis=1))
+            self._settle(alive, boxes, np.minimum(left, right), np.maximum(left, right))
+        winners = block.take(alive[ranks].nonzero()[0])
+        self._kept = winners if self._kept is None else self._kept.merge(winners)
         return alive.nonzero()[0]
+
+    def _settle(self, alive: Array, boxes: Array, better: Array, worse: Array) -> None:
+        """Clear `alive` for the boxes that lose, given the pairs that are near enough to matter."""
+        # Most boxes lose to the best of their cluster, and then their other pairs need no IoU.
+        led = _unrivalled(alive, worse)[better]
+        alive[self._overlapping(boxes, better, worse, led)[1]] = False
+        better, worse = self._overlapping(boxes, better, worse, ~led & alive[better] & alive[worse])
+        while len(better):
+            alive[worse[_unrivalled(alive, worse)[better]]] = False
+            undecided = alive[better] & alive[worse]
+            better, worse = better[undecided], worse[undecided]
+
+    def _overlapping(self, boxes: Array, better: Array, worse: Array, among: Array) -> tuple[Array, Array]:
+        at = among.nonzero()[0]
+        at = at[ious(boxes.take(better[at], axis=1), boxes.take(worse[at], axis=1)) > self._threshold]
+        return better[at], worse[at]
+
+
+def _unrivalled(alive: Array, worse: Array) -> Array:
+    """The living boxes that are the worse of no pair, and so are kept for certain."""
+    safe = alive.copy()
+    safe[worse] = False
+    return safe
