@@ -142,6 +142,11 @@ def test_a_prior_count_points_to_its_preset():
     assert ops.inspect(heads, {"height": 480, "width": 640}).candidates[0].presets == ("ultraface",)
 
 
+@pytest.mark.parametrize("axis", range(1, 5))
+def test_nothing_fits_an_empty_axis(axis):
+    assert ops.inspect([np.zeros((1, 3, 4, 4, 85)).take([], axis)]).candidates == ()
+
+
 def test_it_needs_a_head():
     with pytest.raises(BadArgumentError, match="at least one"):
         ops.inspect([])

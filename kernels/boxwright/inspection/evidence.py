@@ -24,7 +24,7 @@ class Look:
         array = plain(tensor)
         shape = array.shape[1:]
         self.anchors = shape[0] if len(shape) == 4 else None
-        self.channels: int = shape[-1] * (self.anchors or 1) if channels_last else shape[0]
+        self.channels: int = shape[-1] * math.prod(shape[:-3]) if channels_last else shape[0]
         self.grid: tuple[int, ...] = shape[-3:-1] if channels_last else shape[1:]
         self.fits_either_layout = len(set(shape)) == 1
         self.is_unscaled = not isinstance(tensor, Quantized) and array.dtype.kind != "f" and array.itemsize <= 2
