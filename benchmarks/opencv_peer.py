@@ -98,9 +98,8 @@ def _anchored(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Arr
         logits = widen(by_anchor[anchor, cell])
         rows, corner = _sigmoid(logits), np.array(np.divmod(cell, side)[::-1], np.float32).T
         rows[:, :2] = (corner + (2 * rows[:, :2] - 0.5 if is_v5 else rows[:, :2])) * stride
-        rows[:, 2:4] = ((2 * rows[:, 2:4]) ** 2 if is_v5 else np.exp(logits[:, 2:4])) * np.array(anchors, np.float32)[
-            anchor
-        ]
+        factors = (2 * rows[:, 2:4]) ** 2 if is_v5 else np.exp(logits[:, 2:4])
+        rows[:, 2:4] = factors * np.array(anchors, np.float32)[anchor]
         parts.append(rows)
     rows = np.concatenate(parts)
     return _suppress(rows[:, :2], rows[:, 2:4], rows[:, 4:5] * rows[:, 5:], threshold)
@@ -110,11 +109,8 @@ def _ssd(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, A
     """For two classes, whose softmax is a sigmoid."""
     margins = heads[1][0, :, 1] - heads[1][0, :, 0]
     at = np.flatnonzero(margins >= _logit(threshold))
-    codes, priors, size = (
-        heads[0][0, at],
-        spec.priors[at],
-        np.array([spec.input_size.width, spec.input_size.height], np.float32),
-    )
+    codes, priors = heads[0][0, at], spec.priors[at]
+    size = np.array([spec.input_size.width, spec.input_size.height], np.float32)
     centres = (priors[:, :2] + 0.1 * codes[:, :2] * priors[:, 2:]) * size
     sizes = np.exp(0.2 * codes[:, 2:]) * priors[:, 2:] * size
     classes, scores, boxes = _suppress(centres, sizes, _sigmoid(margins[at, None]), threshold)

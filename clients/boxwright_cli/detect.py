@@ -75,9 +75,8 @@ def _collecting_notices() -> Iterator[list[Notice]]:
     notices: list[Notice] = []
     with warnings.catch_warnings(record=True, action="always", category=BoxwrightWarning) as caught:
         yield notices
-    notices += [
-        Notice(one.message.code, str(one.message)) for one in caught if isinstance(one.message, BoxwrightWarning)
-    ]
+    messages = (one.message for one in caught)
+    notices += [Notice(one.code, str(one)) for one in messages if isinstance(one, BoxwrightWarning)]
 
 
 def _find_spec(detector: str, detectors: Path | None, url: str | None) -> dict[str, Any]:

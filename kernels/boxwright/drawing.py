@@ -30,18 +30,18 @@ def draw_boxes(
     class_ids: Iterable[int],
     font: str | PathLike[str] | None,
 ) -> None:
-    """The first box ends up on top."""
+    """The first box ends up on top, and no outline crosses a caption."""
     pen, line = ImageDraw.Draw(picture), max(2, max(picture.size) // 250)
     try:
         letters = ImageFont.load_default(6 * line + 2) if font is None else ImageFont.truetype(font, 6 * line + 2)
     except OSError as error:
         raise BadArgumentError(f"The font {shown(str(font))} cannot be loaded: {error}.", "font") from None
     inside = np.sort(boxes.reshape(-1, 2, 2), axis=1).clip(0, [picture.width - 1, picture.height - 1])
-    for corners, caption, class_id in reversed(
-        list(zip(inside.reshape(-1, 4).tolist(), captions, class_ids, strict=True))
-    ):
-        colour = _COLOURS[class_id % len(_COLOURS)]
+    colours = [_COLOURS[class_id % len(_COLOURS)] for class_id in class_ids]
+    marks = list(zip(inside.reshape(-1, 4).tolist(), captions, colours, strict=True))[::-1]
+    for corners, _, colour in marks:
         pen.rectangle(corners, outline=colour, width=line)
+    for corners, caption, colour in marks:
         *_, width, height = (edge + 2 * line for edge in pen.textbbox((0, 0), caption, letters))
         left, top = max(0, min(corners[0], picture.width - width)), max(0, corners[1] - height)
         pen.rectangle((left, top, left + width, top + height), fill=colour)

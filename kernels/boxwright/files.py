@@ -101,7 +101,8 @@ def _spec(fields: object, folder: Path) -> Spec:
 
 
 def _labels(path: Path) -> list[str]:
-    return [line.strip() for line in path.read_text("utf-8-sig").rstrip().split("\n")]
+    text = path.read_text("utf-8-sig").rstrip()
+    return [line.strip() for line in text.split("\n")] if text else []
 
 
 def _priors(path: Path) -> object:

@@ -22,7 +22,8 @@ COUNTS = {
 def rows(workload):
     yield "640 px", *COUNTS.values()
     backend, detector = cuda_backend(device := EmulatedDevice()), Detector(**workload.spec)
-    detector.detect(workload.heads, backend=backend)  # the anchors are uploaded once
+    # A first call uploads the anchors, and fetches the heads to check them for warnings.
+    detector.detect([device.put(head) for head in workload.heads], backend=backend)
     for place, batch, dtype in (
         ("GPU", 1, "float32"),
         ("GPU", 32, "float32"),

@@ -29,12 +29,8 @@ class _Finished(Survivors):
     """Each row has one class, and no score for the others."""
 
     def __init__(self, spec: EndToEnd, rows: Array, values: Array, class_ids: Array) -> None:
-        self.rows, self.num_classes, self._class_ids, self._scores = (
-            rows,
-            spec.num_classes,
-            class_ids,
-            values[:, SCORES],
-        )
+        self.rows, self.num_classes = rows, spec.num_classes
+        self._class_ids, self._scores = class_ids, values[:, SCORES]
         self._corners = (values[:, :SCORES] * np.array(spec.unit * 2, values.dtype)).T
 
     def first_unsound(self) -> int | None:

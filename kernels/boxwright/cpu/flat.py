@@ -26,9 +26,8 @@ def decode(spec: YoloX | Decoded, heads: list[Head], gate: float, real: Real) ->
         if classes is None:
             values = head.widen(gather(planes, rows), real)
             objectness = values[:, SCORES] if spec.has_objectness else None
-            yield probable(
-                rows, values, spec.first_class, objectness, _decoder(spec, rows, values[:, :SCORES].T.copy())
-            )
+            boxes = _decoder(spec, rows, values[:, :SCORES].T.copy())
+            yield probable(rows, values, spec.first_class, objectness, boxes)
         else:
             yield _FewClasses(spec, head, planes, rows, classes, real)
 

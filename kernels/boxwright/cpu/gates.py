@@ -61,9 +61,9 @@ def _half_max(halves: Array) -> Array:
     """NumPy has no SIMD for float16. As integers its positive values keep their order, and the others reverse it."""
     bits = halves.view(np.int16)
     highest = bits.max(axis=0)
-    top: Array = (highest if highest.min(initial=0) >= 0 else np.where(highest < 0, bits.min(axis=0), highest)).view(
-        np.float16
-    )
+    if highest.min(initial=0) < 0:
+        highest = np.where(highest < 0, bits.min(axis=0), highest)
+    top: Array = highest.view(np.float16)
     top[halves.view(np.uint16).max(axis=0) > _HALF_MINUS_INFINITY] = np.nan  # one whose sign bit is set
     return top
 
