@@ -8,7 +8,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from boxwright_service import Settings, create_app, running
+
 README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+
+
+@pytest.fixture(scope="module")
+def url():
+    with running(create_app(Settings(backend="numpy"))) as url:
+        yield url
 
 
 def block(start, url=""):
@@ -24,5 +32,5 @@ def test_the_curl_call_gives_the_answer_shown(url):
 def test_the_python_call(url, capsys):
     names = {}
     exec(block("import", url), names)
-    np.testing.assert_allclose(names["found"].boxes, [[173, 161.25, 403, 270.75]], rtol=1e-6)
+    np.testing.assert_allclose(names["found"].boxes, [[270, 140, 370, 340]], rtol=1e-6)
     assert str(names["found"].boxes) in capsys.readouterr().out
