@@ -1,6 +1,6 @@
 """What every operator asks of its arrays: a type to compute in, a shape, and finite values."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -54,7 +54,7 @@ class Place(NamedTuple):
     """One value in a caller's tensor."""
 
     field: str
-    tensor: Array
+    tensor: Array | Mapping[tuple[int, ...], float]
     position: tuple[int, ...]
 
     @property

@@ -12,6 +12,8 @@ from boxwright.arrays import Real, real_type
 from boxwright.calls.selecting import Selecting
 from boxwright.errors import BadShapeError, NotFiniteError, UnknownDetectorError, shown
 from boxwright.families import AnySpec, read_spec, suited
+from boxwright.families.notices import Notice, notices
+from boxwright.families.sparse_heads import check_sparse
 from boxwright.families.spec import RowPlaces, Spec
 from boxwright.fields import ReadWith
 from boxwright.images import Image
@@ -19,7 +21,8 @@ from boxwright.inspection.hints import likely_fix
 from boxwright.options import GivenOptions, Options
 from boxwright.presets import PRESETS
 from boxwright.quantized import Quantized
-from boxwright.wire.tensors import StoredTensor, is_array_like
+from boxwright.wire.sparse import HeadTensor, Sparse
+from boxwright.wire.tensors import is_array_like
 
 Heads = Sequence[ArrayLike | Quantized] | Mapping[str, ArrayLike | Quantized] | ArrayLike | Quantized
 """A network's outputs, as a runtime gives them: in a list, by name, or alone."""
@@ -58,7 +61,7 @@ class Detect(Selecting):
 
     detector: Annotated[AnySpec | FromPreset | str, ReadWith(_read_detector)]
     """A spec, or the name of a preset or of a detector that the server was started with."""
-    heads: tuple[StoredTensor, ...]
+    heads: tuple[HeadTensor, ...]
     """The network's outputs, in any order."""
     images: tuple[Image, ...] | None = None
     """Each original image's size. Without it, boxes are in input pixels."""
@@ -71,8 +74,12 @@ class Detect(Selecting):
         try:
             self.matched = spec.match(self.heads)
         except BadShapeError as error:
-            raise BadShapeError(f"{error}{likely_fix(spec, self.heads)}", error.field) from None
+            if self.has_sparse_heads:
+                raise
+            raise BadShapeError(f"{error}{likely_fix(spec, cast(Any, self.heads))}", error.field) from None
         self.options.check_classes(spec.num_classes)
+        if self.has_sparse_heads:
+            check_sparse(self.matched, self.num_rows, self.lowest_threshold)
         if not spec.needs_nms:
             self.options = replace(self.options, nms="none")
         if self.images is not None and len(self.images) != self.batch:
@@ -91,9 +98,21 @@ class Detect(Selecting):
         return real_type(*[head.tensor for head in self.matched])
 
     @property
+    def has_sparse_heads(self) -> bool:
+        return Sparse in map(type, self.heads)
+
+    @property
+    def lowest_threshold(self) -> float:
+        return self.options.lowest_threshold(self._spec.num_classes)
+
+    @property
     def gate(self) -> float:
         """The family's gate for the lowest threshold in force."""
-        return self._spec.gate(self.options.lowest_threshold(self._spec.num_classes), self.matched)
+        return self._spec.gate(self.lowest_threshold, self.matched)
+
+    def notices(self) -> tuple[Notice, ...]:
+        """For heads on the host. Sparse ones are no fair sample, so whoever gates them must look first."""
+        return () if self.has_sparse_heads else notices(self._spec, self.matched)
 
     @property
     def num_rows(self) -> int:

@@ -68,7 +68,7 @@ class YoloBox(Call[BoxesAndScores]):
         why = f"anchors{', iou_aware' if self.iou_aware else ''} and class_num imply"
         self.x = with_shape(self.x, "x", ("N", channels, "H", "W"), why)
         refuse_quantised(self.x, "x")
-        self.head = Head("x", self.x, channels, self.x.shape[2:], channels_last=False)
+        self.head = Head("x", self.x, channels, self.x.shape[2:], False, self.num_anchors, self.iou_aware)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
         for at, size in enumerate(chain.from_iterable(on_host(self.img_size).tolist())):
             if not 1 <= size <= LARGEST or size % 1:
@@ -89,5 +89,5 @@ class YoloBox(Call[BoxesAndScores]):
 
     def refusal(self, image: int, row: int) -> NotFiniteError:
         """Explain an output row that is not finite."""
-        places = locate_in_head(self.head, self.num_anchors, self.iou_aware, image, row)
+        places = locate_in_head(self.head, image, row)
         return blame(places.box, places.scores)

@@ -13,18 +13,24 @@ from boxwright.families.anchored import CLASSES, OBJECTNESS, Anchored
 from boxwright.families.heads import Head
 
 
-def gate_head(
-    head: Head, image: int, num_anchors: int, iou_aware: bool, gate: float, real: Real
-) -> tuple[Array, Array, Array | None]:
+def passing(spec: Anchored, heads: list[Head], image: int, gate: float, real: Real) -> list[Array]:
+    return [_sure_enough(head, head.by_anchor(image), gate, real) for head in heads]
+
+
+def _sure_enough(head: Head, by_anchor: Array, gate: float, real: Real) -> Array:
+    return not_under(by_anchor[:, OBJECTNESS].ravel(), head.stored(gate, real))
+
+
+def gate_head(head: Head, image: int, gate: float, real: Real) -> tuple[Array, Array, Array | None]:
     """Read one image's objectness, and the rest only where that passes.
 
     Returns the `G` rows that pass, their `[G, 5+C]` values, and their IoU values if there are any.
     """
-    by_anchor = head.by_anchor(image, num_anchors, iou_aware)  # [A, 5+C, cells]
-    rows = not_under(by_anchor[:, OBJECTNESS].ravel(), head.stored(gate, real))
-    anchor, cell = np.divmod(rows, by_anchor.shape[2])
-    ious = head.widen(head.planes(image)[anchor, cell], real) if iou_aware else None
-    return rows, head.widen(by_anchor[anchor, :, cell], real), ious
+    by_anchor = head.by_anchor(image)  # [A, 5+C, cells]
+    found = _sure_enough(head, by_anchor, gate, real)
+    anchor, cell = np.divmod(found, by_anchor.shape[2])
+    ious = head.widen(head.planes(image)[anchor, cell], real) if head.ious else None
+    return head.row_numbers(image, found), head.widen(by_anchor[anchor, :, cell], real), ious
 
 
 def confidence(objectness: Array, ious: Array | None, iou_weight: float, activated: bool = False) -> Array:
@@ -41,8 +47,8 @@ def decode(spec: Anchored, heads: list[Head], gate: float, real: Real) -> Iterat
     iou_weight = spec.iou_weight
     for image in range(len(heads[0].tensor)):
         all_rows, all_values, all_ious = [], [], []
-        for head, grid, anchors in zip(heads, spec.grids, spec.anchors, strict=True):
-            rows, values, ious = gate_head(head, image, len(anchors), iou_weight is not None, gate, real)
+        for head, grid in zip(heads, spec.grids, strict=True):
+            rows, values, ious = gate_head(head, image, gate, real)
             all_rows.append(rows + grid.first_row if grid.first_row else rows)
             all_values.append(values)
             if ious is not None:

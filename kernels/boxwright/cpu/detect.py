@@ -1,39 +1,26 @@
 """`detect`: decode each image's heads, select, and take the boxes back to the image."""
 
-from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 
-from boxwright.arrays import Array, Real
+from boxwright.arrays import Array
 from boxwright.calls.detect import Detect, scale_refusal
 from boxwright.calls.selecting import DetectionsResponse
-from boxwright.cpu import anchored, end_to_end, flat, ssd, yolov8
+from boxwright.cpu.decoders import DECODERS
 from boxwright.cpu.selection import Selected, select
-from boxwright.cpu.survivors import Survivors
 from boxwright.detections import Detections
-from boxwright.families.heads import Head
-from boxwright.families.notices import notices
-
-_DECODERS: dict[str, Callable[[Any, list[Head], float, Real], Iterator[Survivors]]] = {
-    "anchored": anchored.decode,
-    "yolov8": yolov8.decode,
-    "flat": flat.decode,
-    "end_to_end": end_to_end.decode,
-    "ssd": ssd.decode,
-}
 
 
 def detect(call: Detect) -> DetectionsResponse:
     spec, results = call.spec, []
     if not call.batch:
         return DetectionsResponse(())
-    batch = _DECODERS[spec.decoder](spec, call.matched, call.gate, call.real)
+    batch = DECODERS[spec.decoder].decode(spec, call.matched, call.gate, call.real)
     for image, survivors in enumerate(batch):
         found = select(survivors, call.options, spec.background, partial(call.locate, image))
         results.append(_in_image(call, image, survivors.rows, found))
-    return DetectionsResponse(tuple(results), notices(spec, call.matched))
+    return DetectionsResponse(tuple(results), call.notices())
 
 
 def _in_image(call: Detect, image: int, rows: Array, found: Selected) -> Detections:

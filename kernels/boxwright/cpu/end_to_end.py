@@ -13,16 +13,19 @@ from boxwright.families.flat import SCORES
 from boxwright.families.heads import Head
 
 
+def passing(spec: EndToEnd, heads: list[Head], image: int, gate: float, real: Real) -> list[Array]:
+    return [not_under(head.planes(image)[SCORES], head.stored(gate, real)) for head in heads]
+
+
 def decode(spec: EndToEnd, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
     (head,) = heads
     for image in range(len(head.tensor)):
-        planes = head.planes(image)
-        rows = not_under(planes[SCORES], head.stored(gate, real))
-        values = head.widen(gather(planes, rows), real)
+        (found,) = passing(spec, heads, image, gate, real)
+        values = head.widen(gather(head.planes(image), found), real)
         class_ids = spec.class_ids(head, values[:, CLASS])
         # The integers' gate is a hair low, and a row that is under the threshold must not be refused for its class.
         wanted = (class_ids != PADDING) & ~(values[:, SCORES] < real(gate))
-        yield _Finished(spec, rows[wanted], values[wanted], class_ids[wanted])
+        yield _Finished(spec, head.row_numbers(image, found[wanted]), values[wanted], class_ids[wanted])
 
 
 class _Finished(Survivors):

@@ -6,12 +6,21 @@ from functools import partial
 import numpy as np
 
 from boxwright.arrays import Array, Real
-from boxwright.cpu.gates import any_reaching, gather
+from boxwright.cpu.gates import Reaching, any_reaching, gather
 from boxwright.cpu.maths import capped_exp, corners, not_under, top_classes
 from boxwright.cpu.survivors import Candidates, Decode, Scored, Survivors, mark_nan, probable
 from boxwright.cpu.tables import cell_table, per_spec
 from boxwright.families.flat import SCORES, Decoded, YoloX
 from boxwright.families.heads import Head
+from boxwright.families.sparse_heads import SparseHead
+
+
+def passing(spec: YoloX | Decoded, heads: list[Head], image: int, gate: float, real: Real) -> list[Array]:
+    return [_gate(spec, head.planes(image), head.stored(gate, real)).cells for head in heads]
+
+
+def _gate(spec: YoloX | Decoded, planes: Array, bound: np.floating | int) -> Reaching:
+    return Reaching(not_under(planes[SCORES], bound)) if spec.has_objectness else any_reaching(planes, SCORES, bound)
 
 
 def decode(spec: YoloX | Decoded, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
@@ -19,17 +28,14 @@ def decode(spec: YoloX | Decoded, heads: list[Head], gate: float, real: Real) ->
     bound = head.stored(gate, real)
     for image in range(len(head.tensor)):
         planes = head.planes(image)
-        if spec.has_objectness:
-            rows, classes = not_under(planes[SCORES], bound), None
-        else:
-            rows, classes = any_reaching(planes, SCORES, bound)
-        if classes is None:
-            values = head.widen(gather(planes, rows), real)
+        found, classes = _gate(spec, planes, bound)
+        if classes is None or isinstance(head, SparseHead):
+            rows, values = head.row_numbers(image, found), head.widen(gather(planes, found), real)
             objectness = values[:, SCORES] if spec.has_objectness else None
             boxes = _decoder(spec, rows, values[:, :SCORES].T.copy())
             yield probable(rows, values, spec.first_class, objectness, boxes)
         else:
-            yield _FewClasses(spec, head, planes, rows, classes, real)
+            yield _FewClasses(spec, head, planes, found, classes, real)
 
 
 class _FewClasses(Scored):

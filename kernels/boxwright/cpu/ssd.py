@@ -16,12 +16,17 @@ from boxwright.families.ssd import Ssd
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {"softmax": softmax, "sigmoid": sigmoid, "none": np.copy}
 
 
+def passing(spec: Ssd, heads: list[Head], image: int, gate: float, real: Real) -> list[Array]:
+    return [_gate(spec, heads[1], image, gate, real)] * 2
+
+
 def decode(spec: Ssd, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
     code_head, class_head = heads
     for image in range(len(code_head.tensor)):
-        rows = _gate(spec, class_head, image, gate, real)
-        codes, values = _columns(code_head, image, rows, real), _columns(class_head, image, rows, real)
-        scores = _ACTIVATIONS[spec.score_activation](values).T
+        found = _gate(spec, class_head, image, gate, real)
+        codes, values = _columns(code_head, image, found, real), _columns(class_head, image, found, real)
+        rows = class_head.row_numbers(image, found)
+        scores = (_ACTIVATIONS[spec.score_activation](values) if len(rows) else values).T
         mark_nan(scores, codes.T)
         yield Scored(rows, scores, partial(_best_classes, spec, values), partial(_boxes, spec, rows, codes))
 

@@ -26,7 +26,7 @@ def yolo_box(call: YoloBox) -> YoloBoxResponse:
 def _decode(call: YoloBox, image: int, real: Real) -> tuple[Array, Array, Array]:
     """The `K` rows that reach the threshold, with their `[K, 4]` boxes and `[K, C]` scores."""
     gate = logit_gate(call.conf_thresh, 1 - call.iou_aware_factor * call.iou_aware)
-    rows, logits, ious = gate_head(call.head, image, call.num_anchors, call.iou_aware, gate, real)
+    rows, logits, ious = gate_head(call.head, image, gate, real)
     planes = logits[:, :CLASSES].T.copy()  # [5, G]
     confidences = confidence(planes[OBJECTNESS], ious, call.iou_aware_factor)
     kept = not_under(confidences, real(call.conf_thresh))

@@ -14,15 +14,17 @@ from boxwright.families.heads import Head
 from boxwright.families.yolov8 import YoloV8
 
 
+def passing(spec: YoloV8, heads: list[Head], image: int, gate: float, real: Real) -> list[Array]:
+    return [any_reaching(head.planes(image), spec.first_class, head.stored(gate, real)).cells for head in heads]
+
+
 def decode(spec: YoloV8, heads: list[Head], gate: float, real: Real) -> Iterator[Survivors]:
     first = spec.first_class
     for image in range(len(heads[0].tensor)):
         all_rows, all_values = [], []
-        for head, grid in zip(heads, spec.grids, strict=True):
-            planes = head.planes(image)
-            cells = any_reaching(planes, first, head.stored(gate, real)).cells
-            all_rows.append(cells + grid.first_row)
-            all_values.append(head.widen(gather(planes, cells), real))
+        for head, grid, found in zip(heads, spec.grids, passing(spec, heads, image, gate, real), strict=True):
+            all_rows.append(head.row_numbers(image, found) + grid.first_row)
+            all_values.append(head.widen(gather(head.planes(image), found), real))
         rows, values = np.concatenate(all_rows), np.concatenate(all_values)
         boxes = partial(_boxes, spec, rows, values[:, :first])
         if spec.activated:

@@ -7,7 +7,7 @@ import numpy as np
 from boxwright.arrays import Array, Real
 from boxwright.cuda.lane import Lane
 from boxwright.cuda.views import View, anchored_view
-from boxwright.families.anchored import CLASSES, Anchored
+from boxwright.families.anchored import Anchored
 from boxwright.families.grids import MOST_LEVELS
 from boxwright.families.heads import Head
 
@@ -34,7 +34,7 @@ class Model(Structure):
 def model(lane: Lane, spec: Anchored, heads: list[Head], real: Real) -> Model:
     levels, first_anchor, iou_weight = [], 0, spec.iou_weight
     for head, grid, anchors, scale_x_y in zip(heads, spec.grids, spec.anchors, spec.centre_ranges, strict=True):
-        view, step = anchored_view(lane, head, CLASSES + spec.num_classes)
+        view, step = anchored_view(lane, head)
         levels.append(Level(view, step, grid.first_row, first_anchor, len(anchors), *head.grid, grid.stride, scale_x_y))
         first_anchor += len(anchors)
     flags = (spec.family == "yolov5", spec.activated, iou_weight is not None)

@@ -22,7 +22,9 @@ struct Share {
 extern "C" __global__ void gate(const __grid_constant__ Model model, const __grid_constant__ Job job) {
     const Share share(job);
     const int image = share.image, row = share.first * WARP + lane();
-    if (row >= job.rows || read_row(model, image, row).bound < real(job.gate)) return;
+    if (row >= job.rows) return;
+    const Row read = read_row(model, image, row);
+    if (read.classes.absent || read.bound < real(job.gate)) return;
     job.survivors[index_t(image) * job.rows + atomicAdd(&job.tallies[image].survivors, 1u)] = row;
 }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from ctypes import Structure
+from dataclasses import replace
 from typing import Any
 from weakref import WeakSet
 
@@ -43,9 +44,9 @@ def detect(lane: Lane, call: Detect) -> DetectionsResponse:
 
 def _notices(call: Detect) -> tuple[Notice, ...]:
     """Heads on the GPU must be fetched for this, so only a spec's first are. The rest share their graph."""
-    if not call.on_gpu:
-        return notices(call.spec, call.matched)
+    if not call.on_gpu or call.has_sparse_heads:
+        return call.notices()
     if call.spec in _checked_on_gpu:
         return ()
     _checked_on_gpu.add(call.spec)
-    return notices(call.spec, [head._replace(tensor=on_host(head.tensor)) for head in call.matched])
+    return notices(call.spec, [replace(head, tensor=on_host(head.tensor)) for head in call.matched])

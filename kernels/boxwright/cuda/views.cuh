@@ -17,8 +17,11 @@ struct Channels {
     index_t step;
     int element;
     real scale, zero_point;  // of integers
+    bool absent = false;     // a sparse head lacks the row, and these values are meaningless
 
-    __device__ Channels from(int channel) const { return {first + channel * step, step, element, scale, zero_point}; }
+    __device__ Channels from(int channel) const {
+        return {first + channel * step, step, element, scale, zero_point, absent};
+    }
 
     // Every thread of a launch takes the same branch for one tensor.
     __device__ real operator[](int channel) const {
@@ -41,15 +44,22 @@ struct Channels {
 };
 
 // A tensor with a channel axis and up to three others. Steps are in bytes. views.py has its twin.
+// For a sparse head, `steps` are in rows instead, and lead to a number that may be among `indices`.
 struct View {
     const char* data;
     index_t channel_step;
     index_t steps[3];
     int element, zero_point;
     double scale;
+    const int* indices;  // [count], ascending; null if the tensor is dense
+    int count, row_bytes;
 
     __device__ Channels at(index_t i, index_t j = 0, index_t k = 0) const {
-        const char* first = data + i * steps[0] + j * steps[1] + k * steps[2];
-        return {first, channel_step, element, real(scale), real(zero_point)};
+        const index_t offset = i * steps[0] + j * steps[1] + k * steps[2];
+        if (!indices) return {data + offset, channel_step, element, real(scale), real(zero_point)};
+        int at = 0;  // the last index that is not above `offset`, or else the first
+        for (int left = count; left > 1; left -= left / 2) at += indices[at + left / 2] <= offset ? left / 2 : 0;
+        const bool absent = indices[at] != offset;
+        return {data + index_t(at) * row_bytes, channel_step, element, real(scale), real(zero_point), absent};
     }
 };

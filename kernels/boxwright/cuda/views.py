@@ -7,6 +7,7 @@ import numpy as np
 from boxwright.arrays import Array
 from boxwright.cuda.lane import Lane
 from boxwright.families.heads import Head
+from boxwright.families.sparse_heads import SparseHead
 from boxwright.gpu_tensors import GpuTensor
 from boxwright.quantized import Quantization
 
@@ -23,6 +24,9 @@ class View(Structure):
         ("element", c_int),
         ("zero_point", c_int),
         ("scale", c_double),
+        ("indices", c_void_p),
+        ("count", c_int),
+        ("row_bytes", c_int),
     )
 
 
@@ -34,15 +38,28 @@ def view(lane: Lane, array: Array, channel_axis: int = -1) -> View:
 
 def head_view(lane: Lane, head: Head) -> View:
     """Indexed by image and then by the grid's axes, whichever the layout."""
-    return anchored_view(lane, head, 0)[0]
+    return anchored_view(lane, head)[0]
 
 
-def anchored_view(lane: Lane, head: Head, depth: int) -> tuple[View, int]:
-    """The same, and the bytes from one anchor's `depth` channels to the next one's."""
+def anchored_view(lane: Lane, head: Head) -> tuple[View, int]:
+    """The same, and the bytes from one anchor's channels to the next one's."""
+    if isinstance(head, SparseHead):
+        return _sparse_view(lane, head), 0
     tensor = lane.upload(head.tensor)
     steps, channel_axis = list(tensor.strides), -1 if head.channels_last else 1
-    anchor_step = steps.pop(1) if head.has_anchor_axis else depth * steps[channel_axis]
+    anchor_step = steps.pop(1) if head.has_anchor_axis else (head.depth - head.ious) * steps[channel_axis]
     return _view(tensor, steps, channel_axis, head.quantization or _AS_STORED), anchor_step
+
+
+def _sparse_view(lane: Lane, head: SparseHead) -> View:
+    """The search always lands on a row, so a head with none is given one that no number finds."""
+    indices, values = head.indices.astype(np.int32), np.ascontiguousarray(head.values)
+    if not len(indices):
+        indices, values = np.full(1, -1, np.int32), np.zeros((1, head.depth), values.dtype)
+    steps = [head.rows, *head.grid[1:], 1, values.itemsize]
+    view = _view(lane.upload(values), steps, -1, head.quantization or _AS_STORED)
+    view.indices, view.count, view.row_bytes = lane.upload(indices).address, len(indices), head.depth * values.itemsize
+    return view
 
 
 def _view(tensor: GpuTensor, steps: list[int], channel_axis: int, integers: Quantization) -> View:

@@ -5,8 +5,8 @@
 struct YoloRow {
     int anchor, x, y;
     bool iou_aware, activated;
-    Channels cell;    // the cell's channels, which start with an IoU for each anchor if `iou_aware`
-    Channels logits;  // this anchor's
+    Channels ious;  // if `iou_aware`, the first of these is this anchor's
+    Channels logits;
     real objectness;
 
     // Within an image, rows run by anchor, then down the grid, then across. `anchor_step` is in bytes.
@@ -15,9 +15,15 @@ struct YoloRow {
         bool iou_aware = false, bool activated = false
     ) : anchor(row / width / height), x(row % width), y(row / width % height),
         iou_aware(iou_aware), activated(activated) {
-        cell = head.at(image, y, x);
-        logits = cell.from(iou_aware ? anchors : 0);
-        logits.first += anchor * anchor_step;
+        if (head.indices) {
+            ious = head.at(image, 0, row);
+            logits = ious.from(iou_aware);
+        } else {
+            const Channels cell = head.at(image, y, x);  // it starts with an IoU for each anchor if `iou_aware`
+            ious = cell.from(anchor);
+            logits = cell.from(iou_aware ? anchors : 0);
+            logits.first += anchor * anchor_step;
+        }
         objectness = logits[4];
     }
 
@@ -29,7 +35,7 @@ struct YoloRow {
 
     __device__ real confidence(real iou_aware_factor) const {
         if (!iou_aware) return probability(objectness);
-        const real iou = cell[anchor];
+        const real iou = ious[0];
         if (is_nan(objectness) || is_nan(iou)) return objectness + iou;  // pow(NaN, 0) is 1
         const auto power = [&](real value, real to) { return pow(at_least(probability(value), 0), to); };
         return power(objectness, 1 - iou_aware_factor) * power(iou, iou_aware_factor);

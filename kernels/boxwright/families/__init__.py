@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any, get_args
 from weakref import WeakKeyDictionary
 
-from boxwright.arrays import Array
 from boxwright.errors import BadArgumentError, shown
 from boxwright.families.anchored import YoloV3, YoloV5
 from boxwright.families.end_to_end import EndToEnd
@@ -16,7 +15,8 @@ from boxwright.families.ssd import Ssd
 from boxwright.families.yolov8 import YoloV8
 from boxwright.fields import read
 from boxwright.presets import PRESETS, preset_fields
-from boxwright.quantized import Quantized, plain
+from boxwright.quantized import plain
+from boxwright.wire.sparse import HeadTensor
 
 AnySpec = YoloV3 | YoloV5 | YoloV5Decoded | YoloX | YoloV8 | YoloV8Decoded | EndToEnd | Ssd
 """The table of families."""
@@ -53,7 +53,7 @@ def preset(name: str) -> Spec:
     return read_spec({"preset": name})
 
 
-def suited(spec: Spec, tensors: Sequence[Array | Quantized]) -> Spec:
+def suited(spec: Spec, tensors: Sequence[HeadTensor]) -> Spec:
     """A preset names a model, and not a way to export it. Given one decoded head, it is the decoded family."""
     if spec.preset is None or spec.family not in _DECODED_FORMS or [plain(one).ndim for one in tensors] != [3]:
         return spec

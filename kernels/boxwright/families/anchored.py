@@ -62,7 +62,7 @@ class Anchored(Spec):
         ious = self.iou_weight is not None
         depth = CLASSES + self.num_classes + ious
         slots = [
-            Slot(f"stride {grid.stride}", len(anchors) * depth, (grid.height, grid.width), 0 if ious else len(anchors))
+            Slot(f"stride {grid.stride}", len(anchors) * depth, (grid.height, grid.width), len(anchors), ious)
             for grid, anchors in zip(self.grids, self.anchors, strict=True)
         ]
         return Slots(slots, self.layout, f"input_size, strides, anchors{', iou_aware' * ious} and num_classes")
@@ -74,14 +74,14 @@ class Anchored(Spec):
 
     def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
         at, row = find_row(self.grids, row)
-        return locate_in_head(heads[at], len(self.anchors[at]), self.iou_weight is not None, image, row)
+        return locate_in_head(heads[at], image, row)
 
     @property
     def takes_logits(self) -> bool:
         return not self.activated
 
     def score_values(self, at: int, head: Head, image: int) -> Array:
-        return head.by_anchor(image, len(self.anchors[at]), self.iou_weight is not None)[:, OBJECTNESS:]
+        return head.by_anchor(image)[:, OBJECTNESS:]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -118,9 +118,7 @@ class YoloV5(Anchored):
         return (2.0,) * len(self.strides)
 
 
-def locate_in_head(head: Head, num_anchors: int, iou_aware: bool, image: int, row: int) -> RowPlaces:
-    anchor, cell = divmod(row, head.cells)
-    depth = head.channels // num_anchors - iou_aware
-    first = num_anchors * iou_aware + anchor * depth
-    scores = [*range(first + OBJECTNESS, first + depth), *([anchor] if iou_aware else [])]
-    return RowPlaces(head.places(image, range(first, first + OBJECTNESS), cell), head.places(image, scores, cell))
+def locate_in_head(head: Head, image: int, row: int) -> RowPlaces:
+    places = head.places(image, row)
+    ious, own = places[: head.ious], places[head.ious :]
+    return RowPlaces(own[:OBJECTNESS], own[OBJECTNESS:] + ious)

@@ -15,7 +15,8 @@ from boxwright.families.heads import Head
 from boxwright.families.slots import Slot, Slots
 from boxwright.families.spec import RowPlaces
 from boxwright.fields import Between
-from boxwright.quantized import Quantized, plain
+from boxwright.quantized import plain
+from boxwright.wire.sparse import HeadTensor
 
 CLASS, CHANNELS = 5, 6
 PADDING = -1
@@ -38,7 +39,7 @@ class EndToEnd(Decoded):
     def slots(self) -> Slots:
         return Slots([Slot("the output", CHANNELS, None)], self.layout, "family and layout", usually_last=True)
 
-    def match(self, tensors: Sequence[Array | Quantized]) -> list[Head]:
+    def match(self, tensors: Sequence[HeadTensor]) -> list[Head]:
         """`K` may vary from frame to frame, so a frame with six detections must not be refused as ambiguous."""
         if self.layout == "auto" and [plain(tensor).shape[1:] for tensor in tensors] == [(CHANNELS, CHANNELS)]:
             return Slots([Slot("", CHANNELS, None)], "channels_last", "").match(tensors, self.quantization)

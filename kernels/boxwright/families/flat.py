@@ -32,7 +32,7 @@ class Flat(Spec):
         return probability_gate(threshold, heads) if self.has_objectness else threshold
 
     def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
-        places = heads[0].places(image, range(heads[0].channels), row)
+        places = heads[0].places(image, row)
         return RowPlaces(places[:SCORES], places[SCORES:])
 
     @property

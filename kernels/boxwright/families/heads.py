@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -10,7 +10,8 @@ from boxwright.arrays import Array, Place, Real
 from boxwright.quantized import Quantization
 
 
-class Head(NamedTuple):
+@dataclass(slots=True, eq=False)
+class Head:
     """A tensor, and how to read it. Its views hold values as they are stored, which may be as integers."""
 
     field: str
@@ -19,11 +20,20 @@ class Head(NamedTuple):
     grid: tuple[int, ...]
     """The axes that are neither batch, anchors nor channels: height and width, or rows."""
     channels_last: bool
+    anchors: int = 1
+    """The rows in a cell. A head's rows run by anchor, then down the grid, then across."""
+    ious: bool = False
+    """Whether the channels start with an IoU for each anchor."""
     quantization: Quantization | None = None
 
     @property
     def cells(self) -> int:
         return math.prod(self.grid)
+
+    @property
+    def depth(self) -> int:
+        """The values in a row, its IoU included."""
+        return self.channels // self.anchors
 
     @property
     def has_anchor_axis(self) -> bool:
@@ -37,15 +47,20 @@ class Head(NamedTuple):
             return values.T if self.channels_last else values
         return values.reshape(-1, self.channels).T if self.channels_last else values.reshape(self.channels, -1)
 
-    def by_anchor(self, image: int, anchors: int, ious: bool) -> Array:
+    def by_anchor(self, image: int) -> Array:
         """One image as an `[A, 5+C, cells]` view, without the IoU channels that may come first."""
         values: Array = self.tensor[image]
+        anchors = self.anchors
         if values.ndim == 4:
             return values.reshape(anchors, -1, values.shape[3]).transpose(0, 2, 1)
-        if not ious and not self.channels_last:
+        if not self.ious and not self.channels_last:
             return values.reshape(anchors, self.channels // anchors, -1)
         planes = self.planes(image)
-        return (planes[anchors:] if ious else planes).reshape(anchors, -1, planes.shape[1])
+        return (planes[anchors:] if self.ious else planes).reshape(anchors, -1, planes.shape[1])
+
+    def row_numbers(self, image: int, found: Array) -> Array:
+        """The head's rows that lie at these places in its views."""
+        return found
 
     def stored(self, bound: float, real: Real) -> np.floating | int:
         """A bound, moved to where the stored values are, so that comparing them widens nothing."""
@@ -61,13 +76,15 @@ class Head(NamedTuple):
             return stored
         return (stored - self.quantization.zero_point) * self.quantization.scale
 
-    def places(self, image: int, channels: Iterable[int], cell: int) -> list[Place]:
-        at = tuple(map(int, np.unravel_index(cell, self.grid)))
+    def places(self, image: int, row: int) -> list[Place]:
+        """Where a row's values lie, its IoU first."""
+        return [Place(self.field, self.tensor, position) for position in self._positions(image, row)]
 
-        def position(channel: int) -> tuple[int, ...]:
-            if self.has_anchor_axis:
-                anchor, within = divmod(channel, self.tensor.shape[-1])
-                return image, anchor, *at, within
-            return (image, *at, channel) if self.channels_last else (image, channel, *at)
-
-        return [Place(self.field, self.tensor, position(channel)) for channel in channels]
+    def _positions(self, image: int, row: int) -> Iterable[tuple[int, ...]]:
+        anchor, cell = divmod(row, self.cells)
+        at, own = tuple(map(int, np.unravel_index(cell, self.grid))), self.depth - self.ious
+        if self.has_anchor_axis:
+            return [(image, anchor, *at, within) for within in range(own)]
+        first = self.anchors * self.ious + anchor * own
+        channels = [*[anchor] * self.ious, *range(first, first + own)]
+        return [(image, *at, channel) if self.channels_last else (image, channel, *at) for channel in channels]

@@ -3,10 +3,14 @@
 from collections.abc import Container, Sequence
 from typing import Literal, NamedTuple, NoReturn
 
+import numpy as np
+
 from boxwright.arrays import Array, refuse_quantised, shape_text
 from boxwright.errors import BadShapeError
 from boxwright.families.heads import Head
+from boxwright.families.sparse_heads import SparseHead
 from boxwright.quantized import Quantization, Quantized, plain
+from boxwright.wire.sparse import HeadTensor, Sparse
 
 Layout = Literal["auto", "channels_first", "channels_last"]
 _Fit = tuple[int, bool]  # a slot's position, and whether a shape fits it with channels last
@@ -20,7 +24,8 @@ class Slot(NamedTuple):
     grid: tuple[int, ...] | None
     """Height and width, or rows. None stands for any number of rows."""
     anchors: int = 0
-    """If not 0, the tensor may also be `[N, anchors, H, W, channels / anchors]`."""
+    """If it has anchors and no `ious`, the tensor may also be `[N, anchors, H, W, channels / anchors]`."""
+    ious: bool = False
 
     def shape(self, channels_last: bool) -> tuple[int | str, ...]:
         grid = self.grid or ("M",)
@@ -32,9 +37,8 @@ class _Place(NamedTuple):
 
     position: int
     field: str
-    channels: int
-    grid: tuple[int, ...]
-    channels_last: bool
+    description: tuple[int, tuple[int, ...], bool, int, bool]
+    """A `Head`'s fields from `channels` to `ious`."""
 
 
 class Slots:
@@ -50,7 +54,7 @@ class Slots:
         for last in (False, True) if layout == "auto" else (layout == "channels_last",):
             for at, slot in enumerate(slots):
                 self._fits.setdefault(slot.shape(last), []).append((at, last))
-                if last and slot.anchors and slot.grid:
+                if last and slot.anchors and slot.grid and not slot.ious:
                     split = (slot.anchors, *slot.grid, slot.channels // slot.anchors)
                     self._fits.setdefault(split, []).append((at, last))
 
@@ -60,7 +64,7 @@ class Slots:
     def __str__(self) -> str:
         return " and ".join(slot.name for slot in self._slots)
 
-    def match(self, tensors: Sequence[Array | Quantized], scales: Sequence[Quantization] | None) -> list[Head]:
+    def match(self, tensors: Sequence[HeadTensor], scales: Sequence[Quantization] | None) -> list[Head]:
         """Return a head for each slot, in the slots' order. Tensors of one shape fill their slots in turn.
 
         `scales` has one for each slot, for an integer tensor that carries none.
@@ -69,12 +73,14 @@ class Slots:
         shapes, (known, places) = [array.shape for array in arrays], self._latest
         if shapes != known:
             if shapes and shapes[0][1:] == (0,) and self._slots[0].grid is None:  # empty lists show no channels
-                arrays[0] = arrays[0].reshape(shapes[0][0], *(0 if size == "M" else size for size in self._shown(0)))
+                shape = [0 if isinstance(size, str) else size for size in self._shown(0)]
+                arrays[0] = np.empty((shapes[0][0], *shape), arrays[0].dtype)
             places = self._place(arrays)
             self._latest = [array.shape for array in arrays], places
         heads = []
-        for at, (index, field, channels, grid, last) in enumerate(places):
-            given, array, quantization = tensors[index], arrays[index], None
+        for at, (index, field, description) in enumerate(places):
+            array, quantization = arrays[index], None
+            kind, given = (SparseHead, array.values) if type(array) is Sparse else (Head, tensors[index])
             if isinstance(given, Quantized):
                 quantization = given.quantization
             elif array.dtype.kind != "f":
@@ -82,7 +88,7 @@ class Slots:
                     refuse_quantised(array, field, ", or give the spec a quantization")
                 else:
                     quantization = scales[at]
-            heads.append(Head(field, array, channels, grid, last, quantization))
+            heads.append(kind(field, array, *description, quantization))
         return heads
 
     def _place(self, tensors: Sequence[Array]) -> list[_Place]:
@@ -96,7 +102,8 @@ class Slots:
                 implied = shape_text((len(tensors[0]), *tensor.shape[1:]))
                 _refuse(field, tensor, f"but heads[0] implies {implied}: the heads must be from one batch")
             slot = self._slots[at]
-            places[at] = _Place(index, field, slot.channels, slot.grid or (tensor.shape[2 - last],), last)
+            grid = slot.grid or (tensor.shape[2 - last],)
+            places[at] = _Place(index, field, (slot.channels, grid, last, slot.anchors or 1, slot.ious))
         return [places[at] for at in range(len(places))]
 
     def _free_fits(self, field: str, tensor: Array, taken: Container[int]) -> list[_Fit]:

@@ -12,7 +12,8 @@ from boxwright.families.heads import Head
 from boxwright.families.slots import Layout, Slots
 from boxwright.fields import Count
 from boxwright.images import Resize, Size
-from boxwright.quantized import Quantization, Quantized
+from boxwright.quantized import Quantization
+from boxwright.wire.sparse import HeadTensor
 
 LARGEST_SIZE_LOGIT = 20.0
 """The argument of a size's `exp` is capped at this, so that every box is finite."""
@@ -95,7 +96,7 @@ class Spec(ABC):
     def slots(self) -> Slots:
         """The tensors that the detector has, in the order in which its decoder takes them."""
 
-    def match(self, tensors: Sequence[Array | Quantized]) -> list[Head]:
+    def match(self, tensors: Sequence[HeadTensor]) -> list[Head]:
         return self.slots.match(tensors, self.quantization)
 
     @abstractmethod

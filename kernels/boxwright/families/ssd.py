@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 
@@ -12,11 +12,18 @@ from boxwright.errors import BadArgumentError
 from boxwright.families.gates import logit_gate
 from boxwright.families.heads import Head
 from boxwright.families.slots import Slot, Slots
+from boxwright.families.sparse_heads import SparseHead
 from boxwright.families.spec import RowPlaces, Spec
-from boxwright.fields import LARGEST, Index, Positive
-from boxwright.wire.tensors import Tensor
+from boxwright.fields import LARGEST, Index, Positive, ReadWith
+from boxwright.wire.sparse import HeadTensor
+from boxwright.wire.tensors import read_tensor
 
 Variances = tuple[Positive, Positive, Positive, Positive]
+
+
+def _own_copy(value: object, field: str) -> Array:
+    """A spec outlives the request, or the caller's array, that its priors came in."""
+    return read_tensor(value, field).copy()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -24,7 +31,7 @@ class Ssd(Spec):
     """Two heads, codes `[N, P, 4]` and class scores `[N, P, C]`, or the same with channels first."""
 
     family: Literal["ssd"] = "ssd"
-    priors: Tensor
+    priors: Annotated[Array, ReadWith(_own_copy)]
     """`[P, 4]`, in fractions of the input size."""
     prior_format: Literal["xyxy", "cxcywh", "cycxhw"] = "xyxy"
     box_order: Literal["xywh", "yxhw"] = "xywh"
@@ -77,6 +84,15 @@ class Ssd(Spec):
         slots = [Slot("the codes", 4, grid), Slot("the class scores", self.num_classes, grid)]
         return Slots(slots, self.layout, "priors and num_classes", usually_last=True)
 
+    def match(self, tensors: Sequence[HeadTensor]) -> list[Head]:
+        codes, scores = heads = super().match(tensors)
+        sent = [head.indices for head in heads if isinstance(head, SparseHead)]
+        if sent and (len(sent) == 1 or not np.array_equal(sent[0], sent[1])):
+            raise BadArgumentError(
+                f"{codes.field} and {scores.field} must both be dense, or be sparse with the same indices.", "heads"
+            )
+        return heads
+
     def gate(self, threshold: float, heads: Sequence[Head]) -> float:
         """The bound is the top foreground value, less the background's under a softmax."""
         if self.score_activation == "none":
@@ -86,7 +102,7 @@ class Ssd(Spec):
         return logit_gate(threshold)
 
     def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
-        codes, scores = (head.places(image, range(head.channels), row) for head in heads)
+        codes, scores = (head.places(image, row) for head in heads)
         return RowPlaces(codes, scores)
 
     @property

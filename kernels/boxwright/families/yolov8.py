@@ -56,7 +56,7 @@ class YoloV8(Spec):
 
     def locate(self, heads: Sequence[Head], image: int, row: int) -> RowPlaces:
         at, cell = find_row(self.grids, row)
-        places = heads[at].places(image, range(heads[at].channels), cell)
+        places = heads[at].places(image, cell)
         return RowPlaces(places[: self.first_class], places[self.first_class :])
 
     @property

@@ -1,4 +1,4 @@
-"""The binary frame: a JSON header, then the tensors' bytes as they lie. See docs/http.md for the format."""
+"""The binary frame: a JSON header, then the tensors' bytes as they lie. See docs/wire.md for the format."""
 
 import json
 import struct
@@ -10,6 +10,7 @@ import numpy as np
 from boxwright.errors import BadBodyError
 from boxwright.fields import as_mapping
 from boxwright.quantized import Quantized
+from boxwright.wire.sparse import Sparse
 
 MEDIA_TYPE = "application/x-boxwright"
 MAGIC = b"BXW1"
@@ -27,6 +28,8 @@ def pack(message: object) -> bytes:
         nonlocal size
         if isinstance(value, Quantized):
             return describe(value.array) | as_mapping(value.quantization)
+        if isinstance(value, Sparse):
+            return vars(value)
         if not isinstance(value, np.ndarray):
             return as_mapping(value)
         data = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data

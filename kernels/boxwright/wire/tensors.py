@@ -39,11 +39,11 @@ class TensorObject:
 
 def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
     """Return `value` as an array. Arrays and the bytes of a frame are not copied, unless they are quantised."""
-    tensor = _read_as_stored(value, field, lists_as)
+    tensor = read_as_stored(value, field, lists_as)
     return tensor.quantization.widen(on_host(tensor.array), np.float32) if isinstance(tensor, Quantized) else tensor
 
 
-def _read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) -> Array | Quantized:
+def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) -> Array | Quantized:
     """Without `lists_as`, lists of integers stay integers, so that a spec's `quantization` applies to them."""
     if isinstance(value, np.ndarray):
         return _from_array(value, field)
@@ -60,6 +60,8 @@ def _read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) -
     if is_array_like(value):
         return _from_array(_from_framework(value, field), field)
     if isinstance(value, Mapping):
+        if "indices" in value:
+            raise BadArgumentError(f"{field} is sparse, which only detect takes, and only for a head.", field)
         tensor = read(TensorObject, value, field)
         array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
         return array if is_plain else _quantized(array, tensor.scale, tensor.zero_point or 0, field)
@@ -75,7 +77,7 @@ def _read_on_host(value: Any, field: str, lists_as: DtypeName = "float32") -> Ar
 
 
 Tensor = Annotated[Array, ReadWith(read_tensor)]
-StoredTensor = Annotated[Array | Quantized, ReadWith(_read_as_stored)]
+StoredTensor = Annotated[Array | Quantized, ReadWith(read_as_stored)]
 """One that stays in integers if it is quantised."""
 IntegerTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="int64"))]
 PreciseTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="float64"))]
@@ -122,7 +124,7 @@ def _check_dtype(dtype: np.dtype[Any], field: str) -> None:
 
 
 def _from_object(tensor: TensorObject, field: str) -> Array:
-    _check_shape(tensor.shape, field)
+    check_shape(tensor.shape, field)
     count, data = math.prod(tensor.shape), tensor.data
     claim = f"{field} has shape {shape_text(tensor.shape)}, which takes"
     if isinstance(data, list):
@@ -149,7 +151,7 @@ def _bytes_of(data: object, field: str) -> bytes | memoryview:
         raise BadArgumentError(f"{field}.data is not base64: {error}.", field) from None
 
 
-def _check_shape(shape: Sequence[int], field: str) -> None:
+def check_shape(shape: Sequence[int], field: str) -> None:
     if len(shape) > _MOST_AXES:
         raise BadShapeError(f"{field} has more than {_MOST_AXES} axes.", field)
     # An empty axis counts as 1, or it would let the other axes claim any length for free.
@@ -170,7 +172,7 @@ def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName | None) -> A
         if len(lengths) != 1 or not set(map(type, level)) <= _ROWS:
             raise BadShapeError(f"{field} is ragged: its lists at depth {len(shape)} differ in length.", field)
         shape.append(lengths.pop())
-        _check_shape(shape, field)
+        check_shape(shape, field)
         level = list(chain.from_iterable(level))
     return _from_numbers(level, field, dtype).reshape(shape)
 

@@ -1,0 +1,77 @@
+"""The sparse form of a head: only the rows that could matter. See docs/wire.md for the format."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Annotated, Any, cast
+
+import numpy as np
+
+from boxwright.arrays import Array, shape_text
+from boxwright.errors import BadArgumentError, BadShapeError
+from boxwright.fields import Fraction, Index, ReadWith, read
+from boxwright.quantized import Quantized, plain
+from boxwright.wire.tensors import IntegerTensor, StoredTensor, check_shape, read_as_stored
+
+MOST_SPARSE_ROWS, MOST_SPARSE_DEPTH = 2**21, 2**16
+"""For one image. A sparse head's bytes do not bound its shape, for which the decoders build tables."""
+
+
+@dataclass(frozen=True, eq=False)
+class Sparse:
+    """A head's rows that could reach a score of `gated_at`. A row is one anchor's values in one cell."""
+
+    shape: tuple[Index, ...]
+    """The dense tensor's."""
+    indices: IntegerTensor
+    """`[G]`, ascending: `(image * anchors + anchor) * cells + cell`, where cells run down the grid, then across."""
+    values: StoredTensor
+    """`[G, channels / anchors]`. With `iou_aware`, a row starts with its IoU."""
+    gated_at: Fraction
+    """No threshold in the request may be under this."""
+
+    def check(self, field: str) -> None:
+        """All that can be checked without knowing the detector."""
+        check_shape(self.shape, field)
+        indices, name = self.indices, f"{field}.indices"
+        if indices.ndim != 1:
+            raise BadShapeError(f"{name} has shape {shape_text(indices.shape)}, but it must be [G].", name)
+        if indices.dtype.kind == "f":
+            raise BadArgumentError(f"{name} is {indices.dtype}, but must be integers.", name)
+        if (disordered := indices[1:] <= indices[:-1]).any():
+            at = int(disordered.argmax()) + 1
+            fault = "repeats" if indices[at] == indices[at - 1] else f"follows {indices[at - 1]} with"
+            raise BadArgumentError(f"{name}[{at}] {fault} {indices[at]}, but indices must ascend.", name)
+
+    # With these, it is matched to a detector's slots as its dense tensor would be.
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return cast(Array, plain(self.values)).dtype
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+
+def _read_head(value: object, field: str) -> Array | Quantized | Sparse:
+    if isinstance(value, np.ndarray) or not isinstance(value, Mapping) or not value.keys() & {"indices", "values"}:
+        return read_as_stored(value, field)
+    sparse = read(Sparse, value, field)
+    sparse.check(field)
+    return sparse
+
+
+HeadTensor = Annotated[Array | Quantized | Sparse, ReadWith(_read_head)]
+"""One of `detect`'s heads."""

@@ -1,0 +1,180 @@
+"""A sparse head gives what its dense tensor gives: the same bits, or the same refusal."""
+
+import re
+
+import numpy as np
+import pytest
+
+from boxwright import BadArgumentError, BadShapeError, Detector, InputError, OverLimitError, Quantized, ops
+from boxwright.calls import Detect
+from boxwright.cpu.thinning import thinned
+from boxwright.fields import as_mapping, read
+from boxwright.quantized import plain
+from boxwright.wire import frames
+from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
+from tests.samples import SSD, YOLO, assert_same_detections, pick, random_options, ssd_heads, yolo_heads
+
+pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
+
+
+def in_sparse_form(detector, heads, options):
+    """As the server receives them."""
+    sparse = thinned(read(Detect, {"detector": detector.spec, "heads": heads, "options": options}))
+    return sparse and frames.unpack(frames.pack(sparse))
+
+
+def outcome(detector, heads, options, backend):
+    try:
+        results = detector.detect(heads, None, options, backend=backend)
+    except InputError as error:
+        return type(error), error.field, str(error)
+    return [
+        {
+            name: (np.shape(value), np.asarray(value).dtype, np.asarray(value).tobytes())
+            for name, value in as_mapping(found).items()
+        }
+        for found in results
+    ]
+
+
+def random_case(random, family):
+    spec, heads = random_detector(random, family)
+    dtype = pick(random, "f4", "f4", "f2", "f8", "i1", "u1", "i2")
+    heads = in_some_layout(random, spec, heads)
+    if "f" in dtype:
+        heads = [head.astype(dtype) for head in heads]
+    elif pick(random, False, True):
+        heads = [Quantized(*quantised(head, dtype)) for head in heads]
+    else:
+        heads, scales, zero_points = zip(*(quantised(head, dtype) for head in heads), strict=True)
+        spec["quantization"] = [
+            {"scale": one, "zero_point": zero} for one, zero in zip(scales, zero_points, strict=True)
+        ]
+    detector, heads = Detector(**spec), list(heads)[:: pick(random, 1, -1)]
+
+    # Each threshold is exactly some box's score.
+    everything = {"score_threshold": 0, "multi_label": True, "nms": "none", "clip": False, "max_detections": 10**6}
+    try:
+        scores = np.minimum(detector.detect(heads, None, everything)[0].scores, 1).tolist()
+    except InputError:
+        scores = []
+    on_a_score = [pick(random, *(scores[: 1 + len(scores) // 8] or [0.5])) for _ in range(2)]
+    options = random_options(random, spec["num_classes"]) | {"score_threshold": on_a_score[0]}
+    options["class_thresholds"] = dict.fromkeys(options["class_thresholds"], on_a_score[1])
+    options["nms"] = pick(random, options["nms"], options["nms"], "matrix")
+    if "f" in dtype:
+        for _ in range(pick(random, 0, 0, 1, 5)):
+            head = pick(random, *heads)
+            head[*random.integers(head.shape)] = pick(random, np.nan, np.nan, np.inf, -np.inf)
+    return detector, heads, options
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
+    monkeypatch.setattr("boxwright.cpu.thinning._DESCRIPTION_BYTES", -np.inf)  # so that every case is sent sparse
+    answers = refusals = thinner = 0
+    for seed in range(150 if backend.name == "numpy" else 40):
+        detector, heads, options = random_case(np.random.default_rng(seed), family)
+        sparse, wanted = in_sparse_form(detector, heads, options), outcome(detector, heads, options, backend)
+        assert outcome(detector, sparse, options, backend) == wanted, f"seed {seed}"
+        higher = options | {"score_threshold": (1 + options["score_threshold"]) / 2}
+        assert outcome(detector, sparse, higher, backend) == outcome(detector, heads, higher, backend), f"seed {seed}"
+        refusals += isinstance(wanted, tuple)
+        answers += isinstance(wanted, list) and any(found["scores"][2] for found in wanted)
+        thinner += sum(np.prod(one["values"]["shape"]) for one in sparse) < sum(plain(head).size for head in heads)
+    assert min(answers, thinner) > seed // 4, "the cases would prove little"
+    assert refusals or backend.name != "numpy"
+
+
+def by_hand(head, rows):
+    """`YOLO`'s head in the documented form, without the library's help."""
+    values = head.reshape(len(head), 2, 8, -1).transpose(0, 1, 3, 2).reshape(-1, 8)
+    return {"shape": head.shape, "indices": rows, "values": values[rows].tolist(), "gated_at": 0.25}
+
+
+def test_a_row_that_is_left_out_is_no_candidate(backend):
+    heads, rows = yolo_heads(), ([1, 7, 11, 12, 20], [])
+    sparse = list(map(by_hand, heads, rows))
+    objectness = heads[0][:, 4::8]
+    objectness[~np.isin(np.arange(objectness.size), rows[0]).reshape(objectness.shape)] = heads[1][:, 4::8] = -99
+    detector = Detector(**YOLO)
+    assert_same_detections(detector.detect(sparse, backend=backend), detector.detect(heads, backend=backend))
+
+
+def test_sparse_and_dense_heads_may_be_mixed(backend):
+    heads, detector = yolo_heads(), Detector(**YOLO)
+    mixed = [heads[0], by_hand(heads[1], np.arange(96, dtype="i1"))]
+    assert_same_detections(detector.detect(mixed, backend=backend), detector.detect(heads, backend=backend))
+
+
+def test_heads_stay_dense_unless_that_is_larger():
+    heads, detector = yolo_heads(batch=9), Detector(**YOLO)
+    assert in_sparse_form(detector, heads, {"score_threshold": 0.01}) is None
+    assert in_sparse_form(detector, heads, {"score_threshold": 0.9, "class_thresholds": {1: 0}}) is None
+    sparse = in_sparse_form(detector, heads, {"score_threshold": 0.9, "class_thresholds": {1: 0.8}})
+    assert [one["gated_at"] for one in sparse] == [0.8, 0.8]
+    assert sum(one["indices"]["shape"][0] for one in sparse) == sum(
+        (head[:, 4::8] >= np.log(4)).sum() for head in heads
+    )
+
+
+@pytest.mark.parametrize(
+    ("change", "kind", "field", "words"),
+    [
+        ({"indices": [1, 4, 4]}, BadArgumentError, ".indices", "indices[2] repeats 4"),
+        ({"indices": [4, 1, 5]}, BadArgumentError, ".indices", "indices[1] follows 4 with 1, but indices must ascend"),
+        ({"indices": [-1, 4, 5]}, BadArgumentError, ".indices", "indices[0] is -1, which is out of range"),
+        (
+            {"indices": [1, 4, 24]},
+            BadArgumentError,
+            ".indices",
+            "indices[2] is 24, which is out of range: the head has 24",
+        ),
+        ({"indices": [1, 4, 4.5]}, BadArgumentError, ".indices", "4.5, which does not fit"),
+        ({"indices": np.float32([1, 4, 5])}, BadArgumentError, ".indices", "must be integers"),
+        ({"indices": [[1, 4, 5]]}, BadShapeError, ".indices", "must be [G]"),
+        ({"indices": [1, 4]}, BadShapeError, ".values", "[3, 8], but indices and the detector imply [2, 8]"),
+        ({"values": np.ones((3, 16))}, BadShapeError, ".values", "imply [3, 8]"),
+        ({"values": np.ones((3, 8), "i1")}, BadArgumentError, "", "means nothing without its scale"),
+        ({"shape": [2, 16, 2, 4]}, BadShapeError, "", "has shape [2, 16, 2, 4], but input_size"),
+        ({"shape": []}, BadShapeError, "", "has shape []"),
+        ({"shape": [2**30, 16, 2, 3]}, OverLimitError, "", "over the limit"),
+        ({"gated_at": 0.3}, BadArgumentError, ".gated_at", "gated at 0.3, so it lacks rows that the threshold 0.25"),
+        ({"gated_at": None}, BadArgumentError, ".gated_at", "must be a number"),
+    ],
+)
+def test_bad_sparse_heads(change, kind, field, words):
+    heads = yolo_heads()
+    with pytest.raises(kind, match=re.escape(words)) as caught:
+        Detector(**YOLO).detect([by_hand(heads[0], [1, 4, 5]) | change, heads[1]])
+    assert caught.value.field == f"heads[0]{field}"
+
+
+def test_a_class_threshold_under_the_gate_is_refused_unless_its_class_is_unwanted():
+    heads, detector = [by_hand(head, [1]) for head in yolo_heads()], Detector(**YOLO)
+    with pytest.raises(BadArgumentError, match=r"the threshold 0\.1 needs"):
+        detector.detect(heads, class_thresholds={2: 0.1})
+    assert len(detector.detect(heads, class_thresholds={2: 0.1}, classes=[0])) == 2
+
+
+def test_ssd_heads_must_hold_the_same_rows():
+    def sparse(head, row):
+        return {"shape": head.shape, "indices": [row], "values": head[:1, row], "gated_at": 0}
+
+    codes, scores = ssd_heads()
+    for heads in ([sparse(codes, 1), sparse(scores, 2)], [codes, sparse(scores, 2)]):
+        with pytest.raises(BadArgumentError, match="sparse with the same indices"):
+            Detector(**SSD).detect(heads)
+
+
+@pytest.mark.parametrize(("side", "classes"), [(2**15, 1), (32, 2**24)])
+def test_a_few_bytes_cannot_claim_a_huge_head(side, classes):
+    detector = Detector(family="yolox", input_size={"height": side, "width": side}, num_classes=classes, strides=[8])
+    head = {"shape": [1, (side // 8) ** 2, 5 + classes], "indices": [], "values": [], "gated_at": 0}
+    with pytest.raises(OverLimitError, match="Sparse heads are limited"):
+        detector.detect([head])
+
+
+def test_only_detect_takes_them():
+    with pytest.raises(BadArgumentError, match=r"heads\[0\] is sparse, which only detect takes"):
+        ops.inspect([by_hand(yolo_heads()[0], [1])])
