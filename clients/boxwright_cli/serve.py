@@ -11,6 +11,7 @@ from boxwright.startup import BackendName
 def serve(
     host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
     port: Annotated[int | None, Option(help="The port to listen on.", show_default="8000")] = None,
+    uds: Annotated[Path | None, Option(help="A Unix socket to listen on, in place of the port.")] = None,
     backend: Annotated[BackendName | None, Option(help="auto prefers a usable GPU.", show_default="auto")] = None,
     workers: Annotated[int | None, Option(help="Server processes.", show_default="1")] = None,
     detectors: Annotated[Path | None, Option(help="A TOML or JSON table of specs by name.")] = None,

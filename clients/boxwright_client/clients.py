@@ -2,23 +2,29 @@
 
 import inspect
 import time
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from functools import partial
 from typing import Any, Concatenate, Generic, Self, TypeVar
 
 import anyio
 import httpx
 
-from boxwright import BadArgumentError
+from boxwright import BadArgumentError, BoxwrightError, Detections, Detector
+from boxwright.calls.detect import Heads
 from boxwright.errors import shown
+from boxwright.options import merge_options
 from boxwright_client import exchanges
+from boxwright_client.detecting import Detecting
 from boxwright_client.exchanges import Exchange, P, T
 from boxwright_client.retries import Retries
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
+_UNIX = "unix://"
 
 
 class _Base(Generic[Http]):
     _http_class: type[Http]
+    _transport_class: Callable[..., Any]
 
     def __init__(
         self,
@@ -26,18 +32,25 @@ class _Base(Generic[Http]):
         *,
         timeout: float | None = 30.0,
         retries: int = 3,
+        sparse: bool = True,
         **http: Any,
     ) -> None:
-        """`timeout` is the seconds allowed for connecting and for each read or write. A 503 or a failed
-        connection is tried again `retries` times. Other keywords, such as `headers` or `verify`, go to httpx.
+        """`url` may be `unix:///path/to/socket`. `timeout` is the seconds allowed for connecting and for each read
+        or write. A 503 or a failed connection is tried again `retries` times. Without `sparse`, `detect` sends
+        whole heads. Other keywords, such as `headers` or `verify`, go to httpx.
         """
-        if not url.lower().startswith(("http://", "https://")):
-            raise BadArgumentError(f"url must start with http:// or https://, but is {shown(url)}.", "url")
+        socket = url[len(_UNIX) :] if url.lower().startswith(_UNIX) else None
+        if socket:
+            pool = {"limits": http.pop("limits")} if "limits" in http else {}
+            url, http["transport"] = "http://localhost", self._transport_class(uds=socket, **pool)
+        elif not url.lower().startswith(("http://", "https://")):
+            raise BadArgumentError(f"url must start with http://, https:// or {_UNIX}, but is {shown(url)}.", "url")
         try:
             self._http: Http = self._http_class(base_url=url, timeout=timeout, **http)
         except httpx.InvalidURL as error:
             raise BadArgumentError(f"url is {shown(url)}: {error}.", "url") from None
-        self._retries = retries
+        self._retries = partial(Retries, retries, socket or self._http.base_url.netloc.decode())
+        self._detecting = Detecting(sparse=sparse)
 
 
 def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -72,9 +85,8 @@ def _documented(method: T, build: Callable[..., object]) -> T:
 class Client(_Base[httpx.Client]):
     """A connection pool to one server, safe to share between threads. Each route is a method."""
 
-    _http_class = httpx.Client
+    _http_class, _transport_class = httpx.Client, httpx.HTTPTransport
 
-    detect = _blocking(exchanges.detect)
     inspect = _blocking(exchanges.inspect)
     nms = _blocking(exchanges.nms)
     yolo_box = _blocking(exchanges.yolo_box)
@@ -90,8 +102,31 @@ class Client(_Base[httpx.Client]):
     healthz = _blocking(exchanges.healthz)
     readyz = _blocking(exchanges.readyz)
 
+    def detect(
+        self,
+        detector: str | Mapping[str, Any] | Detector,
+        heads: Heads,
+        images: Sequence[Mapping[str, float]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        **keywords: Any,
+    ) -> list[Detections]:
+        """As `boxwright.Detector.detect`. `detector` is a preset's or the server's name, a spec or a `Detector`.
+
+        Only the rows that could reach the thresholds are sent, whenever that is smaller.
+        """
+        talk = self._detecting.detect(detector, heads, images, merge_options(options, keywords))
+        step = next(talk)
+        while isinstance(step, Exchange):
+            try:
+                answer = self._send(step)
+            except BoxwrightError as error:
+                step = talk.throw(error)
+            else:
+                step = talk.send(answer)
+        return step.result()
+
     def _send(self, exchange: Exchange[T]) -> T:
-        retries = Retries(self._retries)
+        retries = self._retries()
         while True:
             try:
                 response = self._http.send(exchange.request(self._http))
@@ -115,9 +150,8 @@ class Client(_Base[httpx.Client]):
 class AsyncClient(_Base[httpx.AsyncClient]):
     """As `Client`, with methods to await."""
 
-    _http_class = httpx.AsyncClient
+    _http_class, _transport_class = httpx.AsyncClient, httpx.AsyncHTTPTransport
 
-    detect = _awaitable(exchanges.detect)
     inspect = _awaitable(exchanges.inspect)
     nms = _awaitable(exchanges.nms)
     yolo_box = _awaitable(exchanges.yolo_box)
@@ -133,8 +167,28 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     healthz = _awaitable(exchanges.healthz)
     readyz = _awaitable(exchanges.readyz)
 
+    async def detect(
+        self,
+        detector: str | Mapping[str, Any] | Detector,
+        heads: Heads,
+        images: Sequence[Mapping[str, float]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        **keywords: Any,
+    ) -> list[Detections]:
+        """As `Client.detect`."""
+        talk = self._detecting.detect(detector, heads, images, merge_options(options, keywords))
+        step = next(talk)
+        while isinstance(step, Exchange):
+            try:
+                answer = await self._send(step)
+            except BoxwrightError as error:
+                step = talk.throw(error)
+            else:
+                step = talk.send(answer)
+        return step.result()
+
     async def _send(self, exchange: Exchange[T]) -> T:
-        retries = Retries(self._retries)
+        retries = self._retries()
         while True:
             try:
                 response = await self._http.send(exchange.request(self._http))

@@ -37,8 +37,8 @@ def from_response(response: httpx.Response) -> BoxwrightError:
         return _BY_STATUS.get(response.status_code, ServerError)(message)
 
 
-def from_transport(error: httpx.RequestError) -> BoxwrightError:
-    server, cause = error.request.url.netloc.decode(), str(error) or type(error).__name__
+def from_transport(error: httpx.RequestError, server: str) -> BoxwrightError:
+    cause = str(error) or type(error).__name__
     if isinstance(error, httpx.TimeoutException) and not isinstance(error, httpx.ConnectTimeout):
         return TimedOutError(f"{server} did not answer in time ({cause}).")
     return ConnectionFailedError(f"The connection to {server} failed ({cause}).")

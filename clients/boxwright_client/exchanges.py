@@ -1,7 +1,7 @@
 """Build each route's request and read its answer. There is no I/O here, so both clients share all of it."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from inspect import signature
@@ -11,15 +11,15 @@ from urllib.parse import quote
 import httpx
 from numpy.typing import ArrayLike
 
-from boxwright import Detections, Detector, ops
+from boxwright import Detections, ops
 from boxwright.calls import (
     BoxCoder,
     Call,
-    Detect,
     Inspect,
     MultiboxTarget,
     Nms,
     PriorBox,
+    Response,
     SsdLoss,
     YoloBox,
     YoloLoss,
@@ -56,13 +56,15 @@ class Exchange(Generic[T]):
             raise ServerError(f"The answer to {self.path} is not Boxwright's: {error}") from error
 
 
-def _post(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:
+def post(kind: type[Call[T]], message: object) -> Exchange[Response[T]]:
+    """Send arguments that have been checked."""
+    return Exchange(f"/v1/{kind.name}", lambda body: read(kind.response, frames.unpack(body)), frames.pack(message))
+
+
+def _operate(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:
     """The library checks the arguments first, so that a mistake costs no upload."""
-
-    def parse(body: bytearray) -> Any:
-        return read(kind.response, frames.unpack(body)).result()
-
-    return Exchange(f"/v1/{kind.name}", parse, frames.pack(read(kind, arguments)))
+    exchange = post(kind, read(kind, arguments))
+    return Exchange(exchange.path, lambda body: exchange.parse(body).result(), exchange.frame)
 
 
 def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange[T]]:
@@ -71,7 +73,7 @@ def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange
 
     @wraps(operator)
     def build(*args: P.args, **kwargs: P.kwargs) -> Exchange[T]:
-        return _post(kind, parameters.bind(*args, **kwargs).arguments)
+        return _operate(kind, parameters.bind(*args, **kwargs).arguments)
 
     return build
 
@@ -89,25 +91,12 @@ def nms(
     boxes: ArrayLike, scores: ArrayLike, options: Mapping[str, Any] | None = None, **keywords: Any
 ) -> Exchange[list[Detections]]:
     """As `boxwright.ops.nms`."""
-    return _post(Nms, {"boxes": boxes, "scores": scores, "options": merge_options(options, keywords)})
-
-
-def detect(
-    detector: str | Mapping[str, Any] | Detector,
-    heads: Heads,
-    images: Sequence[Mapping[str, float]] | None = None,
-    options: Mapping[str, Any] | None = None,
-    **keywords: Any,
-) -> Exchange[list[Detections]]:
-    """As `boxwright.Detector.detect`. `detector` is a preset's or the server's name, a spec or a `Detector`."""
-    spec = detector.spec if isinstance(detector, Detector) else detector
-    options = merge_options(options, keywords)
-    return _post(Detect, {"detector": spec, "heads": list_heads(heads), "images": images, "options": options})
+    return _operate(Nms, {"boxes": boxes, "scores": scores, "options": merge_options(options, keywords)})
 
 
 def inspect(heads: Heads, input_size: Mapping[str, int] | None = None) -> Exchange[InspectResponse]:
     """As `boxwright.ops.inspect`."""
-    return _post(Inspect, {"heads": list_heads(heads), "input_size": input_size})
+    return _operate(Inspect, {"heads": list_heads(heads), "input_size": input_size})
 
 
 def detectors() -> Exchange[list[dict[str, Any]]]:

@@ -13,8 +13,8 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
 class Retries:
     """The attempts that one request has left."""
 
-    def __init__(self, allowed: int) -> None:
-        self._left = allowed
+    def __init__(self, allowed: int, server: str) -> None:
+        self._left, self._server = allowed, server
         self._backoff = _FIRST_PAUSE
 
     def pause_after(self, failure: httpx.Response | httpx.RequestError) -> float:
@@ -23,7 +23,7 @@ class Retries:
             error, cause = errors.from_response(failure), None
             asked = failure.headers.get("Retry-After", "")
         else:
-            error, cause, asked = errors.from_transport(failure), failure, ""
+            error, cause, asked = errors.from_transport(failure, self._server), failure, ""
         # A request that timed out may still be running, and a second copy would only add to the load.
         if self._left <= 0 or not isinstance(error, OverloadedError | BackendError | errors.ConnectionFailedError):
             raise error from cause

@@ -58,6 +58,12 @@ class UnknownDetectorError(InputError):
     code = "unknown_detector"
 
 
+class StaleDetectorError(InputError):
+    """A named detector's spec is not the one that the caller has. The SDK recovers from this by itself."""
+
+    code = "stale_detector"
+
+
 class OverloadedError(BoxwrightError):
     """The server cannot take the request now."""
 

@@ -191,12 +191,17 @@ def _list(reader: Reader, length: int | None, value: object, field: str) -> tupl
     return tuple([reader(item, f"{field}[{index}]") for index, item in enumerate(value)])
 
 
+def read_mapping(value: object, field: str) -> Mapping[Any, Any]:
+    """One whose items are read later. Null is an empty one."""
+    if value is not None and not isinstance(value, Mapping):
+        _refuse(field, "an object", value)
+    return value or {}
+
+
 def _by_index(read_key: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:
     """A mapping keyed by whole numbers, which JSON can only write as text."""
-    if not isinstance(value, Mapping):
-        _refuse(field, "an object", value)
     items = {}
-    for key, item in value.items():
+    for key, item in read_mapping(value, field).items():
         digits = isinstance(key, str) and key.isdecimal() and len(key) <= len(str(LARGEST))
         try:
             index = read_key(int(key) if digits else key, field)

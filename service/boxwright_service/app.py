@@ -7,9 +7,11 @@ from boxwright.backend import Backend
 from boxwright.files import load_detectors
 from boxwright.startup import open_backend
 from boxwright_service import errors, openapi, routes
+from boxwright_service.catalogue import Catalogue
 from boxwright_service.engine import Engine
 from boxwright_service.limits import Limits
 from boxwright_service.settings import Settings
+from boxwright_service.v2.routes import inference_routes
 
 
 def create_app(settings: Settings | None = None, backend: Backend | None = None) -> FastAPI:
@@ -19,7 +21,7 @@ def create_app(settings: Settings | None = None, backend: Backend | None = None)
     """
     settings = settings or Settings()
     engine = Engine(
-        detectors=load_detectors(settings.detectors) if settings.detectors else {},
+        detectors=Catalogue(load_detectors(settings.detectors) if settings.detectors else {}),
         backend=open_backend(backend or settings.backend, settings.max_device_bytes),
         limits=Limits(settings.max_body_bytes, settings.max_answer_values, settings.max_batch, settings.max_box_pairs),
     )
@@ -27,6 +29,7 @@ def create_app(settings: Settings | None = None, backend: Backend | None = None)
     app.state.engine = engine
     app.include_router(routes.operator_routes(engine))
     app.include_router(routes.server_routes(engine))
+    app.include_router(inference_routes(engine))
     errors.add_handlers(app)
     openapi.add_schemas(app)
     return app

@@ -14,6 +14,7 @@ from boxwright_service.bodies import JSON
 STATUSES = {
     "bad_body": 400,
     "unknown_detector": 404,
+    "stale_detector": 409,
     "over_limit": 413,
     "bad_argument": 422,
     "bad_shape": 422,

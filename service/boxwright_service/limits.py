@@ -16,13 +16,16 @@ class Limits:
     max_batch: int
     max_box_pairs: int = MAX_BOX_PAIRS
 
-    def check_body(self, size: int) -> None:
+    def check_body(self, size: int, what: str = "The body") -> None:
         if size > self.max_body_bytes:
-            raise OverLimitError(f"The body is over the limit of {self.max_body_bytes:,} bytes (max_body_bytes).")
+            raise OverLimitError(f"{what} is over the limit of {self.max_body_bytes:,} bytes (max_body_bytes).")
+
+    def check_batch(self, batch: int) -> None:
+        if batch > self.max_batch:
+            raise OverLimitError(f"A batch of {batch:,} is over the limit of {self.max_batch:,} (max_batch).")
 
     def check_call(self, call: Call[Any]) -> None:
-        if call.batch > self.max_batch:
-            raise OverLimitError(f"A batch of {call.batch:,} is over the limit of {self.max_batch:,} (max_batch).")
+        self.check_batch(call.batch)
         if call.answer_values > self.max_answer_values:
             raise OverLimitError(
                 f"The answer could hold {call.answer_values:,} values, over the limit of "

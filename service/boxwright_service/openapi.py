@@ -11,23 +11,38 @@ from boxwright.wire.tensors import TensorObject
 from boxwright_service.bodies import FRAME, JSON
 from boxwright_service.errors import STATUSES, Error
 from boxwright_service.examples import EXAMPLES
+from boxwright_service.v2.protocol import InferRequest
 
 _REFERENCE = "#/components/schemas/{model}"
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
 def describe(kind: type[Call[Any]]) -> dict[str, Any]:
     """The keywords of `add_api_route` that document an operator."""
     examples = {name: {"value": value} for name, value in EXAMPLES[kind.name].items()}
-    responses: dict[int, Any] = {200: {"description": kind.response.__doc__, "content": _content(kind.response)}}
-    for status in sorted(set(STATUSES.values())):
-        codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
-        responses[status] = {"description": codes, "content": {JSON.media_type: {"schema": _reference(Error)}}}
     return {
         "operation_id": kind.name,
         "summary": kind.__doc__,
-        "responses": responses,
+        "responses": {200: {"description": kind.response.__doc__, "content": _content(kind.response)}} | _refusals(),
         "openapi_extra": {"requestBody": {"required": True, "content": _content(kind, examples=examples)}},
     }
+
+
+def describe_inference() -> dict[str, Any]:
+    """The same for the Open Inference Protocol's one route that computes."""
+    content = {JSON.media_type: {"schema": _reference(InferRequest)}, "application/octet-stream": _BINARY}
+    return {
+        "responses": {200: {"content": {"application/octet-stream": _BINARY}}} | _refusals(),
+        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+    }
+
+
+def _refusals() -> dict[int, Any]:
+    responses = {}
+    for status in sorted(set(STATUSES.values())):
+        codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
+        responses[status] = {"description": codes, "content": {JSON.media_type: {"schema": _reference(Error)}}}
+    return responses
 
 
 def add_schemas(app: FastAPI) -> None:
@@ -47,8 +62,7 @@ def _reference(kind: type) -> dict[str, str]:
 
 
 def _content(kind: type, **extra: object) -> dict[str, Any]:
-    binary = {"schema": {"type": "string", "format": "binary"}}
-    return {JSON.media_type: {"schema": _reference(kind), **extra}, FRAME.media_type: binary}
+    return {JSON.media_type: {"schema": _reference(kind), **extra}, FRAME.media_type: _BINARY}
 
 
 class _ArraysAsTensors(GenerateJsonSchema):
@@ -58,7 +72,7 @@ class _ArraysAsTensors(GenerateJsonSchema):
 
 
 def _schemas() -> Any:
-    kinds = (Error, *CALLS, *(kind.response for kind in CALLS))
+    kinds = (Error, InferRequest, *CALLS, *(kind.response for kind in CALLS))
     config = ConfigDict(arbitrary_types_allowed=True, use_attribute_docstrings=True)
     adapter: TypeAdapter[Any] = TypeAdapter(tuple[kinds], config=config)  # type: ignore[valid-type]
     return adapter.json_schema(ref_template=_REFERENCE, schema_generator=_ArraysAsTensors)["$defs"]

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 import uvicorn
 from starlette.types import ASGIApp
@@ -18,6 +19,7 @@ from boxwright.files import load_detectors
 from boxwright.startup import fall_back, open_backend
 from boxwright_service.app import create_app
 from boxwright_service.settings import Settings
+from boxwright_service.sockets import unix_listener
 
 _log = logging.getLogger("boxwright")
 
@@ -27,8 +29,8 @@ def serve(settings: Settings) -> None:
     if settings.workers == 1:
         app = create_app(settings)
         engine = app.state.engine
-        _announce(engine.backend.name, engine.backend.device, len(engine.detectors))
-        uvicorn.run(app, host=settings.host, port=settings.port)
+        _announce(engine.backend.name, engine.backend.device, len(engine.detectors.own))
+        _run(app, settings)
         return
     # Both are tried here first, so that a fault is reported once and plainly.
     detectors = load_detectors(settings.detectors) if settings.detectors else {}
@@ -36,8 +38,15 @@ def serve(settings: Settings) -> None:
     _announce("numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.
     os.environ.update(settings.as_environment())
-    factory = f"{create_app.__module__}:{create_app.__name__}"
-    uvicorn.run(factory, factory=True, host=settings.host, port=settings.port, workers=settings.workers)
+    _run(f"{create_app.__module__}:{create_app.__name__}", settings)
+
+
+def _run(app: ASGIApp | str, settings: Settings) -> None:
+    run = partial(uvicorn.run, app, factory=isinstance(app, str), workers=settings.workers)
+    if settings.uds is None:
+        return run(host=settings.host, port=settings.port)
+    with unix_listener(settings.uds) as listener:
+        return run(fd=listener.fileno())
 
 
 def _announce(backend: str, device: str, detectors: int) -> None:

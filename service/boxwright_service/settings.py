@@ -18,6 +18,7 @@ class Settings(BaseSettings):
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
+    uds: Path | None = None
     backend: BackendName = "auto"
     workers: PositiveInt = 1
     detectors: Path | None = None

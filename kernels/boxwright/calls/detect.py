@@ -10,9 +10,10 @@ from numpy.typing import ArrayLike
 
 from boxwright.arrays import Real, real_type
 from boxwright.calls.selecting import Selecting
-from boxwright.errors import BadShapeError, NotFiniteError, UnknownDetectorError, shown
-from boxwright.families import AnySpec, read_spec, suited
+from boxwright.errors import BadArgumentError, BadShapeError, NotFiniteError, UnknownDetectorError, shown
+from boxwright.families import AnySpec, suited
 from boxwright.families.notices import Notice, notices
+from boxwright.families.remembered import remembered_spec
 from boxwright.families.sparse_heads import check_sparse
 from boxwright.families.spec import RowPlaces, Spec
 from boxwright.fields import ReadWith
@@ -49,7 +50,7 @@ class FromPreset:
 
 
 def _read_detector(value: object, field: str) -> str | Spec:
-    return value if isinstance(value, str) else read_spec(value, field)
+    return value if isinstance(value, str) else remembered_spec(value, field)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -66,10 +67,14 @@ class Detect(Selecting):
     images: tuple[Image, ...] | None = None
     """Each original image's size. Without it, boxes are in input pixels."""
     options: GivenOptions = field(default_factory=Options)
+    detector_sha256: str | None = None
+    """Of the body of `GET /v1/detectors/{name}`. The request is refused if that name's spec is now another."""
 
     def __post_init__(self) -> None:
         if isinstance(self.detector, str):
-            return  # only the server knows the spec, and it puts that in place of the name
+            return  # only the server knows the spec, and it puts that in place of the name and its digest
+        if self.detector_sha256 is not None:
+            raise BadArgumentError("detector_sha256 goes with a detector's name, not with a spec.", "detector_sha256")
         self._spec = spec = suited(cast(Spec, self.detector), self.heads)
         try:
             self.matched = spec.match(self.heads)

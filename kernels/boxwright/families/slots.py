@@ -1,5 +1,6 @@
 """Match a caller's tensors to the ones that a detector has, by their shapes."""
 
+import math
 from collections.abc import Container, Sequence
 from typing import Literal, NamedTuple, NoReturn
 
@@ -64,6 +65,11 @@ class Slots:
     def __str__(self) -> str:
         return " and ".join(slot.name for slot in self._slots)
 
+    @property
+    def fixed_rows(self) -> int:
+        """The rows in the tensors whose shapes the spec fixes."""
+        return sum(math.prod(slot.grid) * (slot.anchors or 1) for slot in self._slots if slot.grid)
+
     def match(self, tensors: Sequence[HeadTensor], scales: Sequence[Quantization] | None) -> list[Head]:
         """Return a head for each slot, in the slots' order. Tensors of one shape fill their slots in turn.
 
@@ -73,7 +79,7 @@ class Slots:
         shapes, (known, places) = [array.shape for array in arrays], self._latest
         if shapes != known:
             if shapes and shapes[0][1:] == (0,) and self._slots[0].grid is None:  # empty lists show no channels
-                shape = [0 if isinstance(size, str) else size for size in self._shown(0)]
+                shape = [0 if isinstance(size, str) else size for size in self.usual_shape(0)]
                 arrays[0] = np.empty((shapes[0][0], *shape), arrays[0].dtype)
             places = self._place(arrays)
             self._latest = [array.shape for array in arrays], places
@@ -120,12 +126,13 @@ class Slots:
     def _shown_last(self) -> bool:
         return self._usually_last if self._layout == "auto" else self._layout == "channels_last"
 
-    def _shown(self, at: int) -> tuple[int | str, ...]:
+    def usual_shape(self, at: int) -> tuple[int | str, ...]:
+        """Without the batch axis."""
         return self._slots[at].shape(self._shown_last)
 
     def _describe(self, taken: Container[int]) -> str:
         free = (at for at in range(len(self)) if at not in taken)
-        shapes = " or ".join(f"{shape_text(('N', *self._shown(at)))} for {self._slots[at].name}" for at in free)
+        shapes = " or ".join(f"{shape_text(('N', *self.usual_shape(at)))} for {self._slots[at].name}" for at in free)
         if self._layout == "auto":
             return f"{shapes} (or the same with channels {'first' if self._shown_last else 'last'})"
         return f"{shapes} with layout {self._layout!r}"

@@ -2,10 +2,11 @@
 
 import base64
 import math
+import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, compress, starmap
 from typing import Annotated, Any, Literal, cast, get_args
 
 import numpy as np
@@ -130,7 +131,7 @@ def _from_object(tensor: TensorObject, field: str) -> Array:
     if isinstance(data, list):
         if len(data) != count:
             raise BadShapeError(f"{claim} {count} values, but its data is a list of {len(data)}.", field)
-        return _from_numbers(data, field, tensor.dtype).reshape(tensor.shape)
+        return _from_rows([data], field, tensor.dtype).reshape(tensor.shape)
     raw, dtype = _bytes_of(data, field), np.dtype(tensor.dtype).newbyteorder("<")
     if len(raw) != count * dtype.itemsize:
         raise BadShapeError(
@@ -163,34 +164,42 @@ def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName | None) -> A
     """Flatten one axis at a time, since NumPy alone would read "1", true and null as numbers."""
     if lists and all(isinstance(item, np.ndarray) and item.shape == lists[0].shape for item in lists):
         return np.stack([_from_array(item, field) for item in lists])
-    shape, level = [len(lists)], lists
-    while level and type(level[0]) in _ROWS:
+    shape, rows = [len(lists)], [lists]
+    while shape[-1] and type(rows[0][0]) in _ROWS:
+        rows = list(chain.from_iterable(rows))
         try:
-            lengths = set(map(len, level))
+            lengths = set(map(len, rows))
         except TypeError:
             lengths = set()
-        if len(lengths) != 1 or not set(map(type, level)) <= _ROWS:
+        if len(lengths) != 1 or not set(map(type, rows)) <= _ROWS:
             raise BadShapeError(f"{field} is ragged: its lists at depth {len(shape)} differ in length.", field)
         shape.append(lengths.pop())
         check_shape(shape, field)
-        level = list(chain.from_iterable(level))
-    return _from_numbers(level, field, dtype).reshape(shape)
+    return _from_rows(rows, field, dtype).reshape(shape)
 
 
-def _from_numbers(numbers: Sequence[Any], field: str, dtype: DtypeName | None) -> Array:
-    kinds = set(map(type, numbers))
-    for kind in kinds:
-        if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
-            stranger = next(item for item in numbers if type(item) is kind)
-            raise BadArgumentError(f"{field} holds {shown(stranger)} where a number belongs.", field)
+def _from_rows(rows: Sequence[Sequence[Any]], field: str, dtype: DtypeName | None) -> Array:
+    """`struct` is twice as quick as NumPy, and refuses all that is not a number but true and false."""
     try:
-        wide = np.fromiter(numbers, np.float64, len(numbers))
-    except OverflowError:
+        packed = b"".join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))
+    except (struct.error, OverflowError):
+        _refuse_strangers(rows, field)
         raise BadArgumentError(f"{field} holds a number that does not fit {dtype or 'float32'}.", field) from None
-    dtype = dtype or ("int32" if kinds == {int} and np.abs(wide).max() <= LARGEST else "float32")
+    wide = np.frombuffer(packed).reshape(len(rows), -1)
+    _refuse_strangers(list(compress(rows, ((wide == 0) | (wide == 1)).any(axis=1).tolist())), field)
+    if dtype is None:
+        whole = all(type(item) is int for row in rows for item in row)
+        dtype = "int32" if whole and wide.size and np.abs(wide).max() <= LARGEST else "float32"
     with np.errstate(all="ignore"):
         array = wide.astype(dtype)
     spoilt = np.isinf(array) & np.isfinite(wide) if array.dtype.kind == "f" else array != wide
     if spoilt.any():
-        raise BadArgumentError(f"{field} holds {wide[spoilt.argmax()]:g}, which does not fit {dtype}.", field)
+        raise BadArgumentError(f"{field} holds {wide.item(spoilt.argmax()):g}, which does not fit {dtype}.", field)
     return array
+
+
+def _refuse_strangers(rows: Sequence[Sequence[Any]], field: str) -> None:
+    for kind in set(map(type, chain.from_iterable(rows))):
+        if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
+            stranger = next(item for row in rows for item in row if type(item) is kind)
+            raise BadArgumentError(f"{field} holds {shown(stranger)} where a number belongs.", field)

@@ -1,0 +1,81 @@
+"""`detect`, which may take several exchanges: it gates the heads here, and for that it needs the spec."""
+
+import hashlib
+import json
+from collections.abc import Generator
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+from boxwright import Detector, InputError
+from boxwright.calls import Detect
+from boxwright.calls.detect import list_heads
+from boxwright.calls.selecting import DetectionsResponse
+from boxwright.cpu.thinning import thinned
+from boxwright.errors import StaleDetectorError
+from boxwright.families import AnySpec, read_spec
+from boxwright.families.spec import Spec
+from boxwright.fields import as_mapping, read
+from boxwright_client import exchanges
+from boxwright_client.errors import ServerError
+from boxwright_client.exchanges import Exchange
+
+Talk = Generator[Exchange[Any] | DetectionsResponse, Any, None]
+"""It yields exchanges, and is sent each one's result or thrown its error. The last thing it yields is the answer."""
+_Part = Generator[Exchange[Any], Any, DetectionsResponse]
+
+
+class _Copy(NamedTuple):
+    """A named detector, as the server had it once."""
+
+    spec: Spec
+    digest: str
+
+
+class Detecting:
+    """What one client knows of its server's named detectors."""
+
+    def __init__(self, *, sparse: bool) -> None:
+        self._sparse = sparse
+        self._copies: dict[str, _Copy | None] = {}  # None if the spec cannot be had
+
+    def detect(self, detector: object, heads: object, images: object, options: object) -> Talk:
+        spec = detector.spec if isinstance(detector, Detector) else detector
+        call = read(Detect, {"detector": spec, "heads": list_heads(heads), "images": images, "options": options})
+        if not self._sparse:
+            response = yield exchanges.post(Detect, call)
+        elif isinstance(call.detector, str):
+            response = yield from self._by_name(call.detector, call)
+        else:
+            response = yield from _gated(call, as_mapping(call))
+        yield response
+
+    def _by_name(self, name: str, call: Detect) -> _Part:
+        """Whenever the copy may be at fault, it is forgotten, and the server gets the whole heads to judge."""
+        if (copy := self._copies.get(name, ...)) is ...:
+            try:
+                copy = yield Exchange(exchanges.detector(name).path, _read_copy)
+            except ServerError:  # a gateway hides the route, or the spec is newer than this SDK
+                copy = None
+            self._copies[name] = copy
+        if copy is not None:
+            try:
+                checked = replace(call, detector=cast(AnySpec, copy.spec))
+            except InputError:
+                self._copies.pop(name, None)
+            else:
+                try:
+                    return (yield from _gated(checked, as_mapping(call) | {"detector_sha256": copy.digest}))
+                except StaleDetectorError:
+                    self._copies.pop(name, None)
+        response: DetectionsResponse = yield exchanges.post(Detect, call)
+        return response
+
+
+def _read_copy(body: bytearray) -> _Copy:
+    return _Copy(read_spec(json.loads(body)), hashlib.sha256(body).hexdigest())
+
+
+def _gated(call: Detect, message: dict[str, Any]) -> _Part:
+    sparse = thinned(call)
+    response: DetectionsResponse = yield exchanges.post(Detect, message | {"heads": sparse or call.heads})
+    return replace(response, warnings=call.notices()) if sparse else response

@@ -1,0 +1,44 @@
+"""The detectors that a request may name: the server's own, and the presets that none of those hides."""
+
+import hashlib
+from collections.abc import Mapping
+from typing import Any
+
+from boxwright import PRESETS
+from boxwright.errors import StaleDetectorError, shown
+from boxwright.families import preset
+from boxwright.families.spec import Spec
+from boxwright.files import named
+from boxwright_service.bodies import JSON
+
+
+class Catalogue:
+    def __init__(self, own: Mapping[str, Spec]) -> None:
+        self.own = own
+        self._digests: dict[str, str] = {}
+
+    def spec(self, name: str, sha256: object = None) -> Spec:
+        """`sha256` is of the caller's copy of `document`, if the request depends on one."""
+        if sha256 is not None:
+            if name not in self._digests:
+                self._digests[name] = hashlib.sha256(self.document(name)).hexdigest()
+            if sha256 != self._digests[name]:
+                raise StaleDetectorError(
+                    f"The spec of {shown(name)} is not the one that detector_sha256 describes. Fetch it again.",
+                    "detector_sha256",
+                )
+        return named(self.own, name)
+
+    def document(self, name: str) -> bytes:
+        return JSON.dump(named(self.own, name))
+
+    def in_brief(self) -> dict[str, Any]:
+        presets = {name: preset(name) for name in PRESETS if name not in self.own}
+        return {"detectors": _in_brief(self.own), "presets": _in_brief(presets)}
+
+
+def _in_brief(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "family": spec.family, "input_size": spec.input_size, "num_classes": spec.num_classes}
+        for name, spec in specs.items()
+    ]

@@ -1,0 +1,37 @@
+"""gzip and deflate, as `Content-Encoding` and `Accept-Encoding` name them."""
+
+import re
+import zlib
+
+from boxwright.errors import BadBodyError, shown
+from boxwright_service.limits import Limits
+
+_WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}  # each also picks zlib's container
+_REFUSED = re.compile(r"\s*q=0(\.0*)?\s*")
+
+
+def decompressed(body: bytes, encoding: str, limits: Limits) -> bytes:
+    """It stops as soon as the result is over the limit on a body."""
+    encoding = encoding.strip().lower()
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in _WINDOWS:
+        raise BadBodyError(f"Content-Encoding must be gzip or deflate, not {shown(encoding)}.")
+    stream = zlib.decompressobj(_WINDOWS[encoding])
+    try:
+        plain = stream.decompress(body, limits.max_body_bytes + 1)
+    except zlib.error as error:
+        raise BadBodyError(f"The body is not {encoding}, as Content-Encoding says: {error}.") from None
+    limits.check_body(len(plain), "The decompressed body")
+    if not stream.eof or stream.unused_data:
+        raise BadBodyError(f"The body {'goes on after' if stream.eof else 'stops before'} its {encoding} stream ends.")
+    return plain
+
+
+def compressed(body: bytes, accepted: str) -> tuple[bytes, dict[str, str]]:
+    """The body in the first encoding that `accepted` allows, if there is one, and the header that says so."""
+    for offer in accepted.lower().split(","):
+        name, _, weight = offer.partition(";")
+        if (name := name.strip()) in _WINDOWS and not _REFUSED.fullmatch(weight):
+            return zlib.compress(body, 1, _WINDOWS[name]), {"Content-Encoding": name}
+    return body, {}

@@ -1,0 +1,68 @@
+"""The protocol's names and its request."""
+
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal
+
+from boxwright.fields import Index, Positive, ReadWith, read_mapping
+from boxwright.wire.tensors import DtypeName
+
+HEADER_LENGTH = "Inference-Header-Content-Length"
+VERSION = "1"
+"""Every model's only one."""
+
+DTYPES: dict[str, DtypeName] = {
+    "FP16": "float16",
+    "FP32": "float32",
+    "FP64": "float64",
+    "INT8": "int8",
+    "UINT8": "uint8",
+    "INT16": "int16",
+    "INT32": "int32",
+    "INT64": "int64",
+}
+IMAGE_SIZE, CLASS_SCORES = "image_size", "detection_class_scores"
+OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes", CLASS_SCORES)
+
+
+@dataclass(frozen=True)
+class InputParameters:
+    binary_data_size: Index | None = None
+    """The bytes that this input has after the JSON, in place of `data`."""
+    scale: Positive | None = None
+    zero_point: int | None = None
+    content_type: str | None = None
+    """MLServer's clients send it. It is ignored."""
+
+
+@dataclass(frozen=True)
+class InferInput:
+    name: str
+    """`head_0`, `head_1` and so on, or `image_size`."""
+    shape: tuple[Index, ...]
+    datatype: Literal[tuple(DTYPES)]  # type: ignore[valid-type]
+    parameters: InputParameters | None = None
+    data: Annotated[list[Any] | None, ReadWith(lambda data, _: data)] = None
+    """The values in C order, flat or nested."""
+
+
+@dataclass(frozen=True)
+class OutputParameters:
+    binary_data: bool | None = None
+
+
+@dataclass(frozen=True)
+class InferOutput:
+    name: Literal[OUTPUTS]  # type: ignore[valid-type]
+    parameters: OutputParameters | None = None
+
+
+@dataclass(frozen=True)
+class InferRequest:
+    inputs: tuple[InferInput, ...]
+    outputs: tuple[InferOutput, ...] | None = None
+    """All of them by default."""
+    parameters: Annotated[dict[str, Any], ReadWith(read_mapping)] = field(default_factory=dict)
+    """The options of `detect`, with lists and maps as JSON strings, and `binary_data_output`."""
+    id: str | None = None
+    model_name: str | None = None
+    """KServe's client sends it. The path decides."""

@@ -1,0 +1,150 @@
+"""Turn an inference request into the arguments of `detect`."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import orjson
+
+from boxwright.arrays import shape_text, with_shape
+from boxwright.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, shown
+from boxwright.fields import read, reader_for
+from boxwright.quantized import Quantized
+from boxwright.wire.tensors import read_as_stored, read_tensor
+from boxwright_service.bodies import JSON
+from boxwright_service.limits import Limits
+from boxwright_service.v2.protocol import (
+    CLASS_SCORES,
+    DTYPES,
+    HEADER_LENGTH,
+    IMAGE_SIZE,
+    OUTPUTS,
+    InferInput,
+    InferRequest,
+    InputParameters,
+    OutputParameters,
+)
+
+_IGNORED = ("priority", "timeout", "content_type")  # clients send these, and they change no result
+_read_flag = reader_for(bool)
+
+
+class Inference(NamedTuple):
+    arguments: dict[str, Any]
+    """All of `detect`'s but the detector."""
+    outputs: dict[str, bool]
+    """The names that are wanted, and whether each is wanted as bytes."""
+    id: str | None
+
+
+def read_inference(body: bytes, header_length: str | None, limits: Limits) -> Inference:
+    end = len(body) if header_length is None else _end_of_json(header_length, len(body))
+    request = read(InferRequest, JSON.message(body[:end]))
+    tensors = _tensors(request.inputs, memoryview(body)[end:])
+    sizes = tensors.pop(IMAGE_SIZE, None)
+    options = {name: _option(name, value) for name, value in request.parameters.items() if name not in _IGNORED}
+    binary = _read_flag(options.pop("binary_data_output", False), "parameters.binary_data_output")
+    outputs = {}
+    for output in request.outputs or ():
+        own = (output.parameters or OutputParameters()).binary_data
+        outputs[output.name] = binary if own is None else own
+    if CLASS_SCORES in outputs:
+        options["return_class_scores"] = True
+    usual = {name: binary for name in OUTPUTS if name != CLASS_SCORES or options.get("return_class_scores")}
+    images = None if sizes is None else _images(sizes, limits)
+    return Inference({"heads": _heads(tensors), "images": images, "options": options}, outputs or usual, request.id)
+
+
+def _end_of_json(header_length: str, size: int) -> int:
+    if not re.fullmatch("[0-9]{1,18}", header_length) or not 0 < int(header_length) <= size:
+        raise BadBodyError(
+            f"{HEADER_LENGTH} is {shown(header_length)}, but must be the length of the JSON that starts the body's "
+            f"{size} bytes."
+        )
+    return int(header_length)
+
+
+def _tensors(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str, Any]:
+    """Binary inputs follow one another in `data`, with no padding."""
+    claimed = sum(one.parameters.binary_data_size or 0 for one in inputs if one.parameters)
+    if claimed != len(data):
+        raise BadBodyError(
+            f"The inputs' binary_data_size add up to {claimed}, but {len(data)} bytes follow the JSON, whose length "
+            f"is given by {HEADER_LENGTH}."
+        )
+    tensors: dict[str, Any] = {}
+    for at, one in enumerate(inputs):
+        if one.name in tensors or not re.fullmatch(f"head_(0|[1-9][0-9]?)|{IMAGE_SIZE}", one.name):
+            field = f"inputs[{at}].name"
+            raise BadArgumentError(
+                f"{field} is {shown(one.name)}, but the inputs are head_0, head_1 and so on, and {IMAGE_SIZE}, "
+                "once each.",
+                field,
+            )
+        parameters = one.parameters or InputParameters()
+        if (size := parameters.binary_data_size) is None:
+            tensor = _from_json(one)
+        elif one.data is None:
+            tensor = read_tensor({"dtype": DTYPES[one.datatype], "shape": one.shape, "data": data[:size]}, one.name)
+            data = data[size:]
+        else:
+            raise BadArgumentError(f"{one.name} has both data and a binary_data_size.", one.name)
+        if parameters.scale is not None or parameters.zero_point is not None:
+            scale: Any = parameters.scale  # reading it refuses None
+            tensor = read_as_stored(Quantized(tensor, scale, parameters.zero_point or 0), one.name)
+        tensors[one.name] = tensor
+    return tensors
+
+
+def _from_json(one: InferInput) -> Any:
+    if not isinstance(one.data, list):
+        raise BadArgumentError(f"{one.name} needs a list as its data, or a binary_data_size.", one.name)
+    dtype = DTYPES[one.datatype]
+    if not one.data or not isinstance(one.data[0], list):
+        return read_tensor({"dtype": dtype, "shape": one.shape, "data": one.data}, one.name)
+    array = read_tensor(one.data, one.name, dtype)
+    if array.shape != one.shape:
+        raise BadShapeError(
+            f"{one.name} has shape {shape_text(one.shape[:8])}, but its data is nested as {shape_text(array.shape)}.",
+            one.name,
+        )
+    return array
+
+
+def _heads(tensors: dict[str, Any]) -> list[Any]:
+    try:
+        return [tensors[f"head_{at}"] for at in range(len(tensors) or 1)]
+    except KeyError as missing:
+        raise BadArgumentError(f"inputs has no {missing.args[0]}. Heads are numbered from 0.", "inputs") from None
+
+
+def _images(tensor: Any, limits: Limits) -> list[dict[str, Any]]:
+    sizes = with_shape(read_tensor(tensor, IMAGE_SIZE), IMAGE_SIZE, ("N", 2), "heights and widths make")
+    limits.check_batch(len(sizes))
+    return [{"height": height, "width": width} for height, width in sizes.tolist()]
+
+
+def _option(name: str, value: object) -> object:
+    """The protocol's parameters are only numbers, flags and strings, and some clients have only strings."""
+    if not isinstance(value, str) or name == "nms":
+        return value
+    try:
+        return orjson.loads(value)
+    except orjson.JSONDecodeError:
+        return value  # which reading the options refuses, by name
+
+
+@contextmanager
+def in_its_own_words() -> Iterator[None]:
+    """Make an error of `detect`'s call things what this protocol calls them."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(_renamed(str(error)), error.field and _renamed(error.field)) from None
+
+
+def _renamed(text: str) -> str:
+    text = re.sub(r"\bheads\[(\d+)\]", r"head_\1", text)
+    text = re.sub(r"^images\b", IMAGE_SIZE, text)
+    return re.sub(r"\boptions\.(?=\w)", "parameters.", text)

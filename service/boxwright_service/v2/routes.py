@@ -1,0 +1,80 @@
+"""The routes under /v2. Each named detector, and each preset, is a model."""
+
+from typing import Any, cast
+
+from fastapi import APIRouter, Request, Response
+
+from boxwright import BackendError, UnknownDetectorError, __version__
+from boxwright.calls import Detect
+from boxwright.calls.selecting import DetectionsResponse
+from boxwright.errors import shown
+from boxwright.families.spec import Spec
+from boxwright_service import openapi
+from boxwright_service.compression import compressed
+from boxwright_service.engine import Engine
+from boxwright_service.v2.protocol import HEADER_LENGTH, VERSION
+from boxwright_service.v2.requests import in_its_own_words, read_inference
+from boxwright_service.v2.responses import metadata, write_inference
+
+
+def inference_routes(engine: Engine) -> APIRouter:
+    router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+
+    def find(model: str) -> tuple[str, Spec]:
+        name, versioned, version = model.rpartition("/versions/")
+        if not versioned or model in engine.detectors.own:
+            name, version = model, VERSION
+        spec = engine.detectors.spec(name)
+        if version != VERSION:
+            raise UnknownDetectorError(f"{shown(name)} has only version {VERSION}, not {shown(version)}.", "version")
+        return name, spec
+
+    async def readiness(response: Response) -> dict[str, Any]:
+        try:
+            await engine.check_ready()
+        except BackendError as error:
+            response.status_code = 400  # the protocol says no with a 4xx
+            return {"ready": False, "error": str(error), "code": error.code, "field": None}
+        return {"ready": True}
+
+    @router.get("")
+    async def server_metadata() -> dict[str, Any]:
+        """The server's name, version and extensions."""
+        return {"name": "boxwright", "version": __version__, "extensions": ["binary_tensor_data"]}
+
+    @router.get("/health/live")
+    async def server_live() -> dict[str, bool]:
+        """As `/healthz`."""
+        return {"live": True}
+
+    @router.get("/health/ready")
+    async def server_ready(response: Response) -> dict[str, Any]:
+        """As `/readyz`."""
+        return await readiness(response)
+
+    @router.get("/models/{model:path}/ready")
+    async def model_ready(model: str, response: Response) -> dict[str, Any]:
+        """Whether the model exists, and the server is ready. `model` is a name, and then perhaps `/versions/1`."""
+        return {"name": find(model)[0], **await readiness(response)}
+
+    @router.post("/models/{model:path}/infer", **openapi.describe_inference())
+    async def infer(model: str, request: Request) -> Response:
+        """As `/v1/detect`."""
+        (name, spec), headers = find(model), request.headers
+
+        def answer(body: bytes) -> Response:
+            asked = read_inference(body, headers.get(HEADER_LENGTH), engine.limits)
+            with in_its_own_words():
+                found = cast(DetectionsResponse, engine.compute(Detect, {"detector": spec, **asked.arguments}))
+            content, description = write_inference(name, spec, asked, found)
+            content, encoding = compressed(content, headers.get("accept-encoding", ""))
+            return Response(content, headers=description | encoding)
+
+        return await engine.handle(request, answer)
+
+    @router.get("/models/{model:path}")
+    async def model_metadata(model: str) -> dict[str, Any]:
+        """The model's inputs and outputs."""
+        return metadata(*find(model))
+
+    return router
