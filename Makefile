@@ -19,7 +19,7 @@ demo: .venv/.base
 	$(BIN)/boxwright demo
 
 test: .venv/.with-dev
-	$(BIN)/pytest -q
+	$(BIN)/pytest -q -n auto --maxprocesses 4
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .
@@ -39,6 +39,7 @@ conformance: .venv/.with-dev
 
 bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
+	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks.network $(HEADS)
 
 traffic: .venv/.with-dev
 	$(BIN)/python -m tests.emulator.traffic $(HEADS)

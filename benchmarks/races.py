@@ -27,10 +27,10 @@ def races(workloads: Workloads) -> Iterator[Race]:
         ("SSD", workloads.ssd, {0.25: 2.5, 0.01: 1}),
     ):
         detect = partial(Detector(**workload.spec).detect, workload.heads, multi_label=True, clip=False)
-        peer, scale = (_paddle_ssd if workload.spec["family"] == "ssd" else _paddle_yolo)(workload)
+        peer, scale = (_paddle_ssd if workload.spec["family"] == "ssd" else paddle_yolo)(workload)
         for threshold, target in targets.items():
             ours, theirs = partial(detect, score_threshold=threshold), partial(peer, threshold)
-            yield Race(f"`detect`, {name}, threshold {threshold}", target, ours, theirs, partial(_same_boxes, scale))
+            yield Race(f"`detect`, {name}, threshold {threshold}", target, ours, theirs, partial(same_boxes, scale))
     yield _yolo_box(workloads.large)
     yield _box_coder()
 
@@ -44,7 +44,7 @@ def _paddle_nms(boxes: Any, scores: Any, threshold: float, background: int) -> A
     return paddle._C_ops.multiclass_nms3(boxes, by_class, None, threshold, 1000, 300, 0.45, True, 1.0, background)[0]
 
 
-def _paddle_yolo(workload: Workload) -> Peer:
+def paddle_yolo(workload: Workload) -> Peer:
     spec, size = workload.spec, workload.spec["input_size"]
     img_size = paddle.to_tensor([[size["height"], size["width"]]], "int32")
     levels = [
@@ -75,7 +75,7 @@ def _paddle_ssd(workload: Workload) -> Peer:
     return run, [workload.spec["input_size"][side] for side in ("width", "height")]
 
 
-def _same_boxes(scale: list[int], ours: list[Detections], theirs: Any) -> None:
+def same_boxes(scale: list[int], ours: list[Detections], theirs: Any) -> None:
     (found,) = ours
     assert_same_rows(found, theirs.numpy() * [1, 1, *scale, *scale])
 

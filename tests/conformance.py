@@ -4,7 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.servers import BOXWRIGHT, serving
+from benchmarks.servers import BOXWRIGHT, serving
 
 SUITES = ["yolo_box", "box_coder", "nms", "detect", "real", "yolo_loss", "ssd_targets", "families", "real_families"]
 SERVERS = [[*BOXWRIGHT, "serve", "--backend", "numpy"], [sys.executable, "-m", "tests.emulator.serve"]]

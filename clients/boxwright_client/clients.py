@@ -17,6 +17,7 @@ from boxwright_client import exchanges
 from boxwright_client.detecting import Detecting
 from boxwright_client.exchanges import Exchange, P, T
 from boxwright_client.retries import Retries
+from boxwright_client.sending import Requests
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 _UNIX = "unix://"
@@ -45,12 +46,16 @@ class _Base(Generic[Http]):
             url, http["transport"] = "http://localhost", self._transport_class(uds=socket, **pool)
         elif not url.lower().startswith(("http://", "https://")):
             raise BadArgumentError(f"url must start with http://, https:// or {_UNIX}, but is {shown(url)}.", "url")
+        headers = http.pop("headers", None)
         try:
             self._http: Http = self._http_class(base_url=url, timeout=timeout, **http)
         except httpx.InvalidURL as error:
             raise BadArgumentError(f"url is {shown(url)}: {error}.", "url") from None
+        for idle in ("Accept", "Accept-Encoding", "Connection"):  # each header costs both sides time
+            del self._http.headers[idle]
+        self._http.headers.update(headers)
         self._retries = partial(Retries, retries, socket or self._http.base_url.netloc.decode())
-        self._detecting = Detecting(sparse=sparse)
+        self._requests, self._detecting = Requests(self._http), Detecting(sparse=sparse)
 
 
 def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -129,7 +134,7 @@ class Client(_Base[httpx.Client]):
         retries = self._retries()
         while True:
             try:
-                response = self._http.send(exchange.request(self._http))
+                response = self._http.send(self._requests.of(exchange))
             except httpx.RequestError as error:
                 time.sleep(retries.pause_after(error))
                 continue
@@ -191,7 +196,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         retries = self._retries()
         while True:
             try:
-                response = await self._http.send(exchange.request(self._http))
+                response = await self._http.send(self._requests.of(exchange))
             except httpx.RequestError as error:
                 await anyio.sleep(retries.pause_after(error))
                 continue

@@ -14,7 +14,7 @@ from boxwright.cpu.thinning import thinned
 from boxwright.errors import StaleDetectorError
 from boxwright.families import AnySpec, read_spec
 from boxwright.families.spec import Spec
-from boxwright.fields import as_mapping, read
+from boxwright.fields import read
 from boxwright_client import exchanges
 from boxwright_client.errors import ServerError
 from boxwright_client.exchanges import Exchange
@@ -46,7 +46,7 @@ class Detecting:
         elif isinstance(call.detector, str):
             response = yield from self._by_name(call.detector, call)
         else:
-            response = yield from _gated(call, as_mapping(call))
+            response = yield from _gated(call, detector=call.detector)
         yield response
 
     def _by_name(self, name: str, call: Detect) -> _Part:
@@ -64,7 +64,7 @@ class Detecting:
                 self._copies.pop(name, None)
             else:
                 try:
-                    return (yield from _gated(checked, as_mapping(call) | {"detector_sha256": copy.digest}))
+                    return (yield from _gated(checked, detector=name, detector_sha256=copy.digest))
                 except StaleDetectorError:
                     self._copies.pop(name, None)
         response: DetectionsResponse = yield exchanges.post(Detect, call)
@@ -75,7 +75,8 @@ def _read_copy(body: bytearray) -> _Copy:
     return _Copy(read_spec(json.loads(body)), hashlib.sha256(body).hexdigest())
 
 
-def _gated(call: Detect, message: dict[str, Any]) -> _Part:
+def _gated(call: Detect, **naming: object) -> _Part:
     sparse = thinned(call)
-    response: DetectionsResponse = yield exchanges.post(Detect, message | {"heads": sparse or call.heads})
-    return replace(response, warnings=call.notices()) if sparse else response
+    message = {**naming, "heads": sparse or call.heads, "images": call.images, "options": call.options.changes}
+    response: DetectionsResponse = yield exchanges.post(Detect, message)
+    return DetectionsResponse(response.results, call.notices()) if sparse else response

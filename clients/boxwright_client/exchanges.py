@@ -42,12 +42,7 @@ class Exchange(Generic[T]):
 
     path: str
     parse: Callable[[bytearray], T]
-    frame: bytes | None = None
-
-    def request(self, http: httpx.Client | httpx.AsyncClient) -> httpx.Request:
-        if self.frame is None:
-            return http.build_request("GET", self.path)
-        return http.build_request("POST", self.path, content=self.frame, headers={"Content-Type": frames.MEDIA_TYPE})
+    frame: frames.Pieces | None = None
 
     def result(self, response: httpx.Response) -> T:
         try:
@@ -58,7 +53,7 @@ class Exchange(Generic[T]):
 
 def post(kind: type[Call[T]], message: object) -> Exchange[Response[T]]:
     """Send arguments that have been checked."""
-    return Exchange(f"/v1/{kind.name}", lambda body: read(kind.response, frames.unpack(body)), frames.pack(message))
+    return Exchange(f"/v1/{kind.name}", lambda body: read(kind.response, frames.unpack(body)), frames.pieces(message))
 
 
 def _operate(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:

@@ -90,11 +90,16 @@ def as_mapping(record: Any) -> dict[str, Any]:
     Optional fields that are unset are left out, unless the record names them in `kept_nulls`.
     """
     mapping, kept_nulls = {}, getattr(record, "kept_nulls", ())
-    for field in fields(record):
-        value = getattr(record, field.name)
-        if value is not None or field.default is not None or field.name in kept_nulls:
-            mapping[field.name] = as_mapping(value) if is_dataclass(value) else value
+    for name, may_be_unset in _fields_of(cast(type, type(record))):
+        value = getattr(record, name)
+        if value is not None or not may_be_unset or name in kept_nulls:
+            mapping[name] = as_mapping(value) if hasattr(value, "__dataclass_fields__") else value
     return mapping
+
+
+@cache
+def _fields_of(kind: type) -> list[tuple[str, bool]]:
+    return [(field.name, field.default is None) for field in fields(kind)]
 
 
 @cache

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from boxwright.arrays import Array
 from boxwright.errors import BadArgumentError
-from boxwright.fields import Count, Fraction, Index, ReadWith, read
+from boxwright.fields import Count, Fraction, Index, ReadWith, as_mapping, read
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,6 +44,12 @@ class Options:
                     f"options.{name} has class {max(class_ids)}, but the class ids are 0 to {num_classes - 1}.",
                     f"options.{name}",
                 )
+
+    @cached_property
+    def changes(self) -> dict[str, Any]:
+        """The fields that differ from their defaults."""
+        usual = as_mapping(Options())
+        return {name: value for name, value in as_mapping(self).items() if value != usual.get(name)}
 
     @property
     def by_class(self) -> bool:

@@ -7,6 +7,7 @@ from boxwright.backend import Backend
 from boxwright.files import load_detectors
 from boxwright.startup import open_backend
 from boxwright_service import errors, openapi, routes
+from boxwright_service.access import AccessLog
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.engine import Engine
 from boxwright_service.limits import Limits
@@ -27,9 +28,10 @@ def create_app(settings: Settings | None = None, backend: Backend | None = None)
     )
     app = FastAPI(title="Boxwright", version=__version__, summary="Raw detector tensors in, boxes and scores out.")
     app.state.engine = engine
-    app.include_router(routes.operator_routes(engine))
+    app.router.routes[:0] = routes.operator_routes(engine)
     app.include_router(routes.server_routes(engine))
     app.include_router(inference_routes(engine))
+    app.add_middleware(AccessLog)
     errors.add_handlers(app)
     openapi.add_schemas(app)
     return app

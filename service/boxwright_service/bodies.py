@@ -13,22 +13,24 @@ from boxwright.fields import as_mapping
 from boxwright.wire import frames
 from boxwright_service.limits import Limits
 
+Body = bytes | bytearray
+
 
 class Format(NamedTuple):
     media_type: str
-    load: Callable[[bytes], Any]
+    load: Callable[[Body], Any]
     dump: Callable[[object], bytes]
 
-    def message(self, body: bytes) -> dict[str, Any]:
+    def message(self, body: Body) -> dict[str, Any]:
         message = self.load(body)
         if not isinstance(message, dict):
             raise BadBodyError(f"The body must be an object of arguments, not {shown(message)}.")
         return message
 
 
-def _load_json(body: bytes) -> Any:
+def _load_json(body: Body) -> Any:
     try:
-        return orjson.loads(body.removeprefix(codecs.BOM_UTF8))
+        return orjson.loads(body[len(codecs.BOM_UTF8) :] if body.startswith(codecs.BOM_UTF8) else body)
     except orjson.JSONDecodeError as error:
         near = error.doc[error.pos : error.pos + 12]
         if near.lstrip("-").startswith(("NaN", "Infinity")):
@@ -59,14 +61,13 @@ def format_of(request: Request) -> Format:
     return FRAME if media_type == FRAME.media_type else JSON
 
 
-async def receive(request: Request, limits: Limits) -> bytes:
+async def receive(request: Request, limits: Limits) -> Body:
     limits.check_body(int(request.headers.get("content-length", 0)))
-    chunks, size = [], 0
+    body = bytearray()  # joining chunks at the end would hold the body twice
     try:
         async for chunk in request.stream():
-            size += len(chunk)
-            limits.check_body(size)
-            chunks.append(chunk)
+            limits.check_body(len(body) + len(chunk))
+            body += chunk
     except ClientDisconnect:
         raise BadBodyError("The connection closed before the body ended.") from None
-    return b"".join(chunks)
+    return body

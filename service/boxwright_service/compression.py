@@ -4,13 +4,14 @@ import re
 import zlib
 
 from boxwright.errors import BadBodyError, shown
+from boxwright_service.bodies import Body
 from boxwright_service.limits import Limits
 
 _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}  # each also picks zlib's container
 _REFUSED = re.compile(r"\s*q=0(\.0*)?\s*")
 
 
-def decompressed(body: bytes, encoding: str, limits: Limits) -> bytes:
+def decompressed(body: Body, encoding: str, limits: Limits) -> Body:
     """It stops as soon as the result is over the limit on a body."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):

@@ -4,12 +4,13 @@ import asyncio
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from functools import partial
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from starlette.requests import Request
 
 from boxwright.backend import Backend
-from boxwright.calls import Call, Detect, Response
+from boxwright.calls import Call, Detect
 from boxwright.fields import read
 from boxwright_service import bodies
 from boxwright_service.catalogue import Catalogue
@@ -18,6 +19,14 @@ from boxwright_service.limits import Limits
 
 T = TypeVar("T")
 
+_SMALL_BODY = 2**17
+
+
+class Job(NamedTuple, Generic[T]):
+    call: Call[Any]
+    write: Callable[[Any], T]
+    """Takes the call's response."""
+
 
 class Engine:
     def __init__(self, backend: Backend, detectors: Catalogue, limits: Limits) -> None:
@@ -25,19 +34,26 @@ class Engine:
         self._threads = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "boxwright")
         self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
 
-    async def handle(self, request: Request, answer: Callable[[bytes], T]) -> T:
-        """Receive the body, and then call `answer` with it, off the event loop."""
-        body, encoding = await bodies.receive(request, self.limits), request.headers.get("content-encoding", "")
-        return await asyncio.get_running_loop().run_in_executor(
-            self._threads, lambda: answer(decompressed(body, encoding, self.limits))
-        )
+    async def handle(self, request: Request, parse: Callable[[bodies.Body], Job[T]]) -> T:
+        """Receive the body, check what it asks, compute and write.
 
-    def compute(self, kind: type[Call[T]], message: dict[str, Any]) -> Response[T]:
+        That happens in a thread, unless it is known to be brief: the trip would then take as long as the work.
+        """
+        body, encoding = await bodies.receive(request, self.limits), request.headers.get("content-encoding", "")
+        in_a_thread = partial(asyncio.get_running_loop().run_in_executor, self._threads)
+        if encoding or len(body) > _SMALL_BODY or self.backend.gpu:
+            return await in_a_thread(lambda: self._do(parse(decompressed(body, encoding, self.limits))))
+        job = parse(body)
+        return self._do(job) if job.call.is_brief else await in_a_thread(self._do, job)
+
+    def read(self, kind: type[Call[Any]], message: dict[str, Any]) -> Call[Any]:
         if issubclass(kind, Detect) and isinstance(name := message.get("detector"), str):
             message["detector"] = self.detectors.spec(name, message.pop("detector_sha256", None))
-        call = read(kind, message)
-        self.limits.check_call(call)
-        return self.backend.run(call)
+        return read(kind, message)
+
+    def _do(self, job: Job[T]) -> T:
+        self.limits.check_call(job.call)
+        return job.write(self.backend.run(job.call))
 
     async def check_ready(self) -> None:
         """Raise `BackendError` if the GPU no longer answers."""

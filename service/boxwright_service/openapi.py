@@ -17,41 +17,43 @@ _REFERENCE = "#/components/schemas/{model}"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
-def describe(kind: type[Call[Any]]) -> dict[str, Any]:
-    """The keywords of `add_api_route` that document an operator."""
+def _operation(kind: type[Call[Any]]) -> dict[str, Any]:
     examples = {name: {"value": value} for name, value in EXAMPLES[kind.name].items()}
     return {
-        "operation_id": kind.name,
+        "tags": ["operators"],
+        "operationId": kind.name,
         "summary": kind.__doc__,
-        "responses": {200: {"description": kind.response.__doc__, "content": _content(kind.response)}} | _refusals(),
-        "openapi_extra": {"requestBody": {"required": True, "content": _content(kind, examples=examples)}},
+        "requestBody": {"required": True, "content": _content(kind, examples=examples)},
+        "responses": {"200": {"description": kind.response.__doc__, "content": _content(kind.response)}} | _refusals(),
     }
 
 
 def describe_inference() -> dict[str, Any]:
-    """The same for the Open Inference Protocol's one route that computes."""
+    """The keywords of FastAPI's that document the Open Inference Protocol's one route that computes."""
     content = {JSON.media_type: {"schema": _reference(InferRequest)}, "application/octet-stream": _BINARY}
     return {
-        "responses": {200: {"content": {"application/octet-stream": _BINARY}}} | _refusals(),
+        "responses": {"200": {"content": {"application/octet-stream": _BINARY}}} | _refusals(),
         "openapi_extra": {"requestBody": {"required": True, "content": content}},
     }
 
 
-def _refusals() -> dict[int, Any]:
+def _refusals() -> dict[str, Any]:
     responses = {}
     for status in sorted(set(STATUSES.values())):
         codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
-        responses[status] = {"description": codes, "content": {JSON.media_type: {"schema": _reference(Error)}}}
+        responses[str(status)] = {"description": codes, "content": {JSON.media_type: {"schema": _reference(Error)}}}
     return responses
 
 
 def add_schemas(app: FastAPI) -> None:
-    """Make the app's document define what `describe` refers to."""
+    """Add the operators to the app's document, and what they refer to."""
     generate = app.openapi
 
     def with_schemas() -> dict[str, Any]:
         if app.openapi_schema is None:
-            generate().setdefault("components", {}).setdefault("schemas", {}).update(_schemas())
+            document = generate()
+            document["paths"] = {f"/v1/{kind.name}": {"post": _operation(kind)} for kind in CALLS} | document["paths"]
+            document.setdefault("components", {}).setdefault("schemas", {}).update(_schemas())
         return generate()
 
     app.openapi = with_schemas  # type: ignore[method-assign]

@@ -5,27 +5,26 @@ from dataclasses import asdict
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from starlette.routing import Route
 
 from boxwright import __version__
 from boxwright.calls import CALLS, Call
-from boxwright_service import bodies, openapi
-from boxwright_service.engine import Engine
+from boxwright_service import bodies
+from boxwright_service.engine import Engine, Job
 
 
-def operator_routes(engine: Engine) -> APIRouter:
-    router = APIRouter(prefix="/v1", tags=["operators"])
+def operator_routes(engine: Engine) -> list[Route]:
+    """These are Starlette's, since FastAPI's would add a tenth to a call. `openapi` describes them."""
 
     def endpoint(kind: type[Call[Any]]) -> Callable[[Request], Awaitable[Response]]:
         async def operate(request: Request) -> Response:
             form = bodies.format_of(request)
-            answer = await engine.handle(request, lambda body: form.dump(engine.compute(kind, form.message(body))))
+            answer = await engine.handle(request, lambda body: Job(engine.read(kind, form.message(body)), form.dump))
             return Response(answer, media_type=form.media_type)
 
         return operate
 
-    for kind in CALLS:
-        router.add_api_route(f"/{kind.name}", endpoint(kind), methods=["POST"], **openapi.describe(kind))
-    return router
+    return [Route(f"/v1/{kind.name}", endpoint(kind), methods=["POST"], name=kind.name) for kind in CALLS]
 
 
 def server_routes(engine: Engine) -> APIRouter:

@@ -1,5 +1,7 @@
 """Run the app on uvicorn."""
 
+import copy
+import gc
 import logging
 import multiprocessing
 import os
@@ -9,9 +11,12 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import uvicorn
+from fastapi import FastAPI
 from starlette.types import ASGIApp
+from uvicorn.config import LOGGING_CONFIG
 
 from boxwright.backend import NUMPY
 from boxwright.errors import BackendError
@@ -27,7 +32,7 @@ _log = logging.getLogger("boxwright")
 def serve(settings: Settings) -> None:
     """Serve until a signal arrives."""
     if settings.workers == 1:
-        app = create_app(settings)
+        app = _own_app(settings)
         engine = app.state.engine
         _announce(engine.backend.name, engine.backend.device, len(engine.detectors.own))
         _run(app, settings)
@@ -38,11 +43,24 @@ def serve(settings: Settings) -> None:
     _announce("numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.
     os.environ.update(settings.as_environment())
-    _run(f"{create_app.__module__}:{create_app.__name__}", settings)
+    _run(f"{__name__}:{_own_app.__name__}", settings)
+
+
+def _own_app(settings: Settings | None = None) -> FastAPI:
+    """The app, for a process that does nothing else."""
+    app = create_app(settings)
+    # A frame as nested lists is 35,000 lists, and walking them for cycles would add half to its time.
+    gc.freeze()
+    gc.set_threshold(100_000)
+    return app
 
 
 def _run(app: ASGIApp | str, settings: Settings) -> None:
-    run = partial(uvicorn.run, app, factory=isinstance(app, str), workers=settings.workers)
+    logs = copy.deepcopy(LOGGING_CONFIG)
+    logs["handlers"]["access"]["formatter"] = "default"
+    logs["loggers"]["boxwright.access"] = logs["loggers"]["uvicorn.access"].copy()
+    quiet: dict[str, Any] = {"log_config": logs, "access_log": False, "server_header": False}
+    run = partial(uvicorn.run, app, factory=isinstance(app, str), workers=settings.workers, **quiet)
     if settings.uds is None:
         return run(host=settings.host, port=settings.port)
     with unix_listener(settings.uds) as listener:

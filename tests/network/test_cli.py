@@ -9,11 +9,11 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import Detector
 from boxwright_cli import scene
 from boxwright_client import Client
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
-from tests.servers import BOXWRIGHT, serving
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
 

@@ -7,13 +7,13 @@ from pathlib import Path
 import httpx
 import pytest
 
+from benchmarks.servers import serving
 from boxwright import BackendError, BadArgumentError, Detector, OverloadedError
 from boxwright.backend import cuda_backend
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.emulator.device import EmulatedDevice
 from tests.samples import YOLO, assert_same_detections, yolo_heads
-from tests.servers import serving
 
 pytestmark = pytest.mark.emulated
 

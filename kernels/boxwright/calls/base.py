@@ -52,6 +52,11 @@ class Call(ABC, Generic[Result]):
         return sum(tensor.size for tensor in self.tensors_among(vars(self)))
 
     @property
+    def is_brief(self) -> bool:
+        """Whether NumPy usually takes about a millisecond, and never more than a few dozen, whatever the values."""
+        return False
+
+    @property
     def box_pairs(self) -> int:
         """For a loss, how many times a true box may be compared with something."""
         return 0

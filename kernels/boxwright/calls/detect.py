@@ -21,7 +21,7 @@ from boxwright.images import Image
 from boxwright.inspection.hints import likely_fix
 from boxwright.options import GivenOptions, Options
 from boxwright.presets import PRESETS
-from boxwright.quantized import Quantized
+from boxwright.quantized import Quantized, plain
 from boxwright.wire.sparse import HeadTensor, Sparse
 from boxwright.wire.tensors import is_array_like
 
@@ -122,6 +122,12 @@ class Detect(Selecting):
     @property
     def num_rows(self) -> int:
         return self.spec.count_rows(self.matched)
+
+    @property
+    def is_brief(self) -> bool:
+        values = sum(plain(head.values if isinstance(head, Sparse) else head).size for head in self.heads)
+        small = max(values, self.batch * self.num_rows) <= 2**15 and self.batch <= 8 and self._spec.num_classes <= 2**10
+        return small and self.options.nms != "matrix" and self.options.max_detections <= Options.max_detections
 
     @property
     def batch(self) -> int:

@@ -28,19 +28,17 @@ def thinned(call: Detect) -> list[Sparse] | None:
     size = sum(sum(map(len, rows)) * (head.depth * head.tensor.itemsize + _INDEX.itemsize) for head, rows in by_head)
     if size + _DESCRIPTION_BYTES * len(heads) >= sum(head.tensor.nbytes for head in heads):
         return None
-    by_field = {head.field: _thin(head, rows, call.lowest_threshold) for head, rows in by_head}
-    in_order = [by_field[f"heads[{at}]"] for at in range(len(heads))]
-    return [
-        replace(sparse, values=replace(given, array=sparse.values)) if isinstance(given, Quantized) else sparse
-        for given, sparse in zip(call.heads, in_order, strict=True)
-    ]
+    by_field = {head.field: (head, rows) for head, rows in by_head}
+    return [_thin(given, *by_field[f"heads[{at}]"], call.lowest_threshold) for at, given in enumerate(call.heads)]
 
 
-def _thin(head: Head, rows_by_image: tuple[Array, ...], threshold: float) -> Sparse:
-    indices = [rows + image * head.anchors * head.cells for image, rows in enumerate(rows_by_image)]
-    values = [_values(head, image, rows) for image, rows in enumerate(rows_by_image)]
-    joined = values[0] if len(values) == 1 else np.concatenate(values)
-    return Sparse(head.tensor.shape, np.concatenate(indices, dtype=_INDEX), joined, threshold)
+def _thin(given: object, head: Head, by_image: tuple[Array, ...], threshold: float) -> Sparse:
+    indices, values = by_image[0], _values(head, 0, by_image[0])
+    if len(by_image) > 1:
+        indices = np.concatenate([rows + image * head.anchors * head.cells for image, rows in enumerate(by_image)])
+        values = np.concatenate([values, *(_values(head, at, by_image[at]) for at in range(1, len(by_image)))])
+    stored = replace(given, array=values) if isinstance(given, Quantized) else values
+    return Sparse(head.tensor.shape, indices.astype(_INDEX), stored, threshold)
 
 
 def _values(head: Head, image: int, rows: Array) -> Array:

@@ -31,6 +31,8 @@ class SparseHead(Head):
             )
 
     def _span(self, image: int) -> slice:
+        if len(self.tensor) == 1:
+            return slice(None)
         return slice(*self.indices.searchsorted((image * self.rows, (image + 1) * self.rows)).tolist())
 
     def planes(self, image: int) -> Array:
@@ -40,8 +42,8 @@ class SparseHead(Head):
         return self.planes(image)[None, int(self.ious) :]
 
     def row_numbers(self, image: int, found: Array) -> Array:
-        rows: Array = self.indices[self._span(image)][found] - image * self.rows
-        return rows
+        rows: Array = self.indices[self._span(image)][found]
+        return rows - image * self.rows if image else rows
 
     def places(self, image: int, row: int) -> list[Place]:
         values = self.values[self.indices.searchsorted(image * self.rows + row)].tolist()

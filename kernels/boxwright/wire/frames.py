@@ -11,6 +11,7 @@ from boxwright.errors import BadBodyError
 from boxwright.fields import as_mapping
 from boxwright.quantized import Quantized
 from boxwright.wire.sparse import Sparse
+from boxwright.wire.tensors import DTYPE_NAMES, WIRE_DTYPES
 
 MEDIA_TYPE = "application/x-boxwright"
 MAGIC = b"BXW1"
@@ -19,29 +20,38 @@ _PREFIX = struct.Struct("<4sI")  # the magic, and the header's length
 _ALIGNMENT = 8
 
 
+Pieces = list[bytes | memoryview]
+
+
 def pack(message: object) -> bytes:
     """Write a message made of dataclasses, arrays and JSON values."""
-    chunks: list[bytes | memoryview] = []
+    return b"".join(pieces(message))
+
+
+def pieces(message: object) -> Pieces:
+    """The same, with the arrays left where they lie."""
+    chunks: Pieces = []
     size = 0
 
     def describe(value: object) -> dict[str, Any]:
         nonlocal size
         if isinstance(value, Quantized):
             return describe(value.array) | as_mapping(value.quantization)
-        if isinstance(value, Sparse):
+        if type(value) is Sparse:
             return vars(value)
         if not isinstance(value, np.ndarray):
             return as_mapping(value)
-        data = np.ascontiguousarray(value, value.dtype.newbyteorder("<")).reshape(-1).view(np.uint8).data
+        name = DTYPE_NAMES.get(value.dtype) or value.dtype.name
+        data = np.ascontiguousarray(value, WIRE_DTYPES[name]).ravel().view(np.uint8).data
         span = {"start": size, "length": len(data)}
         padding = bytes(-len(data) % _ALIGNMENT)
         chunks.extend((data, padding))
         size += len(data) + len(padding)
-        return {"dtype": value.dtype.name, "shape": value.shape, "data": span}
+        return {"dtype": name, "shape": value.shape, "data": span}
 
-    header = json.dumps(message, default=describe, separators=(",", ":")).encode()
+    header = json.dumps(message, check_circular=False, default=describe, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _ALIGNMENT)
-    return b"".join([_PREFIX.pack(MAGIC, len(header)), header, *chunks])
+    return [_PREFIX.pack(MAGIC, len(header)) + header, *chunks]
 
 
 def unpack(frame: bytes | bytearray) -> Any:
@@ -60,7 +70,7 @@ def unpack(frame: bytes | bytearray) -> Any:
 
 
 def _resolve(payload: memoryview, node: dict[str, Any]) -> object:
-    if node.keys() != {"start", "length"}:
+    if len(node) != 2 or "start" not in node or "length" not in node:
         return node
     start, length = node["start"], node["length"]
     if type(start) is not int or type(length) is not int or not 0 <= start <= start + length <= len(payload):

@@ -16,6 +16,8 @@ from boxwright.wire.tensors import IntegerTensor, StoredTensor, check_shape, rea
 MOST_SPARSE_ROWS, MOST_SPARSE_DEPTH = 2**21, 2**16
 """For one image. A sparse head's bytes do not bound its shape, for which the decoders build tables."""
 
+_OWN_FIELDS = frozenset({"indices", "values"})
+
 
 @dataclass(frozen=True, eq=False)
 class Sparse:
@@ -38,8 +40,8 @@ class Sparse:
             raise BadShapeError(f"{name} has shape {shape_text(indices.shape)}, but it must be [G].", name)
         if indices.dtype.kind == "f":
             raise BadArgumentError(f"{name} is {indices.dtype}, but must be integers.", name)
-        if (disordered := indices[1:] <= indices[:-1]).any():
-            at = int(disordered.argmax()) + 1
+        if len(disordered := (indices[1:] <= indices[:-1]).nonzero()[0]):
+            at = disordered.item(0) + 1
             fault = "repeats" if indices[at] == indices[at - 1] else f"follows {indices[at - 1]} with"
             raise BadArgumentError(f"{name}[{at}] {fault} {indices[at]}, but indices must ascend.", name)
 
@@ -66,7 +68,7 @@ class Sparse:
 
 
 def _read_head(value: object, field: str) -> Array | Quantized | Sparse:
-    if isinstance(value, np.ndarray) or not isinstance(value, Mapping) or not value.keys() & {"indices", "values"}:
+    if isinstance(value, np.ndarray) or not isinstance(value, (dict, Mapping)) or _OWN_FIELDS.isdisjoint(value):
         return read_as_stored(value, field)
     sparse = read(Sparse, value, field)
     sparse.check(field)

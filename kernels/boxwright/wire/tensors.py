@@ -1,9 +1,10 @@
 """Read a tensor in any of its forms: an array, nested lists, or an object with a dtype, a shape and data."""
 
-import base64
+import binascii
 import math
 import struct
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain, compress, starmap
@@ -19,7 +20,9 @@ from boxwright.quantized import Quantization, Quantized
 
 DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 
-_DTYPES = frozenset(map(np.dtype, get_args(DtypeName)))
+DTYPE_NAMES = {np.dtype(name): name for name in get_args(DtypeName)}  # `dtype.name` takes microseconds
+WIRE_DTYPES = {name: dtype.newbyteorder("<") for dtype, name in DTYPE_NAMES.items()}
+
 _MOST_AXES = 8
 _ROWS = {list, tuple, np.ndarray}
 
@@ -48,6 +51,8 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
     """Without `lists_as`, lists of integers stay integers, so that a spec's `quantization` applies to them."""
     if isinstance(value, np.ndarray):
         return _from_array(value, field)
+    if isinstance(value, (dict, Mapping)):  # the first is the quicker test
+        return _from_mapping(value, field)
     if isinstance(value, Quantized):
         return _quantized(read_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
     if isinstance(value, GpuTensor):
@@ -60,12 +65,6 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
         )
     if is_array_like(value):
         return _from_array(_from_framework(value, field), field)
-    if isinstance(value, Mapping):
-        if "indices" in value:
-            raise BadArgumentError(f"{field} is sparse, which only detect takes, and only for a head.", field)
-        tensor = read(TensorObject, value, field)
-        array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
-        return array if is_plain else _quantized(array, tensor.scale, tensor.zero_point or 0, field)
     if isinstance(value, list | tuple):
         return _from_nested(value, field, lists_as)
     raise BadArgumentError(
@@ -111,7 +110,7 @@ def _quantized(array: Array, scale: object, zero_point: object, field: str) -> Q
 
 def _from_array(value: Any, field: str) -> Array:
     array = np.asarray(value)
-    if array.dtype in _DTYPES:
+    if array.dtype in DTYPE_NAMES:
         return array
     native = array.dtype.newbyteorder("=")
     _check_dtype(native, field)
@@ -119,25 +118,38 @@ def _from_array(value: Any, field: str) -> Array:
 
 
 def _check_dtype(dtype: np.dtype[Any], field: str) -> None:
-    if dtype not in _DTYPES:
+    if dtype not in DTYPE_NAMES:
         names = ", ".join(get_args(DtypeName))
         raise BadArgumentError(f"{field} has dtype {dtype.name}; it must be one of {names}.", field)
 
 
+def _from_mapping(value: Mapping[str, Any], field: str) -> Array | Quantized:
+    if type(data := value.get("data")) is memoryview and len(value) == 3:
+        # A frame's usual tensor takes a third of the time this way. The long way explains any fault.
+        with suppress(KeyError, TypeError, ValueError):
+            array = np.frombuffer(data, WIRE_DTYPES[value["dtype"]]).reshape(value["shape"])
+            if [*array.shape] == value["shape"] and 0 < array.size <= LARGEST and array.ndim <= _MOST_AXES:
+                return _from_array(array, field)
+    if "indices" in value:
+        raise BadArgumentError(f"{field} is sparse, which only detect takes, and only for a head.", field)
+    tensor = read(TensorObject, value, field)
+    array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
+    return array if is_plain else _quantized(array, tensor.scale, tensor.zero_point or 0, field)
+
+
 def _from_object(tensor: TensorObject, field: str) -> Array:
-    check_shape(tensor.shape, field)
-    count, data = math.prod(tensor.shape), tensor.data
-    claim = f"{field} has shape {shape_text(tensor.shape)}, which takes"
+    shape, data, dtype = tensor.shape, tensor.data, WIRE_DTYPES[tensor.dtype]
+    check_shape(shape, field)
+    count = math.prod(shape)
     if isinstance(data, list):
-        if len(data) != count:
-            raise BadShapeError(f"{claim} {count} values, but its data is a list of {len(data)}.", field)
-        return _from_rows([data], field, tensor.dtype).reshape(tensor.shape)
-    raw, dtype = _bytes_of(data, field), np.dtype(tensor.dtype).newbyteorder("<")
-    if len(raw) != count * dtype.itemsize:
-        raise BadShapeError(
-            f"{claim} {count * dtype.itemsize} bytes as {tensor.dtype}, but its data has {len(raw)}.", field
-        )
-    return _from_array(np.frombuffer(raw, dtype).reshape(tensor.shape), field)
+        if len(data) == count:
+            return _from_rows([data], field, tensor.dtype).reshape(shape)
+        fault = f"{count} values, but its data is a list of {len(data)}"
+    else:
+        if len(raw := _bytes_of(data, field)) == count * dtype.itemsize:
+            return _from_array(np.frombuffer(raw, dtype).reshape(shape), field)
+        fault = f"{count * dtype.itemsize} bytes as {tensor.dtype}, but its data has {len(raw)}"
+    raise BadShapeError(f"{field} has shape {shape_text(shape)}, which takes {fault}.", field)
 
 
 def _bytes_of(data: object, field: str) -> bytes | memoryview:
@@ -146,8 +158,9 @@ def _bytes_of(data: object, field: str) -> bytes | memoryview:
     if not isinstance(data, str):
         raise BadArgumentError(f"{field}.data must be a flat list or base64, not {shown(data)}.", field)
     try:
-        # The `base64` command and MIME encoders wrap their lines.
-        return base64.b64decode(data.replace("\n", "").replace("\r", ""), validate=True)
+        if "\n" in data:  # the `base64` command and MIME encoders wrap their lines
+            data = data.replace("\n", "").replace("\r", "")
+        return binascii.a2b_base64(data, strict_mode=True)
     except ValueError as error:
         raise BadArgumentError(f"{field}.data is not base64: {error}.", field) from None
 
@@ -156,7 +169,7 @@ def check_shape(shape: Sequence[int], field: str) -> None:
     if len(shape) > _MOST_AXES:
         raise BadShapeError(f"{field} has more than {_MOST_AXES} axes.", field)
     # An empty axis counts as 1, or it would let the other axes claim any length for free.
-    if math.prod(max(length, 1) for length in shape) > LARGEST:
+    if math.prod(filter(None, shape)) > LARGEST:
         raise OverLimitError(f"{field} has shape {shape_text(shape)}, over the limit of {LARGEST} values.", field)
 
 

@@ -12,7 +12,7 @@ from boxwright.errors import BadArgumentError, BadBodyError, BadShapeError, Inpu
 from boxwright.fields import read, reader_for
 from boxwright.quantized import Quantized
 from boxwright.wire.tensors import read_as_stored, read_tensor
-from boxwright_service.bodies import JSON
+from boxwright_service.bodies import JSON, Body
 from boxwright_service.limits import Limits
 from boxwright_service.v2.protocol import (
     CLASS_SCORES,
@@ -38,9 +38,9 @@ class Inference(NamedTuple):
     id: str | None
 
 
-def read_inference(body: bytes, header_length: str | None, limits: Limits) -> Inference:
+def read_inference(body: Body, header_length: str | None, limits: Limits) -> Inference:
     end = len(body) if header_length is None else _end_of_json(header_length, len(body))
-    request = read(InferRequest, JSON.message(body[:end]))
+    request = read(InferRequest, JSON.message(body if end == len(body) else body[:end]))
     tensors = _tensors(request.inputs, memoryview(body)[end:])
     sizes = tensors.pop(IMAGE_SIZE, None)
     options = {name: _option(name, value) for name, value in request.parameters.items() if name not in _IGNORED}

@@ -1,6 +1,7 @@
 """The routes under /v2. Each named detector, and each preset, is a model."""
 
-from typing import Any, cast
+from functools import partial
+from typing import Any
 
 from fastapi import APIRouter, Request, Response
 
@@ -10,10 +11,11 @@ from boxwright.calls.selecting import DetectionsResponse
 from boxwright.errors import shown
 from boxwright.families.spec import Spec
 from boxwright_service import openapi
+from boxwright_service.bodies import Body
 from boxwright_service.compression import compressed
-from boxwright_service.engine import Engine
+from boxwright_service.engine import Engine, Job
 from boxwright_service.v2.protocol import HEADER_LENGTH, VERSION
-from boxwright_service.v2.requests import in_its_own_words, read_inference
+from boxwright_service.v2.requests import Inference, in_its_own_words, read_inference
 from boxwright_service.v2.responses import metadata, write_inference
 
 
@@ -62,15 +64,17 @@ def inference_routes(engine: Engine) -> APIRouter:
         """As `/v1/detect`."""
         (name, spec), headers = find(model), request.headers
 
-        def answer(body: bytes) -> Response:
+        def parse(body: Body) -> Job[Response]:
             asked = read_inference(body, headers.get(HEADER_LENGTH), engine.limits)
-            with in_its_own_words():
-                found = cast(DetectionsResponse, engine.compute(Detect, {"detector": spec, **asked.arguments}))
+            return Job(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
+
+        def write(asked: Inference, found: DetectionsResponse) -> Response:
             content, description = write_inference(name, spec, asked, found)
             content, encoding = compressed(content, headers.get("accept-encoding", ""))
             return Response(content, headers=description | encoding)
 
-        return await engine.handle(request, answer)
+        with in_its_own_words():
+            return await engine.handle(request, parse)
 
     @router.get("/models/{model:path}")
     async def model_metadata(model: str) -> dict[str, Any]:

@@ -1,13 +1,14 @@
-"""Run a server command in a process of its own."""
+"""Run a server command in a process of its own. The tests use this too."""
 
 import os
 import socket
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from boxwright_client import Client, ConnectionFailedError
 
@@ -16,23 +17,26 @@ BOXWRIGHT = [sys.executable, "-m", "boxwright_cli"]
 
 class Server(NamedTuple):
     url: str
-    info: dict
+    info: dict[str, Any]
     log: Path
+    process: subprocess.Popen[bytes]
 
 
 @contextmanager
-def serving(command, **environment):
-    """Start `command` on a free loopback port, wait until it answers, and stop it afterwards."""
+def serving(command: Sequence[str], uds: Path | None = None, **environment: str) -> Iterator[Server]:
+    """Start `command` on a free loopback port or on `uds`, wait until it answers, and stop it afterwards."""
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url, environment = f"http://127.0.0.1:{port}", os.environ | environment | {"BOXWRIGHT_PORT": str(port)}
+    if uds:
+        url, environment["BOXWRIGHT_UDS"] = f"unix://{uds}", str(uds)
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
         Client(url, retries=20, trust_env=False) as client,
     ):
         try:
-            yield Server(url, client.info(), Path(log.name))
+            yield Server(url, client.info(), Path(log.name), process)
         except ConnectionFailedError as error:
             error.add_note(Path(log.name).read_text())
             raise

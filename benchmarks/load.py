@@ -1,0 +1,75 @@
+"""Callers that each send a ready-made request as soon as their last is answered. They cost little themselves."""
+
+import asyncio
+import re
+import socket
+import time
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.wire_forms import Form
+
+_LEAST_SECONDS, _LEAST_CALLS_EACH = 3.0, 2
+
+
+class Load(NamedTuple):
+    per_second: float
+    p50: float
+    p99: float
+    """In milliseconds, as is `p50`."""
+
+
+class Caller:
+    """One connection to a port on loopback."""
+
+    def __init__(self, url: str) -> None:
+        self._socket = socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2])))
+        self._socket.setblocking(False)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+
+    async def call(self, request: bytes) -> bytes:
+        """Return the body of a success."""
+        loop, answer = asyncio.get_running_loop(), b""
+        await loop.sock_sendall(self._socket, request)
+        while True:
+            answer += (chunk := await loop.sock_recv(self._socket, 2**16))
+            head, ended, body = answer.partition(b"\r\n\r\n")
+            if ended and (length := re.search(rb"content-length: (\d+)", head)) and len(body) == int(length[1]):
+                assert head.startswith(b"HTTP/1.1 200"), answer
+                return body
+            assert chunk, "the server closed the connection"
+
+    def close(self) -> None:
+        self._socket.close()
+
+
+def as_http(form: Form) -> bytes:
+    headers = {"Host": "localhost", "Content-Length": len(form.body), **form.headers}
+    lines = [f"POST {form.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
+    return "\r\n".join(lines).encode() + form.body
+
+
+def call_once(url: str, request: bytes) -> bytes:
+    caller = Caller(url)
+    try:
+        return asyncio.run(caller.call(request))
+    finally:
+        caller.close()
+
+
+async def measure_load(url: str, request: bytes, callers: int) -> Load:
+    seconds: list[float] = []
+
+    async def keep_calling() -> None:
+        caller, calls = Caller(url), 0
+        while calls < _LEAST_CALLS_EACH or time.perf_counter() < start + _LEAST_SECONDS:
+            sent = time.perf_counter()
+            await caller.call(request)
+            seconds.append(time.perf_counter() - sent)
+            calls += 1
+        caller.close()
+
+    start = time.perf_counter()
+    await asyncio.gather(*(keep_calling() for _ in range(callers)))
+    return Load(len(seconds) / (time.perf_counter() - start), *1000 * np.percentile(seconds, [50, 99]))

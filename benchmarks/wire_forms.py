@@ -1,0 +1,80 @@
+"""One `detect`, as the bytes of a request in each form."""
+
+import base64
+import gzip
+import json
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from benchmarks.workloads import Workload
+from boxwright.arrays import Array
+from boxwright.calls import Detect
+from boxwright.cpu.thinning import thinned
+from boxwright.fields import read
+from boxwright.wire import frames
+from boxwright.wire.tensors import read_tensor
+from boxwright_service.v2.protocol import HEADER_LENGTH
+
+NAME = "bench"
+"""What the server calls the detector."""
+OPTIONS = {"multi_label": True, "clip": False}
+
+
+class Form(NamedTuple):
+    path: str
+    headers: dict[str, str]
+    body: bytes
+    boxes: Callable[[bytes], Array] | None = None
+    """Reads the first image's out of an answer."""
+
+
+def wire_forms(workload: Workload) -> dict[str, Form]:
+    def message(heads: Any) -> dict[str, Any]:
+        return {"detector": NAME, "heads": heads, "options": OPTIONS}
+
+    def frame(heads: Any) -> Form:
+        return Form("/v1/detect", {"Content-Type": frames.MEDIA_TYPE}, frames.pack(message(heads)), _boxes_in_frame)
+
+    def text(form: Callable[[Array], object]) -> Form:
+        body = json.dumps(message(list(map(form, workload.heads)))).encode()
+        return Form("/v1/detect", {"Content-Type": "application/json"}, body, _boxes_in_json)
+
+    triton = _triton(workload.heads)
+    zipped = triton._replace(headers=triton.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(triton.body, 1))
+    return {
+        "Sparse frame": frame(thinned(read(Detect, message(workload.heads) | {"detector": workload.spec}))),
+        "Dense frame": frame(workload.heads),
+        "`/v2` binary": triton,
+        "`/v2` binary, gzip": zipped,
+        "Base64": text(_in_base64),
+        "Nested lists": text(np.ndarray.tolist),
+    }
+
+
+def _in_base64(head: Array) -> dict[str, object]:
+    return {"dtype": "float32", "shape": head.shape, "data": base64.b64encode(head.tobytes()).decode()}
+
+
+def _triton(heads: list[Array]) -> Form:
+    inputs = [
+        {"name": f"head_{at}", "shape": head.shape, "datatype": "FP32", "parameters": {"binary_data_size": head.nbytes}}
+        for at, head in enumerate(heads)
+    ]
+    header = json.dumps({"inputs": inputs, "parameters": OPTIONS}).encode()
+    header += b" " * ((1 - len(header)) % 4)  # so that the tensors are unaligned, as three in four are
+    body = header + b"".join(head.tobytes() for head in heads)
+    return Form(f"/v2/models/{NAME}/infer", {HEADER_LENGTH: str(len(header))}, body, _boxes_in_outputs)
+
+
+def _boxes_in_frame(answer: bytes) -> Array:
+    return read_tensor(frames.unpack(answer)["results"][0]["boxes"], "boxes")
+
+
+def _boxes_in_json(answer: bytes) -> Array:
+    return np.array(json.loads(answer)["results"][0]["boxes"], np.float32)
+
+
+def _boxes_in_outputs(answer: bytes) -> Array:
+    return np.array(json.loads(answer)["outputs"][1]["data"], np.float32).reshape(-1, 4)
