@@ -55,10 +55,14 @@ JSON = Format("application/json", _load_json, _dump_json)
 FRAME = Format(frames.MEDIA_TYPE, frames.unpack, frames.pack)
 
 
-def format_of(request: Request) -> Format:
-    """Anything not labelled as a frame is JSON, since `curl -d` labels its body as a form."""
-    media_type = request.headers.get("content-type", "").partition(";")[0].strip().lower()
-    return FRAME if media_type == FRAME.media_type else JSON
+def formats_of(request: Request) -> tuple[Format, Format]:
+    """The body's and the answer's. Anything not labelled as a frame is JSON, since `curl -d` labels a form."""
+    given = FRAME if _media_type(request, "content-type") == FRAME.media_type else JSON
+    return given, JSON if _media_type(request, "accept") == JSON.media_type else given
+
+
+def _media_type(request: Request, header: str) -> str:
+    return request.headers.get(header, "").partition(";")[0].strip().lower()
 
 
 async def receive(request: Request, limits: Limits) -> Body:

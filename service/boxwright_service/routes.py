@@ -18,9 +18,9 @@ def operator_routes(engine: Engine) -> list[Route]:
 
     def endpoint(kind: type[Call[Any]]) -> Callable[[Request], Awaitable[Response]]:
         async def operate(request: Request) -> Response:
-            form = bodies.format_of(request)
-            answer = await engine.handle(request, lambda body: Job(engine.read(kind, form.message(body)), form.dump))
-            return Response(answer, media_type=form.media_type)
+            given, wanted = bodies.formats_of(request)
+            answer = await engine.handle(request, lambda body: Job(engine.read(kind, given.message(body)), wanted.dump))
+            return Response(answer, media_type=wanted.media_type)
 
         return operate
 

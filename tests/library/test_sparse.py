@@ -1,18 +1,20 @@
 """A sparse head gives what its dense tensor gives: the same bits, or the same refusal."""
 
 import re
+from functools import partial
 
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, BadShapeError, Detector, InputError, OverLimitError, Quantized, ops
+from boxwright import BadArgumentError, BadShapeError, Detector, OverLimitError, ops
 from boxwright.calls import Detect
 from boxwright.cpu.thinning import thinned
-from boxwright.fields import as_mapping, read
+from boxwright.fields import read
 from boxwright.quantized import plain
 from boxwright.wire import frames
-from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
-from tests.samples import SSD, YOLO, assert_same_detections, pick, random_options, ssd_heads, yolo_heads
+from tests.family_samples import FAMILIES
+from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
+from tests.sparse_samples import outcome, random_case
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 
@@ -23,62 +25,17 @@ def in_sparse_form(detector, heads, options):
     return sparse and frames.unpack(frames.pack(sparse))
 
 
-def outcome(detector, heads, options, backend):
-    try:
-        results = detector.detect(heads, None, options, backend=backend)
-    except InputError as error:
-        return type(error), error.field, str(error)
-    return [
-        {
-            name: (np.shape(value), np.asarray(value).dtype, np.asarray(value).tobytes())
-            for name, value in as_mapping(found).items()
-        }
-        for found in results
-    ]
-
-
-def random_case(random, family):
-    spec, heads = random_detector(random, family)
-    dtype = pick(random, "f4", "f4", "f2", "f8", "i1", "u1", "i2")
-    heads = in_some_layout(random, spec, heads)
-    if "f" in dtype:
-        heads = [head.astype(dtype) for head in heads]
-    elif pick(random, False, True):
-        heads = [Quantized(*quantised(head, dtype)) for head in heads]
-    else:
-        heads, scales, zero_points = zip(*(quantised(head, dtype) for head in heads), strict=True)
-        spec["quantization"] = [
-            {"scale": one, "zero_point": zero} for one, zero in zip(scales, zero_points, strict=True)
-        ]
-    detector, heads = Detector(**spec), list(heads)[:: pick(random, 1, -1)]
-
-    # Each threshold is exactly some box's score.
-    everything = {"score_threshold": 0, "multi_label": True, "nms": "none", "clip": False, "max_detections": 10**6}
-    try:
-        scores = np.minimum(detector.detect(heads, None, everything)[0].scores, 1).tolist()
-    except InputError:
-        scores = []
-    on_a_score = [pick(random, *(scores[: 1 + len(scores) // 8] or [0.5])) for _ in range(2)]
-    options = random_options(random, spec["num_classes"]) | {"score_threshold": on_a_score[0]}
-    options["class_thresholds"] = dict.fromkeys(options["class_thresholds"], on_a_score[1])
-    options["nms"] = pick(random, options["nms"], options["nms"], "matrix")
-    if "f" in dtype:
-        for _ in range(pick(random, 0, 0, 1, 5)):
-            head = pick(random, *heads)
-            head[*random.integers(head.shape)] = pick(random, np.nan, np.nan, np.inf, -np.inf)
-    return detector, heads, options
-
-
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
     monkeypatch.setattr("boxwright.cpu.thinning._DESCRIPTION_BYTES", -np.inf)  # so that every case is sent sparse
     answers = refusals = thinner = 0
     for seed in range(150 if backend.name == "numpy" else 40):
         detector, heads, options = random_case(np.random.default_rng(seed), family)
-        sparse, wanted = in_sparse_form(detector, heads, options), outcome(detector, heads, options, backend)
-        assert outcome(detector, sparse, options, backend) == wanted, f"seed {seed}"
+        detect = partial(detector.detect, backend=backend)
+        sparse, wanted = in_sparse_form(detector, heads, options), outcome(detect, heads, options)
+        assert outcome(detect, sparse, options) == wanted, f"seed {seed}"
         higher = options | {"score_threshold": (1 + options["score_threshold"]) / 2}
-        assert outcome(detector, sparse, higher, backend) == outcome(detector, heads, higher, backend), f"seed {seed}"
+        assert outcome(detect, sparse, higher) == outcome(detect, heads, higher), f"seed {seed}"
         refusals += isinstance(wanted, tuple)
         answers += isinstance(wanted, list) and any(found["scores"][2] for found in wanted)
         thinner += sum(np.prod(one["values"]["shape"]) for one in sparse) < sum(plain(head).size for head in heads)

@@ -1,10 +1,12 @@
 """Every test here talks to a real uvicorn on a loopback port."""
 
+import asyncio
 import json
 
 import httpx
 import pytest
 
+from boxwright_client import AsyncClient, Client
 from boxwright_service import Settings, create_app, running
 from tests.samples import SSD, YOLO
 
@@ -33,3 +35,18 @@ def http(url):
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture(params=["sync", "async"])
+def call(request):
+    """Call one method, on each kind of client."""
+
+    def blocking(url, method, *args, settings=None, **kwargs):
+        with Client(url, **settings or {}) as client:
+            return getattr(client, method)(*args, **kwargs)
+
+    async def awaiting(url, method, *args, settings=None, **kwargs):
+        async with AsyncClient(url, **settings or {}) as client:
+            return await getattr(client, method)(*args, **kwargs)
+
+    return blocking if request.param == "sync" else lambda *args, **kwargs: asyncio.run(awaiting(*args, **kwargs))

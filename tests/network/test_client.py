@@ -1,9 +1,9 @@
-import asyncio
 import inspect
 import socket
 import subprocess
 import sys
 
+import httpx
 import numpy as np
 import pytest
 from starlette.responses import PlainTextResponse, Response
@@ -19,21 +19,6 @@ from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.network.conftest import LABELS
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
-
-
-@pytest.fixture(params=["sync", "async"])
-def call(request):
-    """Call one method, on each kind of client."""
-
-    def blocking(url, method, *args, settings=None, **kwargs):
-        with Client(url, **settings or {}) as client:
-            return getattr(client, method)(*args, **kwargs)
-
-    async def awaiting(url, method, *args, settings=None, **kwargs):
-        async with AsyncClient(url, **settings or {}) as client:
-            return await getattr(client, method)(*args, **kwargs)
-
-    return blocking if request.param == "sync" else lambda *args, **kwargs: asyncio.run(awaiting(*args, **kwargs))
 
 
 @pytest.fixture
@@ -113,7 +98,7 @@ def test_empty_results_keep_their_shape(call, url):
 def test_quantised_heads_travel_as_integers_by_name(call, url):
     heads = {f"output{at}": Quantized(*quantised(head, "i1")) for at, head in enumerate(yolo_heads(batch=1500))}
     assert sum(head.array.size for head in heads.values()) * 4 > 2**20, "as floats they would be over the limit"
-    got = call(url, "detect", "street", heads, max_detections=1)
+    got = call(url, "detect", "street", heads, max_detections=1, settings={"sparse": False})
     assert_same_detections(got, Detector(**YOLO, labels=LABELS).detect(heads, max_detections=1))
 
 
@@ -201,7 +186,7 @@ def test_a_newer_server_may_add_fields(call):
         assert call(url, "box_coder", [[0, 0, 1, 1]], [[0, 0, 1, 1]]).tolist() == [[[1] * 4]]
 
 
-@pytest.mark.parametrize("address", ["localhost:8000", "http://127.0.0.1:port"])
+@pytest.mark.parametrize("address", ["localhost:8000", "unix://", "http://127.0.0.1:port"])
 def test_a_bad_url(address):
     with pytest.raises(sdk.BadArgumentError, match="url"):
         Client(address)
@@ -216,3 +201,25 @@ def test_help_shows_each_methods_own_parameters():
 def test_importing_the_sdk_leaves_the_servers_dependencies_alone():
     code = "import sys, boxwright_client; print({'fastapi', 'pydantic', 'uvicorn', 'orjson'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_headers_and_cookies_reach_the_server():
+    seen = []
+
+    def answer(request):
+        seen.append((request.headers.get("cookie"), request.headers["accept-encoding"], request.headers["host"]))
+        frame = frames.pack({"output_box": np.ones((1, 1, 4))})
+        return httpx.Response(200, content=frame, headers={"Set-Cookie": f"turn={len(seen)}"})
+
+    settings = {"transport": httpx.MockTransport(answer), "headers": {"Accept-Encoding": "gzip"}}
+    with Client("http://boxes.test:81", **settings) as client:
+        for _ in range(3):
+            client.box_coder([[0, 0, 1, 1]], [[0, 0, 1, 1]])
+    assert seen == [(cookie, "gzip", "boxes.test:81") for cookie in (None, "turn=1", "turn=2")]
+
+
+def test_a_large_frame_arrives_whole_however_its_arrays_lie(call):
+    heads = [np.asfortranarray(head) for head in yolo_heads(batch=2000)]
+    with running(create_app(Settings(backend="numpy"))) as url:
+        got = call(url, "detect", YOLO, heads, max_detections=1, settings={"sparse": False})
+    assert_same_detections(got, Detector(**YOLO).detect(heads, max_detections=1))

@@ -1,6 +1,4 @@
-import base64
 import codecs
-import copy
 import json
 import re
 import threading
@@ -14,31 +12,17 @@ from hypothesis import strategies as st
 
 from boxwright import Detector, __version__
 from boxwright.backend import NUMPY, Backend
-from boxwright.calls import CALLS, Nms
+from boxwright.calls import CALLS, Detect, Nms
 from boxwright.wire import frames
+from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from boxwright_service.examples import EXAMPLES
 from tests.network.conftest import LABELS
+from tests.network.messages import assert_refused, changed, flat, in_base64
 from tests.samples import LEVEL, SSD, YOLO, yolo_heads
 
 NMS = {"boxes": [[[0, 0, 1, 1]]], "scores": [[[0.5]]]}
 FRAME = {"Content-Type": frames.MEDIA_TYPE}
-
-
-def flat(array):
-    return {"dtype": array.dtype.name, "shape": array.shape, "data": array.ravel().tolist()}
-
-
-def in_base64(array):
-    return flat(array) | {"data": base64.b64encode(array.tobytes()).decode()}
-
-
-def assert_refused(response, status, code, field, words):
-    assert response.status_code == status, response.text
-    assert len(response.content) < 2000
-    error = response.json()
-    assert (error.keys(), error["code"], error["field"]) == ({"error", "code", "field"}, code, field)
-    assert words in error["error"]
 
 
 @pytest.mark.parametrize("form", [np.ndarray.tolist, flat, in_base64])
@@ -216,28 +200,39 @@ def test_running_out_of_memory_is_a_503():
     assert response.headers["Retry-After"] == "1"
 
 
-VALUES = st.recursive(
-    st.sampled_from([None, True, 0, 1, -1, 4, 2**31 - 1, 2**70, 0.5, 1e-320, 1e38, 1e300, "", "ssd", "none", "\ud800"])
-    | st.floats(),
-    lambda values: st.lists(values, max_size=4) | st.dictionaries(st.sampled_from(["0", "data", "\udc00"]), values),
-    max_leaves=5,
-)
-
-
 @settings(max_examples=600, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_no_change_to_a_request_gives_a_500(http, data):
     route = data.draw(st.sampled_from(sorted(EXAMPLES)))
-    request = copy.deepcopy(data.draw(st.sampled_from(list(EXAMPLES[route].values()))))
-    parent, key = None, None
-    node = request
-    while parent is None or (isinstance(node, dict | list) and node and data.draw(st.integers(0, 4))):
-        parent, key = node, data.draw(st.sampled_from(list(node) if isinstance(node, dict) else range(len(node))))
-        node = parent[key]
-    parent[key] = data.draw(VALUES)
+    request = changed(data, data.draw(st.sampled_from(list(EXAMPLES[route].values()))))
     if data.draw(st.booleans()):
         response = http.post(f"/v1/{route}", content=frames.pack(request), headers=FRAME)
     else:
         response = http.post(f"/v1/{route}", content=json.dumps(request))
         assert response.is_error or b"null" not in response.content, "orjson writes a NaN as null"
     assert response.status_code in (200, 400, 404, 413, 422)
+
+
+def test_a_frame_may_ask_for_json(http):
+    response = http.post("/v1/nms", content=frames.pack(NMS), headers=FRAME | {"Accept": "application/json"})
+    assert response.json()["results"][0]["scores"] == [0.5]
+
+
+def test_only_a_brief_detect_is_computed_on_the_event_loop():
+    threads = []
+
+    def noting(call):
+        threads.append(threading.current_thread().name.startswith("boxwright"))
+        return NUMPY.run(call)
+
+    with running(create_app(Settings(), Backend("noting", "cpu", {Detect: noting}))) as url, Client(url) as client:
+        for batch, options in ((1, {}), (9, {}), (1, {"nms": "matrix"}), (1, {"max_detections": 301})):
+            client.detect(YOLO, yolo_heads(batch), options=options)
+    assert threads == [False, True, True, True]
+
+
+def test_the_access_log_keeps_a_path_on_one_line(http, caplog):
+    with caplog.at_level("INFO", "boxwright.access"):
+        http.get("/a%0Ab%1B")
+        http.get("/healthz")  # by now the first is logged
+    assert any(message.endswith(" GET /a%0Ab%1B 404") for message in caplog.messages)

@@ -1,0 +1,55 @@
+"""Random calls that put the gate on edge: thresholds on scores, quantised heads, and values that are not finite."""
+
+import numpy as np
+
+from boxwright import Detector, InputError, Quantized
+from boxwright.fields import as_mapping
+from tests.family_samples import in_some_layout, quantised, random_detector
+from tests.samples import pick, random_options
+
+
+def outcome(detect, heads, options):
+    """Every bit of the results, or else the refusal."""
+    try:
+        results = detect(heads, None, options)
+    except InputError as error:
+        return type(error), error.field, str(error)
+    return [
+        {
+            name: (np.shape(value), np.asarray(value).dtype, np.asarray(value).tobytes())
+            for name, value in as_mapping(found).items()
+        }
+        for found in results
+    ]
+
+
+def random_case(random, family):
+    spec, heads = random_detector(random, family)
+    dtype = pick(random, "f4", "f4", "f2", "f8", "i1", "u1", "i2")
+    heads = in_some_layout(random, spec, heads)
+    if "f" in dtype:
+        heads = [head.astype(dtype) for head in heads]
+    elif pick(random, False, True):
+        heads = [Quantized(*quantised(head, dtype)) for head in heads]
+    else:
+        heads, scales, zero_points = zip(*(quantised(head, dtype) for head in heads), strict=True)
+        spec["quantization"] = [
+            {"scale": one, "zero_point": zero} for one, zero in zip(scales, zero_points, strict=True)
+        ]
+    detector, heads = Detector(**spec), list(heads)[:: pick(random, 1, -1)]
+
+    # Each threshold is exactly some box's score.
+    everything = {"score_threshold": 0, "multi_label": True, "nms": "none", "clip": False, "max_detections": 10**6}
+    try:
+        scores = np.minimum(detector.detect(heads, None, everything)[0].scores, 1).tolist()
+    except InputError:
+        scores = []
+    on_a_score = [pick(random, *(scores[: 1 + len(scores) // 8] or [0.5])) for _ in range(2)]
+    options = random_options(random, spec["num_classes"]) | {"score_threshold": on_a_score[0]}
+    options["class_thresholds"] = dict.fromkeys(options["class_thresholds"], on_a_score[1])
+    options["nms"] = pick(random, options["nms"], options["nms"], "matrix")
+    if "f" in dtype:
+        for _ in range(pick(random, 0, 0, 1, 5)):
+            head = pick(random, *heads)
+            head[*random.integers(head.shape)] = pick(random, np.nan, np.nan, np.inf, -np.inf)
+    return detector, heads, options
