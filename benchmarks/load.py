@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.wire_forms import Form
 
 _LEAST_SECONDS, _LEAST_CALLS_EACH = 3.0, 2
+_GREETING = b"GET /v1/info HTTP/1.1\r\nHost: localhost\r\n\r\n"  # so that connecting is not timed
 
 
 class Load(NamedTuple):
@@ -61,8 +62,8 @@ def call_once(url: str, request: bytes) -> bytes:
 async def measure_load(url: str, request: bytes, callers: int) -> Load:
     seconds: list[float] = []
 
-    async def keep_calling() -> None:
-        caller, calls = Caller(url), 0
+    async def keep_calling(caller: Caller) -> None:
+        calls = 0
         while calls < _LEAST_CALLS_EACH or time.perf_counter() < start + _LEAST_SECONDS:
             sent = time.perf_counter()
             await caller.call(request)
@@ -70,6 +71,8 @@ async def measure_load(url: str, request: bytes, callers: int) -> Load:
             calls += 1
         caller.close()
 
+    connected = [Caller(url) for _ in range(callers)]
+    await asyncio.gather(*(caller.call(_GREETING) for caller in connected))
     start = time.perf_counter()
-    await asyncio.gather(*(keep_calling() for _ in range(callers)))
+    await asyncio.gather(*map(keep_calling, connected))
     return Load(len(seconds) / (time.perf_counter() - start), *1000 * np.percentile(seconds, [50, 99]))

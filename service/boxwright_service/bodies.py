@@ -13,7 +13,7 @@ from boxwright.fields import as_mapping
 from boxwright.wire import frames
 from boxwright_service.limits import Limits
 
-Body = bytes | bytearray
+Body = bytes | memoryview
 
 
 class Format(NamedTuple):
@@ -30,12 +30,12 @@ class Format(NamedTuple):
 
 def _load_json(body: Body) -> Any:
     try:
-        return orjson.loads(body[len(codecs.BOM_UTF8) :] if body.startswith(codecs.BOM_UTF8) else body)
+        return orjson.loads(body[3:] if body[:3] == codecs.BOM_UTF8 else body)
     except orjson.JSONDecodeError as error:
         near = error.doc[error.pos : error.pos + 12]
         if near.lstrip("-").startswith(("NaN", "Infinity")):
             hint = " JSON has only finite numbers; send such a tensor as base64."
-        elif body.startswith(frames.MAGIC):
+        elif body[: len(frames.MAGIC)] == frames.MAGIC:
             hint = f" A binary frame needs the Content-Type {frames.MEDIA_TYPE}."
         else:
             hint = ""
@@ -66,12 +66,15 @@ def _media_type(request: Request, header: str) -> str:
 
 
 async def receive(request: Request, limits: Limits) -> Body:
-    limits.check_body(int(request.headers.get("content-length", 0)))
-    body = bytearray()  # joining chunks at the end would hold the body twice
+    """Chunks go straight to their place. Room that is only claimed takes no memory until it is written."""
+    limits.check_body(claimed := int(request.headers.get("content-length", 0)))
+    room, size = np.empty(claimed, np.uint8), 0
     try:
         async for chunk in request.stream():
-            limits.check_body(len(body) + len(chunk))
-            body += chunk
+            limits.check_body(end := size + len(chunk))
+            if end > len(room):
+                room = np.concatenate([room[:size], np.empty(end, np.uint8)])
+            room.data[size:end], size = chunk, end
     except ClientDisconnect:
         raise BadBodyError("The connection closed before the body ended.") from None
-    return body
+    return room.data[:size]

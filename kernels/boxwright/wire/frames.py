@@ -54,15 +54,15 @@ def pieces(message: object) -> Pieces:
     return [_PREFIX.pack(MAGIC, len(header)) + header, *chunks]
 
 
-def unpack(frame: bytes | bytearray) -> Any:
+def unpack(frame: bytes | bytearray | memoryview) -> Any:
     """Read a message. Each tensor's `data` becomes a view of `frame`, which `read_tensor` takes."""
-    if len(frame) < _PREFIX.size or not frame.startswith(MAGIC):
+    if len(frame) < _PREFIX.size or frame[: len(MAGIC)] != MAGIC:
         raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
     end = _PREFIX.size + _PREFIX.unpack_from(frame)[1]
     if end > len(frame):
         raise BadBodyError(f"The frame is cut short: it has {len(frame)} bytes, but its header ends at {end}.")
     try:
-        return json.loads(frame[_PREFIX.size : end], object_hook=partial(_resolve, memoryview(frame)[end:]))
+        return json.loads(bytes(frame[_PREFIX.size : end]), object_hook=partial(_resolve, memoryview(frame)[end:]))
     except BadBodyError:
         raise
     except (ValueError, RecursionError) as error:
