@@ -1,4 +1,4 @@
-"""The README's calls work as typed, but for the port."""
+"""The manual's calls work as typed, but for the port."""
 
 import re
 import shutil
@@ -10,7 +10,7 @@ import pytest
 
 from boxwright_service import Settings, create_app, running
 
-README = (Path(__file__).parents[2] / "README.md").read_text("utf-8")
+ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
@@ -19,8 +19,9 @@ def url():
         yield url
 
 
-def block(start, url=""):
-    return re.search(rf"```\w+\n({start}.*?)\n```", README, re.DOTALL)[1].replace("http://127.0.0.1:8000", url)
+def block(start, url="", page="README.md"):
+    code = re.search(rf"```\w+\n({start}.*?)\n```", (ROOT / page).read_text("utf-8"), re.DOTALL)[1]
+    return code.replace("127.0.0.1:8000", url.removeprefix("http://"))
 
 
 @pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
@@ -34,3 +35,9 @@ def test_the_python_call(url, capsys):
     exec(block("import", url), names)
     np.testing.assert_allclose(names["found"].boxes, [[270, 140, 370, 340]], rtol=1e-6)
     assert str(names["found"].boxes) in capsys.readouterr().out
+
+
+def test_the_triton_call(url):
+    names = {}
+    exec(block("import", url, "docs/triton.md"), names)
+    assert names["boxes"].tolist() == [[270, 140, 370, 340]]
