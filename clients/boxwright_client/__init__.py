@@ -16,8 +16,11 @@ from boxwright import (
 )
 from boxwright_client.clients import AsyncClient, Client
 from boxwright_client.errors import ConnectionFailedError, ServerError, TimedOutError
+from boxwright_client.scoring.accumulator import Accumulator
+from boxwright_client.scoring.records import Summary
 
 __all__ = [
+    "Accumulator",
     "AsyncClient",
     "BackendError",
     "BadArgumentError",
@@ -33,6 +36,7 @@ __all__ = [
     "OverloadedError",
     "Quantized",
     "ServerError",
+    "Summary",
     "TimedOutError",
     "UnknownDetectorError",
 ]

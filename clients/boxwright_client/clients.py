@@ -9,7 +9,8 @@ from typing import Any, Concatenate, Generic, Self, TypeVar
 import anyio
 import httpx
 
-from boxwright import BadArgumentError, BoxwrightError, Detections, Detector
+from boxwright import BadArgumentError, BoxwrightError, Detections, Detector, Evaluation
+from boxwright.calls import Detect, Evaluate
 from boxwright.calls.detect import Heads
 from boxwright.errors import shown
 from boxwright.options import merge_options
@@ -119,7 +120,27 @@ class Client(_Base[httpx.Client]):
 
         Only the rows that could reach the thresholds are sent, whenever that is smaller.
         """
-        talk = self._detecting.detect(detector, heads, images, merge_options(options, keywords))
+        return self._talk(Detect, detector, heads, images=images, options=merge_options(options, keywords))
+
+    def evaluate(
+        self,
+        detector: str | Mapping[str, Any] | Detector,
+        heads: Heads,
+        images: Sequence[Mapping[str, float]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        truth: Sequence[Mapping[str, Any]],
+        match_iou: float = 0.5,
+        loss_options: Mapping[str, Any] | None = None,
+        return_loss: bool = True,
+        **keywords: Any,
+    ) -> list[Evaluation]:
+        """As `boxwright.Detector.evaluate`. The heads are sent whole if there is a loss to compute."""
+        own = {"truth": truth, "match_iou": match_iou, "loss_options": loss_options or {}, "return_loss": return_loss}
+        return self._talk(Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own)
+
+    def _talk(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
+        talk = self._detecting.talk(kind, detector, heads, **others)
         step = next(talk)
         while isinstance(step, Exchange):
             try:
@@ -181,7 +202,29 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         **keywords: Any,
     ) -> list[Detections]:
         """As `Client.detect`."""
-        talk = self._detecting.detect(detector, heads, images, merge_options(options, keywords))
+        return await self._talk(Detect, detector, heads, images=images, options=merge_options(options, keywords))
+
+    async def evaluate(
+        self,
+        detector: str | Mapping[str, Any] | Detector,
+        heads: Heads,
+        images: Sequence[Mapping[str, float]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        truth: Sequence[Mapping[str, Any]],
+        match_iou: float = 0.5,
+        loss_options: Mapping[str, Any] | None = None,
+        return_loss: bool = True,
+        **keywords: Any,
+    ) -> list[Evaluation]:
+        """As `Client.evaluate`."""
+        own = {"truth": truth, "match_iou": match_iou, "loss_options": loss_options or {}, "return_loss": return_loss}
+        return await self._talk(
+            Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own
+        )
+
+    async def _talk(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
+        talk = self._detecting.talk(kind, detector, heads, **others)
         step = next(talk)
         while isinstance(step, Exchange):
             try:

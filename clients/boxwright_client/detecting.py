@@ -1,9 +1,9 @@
-"""`detect`, which may take several exchanges: it gates the heads here, and for that it needs the spec."""
+"""`detect` and `evaluate`, which may take several exchanges: they gate the heads here, and that needs the spec."""
 
 import hashlib
 import json
 from collections.abc import Generator
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any, NamedTuple, cast
 
 from boxwright import Detector, InputError
@@ -38,11 +38,11 @@ class Detecting:
         self._sparse = sparse
         self._copies: dict[str, _Copy | None] = {}  # None if the spec cannot be had
 
-    def detect(self, detector: object, heads: object, images: object, options: object) -> Talk:
+    def talk(self, kind: type[Detect], detector: object, heads: object, **others: object) -> Talk:
         spec = detector.spec if isinstance(detector, Detector) else detector
-        call = read(Detect, {"detector": spec, "heads": list_heads(heads), "images": images, "options": options})
+        call = read(kind, {"detector": spec, "heads": list_heads(heads), **others})
         if not self._sparse:
-            response = yield exchanges.post(Detect, call)
+            response = yield exchanges.post(type(call), call)
         elif isinstance(call.detector, str):
             response = yield from self._by_name(call.detector, call)
         else:
@@ -67,7 +67,7 @@ class Detecting:
                     return (yield from _gated(checked, detector=name, detector_sha256=copy.digest))
                 except StaleDetectorError:
                     self._copies.pop(name, None)
-        response: DetectionsResponse = yield exchanges.post(Detect, call)
+        response: DetectionsResponse = yield exchanges.post(type(call), call)
         return response
 
 
@@ -77,6 +77,7 @@ def _read_copy(body: bytearray) -> _Copy:
 
 def _gated(call: Detect, **naming: object) -> _Part:
     sparse = thinned(call)
-    message = {**naming, "heads": sparse or call.heads, "images": call.images, "options": call.options.changes}
-    response: DetectionsResponse = yield exchanges.post(Detect, message)
-    return DetectionsResponse(response.results, call.notices()) if sparse else response
+    message = {field.name: getattr(call, field.name) for field in fields(call)}
+    message |= {**naming, "heads": sparse or call.heads, "options": call.options.changes}
+    response: DetectionsResponse = yield exchanges.post(type(call), message)
+    return type(response)(response.results, (*call.notices(), *response.warnings)) if sparse else response

@@ -17,6 +17,7 @@ from boxwright.errors import (
     OverloadedError,
     UnknownDetectorError,
 )
+from boxwright.evaluation import Evaluation
 from boxwright.presets import PRESETS
 from boxwright.presets.labels import COCO_CATEGORY_IDS
 from boxwright.quantized import Quantized
@@ -34,6 +35,7 @@ __all__ = [
     "BoxwrightWarning",
     "Detections",
     "Detector",
+    "Evaluation",
     "GpuMemoryError",
     "InputError",
     "NotFiniteError",

@@ -75,9 +75,10 @@ def blame(suspects: Iterable[Place], others: Iterable[Place] = ()) -> NotFiniteE
     suspects = list(suspects)
     nans = (place for place in (*suspects, *others) if np.isnan(place.value))
     culprit = next(nans, None) or max(suspects, key=lambda place: abs(place.value))
-    if np.isfinite(culprit.value):
-        return NotFiniteError(f"{culprit}, and what is computed from it is too large to be finite.", culprit.field)
-    return NotFiniteError(f"{culprit}, which is not finite.", culprit.field)
+    why = "and what is computed from it is too large to be" if np.isfinite(culprit.value) else "which is not"
+    error = NotFiniteError(f"{culprit}, {why} finite.", culprit.field)
+    error.culprit = culprit.field, culprit.position
+    return error
 
 
 def first_not_finite(array: Array) -> tuple[int, ...] | None:

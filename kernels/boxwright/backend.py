@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from boxwright import calls
 from boxwright.calls import Call, Response
 from boxwright.calls.base import Result
 from boxwright.cpu import box_coder, detect, inspect, multibox_target, nms, prior_box, ssd_loss, yolo_box, yolo_loss
+from boxwright.cpu.evaluate import evaluate
 from boxwright.cuda import box_coder as cuda_box_coder
 from boxwright.cuda import detect as cuda_detect
 from boxwright.cuda import multibox as cuda_multibox
@@ -34,7 +35,10 @@ class Backend:
     @np.errstate(all="ignore")
     def run(self, call: Call[Result]) -> Response[Result]:
         small = self.least_work and call.work < self.least_work and not call.on_gpu
-        return (NUMPY if small else self).operators[type(call)](call)
+        operators = (NUMPY if small else self).operators
+        if isinstance(call, calls.Evaluate):  # it is made of other calls
+            return cast(Response[Result], evaluate(call, operators))
+        return operators[type(call)](call)
 
 
 # Each kind of call, with its NumPy function and its CUDA launcher, if it has one.

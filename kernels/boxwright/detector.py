@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from boxwright.calls import Detect
+from boxwright.calls import Detect, Evaluate
 from boxwright.calls.detect import Heads, list_heads
 from boxwright.detections import Detections
 from boxwright.dispatch import compute
+from boxwright.evaluation import Evaluation
 from boxwright.families import read_spec
 from boxwright.fields import as_mapping
 from boxwright.files import load_spec
@@ -53,6 +54,36 @@ class Detector:
         """
         heads, options = list_heads(heads), merge_options(options, keywords)
         return compute(Detect, {"detector": self.spec, "heads": heads, "images": images, "options": options}, backend)
+
+    def evaluate(
+        self,
+        heads: Heads,
+        images: Sequence[Mapping[str, float]] | None = None,
+        options: Mapping[str, Any] | None = None,
+        *,
+        truth: Sequence[Mapping[str, Any]],
+        match_iou: float = 0.5,
+        loss_options: Mapping[str, Any] | None = None,
+        return_loss: bool = True,
+        backend: BackendChoice = None,
+        **keywords: Any,
+    ) -> list[Evaluation]:
+        """Detect, and compare with `truth`: for each image, its `boxes` (x1, y1, x2, y2) and their `class_ids`.
+
+        Best first, each detection takes the free true box of its class that it overlaps most, if their IoU is
+        `match_iou` or more. `yolov3` and `ssd` also give their training loss, whose settings `loss_options` overrides.
+        """
+        arguments = {
+            "detector": self.spec,
+            "heads": list_heads(heads),
+            "images": images,
+            "options": merge_options(options, keywords),
+            "truth": truth,
+            "match_iou": match_iou,
+            "loss_options": loss_options or {},
+            "return_loss": return_loss,
+        }
+        return cast(list[Evaluation], compute(Evaluate, arguments, backend))
 
     def __repr__(self) -> str:
         spec, size = self.spec, self.spec.input_size

@@ -44,6 +44,8 @@ class NotFiniteError(InputError):
     """A NaN could change the result, or the result would not be finite."""
 
     code = "not_finite"
+    culprit: tuple[str, tuple[int, ...]] | None = None
+    """In process, the field and position of the value to blame, if there is one."""
 
 
 class OverLimitError(InputError):

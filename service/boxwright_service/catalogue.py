@@ -15,6 +15,7 @@ from boxwright_service.bodies import JSON
 class Catalogue:
     def __init__(self, own: Mapping[str, Spec]) -> None:
         self.own = own
+        self.presets = {name: preset(name) for name in PRESETS if name not in own}
         self._digests: dict[str, str] = {}
 
     def spec(self, name: str, sha256: object = None) -> Spec:
@@ -33,8 +34,7 @@ class Catalogue:
         return JSON.dump(named(self.own, name))
 
     def in_brief(self) -> dict[str, Any]:
-        presets = {name: preset(name) for name in PRESETS if name not in self.own}
-        return {"detectors": _in_brief(self.own), "presets": _in_brief(presets)}
+        return {"detectors": _in_brief(self.own), "presets": _in_brief(self.presets)}
 
 
 def _in_brief(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""What every route that computes shares: the back end, the detectors, the limits and the threads."""
+"""What every route that computes shares: the back end, the detectors, the limits, the metrics and the threads."""
 
 import asyncio
 import os
@@ -11,11 +11,13 @@ from starlette.requests import Request
 
 from boxwright.backend import Backend
 from boxwright.calls import Call, Detect
+from boxwright.calls.selecting import DetectionsResponse
 from boxwright.fields import read
 from boxwright_service import bodies
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.compression import decompressed
 from boxwright_service.limits import Limits
+from boxwright_service.metrics import Metrics
 
 T = TypeVar("T")
 
@@ -31,6 +33,7 @@ class Job(NamedTuple, Generic[T]):
 class Engine:
     def __init__(self, backend: Backend, detectors: Catalogue, limits: Limits) -> None:
         self.backend, self.detectors, self.limits = backend, detectors, limits
+        self.metrics = Metrics({**detectors.own, **detectors.presets})
         self._threads = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "boxwright")
         self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
 
@@ -53,7 +56,10 @@ class Engine:
 
     def _do(self, job: Job[T]) -> T:
         self.limits.check_call(job.call)
-        return job.write(self.backend.run(job.call))
+        response = self.backend.run(job.call)
+        if isinstance(job.call, Detect) and isinstance(response, DetectionsResponse):
+            self.metrics.record(job.call.detector, response.results)
+        return job.write(response)
 
     async def check_ready(self) -> None:
         """Raise `BackendError` if the GPU no longer answers."""

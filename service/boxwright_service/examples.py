@@ -2,6 +2,14 @@
 
 from typing import Any
 
+_YOLO = {
+    "family": "yolov3",
+    "input_size": {"height": 32, "width": 64},
+    "num_classes": 1,
+    "strides": [32],
+    "anchors": [[[20, 24]]],
+    "labels": ["cat"],
+}
 _YOLO_HEAD = [[[[0, 0]], [[0, 0]], [[0, 0]], [[0, 0]], [[3, -9]], [[4, 0]]]]  # [1, 5+1, 1, 2]
 _PRIORS = [[0.1, 0.1, 0.5, 0.5], [0.4, 0.4, 0.9, 0.9]]
 _SSD_TRUTH = {"anchor": _PRIORS, "label": [[[0, 0.1, 0.1, 0.5, 0.6], [-1, 0, 0, 0, 0]]], "cls_pred": [[[0, 3], [2, 0]]]}
@@ -9,14 +17,7 @@ _SSD_TRUTH = {"anchor": _PRIORS, "label": [[[0, 0.1, 0.1, 0.5, 0.6], [-1, 0, 0, 
 EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
     "detect": {
         "yolov3": {
-            "detector": {
-                "family": "yolov3",
-                "input_size": {"height": 32, "width": 64},
-                "num_classes": 1,
-                "strides": [32],
-                "anchors": [[[20, 24]]],
-                "labels": ["cat"],
-            },
+            "detector": _YOLO,
             "heads": [_YOLO_HEAD],
             "images": [{"height": 320, "width": 640}],
             "options": {"score_threshold": 0.25},
@@ -34,6 +35,17 @@ EXAMPLES: dict[str, dict[str, dict[str, Any]]] = {
             "detector": {"preset": "yolov8", "num_classes": 2, "labels": ["cat", "dog"], "normalized": True},
             "heads": [{"dtype": "uint8", "shape": [1, 6, 1], "data": [128, 128, 64, 32, 3, 230], "scale": 1 / 256}],
             "options": {"nms": "matrix"},
+        },
+    },
+    "evaluate": {
+        "one hit and one miss": {
+            "detector": _YOLO,
+            "heads": [_YOLO_HEAD],
+            "images": [{"height": 320, "width": 640}],
+            "truth": [
+                {"boxes": [[55, 40, 265, 290], [400, 50, 600, 250]], "class_ids": [0, 0], "crowd": [False, False]}
+            ],
+            "loss_options": {"ignore_thresh": 0.7},
         },
     },
     "inspect": {

@@ -5,11 +5,12 @@ from dataclasses import asdict
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from starlette.responses import PlainTextResponse
 from starlette.routing import Route
 
 from boxwright import __version__
 from boxwright.calls import CALLS, Call
-from boxwright_service import bodies
+from boxwright_service import bodies, metrics
 from boxwright_service.engine import Engine, Job
 
 
@@ -47,6 +48,11 @@ def server_routes(engine: Engine) -> APIRouter:
         if backend.gpu:
             limits["max_device_bytes"] = backend.gpu.device.max_bytes
         return {"version": __version__, "backend": backend.name, "device": backend.device, "limits": limits}
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    def prometheus_metrics() -> Response:
+        """Each named detector's scores, detections, matches and losses, in Prometheus's format."""
+        return Response(engine.metrics.exposition(), media_type=metrics.MEDIA_TYPE)
 
     @router.get("/healthz")
     async def healthz() -> dict[str, str]:

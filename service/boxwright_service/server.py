@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import uvicorn
@@ -23,6 +24,7 @@ from boxwright.errors import BackendError
 from boxwright.files import load_detectors
 from boxwright.startup import fall_back, open_backend
 from boxwright_service.app import create_app
+from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.settings import Settings
 from boxwright_service.sockets import unix_listener
 
@@ -42,8 +44,9 @@ def serve(settings: Settings) -> None:
     settings, device = _settle_backend(settings)
     _announce("numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.
-    os.environ.update(settings.as_environment())
-    _run(f"{__name__}:{_own_app.__name__}", settings)
+    with TemporaryDirectory(prefix="boxwright-metrics-") as folder:
+        os.environ.update(settings.as_environment() | {SHARED_FOLDER: folder})
+        _run(f"{__name__}:{_own_app.__name__}", settings)
 
 
 def _own_app(settings: Settings | None = None) -> FastAPI:

@@ -5,6 +5,7 @@ from typing import Any
 from boxwright.calls.base import Call, Response
 from boxwright.calls.box_coder import BoxCoder
 from boxwright.calls.detect import Detect
+from boxwright.calls.evaluate import Evaluate
 from boxwright.calls.inspect import Inspect
 from boxwright.calls.multibox_target import MultiboxTarget
 from boxwright.calls.nms import Nms
@@ -16,6 +17,7 @@ from boxwright.calls.yolov3_loss import YoloV3Loss
 
 CALLS: tuple[type[Call[Any]], ...] = (
     Detect,
+    Evaluate,
     Inspect,
     Nms,
     YoloBox,
@@ -32,6 +34,7 @@ __all__ = [
     "BoxCoder",
     "Call",
     "Detect",
+    "Evaluate",
     "Inspect",
     "MultiboxTarget",
     "Nms",

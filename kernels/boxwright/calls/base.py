@@ -58,7 +58,7 @@ class Call(ABC, Generic[Result]):
 
     @property
     def box_pairs(self) -> int:
-        """For a loss, how many times a true box may be compared with something."""
+        """How many times a true box may be compared with something."""
         return 0
 
     @property

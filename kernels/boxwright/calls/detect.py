@@ -107,6 +107,11 @@ class Detect(Selecting):
         return Sparse in map(type, self.heads)
 
     @property
+    def needs_every_row(self) -> bool:
+        """Whether gating the heads would lose some of the answer."""
+        return False
+
+    @property
     def lowest_threshold(self) -> float:
         return self.options.lowest_threshold(self._spec.num_classes)
 

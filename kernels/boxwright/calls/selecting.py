@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from typing import ClassVar
 
 from boxwright.arrays import Array, blame, first_not_finite
 from boxwright.calls.base import Call, Response
@@ -32,7 +33,7 @@ class DetectionsResponse(Response[list[Detections]]):
 
 
 class Selecting(Call[list[Detections]]):
-    response = DetectionsResponse
+    response: ClassVar[type[DetectionsResponse]] = DetectionsResponse
     answer_hint = "Lower options.max_detections, or send fewer images at a time."
 
     options: Options

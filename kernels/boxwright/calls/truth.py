@@ -7,7 +7,7 @@ import numpy as np
 from boxwright.arrays import Array, Place, Real, blame, position_of_largest
 from boxwright.errors import BadArgumentError
 
-_LARGEST_SIDE = 2  # a box this wide covers the image wherever its centre is, so a larger number is not a fraction
+LARGEST_SIDE = 2  # a box this wide covers the image wherever its centre is, so a larger number is not a fraction
 
 
 class Truth(NamedTuple):
@@ -53,6 +53,6 @@ def check_fractions(field: str, centres: Array, sizes: Array, present: Array) ->
     """Both are `[N, B, 2]`."""
     advice = "boxes are fractions of the image. These look like pixels: divide by the image's width and height"
     for noun, values in (("centre", centres), ("size", sizes)):
-        refuse_rows(field, present & (values > _LARGEST_SIDE).any(axis=2), noun, values, advice)
+        refuse_rows(field, present & (values > LARGEST_SIDE).any(axis=2), noun, values, advice)
     outside = ((centres < 0) | (centres > 1)).any(axis=2)
     refuse_rows(field, present & outside, "centre", centres, "a centre must lie from 0 to 1. Clip the box, or drop it")

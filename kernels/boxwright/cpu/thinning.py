@@ -19,9 +19,11 @@ _DESCRIPTION_BYTES = 128  # about what the form adds to a header
 
 @np.errstate(all="ignore")
 def thinned(call: Detect) -> list[Sparse] | None:
-    """The heads in the caller's order, or None if the sparse form would not be smaller."""
+    """The heads in the caller's order, or None if the sparse form would not do, or would not be smaller."""
     spec, heads, gate, real = call.spec, call.matched, call.gate, call.real
-    if call.has_sparse_heads or not call.batch or not within_sparse_limits(heads, call.num_rows):
+    if call.needs_every_row or call.has_sparse_heads or not call.batch:
+        return None
+    if not within_sparse_limits(heads, call.num_rows):
         return None
     by_image = [DECODERS[spec.decoder].passing(spec, heads, image, gate, real) for image in range(call.batch)]
     by_head = list(zip(heads, zip(*by_image, strict=True), strict=True))

@@ -75,6 +75,15 @@ class Ssd(Spec):
         return table
 
     @property
+    def prior_corners(self) -> Array:
+        """`[P, 4]`: x1, y1, x2, y2, in fractions of the input size."""
+        if self.prior_format == "xyxy":
+            return self.priors
+        centres, sizes = np.hsplit(self.priors.astype(np.float64), 2)
+        corners = np.hstack([centres - sizes / 2, centres + sizes / 2])
+        return corners if self.prior_format == "cxcywh" else corners[:, [1, 0, 3, 2]]
+
+    @property
     def background(self) -> int | None:
         return self.background_class
 

@@ -1,0 +1,1 @@
+"""From many images' evaluations to the figures for them all."""
