@@ -9,14 +9,15 @@ import typer
 from boxwright import BoxwrightError, __version__
 from boxwright_cli.demo import demo
 from boxwright_cli.detect import detect
+from boxwright_cli.evaluation.command import evaluate
 from boxwright_cli.inspect import inspect
 from boxwright_cli.selftest import selftest
 from boxwright_cli.serve import serve
 from boxwright_cli.terminal import printable
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, detect, inspect, demo, selftest):
-    app.command()(command)
+for command in (serve, detect, inspect, evaluate, demo, selftest):
+    app.command("eval" if command is evaluate else None)(command)
 
 
 def _show_version(asked: bool) -> None:

@@ -1,15 +1,17 @@
-"""Print a response as JSON, or detections as a table."""
+"""Print a response as JSON, tables and warnings."""
 
+import sys
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich import box
 from rich.console import Console
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
+from boxwright.families.notices import Notice
 
 
 def printable(text: str) -> str:
@@ -34,9 +36,21 @@ def print_results(results: Sequence[Detections]) -> None:
 
 
 def _table(found: Detections) -> Table:
-    table = Table("class", box=box.SIMPLE_HEAD)
-    for heading in ("score", "x1", "y1", "x2", "y2"):
-        table.add_column(heading, justify="right")
-    for name, score, corners in zip(found.labels or found.class_ids, found.scores, found.boxes, strict=True):
-        table.add_row(Text(printable(str(name))), f"{score:.3f}", *(f"{corner:.1f}" for corner in corners))
+    rows = zip(found.labels or found.class_ids, found.scores, found.boxes, strict=True)
+    cells = ([str(name), f"{score:.3f}", *(f"{corner:.1f}" for corner in corners)] for name, score, corners in rows)
+    return text_table(["class", "score", "x1", "y1", "x2", "y2"], cells)
+
+
+def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+    """The first column holds the user's text, and the others numbers."""
+    table = Table(Column(headings[0], overflow="fold"), box=box.SIMPLE_HEAD)
+    for heading in headings[1:]:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, *numbers in rows:
+        table.add_row(Text(printable(name)), *numbers)
     return table
+
+
+def print_notices(notices: Iterable[Notice]) -> None:
+    for notice in notices:
+        print(f"boxwright: warning: {printable(notice.message)}", file=sys.stderr)
