@@ -22,11 +22,15 @@ class Server(NamedTuple):
     process: subprocess.Popen[bytes]
 
 
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
+
+
 @contextmanager
 def serving(command: Sequence[str], uds: Path | None = None, **environment: str) -> Iterator[Server]:
     """Start `command` on a free loopback port or on `uds`, wait until it answers, and stop it afterwards."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
+    port = free_port()
     url, environment = f"http://127.0.0.1:{port}", os.environ | environment | {"BOXWRIGHT_PORT": str(port)}
     if uds:
         url, environment["BOXWRIGHT_UDS"] = f"unix://{uds}", str(uds)

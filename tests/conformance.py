@@ -1,5 +1,6 @@
-"""`make conformance`: send every suite to a NumPy server and to an emulated CUDA one."""
+"""`make conformance`: send every suite to a NumPy server and to an emulated CUDA one, and score the real COCO heads."""
 
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -7,10 +8,24 @@ from pathlib import Path
 from benchmarks.servers import BOXWRIGHT, serving
 
 SERVERS = [[*BOXWRIGHT, "serve", "--backend", "numpy"], [sys.executable, "-m", "tests.emulator.serve"]]
+EVAL = "eval coco/heads --annotations coco/annotations.json --detector yolo-fastest.json --json"
 
-if __name__ == "__main__":
+
+def check_ap(real, *more):
+    figures = json.loads(subprocess.check_output([*BOXWRIGHT, *EVAL.split(), *more], cwd=real))
+    print(f"AP {figures['AP']:.4f}, AP50 {figures['AP50']:.4f}", *more, flush=True)
+    assert (round(figures["AP"], 4), round(figures["AP50"], 4)) == (0.2018, 0.4110)
+
+
+def main(folder):
+    check_ap(real := folder.parent / "real")
     for command in SERVERS:
         with serving(command) as server:
             print(f"{server.info['backend']} on {server.info['device']}:", flush=True)
-            if subprocess.run([sys.executable, Path(sys.argv[1], "run.py"), server.url]).returncode:
+            if subprocess.run([sys.executable, folder / "run.py", server.url]).returncode:
                 sys.exit(1)
+            check_ap(real, "--url", server.url)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]).resolve())

@@ -1,6 +1,8 @@
 """The back ends. This file needs only the library, so that its tests can run on a bare GPU machine."""
 
+import itertools
 import os
+import shutil
 from functools import cache
 
 import pytest
@@ -33,13 +35,20 @@ def real_gpu(sanitized=False):
         return error
 
 
+def lacking(what):
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(what)
+
+
 def pytest_addoption(parser):
     parser.addoption("--sanitized", action="store_true", help="this run is under AddressSanitizer or compute-sanitizer")
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("emulated") and (missing := what_is_missing()):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(missing)
+        lacking(missing)
+    for marker in item.iter_markers("needs"):
+        for program in itertools.filterfalse(shutil.which, marker.args):
+            lacking(f"there is no {program}")
     if item.get_closest_marker("gpu") and isinstance(real_gpu(), BackendError):
         pytest.skip("there is no usable GPU")
 

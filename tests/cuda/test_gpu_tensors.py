@@ -6,7 +6,7 @@ import pytest
 from boxwright import BadArgumentError, BadShapeError, Detector, ops, startup
 from boxwright.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
-from tests.samples import LEVEL, YOLO, assert_same_detections, yolo_heads
+from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 DETECTOR = Detector(**YOLO)
 VIEWS = {
@@ -31,6 +31,15 @@ def test_some_heads_may_be_on_the_host(cuda, put):
     first, second = yolo_heads()
     wanted = DETECTOR.detect([first, second], backend=cuda)
     assert_same_detections(DETECTOR.detect([first, put(second)], backend=cuda), wanted)
+
+
+@pytest.mark.parametrize("view", ["with gaps", "channels last"])
+def test_they_have_the_same_losses(cuda, put, view):
+    truth = [{"boxes": [[10, 12, 40, 55]], "class_ids": [2]}] * 2
+    for detector, heads in ((DETECTOR, list(map(VIEWS[view], yolo_heads()))), (Detector(**SSD), ssd_heads())):
+        got = detector.evaluate(list(map(put, heads)), truth=truth, backend=cuda)
+        wanted = detector.evaluate(heads, truth=truth)
+        assert [one.loss for one in got] == pytest.approx([one.loss for one in wanted], rel=1e-5)
 
 
 def test_an_empty_batch(cuda, put):

@@ -133,5 +133,5 @@ def test_a_few_bytes_cannot_claim_a_huge_head(side, classes):
 
 
 def test_only_detect_takes_them():
-    with pytest.raises(BadArgumentError, match=r"heads\[0\] is sparse, which only detect takes"):
+    with pytest.raises(BadArgumentError, match=r"heads\[0\] is sparse, which only the heads of detect"):
         ops.inspect([by_hand(yolo_heads()[0], [1])])

@@ -2,14 +2,18 @@
 
 import asyncio
 import json
+import os
+import subprocess
 
 import httpx
 import pytest
 
+from benchmarks.servers import BOXWRIGHT
 from boxwright_client import AsyncClient, Client
 from boxwright_service import Settings, create_app, running
 from tests.samples import SSD, YOLO
 
+NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
 LABELS = ["Fußgänger", "[bold]自行车", "<b>\x1b[2J"]
 
 
@@ -50,3 +54,17 @@ def call(request):
             return await getattr(client, method)(*args, **kwargs)
 
     return blocking if request.param == "sync" else lambda *args, **kwargs: asyncio.run(awaiting(*args, **kwargs))
+
+
+@pytest.fixture
+def boxwright(tmp_path):
+    """Run the command in `tmp_path`. Gives what it printed, or its complaint."""
+
+    def run(line, *more, status=0, **environment):
+        command, environment = [*BOXWRIGHT, *line.split(), *more], os.environ | NO_GPU | environment
+        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done.stderr if status else done.stdout
+
+    return run

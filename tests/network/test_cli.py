@@ -1,9 +1,7 @@
 """The command, run as people run it."""
 
 import json
-import os
 import re
-import subprocess
 
 import numpy as np
 import pytest
@@ -13,25 +11,15 @@ from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import Detector
 from boxwright_cli import scene
 from boxwright_client import Client
+from tests.network.conftest import NO_GPU
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
-NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
 
-
-@pytest.fixture
-def boxwright(tmp_path):
+@pytest.fixture(autouse=True)
+def _files(tmp_path):
     np.savez(tmp_path / "heads.npz", *yolo_heads(1))
     (tmp_path / "spec.json").write_text(json.dumps(YOLO))
     Image.new("RGB", (300, 200), "white").save(tmp_path / "photo.png")
-
-    def run(line, *more, status=0, **environment):
-        command, environment = [*BOXWRIGHT, *line.split(), *more], os.environ | NO_GPU | environment
-        done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, timeout=60)
-        assert done.returncode == status, done.stderr
-        assert "Traceback" not in done.stderr
-        return done.stderr if status else done.stdout
-
-    return run
 
 
 def test_the_demo_finds_what_it_drew(boxwright, tmp_path):

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 import subprocess
 import warnings
 from functools import partial
@@ -14,6 +13,9 @@ from starlette.responses import PlainTextResponse
 
 import boxwright_client as sdk
 from boxwright import Detector
+from boxwright.calls import Detect
+from boxwright.cpu.thinning import thinned
+from boxwright.fields import as_mapping, read
 from boxwright.wire import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
@@ -124,7 +126,7 @@ def test_the_digest_is_of_the_specs_bytes(http):
     assert_refused(post(json=request | {"detector": YOLO}), 422, "bad_argument", "detector_sha256", "not with a spec")
 
 
-@pytest.mark.skipif(not shutil.which("node"), reason="there is no Node")
+@pytest.mark.needs("node")
 def test_the_javascript_client(url, tmp_path):
     random = np.random.default_rng(0)
     output = np.hstack([random.uniform(50, 500, (1, 4, 8400)), random.uniform(0, 0.5, (1, 80, 8400))]).astype("f4")
@@ -144,3 +146,20 @@ def test_the_javascript_client(url, tmp_path):
     np.testing.assert_array_equal(np.float32(some["boxes"]), wanted.boxes)
     assert (tuple(some["labels"]), some["scores"][-1], none["boxes"]) == (wanted.labels, 0.7, [])
     assert error.startswith("Error: unknown_detector: No detector is named 'x'")
+
+
+@pytest.mark.parametrize(("return_loss", "form"), [(True, "dense"), (False, "sparse")])
+def test_evaluate_gates_only_when_there_is_no_loss_to_compute(url, call, return_loss, form):
+    arguments = {"truth": [{"boxes": [[4, 4, 40, 40]], "class_ids": [1]}] * 20, "return_loss": return_loss}
+    wanted, (client, sent) = Detector(**YOLO).evaluate(HEADS, **arguments), watched(url)
+    with client:
+        assert_same_detections(client.evaluate(YOLO, HEADS, **arguments), wanted)
+    assert sent == [form]
+    assert [one.loss for one in call(url, "evaluate", "street", HEADS, **arguments)] == [one.loss for one in wanted]
+
+
+def test_a_gated_head_never_gives_a_loss(url):
+    heads = list(map(as_mapping, thinned(read(Detect, {"detector": YOLO, "heads": HEADS}))))
+    with Client(url) as client, pytest.warns(sdk.BoxwrightWarning, match="no loss: .* the heads are sparse"):
+        results = client.evaluate(YOLO, heads, truth=[{"boxes": [], "class_ids": []}] * 20)
+    assert {one.loss for one in results} == {None}

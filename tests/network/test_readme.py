@@ -1,7 +1,6 @@
 """The manual's calls work as typed, but for the port."""
 
 import re
-import shutil
 import subprocess
 from pathlib import Path
 
@@ -24,7 +23,7 @@ def block(start, url="", page="README.md"):
     return code.replace("127.0.0.1:8000", url.removeprefix("http://"))
 
 
-@pytest.mark.skipif(not shutil.which("curl"), reason="there is no curl")
+@pytest.mark.needs("curl")
 def test_the_curl_call_gives_the_answer_shown(url):
     done = subprocess.run(block("curl", url), shell=True, capture_output=True, text=True, check=True)
     assert done.stdout == block('{"results"')

@@ -17,6 +17,8 @@ from boxwright.true_boxes import Flag
 
 
 def _read_id(value: object, field: str) -> int | str:
+    if isinstance(value, float) and value.is_integer():  # as pandas writes them
+        return int(value)
     if type(value) is not int and type(value) is not str:
         raise BadArgumentError(f"{field} must be a whole number or text, not {shown(value)}.", field)
     return value

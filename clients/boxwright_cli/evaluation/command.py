@@ -68,6 +68,7 @@ def evaluate(
         print_outcome(outcome)
     print_notices(outcome.notices)
     if report:
-        page = html_report(outcome, {"detector": detector, "annotations": annotations.name, **settings}, images)
+        sources = {"detector": Path(detector).name, "annotations": annotations.name}
+        page = html_report(outcome, sources | settings, images)
         with blaming(str(report)):
             report.write_text(page, "utf-8")

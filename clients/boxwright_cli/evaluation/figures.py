@@ -15,6 +15,7 @@ from boxwright_client.scoring.records import FALSE, ImageRecord
 
 _LONGEST_SIDE = 640  # of an embedded photo, and of the drawing's own coordinates
 _MOST_BOXES = 100  # of each kind
+_MOST_CAPTIONS = 12  # more would hide one another, and are shown only under the pointer
 
 
 def text(value: object) -> str:
@@ -54,7 +55,8 @@ def scene(record: ImageRecord, image: CocoImage, photo: Image | None, threshold:
     marks = [f'<rect class="blank" {size}/>' if photo is None else f'<image {size} href="{_embedded(photo)}"/>']
     marks += [_box(kind, row, scale, labels) for kind, rows in kinds.items() for row in rows[:_MOST_BOXES]]
     view = f"0 0 {image.width * scale:.1f} {image.height * scale:.1f}"
-    return f'<svg class="scene" viewBox="{view}" role="img" aria-label="{text(record.name)}">{"".join(marks)}</svg>'
+    style = "scene busy" if len(kinds["missed"]) + len(kinds["false"]) > _MOST_CAPTIONS else "scene"
+    return f'<svg class="{style}" viewBox="{view}" role="img" aria-label="{text(record.name)}">{"".join(marks)}</svg>'
 
 
 def _box(kind: str, row: Array, scale: float, labels: Sequence[str]) -> str:

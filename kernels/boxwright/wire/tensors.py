@@ -131,7 +131,7 @@ def _from_mapping(value: Mapping[str, Any], field: str) -> Array | Quantized:
             if [*array.shape] == value["shape"] and 0 < array.size <= LARGEST and array.ndim <= _MOST_AXES:
                 return _from_array(array, field)
     if "indices" in value:
-        raise BadArgumentError(f"{field} is sparse, which only detect takes, and only for a head.", field)
+        raise BadArgumentError(f"{field} is sparse, which only the heads of detect and evaluate may be.", field)
     tensor = read(TensorObject, value, field)
     array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
     return array if is_plain else _quantized(array, tensor.scale, tensor.zero_point or 0, field)

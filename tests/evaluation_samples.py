@@ -1,0 +1,67 @@
+"""Scenes with known boxes, and COCO's own code as the judge of them."""
+
+import contextlib
+import io
+
+import numpy as np
+from pycocotools.coco import COCO
+from pycocotools.cocoeval import COCOeval
+
+BOXES = {"family": "end_to_end", "input_size": {"height": 256, "width": 256}, "num_classes": 3}
+"""Its head is the detections themselves."""
+AVERAGES = {"AP": 0, "AP50": 1, "AP75": 2, "AP_small": 3, "AP_medium": 4, "AP_large": 5, "AR": 8}
+"""Where `COCOeval.stats` has each."""
+
+
+def head_of(rows):
+    """From rows of x1, y1, x2, y2, score and class."""
+    return np.array([[*rows, [0, 0, 0, 0, 0, -1]]], np.float32)
+
+
+def random_scene(random):
+    """A head and its truth. Some scenes are empty, some have crowds, and the coarse values make ties common."""
+
+    def boxes(count):
+        low = random.integers(0, 8, (count, 2)) * 8
+        return np.hstack([low, low + random.choice([16, 24, 48, 64, 128], (count, 2))])
+
+    count = random.choice([0, 1, 4, 12])
+    truth = {"boxes": boxes(count), "class_ids": random.integers(0, 3, count), "crowd": random.random(count) < 0.15}
+    seen = np.repeat(np.arange(count), random.integers(0, 3, count))
+    found = np.vstack([truth["boxes"][seen] + random.choice([0, 0, 2, 6], (len(seen), 4)), boxes(3)])
+    class_ids = np.append(truth["class_ids"][seen], random.integers(0, 3, 3))
+    return head_of(np.column_stack([found, random.integers(1, 33, len(found)) / 32, class_ids])), truth
+
+
+def as_coco(truths, category_ids=(0, 1, 2)):
+    annotations = [
+        {
+            "image_id": image,
+            "category_id": category_ids[class_id],
+            "bbox": [x1, y1, x2 - x1, y2 - y1],
+            "area": (x2 - x1) * (y2 - y1) * 0.7,  # a mask's
+            "iscrowd": int(crowd),
+        }
+        for image, truth in enumerate(truths)
+        for (x1, y1, x2, y2), class_id, crowd in zip(*(truth[name].tolist() for name in truth), strict=True)
+    ]
+    return {
+        "images": [{"id": at, "file_name": f"{at}.jpg", "height": 256, "width": 256} for at in range(len(truths))],
+        "categories": [{"id": one, "name": f"kind {one}"} for one in category_ids],
+        "annotations": [one | {"id": at + 1} for at, one in enumerate(annotations)],
+    }
+
+
+def judged(dataset, results, category_ids=None):
+    """pycocotools' verdict on the first images, one for each result."""
+    found = [record for at, one in enumerate(results) for record in one.to_coco(at, category_ids)]
+    with contextlib.redirect_stdout(io.StringIO()):
+        truth = COCO()
+        truth.dataset = dataset | {"info": {}}
+        truth.createIndex()
+        judge = COCOeval(truth, truth.loadRes(found), "bbox")
+        judge.params.imgIds = list(range(len(results)))
+        judge.evaluate()
+        judge.accumulate()
+        judge.summarize()
+    return judge

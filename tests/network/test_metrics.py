@@ -1,0 +1,81 @@
+import httpx
+import numpy as np
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from benchmarks.servers import BOXWRIGHT, serving
+from boxwright import InputError
+from boxwright_client import Client
+from boxwright_service import Settings, create_app, running
+from tests.evaluation_samples import BOXES, head_of
+from tests.samples import YOLO, yolo_heads
+
+TRUTH = [{"boxes": [[4, 4, 40, 40], [50, 10, 90, 60]], "class_ids": [1, 2]}] * 2
+
+
+@pytest.fixture
+def url(detectors_file):
+    with running(create_app(Settings(backend="numpy", detectors=detectors_file))) as url:
+        yield url
+
+
+def scrape(url):
+    """Each sample's value, by its name and its labels' values."""
+    families = text_string_to_metric_families(httpx.get(f"{url}/metrics", trust_env=False).text)
+    return {
+        (sample.name.removeprefix("boxwright_"), *(sample.labels[name] for name in sorted(sample.labels))): sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+def assert_counted(samples, results):
+    scores = np.concatenate([one.scores for one in results])
+    wanted = {"score_count": len(scores), "score_sum": scores.sum(), "detections_per_image_sum": len(scores)}
+    wanted |= dict.fromkeys(("evaluated_images_total", "loss_count", "detections_per_image_count"), len(results))
+    for name in ("true_positives", "false_positives", "false_negatives"):
+        wanted[f"{name}_total"] = sum(getattr(one, name) for one in results)
+    wanted["loss_sum"] = sum(one.loss for one in results)
+    assert {name: samples[name, "street"] for name in wanted} == pytest.approx(wanted, rel=1e-5)
+    assert samples["loss_part_total", "street", "wh"] == pytest.approx(sum(one.parts.wh for one in results))
+    assert samples["score_bucket", "street", "0.4"] == (scores <= 0.4).sum()
+
+
+def test_evaluations_are_counted_under_their_detectors_name(url):
+    with Client(url) as client:
+        results = client.evaluate("street", yolo_heads(), truth=TRUTH, match_iou=0.05)
+        client.detect(YOLO, yolo_heads(3))
+    assert any(one.true_positives for one in results)
+    assert_counted(samples := scrape(url), results)
+    assert samples["detections_per_image_count", "(inline)"] == 3
+    assert samples["detections_per_image_count", "ssd/ünï 1"] == 0
+
+
+def test_a_score_on_a_buckets_edge_is_in_it(url):
+    with Client(url) as client:
+        client.detect(BOXES, head_of([[0, 0, 9, 9, 0.3, 0], [0, 0, 9, 9, 0.95, 1]]))
+    samples = scrape(url)
+    assert [samples["score_bucket", "(inline)", edge] for edge in ("0.2", "0.3", "0.9", "+Inf")] == [0, 1, 1, 2]
+
+
+def test_no_request_makes_a_series(url):
+    before = scrape(url)
+    with Client(url) as client:
+        client.evaluate(YOLO | {"labels": ["a", "b", "c"]}, yolo_heads(), truth=TRUTH)
+        client.detect({"preset": "yolov8", "num_classes": 2}, np.zeros((1, 6, 8400), "f4"))
+        with pytest.raises(InputError):
+            client.detect('new"} 1\n', yolo_heads())
+    for method, path in (("GET", "/new"), ("GET", "/v2/models/new"), ("PATCH", "/v1/detect"), ("POST", "/v1/nms")):
+        assert httpx.request(method, url + path, trust_env=False).is_client_error
+    assert scrape(url).keys() == before.keys()
+
+
+def test_every_worker_reports_all_workers_counts(detectors_file):
+    command = [*BOXWRIGHT, "serve", "--backend", "numpy", "--workers", "2", "--detectors", detectors_file]
+    with serving(command) as server:
+        results = []
+        for seed in range(60):
+            with Client(server.url) as client:  # a new connection, which either worker may take
+                results += client.evaluate("street", yolo_heads(seed=seed), truth=TRUTH)
+        for _ in range(6):
+            assert_counted(scrape(server.url), results)
