@@ -31,13 +31,14 @@ def free_port() -> int:
 def serving(command: Sequence[str], uds: Path | None = None, **environment: str) -> Iterator[Server]:
     """Start `command` on a free loopback port or on `uds`, wait until it answers, and stop it afterwards."""
     port = free_port()
-    url, environment = f"http://127.0.0.1:{port}", os.environ | environment | {"BOXWRIGHT_PORT": str(port)}
+    url, environment = f"http://127.0.0.1:{port}", os.environ | {"BOXWRIGHT_DRAIN_SECONDS": "0"} | environment
+    environment["BOXWRIGHT_PORT"] = str(port)
     if uds:
         url, environment["BOXWRIGHT_UDS"] = f"unix://{uds}", str(uds)
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
-        Client(url, retries=20, trust_env=False) as client,
+        Client(url, api_key=environment.get("BOXWRIGHT_API_KEY"), retries=20, trust_env=False) as client,
     ):
         try:
             yield Server(url, client.info(), Path(log.name), process)

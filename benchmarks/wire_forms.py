@@ -30,9 +30,9 @@ class Form(NamedTuple):
     """Reads the first image's out of an answer."""
 
 
-def wire_forms(workload: Workload) -> dict[str, Form]:
+def wire_forms(workload: Workload, name: str = NAME) -> dict[str, Form]:
     def message(heads: Any) -> dict[str, Any]:
-        return {"detector": NAME, "heads": heads, "options": OPTIONS}
+        return {"detector": name, "heads": heads, "options": OPTIONS}
 
     def frame(heads: Any) -> Form:
         return Form("/v1/detect", {"Content-Type": frames.MEDIA_TYPE}, frames.pack(message(heads)), _boxes_in_frame)
@@ -41,7 +41,7 @@ def wire_forms(workload: Workload) -> dict[str, Form]:
         body = json.dumps(message(list(map(form, workload.heads)))).encode()
         return Form("/v1/detect", {"Content-Type": "application/json"}, body, _boxes_in_json)
 
-    triton = _triton(workload.heads)
+    triton = _triton(workload.heads, name)
     zipped = triton._replace(headers=triton.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(triton.body, 1))
     return {
         "Sparse frame": frame(thinned(read(Detect, message(workload.heads) | {"detector": workload.spec}))),
@@ -57,7 +57,7 @@ def _in_base64(head: Array) -> dict[str, object]:
     return {"dtype": "float32", "shape": head.shape, "data": base64.b64encode(head.tobytes()).decode()}
 
 
-def _triton(heads: list[Array]) -> Form:
+def _triton(heads: list[Array], name: str) -> Form:
     inputs = [
         {"name": f"head_{at}", "shape": head.shape, "datatype": "FP32", "parameters": {"binary_data_size": head.nbytes}}
         for at, head in enumerate(heads)
@@ -65,7 +65,7 @@ def _triton(heads: list[Array]) -> Form:
     header = json.dumps({"inputs": inputs, "parameters": OPTIONS}).encode()
     header += b" " * ((1 - len(header)) % 4)  # so that the tensors are unaligned, as three in four are
     body = header + b"".join(head.tobytes() for head in heads)
-    return Form(f"/v2/models/{NAME}/infer", {HEADER_LENGTH: str(len(header))}, body, _boxes_in_outputs)
+    return Form(f"/v2/models/{name}/infer", {HEADER_LENGTH: str(len(header))}, body, _boxes_in_outputs)
 
 
 def _boxes_in_frame(answer: bytes) -> Array:

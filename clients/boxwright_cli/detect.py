@@ -10,10 +10,18 @@ from boxwright.calls.selecting import DetectionsResponse
 from boxwright.files import load_heads
 from boxwright.options import Options
 from boxwright.startup import BackendName
-from boxwright_cli.detectors import DetectorName, DetectorsFile, ResizeChoice, ServerUrl, collecting_notices, find_spec
+from boxwright_cli.detectors import (
+    ApiKey,
+    DetectorName,
+    DetectorsFile,
+    ResizeChoice,
+    ServerUrl,
+    collecting_notices,
+    connected,
+    find_spec,
+)
 from boxwright_cli.pictures import open_photo, save_drawing
 from boxwright_cli.terminal import print_json, print_notices, print_results
-from boxwright_client import Client
 
 
 def detect(
@@ -23,6 +31,7 @@ def detect(
     draw: Annotated[Path | None, Option(help="Save the photo here with the boxes drawn on it.")] = None,
     font: Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")] = None,
     url: ServerUrl = None,
+    api_key: ApiKey = None,
     as_json: Annotated[bool, Option("--json", help="Print what /v1/detect answers, not a table.")] = False,
     detectors: DetectorsFile = None,
     resize: ResizeChoice = None,
@@ -36,7 +45,6 @@ def detect(
     """Decode saved heads, and print the boxes or draw them."""
     if draw and not image:
         raise BadArgumentError("--draw needs --image, the photo to draw on.")
-    spec = find_spec(detector, detectors, url, resize)
     tensors, photo = load_heads(heads), open_photo(image) if image else None
     images = None if photo is None else [{"height": photo.height, "width": photo.width}]
     options = {
@@ -46,10 +54,10 @@ def detect(
         "multi_label": multi_label,
         "class_agnostic": class_agnostic,
     }
-    with collecting_notices() as notices:
-        if url:
-            with Client(url) as client:
-                results = client.detect(spec, tensors, images, options)
+    with connected(url, api_key) as client, collecting_notices() as notices:
+        spec = find_spec(detector, detectors, client, resize)
+        if client:
+            results = client.detect(spec, tensors, images, options)
         else:
             results = Detector(**spec).detect(tensors, images, options, backend=backend)
 

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,15 +18,19 @@ from boxwright_client import Client
 DetectorName = Annotated[str, Option(help="A .json or .toml spec, a preset or a name.", metavar="NAME_OR_FILE")]
 DetectorsFile = Annotated[Path | None, Option(envvar="BOXWRIGHT_DETECTORS", help="Where names are found.")]
 ServerUrl = Annotated[str | None, Option(help="Ask this server, and do not decode in process.")]
+ApiKey = Annotated[str | None, Option(envvar="BOXWRIGHT_API_KEY", help="That server's key, if it has one.")]
 ResizeChoice = Annotated[Resize | None, Option(help="How a photo was fitted, if not as the spec says.")]
 
 
-def find_spec(detector: str, detectors: Path | None, url: str | None, resize: Resize | None) -> dict[str, Any]:
+def connected(url: str | None, api_key: str | None) -> AbstractContextManager[Client | None]:
+    return Client(url, api_key=api_key) if url else nullcontext()
+
+
+def find_spec(detector: str, detectors: Path | None, client: Client | None, resize: Resize | None) -> dict[str, Any]:
     if detector.lower().endswith((".json", ".toml")):
         spec = as_mapping(load_spec(detector))
-    elif url:
-        with Client(url) as client:
-            spec = client.detector(detector)
+    elif client:
+        spec = client.detector(detector)
     else:
         spec = as_mapping(named(load_detectors(detectors) if detectors else {}, detector))
     return spec | {"resize": resize} if resize else spec

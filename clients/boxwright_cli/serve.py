@@ -1,11 +1,15 @@
 """`boxwright serve`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from boxwright.startup import BackendName
+
+
+def _limit(meaning: str, default: str) -> Any:
+    return Option(help=meaning, show_default=default, rich_help_panel="Limits, for each worker")
 
 
 def serve(
@@ -15,11 +19,22 @@ def serve(
     backend: Annotated[BackendName | None, Option(help="auto prefers a usable GPU.", show_default="auto")] = None,
     workers: Annotated[int | None, Option(help="Server processes.", show_default="1")] = None,
     detectors: Annotated[Path | None, Option(help="A TOML or JSON table of specs by name.")] = None,
-    max_body_bytes: Annotated[int | None, Option(help="The largest request.", show_default="256 MiB")] = None,
-    max_answer_values: Annotated[int | None, Option(help="The largest answer.", show_default="2^25")] = None,
-    max_batch: Annotated[int | None, Option(help="The most images in a request.", show_default="4096")] = None,
-    max_device_bytes: Annotated[int | None, Option(help="GPU memory for each worker.", show_default="2 GiB")] = None,
-    max_box_pairs: Annotated[int | None, Option(help="The most work for a loss.", show_default="2^30")] = None,
+    api_key: Annotated[str | None, Option(help="Ask callers for this. The variable keeps it out of ps.")] = None,
+    ssl_certfile: Annotated[Path | None, Option(help="A PEM certificate, to serve HTTPS.")] = None,
+    ssl_keyfile: Annotated[Path | None, Option(help="Its private key.")] = None,
+    log_level: Annotated[str | None, Option(help="info, warning or error.", show_default="info")] = None,
+    drain_seconds: Annotated[int | None, Option(help="Time spent unready after SIGTERM.", show_default="1")] = None,
+    max_body_bytes: Annotated[int | None, _limit("The largest request.", "256 MiB")] = None,
+    max_json_values: Annotated[int | None, _limit("The most values in its JSON.", "2^24")] = None,
+    max_batch: Annotated[int | None, _limit("The most images in it.", "4096")] = None,
+    max_answer_values: Annotated[int | None, _limit("The largest answer.", "2^25")] = None,
+    max_candidates: Annotated[int | None, _limit("The most scores to rank in an image.", "2^24")] = None,
+    max_nms_pairs: Annotated[int | None, _limit("The most work for NMS.", "2^27")] = None,
+    max_box_pairs: Annotated[int | None, _limit("The most work for matching and losses.", "2^30")] = None,
+    max_device_bytes: Annotated[int | None, _limit("GPU memory.", "2 GiB")] = None,
+    max_requests: Annotated[int | None, _limit("Requests in flight.", "256")] = None,
+    max_bytes_in_flight: Annotated[int | None, _limit("Their bytes.", "512 MiB")] = None,
+    stall_seconds: Annotated[float | None, _limit("How long a transfer may stall.", "15")] = None,
 ) -> None:
     """Start the server. Each flag is also an environment variable, such as BOXWRIGHT_PORT."""
     flags = dict(locals())

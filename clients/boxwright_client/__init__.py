@@ -14,8 +14,9 @@ from boxwright import (
     Quantized,
     UnknownDetectorError,
 )
+from boxwright.errors import TimedOutError, UnauthorizedError
 from boxwright_client.clients import AsyncClient, Client
-from boxwright_client.errors import ConnectionFailedError, ServerError, TimedOutError
+from boxwright_client.errors import ConnectionFailedError, ServerError
 from boxwright_client.scoring.accumulator import Accumulator
 from boxwright_client.scoring.records import Summary
 
@@ -38,5 +39,6 @@ __all__ = [
     "ServerError",
     "Summary",
     "TimedOutError",
+    "UnauthorizedError",
     "UnknownDetectorError",
 ]

@@ -14,6 +14,7 @@ from boxwright.calls import Detect, Evaluate
 from boxwright.calls.detect import Heads
 from boxwright.errors import shown
 from boxwright.options import merge_options
+from boxwright.wire.keys import read_key
 from boxwright_client import exchanges
 from boxwright_client.detecting import Detecting
 from boxwright_client.exchanges import Exchange, P, T
@@ -32,6 +33,7 @@ class _Base(Generic[Http]):
         self,
         url: str = "http://127.0.0.1:8000",
         *,
+        api_key: str | None = None,
         timeout: float | None = 30.0,
         retries: int = 3,
         sparse: bool = True,
@@ -55,6 +57,8 @@ class _Base(Generic[Http]):
         for idle in ("Accept", "Accept-Encoding", "Connection"):  # each header costs both sides time
             del self._http.headers[idle]
         self._http.headers.update(headers)
+        if api_key is not None:
+            self._http.headers["Authorization"] = f"Bearer {read_key(api_key)}"
         self._retries = partial(Retries, retries, socket or self._http.base_url.netloc.decode())
         self._requests, self._detecting = Requests(self._http), Detecting(sparse=sparse)
 

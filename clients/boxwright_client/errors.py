@@ -2,7 +2,16 @@
 
 import httpx
 
-from boxwright.errors import BackendError, BoxwrightError, InputError, OverLimitError, OverloadedError, shown
+from boxwright.errors import (
+    BackendError,
+    BoxwrightError,
+    InputError,
+    OverLimitError,
+    OverloadedError,
+    TimedOutError,
+    UnauthorizedError,
+    shown,
+)
 
 
 class ConnectionFailedError(BoxwrightError, ConnectionError):
@@ -11,21 +20,27 @@ class ConnectionFailedError(BoxwrightError, ConnectionError):
     code = "connection_failed"
 
 
-class TimedOutError(BoxwrightError, TimeoutError):
-    """The server was reached, but did not answer in time."""
-
-    code = "timed_out"
-
-
 class ServerError(BoxwrightError):
     """The answer is neither a result nor an error that this SDK knows."""
 
     code = "server_error"
 
 
-_KNOWN: list[type[BoxwrightError]] = [*InputError.__subclasses__(), OverloadedError, BackendError]
+_KNOWN: list[type[BoxwrightError]] = [
+    *InputError.__subclasses__(),
+    OverloadedError,
+    BackendError,
+    UnauthorizedError,
+    TimedOutError,
+]
 _BY_CODE = {kind.code: kind for kind in _KNOWN}
-_BY_STATUS = {413: OverLimitError, 503: OverloadedError}  # a proxy may send these in words of its own
+_BY_STATUS = {401: UnauthorizedError, 413: OverLimitError, 503: OverloadedError}
+"""A proxy may send these in words of its own."""
+
+
+def is_a_lost_backend(response: httpx.Response) -> bool:
+    """Whether a proxy is saying that the server behind it died. Boxwright's own answers have a Server-Timing."""
+    return response.status_code in (500, 502) and "server-timing" not in response.headers
 
 
 def from_response(response: httpx.Response) -> BoxwrightError:

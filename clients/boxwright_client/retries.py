@@ -8,6 +8,7 @@ from boxwright import BackendError, OverloadedError
 from boxwright_client import errors
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
+_PASSING = (OverloadedError, BackendError, errors.ConnectionFailedError)
 
 
 class Retries:
@@ -20,12 +21,12 @@ class Retries:
     def pause_after(self, failure: httpx.Response | httpx.RequestError) -> float:
         """Return the seconds to wait before the next attempt, or raise the typed error if there is none."""
         if isinstance(failure, httpx.Response):
-            error, cause = errors.from_response(failure), None
+            error, cause, orphaned = errors.from_response(failure), None, errors.is_a_lost_backend(failure)
             asked = failure.headers.get("Retry-After", "")
         else:
-            error, cause, asked = errors.from_transport(failure, self._server), failure, ""
+            error, cause, orphaned, asked = errors.from_transport(failure, self._server), failure, False, ""
         # A request that timed out may still be running, and a second copy would only add to the load.
-        if self._left <= 0 or not isinstance(error, OverloadedError | BackendError | errors.ConnectionFailedError):
+        if self._left <= 0 or not (orphaned or isinstance(error, _PASSING)):
             raise error from cause
         pause = float(asked) if asked.isdecimal() else self._backoff
         self._left, self._backoff = self._left - 1, self._backoff * 2

@@ -66,6 +66,18 @@ class StaleDetectorError(InputError):
     code = "stale_detector"
 
 
+class UnauthorizedError(BoxwrightError):
+    """The server needs an API key, and was sent none or another."""
+
+    code = "unauthorized"
+
+
+class TimedOutError(BoxwrightError, TimeoutError):
+    """A server was reached but did not answer in time, or gave up waiting for the body."""
+
+    code = "timed_out"
+
+
 class OverloadedError(BoxwrightError):
     """The server cannot take the request now."""
 

@@ -1,18 +1,20 @@
 """The app factory."""
 
-from fastapi import FastAPI
+from fastapi import FastAPI, Request, Response
+from starlette.exceptions import HTTPException
 
 from boxwright import __version__
 from boxwright.backend import Backend
 from boxwright.files import load_detectors
 from boxwright.startup import open_backend
-from boxwright_service import errors, openapi, routes
-from boxwright_service.access import AccessLog
+from boxwright_service import openapi, routes
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.engine import Engine
+from boxwright_service.keys import RequireKey
 from boxwright_service.limits import Limits
 from boxwright_service.settings import Settings
-from boxwright_service.v2.routes import inference_routes
+from boxwright_service.tracing import Tracing
+from boxwright_service.v2.routes import infer_route, metadata_routes
 
 
 def create_app(settings: Settings | None = None, backend: Backend | None = None) -> FastAPI:
@@ -20,18 +22,25 @@ def create_app(settings: Settings | None = None, backend: Backend | None = None)
 
     Settings come from the environment by default. A `backend` takes the place of the one that they name.
     """
-    settings = settings or Settings()
+    settings = settings or Settings.from_flags()
     engine = Engine(
         detectors=Catalogue(load_detectors(settings.detectors) if settings.detectors else {}),
         backend=open_backend(backend or settings.backend, settings.max_device_bytes),
-        limits=Limits(settings.max_body_bytes, settings.max_answer_values, settings.max_batch, settings.max_box_pairs),
+        limits=Limits.of(settings),
     )
     app = FastAPI(title="Boxwright", version=__version__, summary="Raw detector tensors in, boxes and scores out.")
     app.state.engine = engine
-    app.router.routes[:0] = routes.operator_routes(engine)
+    app.router.routes[:0] = [*routes.operator_routes(engine), infer_route(engine)]
     app.include_router(routes.server_routes(engine))
-    app.include_router(inference_routes(engine))
-    app.add_middleware(AccessLog)
-    errors.add_handlers(app)
-    openapi.add_schemas(app)
+    app.include_router(metadata_routes(engine))
+    if settings.api_key:
+        app.add_middleware(RequireKey, settings.api_key)
+    app.add_middleware(Tracing, engine.metrics.traffic)  # the last is the outermost
+    app.add_exception_handler(HTTPException, _pass_on)
+    openapi.add_schemas(app, needs_key=bool(settings.api_key))
     return app
+
+
+async def _pass_on(_: Request, error: Exception) -> Response:
+    """In place of FastAPI's own handler, so that `Tracing` answers every error in one shape."""
+    raise error

@@ -8,6 +8,7 @@ from boxwright_service.bodies import Body
 from boxwright_service.limits import Limits
 
 _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}  # each also picks zlib's container
+_PIECE = 2**16  # zlib holds its output twice, which for one piece is at most 64 MiB
 _REFUSED = re.compile(r"\s*q=0(\.0*)?\s*")
 
 
@@ -18,15 +19,18 @@ def decompressed(body: Body, encoding: str, limits: Limits) -> Body:
         return body
     if encoding not in _WINDOWS:
         raise BadBodyError(f"Content-Encoding must be gzip or deflate, not {shown(encoding)}.")
-    stream = zlib.decompressobj(_WINDOWS[encoding])
+    stream, plain = zlib.decompressobj(_WINDOWS[encoding]), bytearray()
     try:
-        plain = stream.decompress(body, limits.max_body_bytes + 1)
+        for start in range(0, len(body), _PIECE):
+            plain += stream.decompress(body[start : start + _PIECE], limits.max_body_bytes + 1 - len(plain))
+            limits.check_body(len(plain), "The decompressed body")
+            if stream.unused_data:
+                raise BadBodyError(f"The body goes on after its {encoding} stream ends.")
     except zlib.error as error:
         raise BadBodyError(f"The body is not {encoding}, as Content-Encoding says: {error}.") from None
-    limits.check_body(len(plain), "The decompressed body")
-    if not stream.eof or stream.unused_data:
-        raise BadBodyError(f"The body {'goes on after' if stream.eof else 'stops before'} its {encoding} stream ends.")
-    return plain
+    if not stream.eof:
+        raise BadBodyError(f"The body stops before its {encoding} stream ends.")
+    return memoryview(plain)
 
 
 def compressed(body: bytes, accepted: str) -> tuple[bytes, dict[str, str]]:

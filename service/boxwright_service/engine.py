@@ -1,67 +1,107 @@
 """What every route that computes shares: the back end, the detectors, the limits, the metrics and the threads."""
 
 import asyncio
-import os
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from typing import Any, Generic, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 from starlette.requests import Request
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
 
 from boxwright.backend import Backend
 from boxwright.calls import Call, Detect
 from boxwright.calls.selecting import DetectionsResponse
+from boxwright.errors import OverloadedError
 from boxwright.fields import read
-from boxwright_service import bodies
+from boxwright_service import transfer
+from boxwright_service.admission import Admission, Ticket
+from boxwright_service.bodies import Body
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.compression import decompressed
 from boxwright_service.limits import Limits
 from boxwright_service.metrics import Metrics
-
-T = TypeVar("T")
+from boxwright_service.threads import Threads
+from boxwright_service.tracing import Trace, trace_of
 
 _SMALL_BODY = 2**17
+_PER_IMAGE = ("images", "truth")
 
 
-class Job(NamedTuple, Generic[T]):
+class Job(NamedTuple):
     call: Call[Any]
-    write: Callable[[Any], T]
+    write: Callable[[Any], Response]
     """Takes the call's response."""
+
+
+Parse = Callable[[Body], Job]
 
 
 class Engine:
     def __init__(self, backend: Backend, detectors: Catalogue, limits: Limits) -> None:
         self.backend, self.detectors, self.limits = backend, detectors, limits
         self.metrics = Metrics({**detectors.own, **detectors.presets})
-        self._threads = ThreadPoolExecutor(max(2, os.cpu_count() or 1), "boxwright")
+        self.stopping = False
+        self._admission = Admission(limits, self.metrics.traffic)
+        self._threads = Threads(self.metrics.traffic.queue_depth)
         self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
 
-    async def handle(self, request: Request, parse: Callable[[bodies.Body], Job[T]]) -> T:
-        """Receive the body, check what it asks, compute and write.
+    async def handle(self, request: Request, send: Send, parse: Parse) -> None:
+        """Admit the request, receive its body, check what it asks, compute and answer."""
+        self.limits.check_body(claimed := int(request.headers.get("content-length", 0)))
+        with Ticket(self._admission, claimed) as ticket:
+            await transfer.deliver(await self._answer(request, claimed, ticket, parse), send, ticket, self.limits)
 
-        That happens in a thread, unless it is known to be brief: the trip would then take as long as the work.
-        """
-        body, encoding = await bodies.receive(request, self.limits), request.headers.get("content-encoding", "")
-        in_a_thread = partial(asyncio.get_running_loop().run_in_executor, self._threads)
-        if encoding or len(body) > _SMALL_BODY or self.backend.gpu:
-            return await in_a_thread(lambda: self._do(parse(decompressed(body, encoding, self.limits))))
-        job = parse(body)
-        return self._do(job) if job.call.is_brief else await in_a_thread(self._do, job)
+    async def _answer(self, request: Request, claimed: int, ticket: Ticket, parse: Parse) -> Response:
+        """The work is done in a thread, unless it is known to be brief: the trip would then take as long."""
+        body, trace = await transfer.receive(request, claimed, ticket, self.limits), trace_of(request.scope)
+        trace.end("receive")
+        encoding, job = request.headers.get("content-encoding", ""), None
+        if not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
+            job = parse(body)
+            if job.call.is_brief:
+                return self._do(job, trace)
+            trace.end("parse")
+        async with self._threads.turn(request.receive) as pool:
+            trace.end("queue")
+            return await asyncio.get_running_loop().run_in_executor(
+                pool, lambda: self._do(job or parse(decompressed(body, encoding, self.limits)), trace)
+            )
 
     def read(self, kind: type[Call[Any]], message: dict[str, Any]) -> Call[Any]:
-        if issubclass(kind, Detect) and isinstance(name := message.get("detector"), str):
-            message["detector"] = self.detectors.spec(name, message.pop("detector_sha256", None))
+        if issubclass(kind, Detect):
+            for name in _PER_IMAGE:
+                if isinstance(items := message.get(name), list):
+                    self.limits.check_batch(len(items))
+            if isinstance(detector := message.get("detector"), str):
+                message["detector"] = self.detectors.spec(detector, message.pop("detector_sha256", None))
         return read(kind, message)
 
-    def _do(self, job: Job[T]) -> T:
-        self.limits.check_call(job.call)
-        response = self.backend.run(job.call)
-        if isinstance(job.call, Detect) and isinstance(response, DetectionsResponse):
-            self.metrics.record(job.call.detector, response.results)
-        return job.write(response)
+    def _do(self, job: Job, trace: Trace) -> Response:
+        with self.limits.check_call(job.call).in_force():
+            trace.end("parse")
+            found = self.backend.run(job.call)
+        if isinstance(job.call, Detect) and isinstance(found, DetectionsResponse):
+            self.metrics.quality.record(job.call.detector, found.results)
+        trace.end("compute")
+        response = job.write(found)
+        trace.end("write")
+        return response
 
     async def check_ready(self) -> None:
-        """Raise `BackendError` if the GPU no longer answers."""
+        """Raise if the server is stopping, or its GPU no longer answers. One that is only busy is still ready."""
+        if self.stopping:
+            raise OverloadedError("The server is stopping.")
         if self.backend.gpu:
             await asyncio.get_running_loop().run_in_executor(self._prober, self.backend.gpu.check)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A route that computes, as an ASGI app."""
+
+    handle: Callable[[Request, Send], Awaitable[None]]
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self.handle(Request(scope, receive), send)

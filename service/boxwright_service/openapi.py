@@ -11,7 +11,8 @@ from boxwright.wire.tensors import TensorObject
 from boxwright_service.bodies import FRAME, JSON
 from boxwright_service.errors import STATUSES, Error
 from boxwright_service.examples import EXAMPLES
-from boxwright_service.v2.protocol import InferRequest
+from boxwright_service.paths import HEALTH
+from boxwright_service.v2.protocol import TAG, InferRequest
 
 _REFERENCE = "#/components/schemas/{model}"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
@@ -28,12 +29,16 @@ def _operation(kind: type[Call[Any]]) -> dict[str, Any]:
     }
 
 
-def describe_inference() -> dict[str, Any]:
-    """The keywords of FastAPI's that document the Open Inference Protocol's one route that computes."""
-    content = {JSON.media_type: {"schema": _reference(InferRequest)}, "application/octet-stream": _BINARY}
+def _inference() -> dict[str, Any]:
+    binary = {"application/octet-stream": _BINARY}
+    model = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}, "example": "yolov8"}
     return {
-        "responses": {"200": {"content": {"application/octet-stream": _BINARY}}} | _refusals(),
-        "openapi_extra": {"requestBody": {"required": True, "content": content}},
+        "tags": [TAG],
+        "operationId": "infer",
+        "summary": "As /v1/detect.",
+        "parameters": [model],
+        "requestBody": {"required": True, "content": {JSON.media_type: {"schema": _reference(InferRequest)}, **binary}},
+        "responses": {"200": {"description": "The outputs.", "content": {JSON.media_type: {}, **binary}}} | _refusals(),
     }
 
 
@@ -45,15 +50,24 @@ def _refusals() -> dict[str, Any]:
     return responses
 
 
-def add_schemas(app: FastAPI) -> None:
+def add_schemas(app: FastAPI, *, needs_key: bool) -> None:
     """Add the operators to the app's document, and what they refer to."""
     generate = app.openapi
 
     def with_schemas() -> dict[str, Any]:
         if app.openapi_schema is None:
             document = generate()
-            document["paths"] = {f"/v1/{kind.name}": {"post": _operation(kind)} for kind in CALLS} | document["paths"]
-            document.setdefault("components", {}).setdefault("schemas", {}).update(_schemas())
+            operators = {f"/v1/{kind.name}": {"post": _operation(kind)} for kind in CALLS}
+            paths = operators | document["paths"] | {"/v2/models/{model}/infer": {"post": _inference()}}
+            document.update(paths=paths, components={"schemas": _schemas()})
+            for path, methods in paths.items():
+                if "get" in methods:  # FastAPI knows only of its own errors, which these routes never give
+                    methods["get"]["responses"] = {"200": methods["get"]["responses"]["200"]} | _refusals()
+                if needs_key and path in HEALTH:
+                    methods["get"]["security"] = []
+            if needs_key:
+                document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+                document["security"] = [{"key": []}]
         return generate()
 
     app.openapi = with_schemas  # type: ignore[method-assign]

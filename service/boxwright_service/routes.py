@@ -1,31 +1,35 @@
 """The routes under /v1, and the health checks. They are thin: the library checks and computes."""
 
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
+from starlette.types import Send
 
 from boxwright import __version__
 from boxwright.calls import CALLS, Call
 from boxwright_service import bodies, metrics
-from boxwright_service.engine import Engine, Job
+from boxwright_service.engine import Endpoint, Engine, Job
 
 
 def operator_routes(engine: Engine) -> list[Route]:
     """These are Starlette's, since FastAPI's would add a tenth to a call. `openapi` describes them."""
 
-    def endpoint(kind: type[Call[Any]]) -> Callable[[Request], Awaitable[Response]]:
-        async def operate(request: Request) -> Response:
-            given, wanted = bodies.formats_of(request)
-            answer = await engine.handle(request, lambda body: Job(engine.read(kind, given.message(body)), wanted.dump))
-            return Response(answer, media_type=wanted.media_type)
+    async def operate(kind: type[Call[Any]], request: Request, send: Send) -> None:
+        given, wanted = bodies.formats_of(request)
 
-        return operate
+        def write(found: object) -> Response:
+            return Response(wanted.dump(found), media_type=wanted.media_type)
 
-    return [Route(f"/v1/{kind.name}", endpoint(kind), methods=["POST"], name=kind.name) for kind in CALLS]
+        def parse(body: bodies.Body) -> Job:
+            return Job(engine.read(kind, given.message(body, engine.limits)), write)
+
+        await engine.handle(request, send, parse)
+
+    return [Route(f"/v1/{kind.name}", Endpoint(partial(operate, kind)), methods=["POST"]) for kind in CALLS]
 
 
 def server_routes(engine: Engine) -> APIRouter:
@@ -44,14 +48,14 @@ def server_routes(engine: Engine) -> APIRouter:
     @router.get("/v1/info")
     async def info() -> dict[str, Any]:
         """The version, the back end and its device, and the limits on a request."""
-        backend, limits = engine.backend, asdict(engine.limits)
+        backend, limits = engine.backend, asdict(engine.limits) | {"max_json_depth": bodies.MAX_JSON_DEPTH}
         if backend.gpu:
             limits["max_device_bytes"] = backend.gpu.device.max_bytes
         return {"version": __version__, "backend": backend.name, "device": backend.device, "limits": limits}
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def prometheus_metrics() -> Response:
-        """Each named detector's scores, detections, matches and losses, in Prometheus's format."""
+        """How the server and each named detector are doing, in Prometheus's format."""
         return Response(engine.metrics.exposition(), media_type=metrics.MEDIA_TYPE)
 
     @router.get("/healthz")
@@ -61,7 +65,7 @@ def server_routes(engine: Engine) -> APIRouter:
 
     @router.get("/readyz")
     async def readyz() -> dict[str, str]:
-        """Requests may be sent: the detectors are loaded, the back end is proven, and its GPU still answers."""
+        """Requests may be sent: the back end is proven, its GPU still answers, and the server is not stopping."""
         await engine.check_ready()
         return {"status": "ready"}
 

@@ -1,6 +1,5 @@
 """Run the app on uvicorn."""
 
-import copy
 import gc
 import logging
 import multiprocessing
@@ -11,38 +10,45 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import partial
+from logging.config import dictConfig
 from tempfile import TemporaryDirectory
-from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
-from uvicorn.config import LOGGING_CONFIG
 
 from boxwright.backend import NUMPY
 from boxwright.errors import BackendError
 from boxwright.files import load_detectors
 from boxwright.startup import fall_back, open_backend
+from boxwright_service import stopping
 from boxwright_service.app import create_app
+from boxwright_service.logs import log_configuration
 from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.settings import Settings
-from boxwright_service.sockets import unix_listener
+from boxwright_service.sockets import check_certificate, unix_listener
+
+_LONGEST_SILENCE = 30
+"""Seconds until a worker is taken for hung, and replaced. Parsing the largest JSON silences one for several."""
 
 _log = logging.getLogger("boxwright")
 
 
 def serve(settings: Settings) -> None:
-    """Serve until a signal arrives."""
+    """Serve until a signal arrives. After SIGTERM, the process exits with status 0."""
+    dictConfig(log_configuration(settings.log_level))
+    stopping.exit_cleanly_on_sigterm()
+    check_certificate(settings.ssl_certfile, settings.ssl_keyfile)
     if settings.workers == 1:
         app = _own_app(settings)
         engine = app.state.engine
-        _announce(engine.backend.name, engine.backend.device, len(engine.detectors.own))
+        _announce(settings, engine.backend.name, engine.backend.device, len(engine.detectors.own))
         _run(app, settings)
         return
     # Both are tried here first, so that a fault is reported once and plainly.
     detectors = load_detectors(settings.detectors) if settings.detectors else {}
     settings, device = _settle_backend(settings)
-    _announce("numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
+    _announce(settings, "numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.
     with TemporaryDirectory(prefix="boxwright-metrics-") as folder:
         os.environ.update(settings.as_environment() | {SHARED_FOLDER: folder})
@@ -51,7 +57,7 @@ def serve(settings: Settings) -> None:
 
 def _own_app(settings: Settings | None = None) -> FastAPI:
     """The app, for a process that does nothing else."""
-    app = create_app(settings)
+    stopping.turn_unready_on_sigterm(app := create_app(settings))
     # A frame as nested lists is 35,000 lists, and walking them for cycles would add half to its time.
     gc.freeze()
     gc.set_threshold(100_000)
@@ -59,19 +65,32 @@ def _own_app(settings: Settings | None = None) -> FastAPI:
 
 
 def _run(app: ASGIApp | str, settings: Settings) -> None:
-    logs = copy.deepcopy(LOGGING_CONFIG)
-    logs["handlers"]["access"]["formatter"] = "default"
-    logs["loggers"]["boxwright.access"] = logs["loggers"]["uvicorn.access"].copy()
-    quiet: dict[str, Any] = {"log_config": logs, "access_log": False, "server_header": False}
-    run = partial(uvicorn.run, app, factory=isinstance(app, str), workers=settings.workers, **quiet)
+    run = partial(
+        uvicorn.run,
+        app,
+        factory=isinstance(app, str),
+        workers=settings.workers,
+        ws="none",
+        log_config=log_configuration(settings.log_level),
+        log_level=settings.log_level,
+        access_log=False,
+        server_header=False,
+        ssl_certfile=settings.ssl_certfile,
+        ssl_keyfile=settings.ssl_keyfile,
+        timeout_lame_duck=settings.drain_seconds,
+        timeout_graceful_shutdown=stopping.LONGEST_STOP,
+        timeout_worker_healthcheck=_LONGEST_SILENCE,
+    )
     if settings.uds is None:
         return run(host=settings.host, port=settings.port)
     with unix_listener(settings.uds) as listener:
         return run(fd=listener.fileno())
 
 
-def _announce(backend: str, device: str, detectors: int) -> None:
+def _announce(settings: Settings, backend: str, device: str, detectors: int) -> None:
     _log.info("Back end: %s on %s. Named detectors: %d.", backend, device, detectors)
+    if not (settings.api_key or settings.uds or settings.host in ("127.0.0.1", "::1", "localhost")):
+        _log.warning("There is no API key, so anyone who can reach %s may use this server.", settings.host)
 
 
 def _settle_backend(settings: Settings) -> tuple[Settings, str]:

@@ -1,20 +1,20 @@
 """The server's settings. Each is also the environment variable `BOXWRIGHT_<NAME>`."""
 
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveInt, ValidationError
+from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from boxwright.errors import BadArgumentError, shown
 from boxwright.startup import BackendName
-from boxwright_service.limits import MAX_BOX_PAIRS
+from boxwright.wire.keys import read_key
 
 _PREFIX = "BOXWRIGHT_"
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix=_PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True)
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8000
@@ -22,11 +22,28 @@ class Settings(BaseSettings):
     backend: BackendName = "auto"
     workers: PositiveInt = 1
     detectors: Path | None = None
+    api_key: SecretStr | None = None
+    ssl_certfile: Path | None = None
+    ssl_keyfile: Path | None = None
+    log_level: Literal["info", "warning", "error"] = "info"
+    drain_seconds: Annotated[int, Field(ge=0, le=3600)] = 1
+
     max_body_bytes: PositiveInt = 256 * 2**20
-    max_answer_values: PositiveInt = 2**25
+    max_json_values: PositiveInt = 2**24
     max_batch: PositiveInt = 4096
-    max_box_pairs: PositiveInt = MAX_BOX_PAIRS
+    max_answer_values: PositiveInt = 2**25
+    max_candidates: PositiveInt = 2**24
+    max_nms_pairs: PositiveInt = 2**27
+    max_box_pairs: PositiveInt = 2**30
     max_device_bytes: PositiveInt = 2 * 2**30
+    max_requests: PositiveInt = 256
+    max_bytes_in_flight: PositiveInt = 512 * 2**20
+    stall_seconds: Annotated[float, Field(gt=0, le=86_400)] = 15
+
+    @field_validator("api_key")
+    @classmethod
+    def _sound_key(cls, key: SecretStr | None) -> SecretStr | None:
+        return None if key is None else SecretStr(read_key(key.get_secret_value()))
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
@@ -35,9 +52,13 @@ class Settings(BaseSettings):
             return cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
             first = error.errors()[0]
-            name = str(first["loc"][0])
-            source = f"--{name.replace('_', '-')} (or {_PREFIX}{name.upper()})"
-            raise BadArgumentError(f"{source} is {shown(first['input'])}. {first['msg']}.", name) from None
+        name = str(first["loc"][0])
+        source = f"--{name.replace('_', '-')} (or {_PREFIX}{name.upper()})"
+        if name not in cls.model_fields:
+            raise BadArgumentError(f"{shown(name)} is not a setting.", name)
+        value = "not usable" if name == "api_key" else shown(first["input"])
+        raise BadArgumentError(f"{source} is {value}. {first['msg'].removeprefix('Value error, ').rstrip('.')}.", name)
 
     def as_environment(self) -> dict[str, str]:
-        return {_PREFIX + name.upper(): str(value) for name, value in self if value is not None}
+        values = dict(self) | {"api_key": self.api_key and self.api_key.get_secret_value()}
+        return {_PREFIX + name.upper(): str(value) for name, value in values.items() if value is not None}

@@ -1,6 +1,7 @@
-"""Listen on a Unix socket. By itself, uvicorn steals a live server's, and with workers trips on a dead one's."""
+"""What uvicorn listens with, checked first, so that a fault is one plain line."""
 
 import socket
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,9 +10,23 @@ from boxwright.errors import BadArgumentError
 from boxwright.files import blaming
 
 
+def check_certificate(certificate: Path | None, key: Path | None) -> None:
+    if key and not certificate:
+        raise BadArgumentError("--ssl-keyfile needs --ssl-certfile.", "ssl_certfile")
+    if certificate:
+        with blaming(f"--ssl-certfile {certificate}" + f" with --ssl-keyfile {key}" * bool(key), field="ssl_certfile"):
+            try:
+                ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
+            except ssl.SSLError:
+                raise BadArgumentError("TLS needs a certificate and its own key, in PEM, with no password.") from None
+
+
 @contextmanager
 def unix_listener(path: Path) -> Iterator[socket.socket]:
-    """Any user who can reach the path may connect, as with a port, so its folder's permissions are the guard."""
+    """By itself, uvicorn steals a live server's socket, and with workers trips on a dead one's.
+
+    Any user who can reach the path may connect, as with a port, so its folder's permissions are the guard.
+    """
     with socket.socket(socket.AF_UNIX) as listener:
         with blaming(f"--uds {path}", field="uds"):
             if path.is_socket():

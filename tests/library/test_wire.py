@@ -92,7 +92,6 @@ def test_padding_is_optional():
         (frame({"x": 1})[:-1], "cut short"),
         (frame(b"{"), "not JSON"),
         (frame(b"\xff"), "not JSON"),
-        (frame(b"[" * 100_000), "not JSON"),
         (frame({"start": 0, "length": 5}, b"1234"), "within the frame's 4 bytes"),
         (frame({"start": -1, "length": 1}, b"1234"), "within"),
         (frame({"start": "0", "length": 1}, b"1234"), "within"),

@@ -5,6 +5,10 @@ import copy
 
 from hypothesis import strategies as st
 
+from boxwright.wire import frames
+
+NMS = {"boxes": [[[0, 0, 1, 1]]], "scores": [[[0.5]]]}
+FRAME = {"Content-Type": frames.MEDIA_TYPE}
 VALUES = st.recursive(
     st.sampled_from([None, True, 0, 1, -1, 4, 2**31 - 1, 2**70, 0.5, 1e-320, 1e38, 1e300, "", "ssd", "none", "\ud800"])
     | st.floats(),

@@ -84,9 +84,9 @@ def test_the_losses_are_the_librarys(call, url):
 
 def test_too_much_work_for_a_loss_is_refused(call):
     arguments = EXAMPLES["ssd_loss"]["two anchors"]
-    with running(create_app(Settings(backend="numpy", max_box_pairs=2))) as url:
+    with running(create_app(Settings(backend="numpy", max_box_pairs=5000))) as url:
         assert call(url, "ssd_loss", **arguments).num_positive.tolist() == [1]
-        with pytest.raises(sdk.OverLimitError, match="4 comparisons, over the limit of 2"):
+        with pytest.raises(sdk.OverLimitError, match="more comparisons than the limit of 5,000"):
             call(url, "ssd_loss", **arguments | {"label": [[arguments["label"][0][0]] * 2]})
 
 
@@ -154,6 +154,12 @@ def test_a_503_is_retried_after_the_time_it_asks_for_within_reason(call, pauses)
     assert pauses[2] < 1
 
 
+def test_a_proxys_word_that_the_server_died_is_retried(call, pauses):
+    with scripted(Response(status_code=500), Response(status_code=502), Response(b'{"status": "ok"}')) as url:
+        assert call(url, "healthz") == {"status": "ok"}
+    assert len(pauses) == 2
+
+
 def test_retries_are_bounded(call, pauses):
     with scripted(*[Response(status_code=503)] * 3) as url, pytest.raises(sdk.OverloadedError):
         call(url, "info", settings={"retries": 2})
@@ -175,7 +181,7 @@ def test_a_silent_server_times_out_once(call, pauses):
     assert pauses == []
 
 
-@pytest.mark.parametrize("status", [200, 301, 502])
+@pytest.mark.parametrize("status", [200, 301, 504])
 def test_an_answer_from_something_else(call, status):
     with scripted(PlainTextResponse("<h1>nginx</h1>", status)) as url, pytest.raises(sdk.ServerError, match="/v1/nms"):
         call(url, "nms", [], [])

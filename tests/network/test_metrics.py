@@ -1,13 +1,13 @@
 import httpx
 import numpy as np
 import pytest
-from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import InputError
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.evaluation_samples import BOXES, head_of
+from tests.network.probes import scrape
 from tests.samples import YOLO, yolo_heads
 
 TRUTH = [{"boxes": [[4, 4, 40, 40], [50, 10, 90, 60]], "class_ids": [1, 2]}] * 2
@@ -17,16 +17,6 @@ TRUTH = [{"boxes": [[4, 4, 40, 40], [50, 10, 90, 60]], "class_ids": [1, 2]}] * 2
 def url(detectors_file):
     with running(create_app(Settings(backend="numpy", detectors=detectors_file))) as url:
         yield url
-
-
-def scrape(url):
-    """Each sample's value, by its name and its labels' values."""
-    families = text_string_to_metric_families(httpx.get(f"{url}/metrics", trust_env=False).text)
-    return {
-        (sample.name.removeprefix("boxwright_"), *(sample.labels[name] for name in sorted(sample.labels))): sample.value
-        for family in families
-        for sample in family.samples
-    }
 
 
 def assert_counted(samples, results):
@@ -75,7 +65,7 @@ def test_every_worker_reports_all_workers_counts(detectors_file):
     with serving(command) as server:
         results = []
         for seed in range(60):
-            with Client(server.url) as client:  # a new connection, which either worker may take
+            with Client(server.url, verify=False) as client:  # a new connection, which either worker may take
                 results += client.evaluate("street", yolo_heads(seed=seed), truth=TRUTH)
         for _ in range(6):
             assert_counted(scrape(server.url), results)

@@ -2,13 +2,10 @@ import codecs
 import json
 import re
 import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from boxwright import Detector, __version__
 from boxwright.backend import NUMPY, Backend
@@ -16,13 +13,9 @@ from boxwright.calls import CALLS, Detect, Nms
 from boxwright.wire import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
-from boxwright_service.examples import EXAMPLES
 from tests.network.conftest import LABELS
-from tests.network.messages import assert_refused, changed, flat, in_base64
-from tests.samples import LEVEL, SSD, YOLO, yolo_heads
-
-NMS = {"boxes": [[[0, 0, 1, 1]]], "scores": [[[0.5]]]}
-FRAME = {"Content-Type": frames.MEDIA_TYPE}
+from tests.network.messages import FRAME, NMS, assert_refused, flat, in_base64
+from tests.samples import SSD, YOLO, yolo_heads
 
 
 @pytest.mark.parametrize("form", [np.ndarray.tolist, flat, in_base64])
@@ -59,7 +52,6 @@ def test_a_frame_gets_a_frame_but_its_errors_are_json(http):
         (b"", "not JSON"),
         (b'{"boxes": [[1,', "not JSON"),
         (b"\xff\xfe{\0}\0", "not JSON"),
-        (b"[" * 100_000, "not JSON"),
         (b"[1]", "must be an object"),
         ('{"é": "é", "boxes": [NaN]}'.encode(), "only finite numbers"),
         (b'{"boxes": [-Infinity]}', "only finite numbers"),
@@ -72,7 +64,6 @@ def test_bad_bodies(http, body, words):
 
 
 NAN = in_base64(np.full((1, 1, 1), np.nan))
-NOTHING = {"dtype": "float32", "data": ""}
 
 
 @pytest.mark.parametrize(
@@ -101,47 +92,6 @@ def test_bad_requests(http, route, request_, refusal):
     assert http.post("/v1/nms", json=NMS).status_code == 200
 
 
-@pytest.mark.parametrize(
-    ("route", "request_", "words"),
-    [
-        ("box_coder", {"prior_box": np.ones((9999, 4), "i1"), "target_box": np.ones((9999, 4), "i1")}, "399,920,004"),
-        (
-            "box_coder",
-            {"prior_box": [], "target_box": np.ones((2**28, 0, 4), "i1"), "code_type": "decode_center_size"},
-            "values",
-        ),
-        ("nms", {"boxes": np.ones((10**8, 0, 4), "f4"), "scores": np.ones((10**8, 0, 1), "f4")}, "max_batch"),
-        (
-            "nms",
-            {
-                "boxes": np.ones((1, 1, 4)),
-                "scores": np.ones((1, 1, 50_000)),
-                "options": {"multi_label": True, "return_class_scores": True, "max_detections": 10**6},
-            },
-            "Lower options.max_detections",
-        ),
-    ],
-)
-def test_a_small_request_for_a_huge_answer_is_refused(http, route, request_, words):
-    response = http.post(f"/v1/{route}", content=frames.pack(request_), headers=FRAME)
-    assert_refused(response, 413, "over_limit", None, words)
-
-
-def test_a_huge_spec_with_an_empty_batch_allocates_nothing(http):
-    spec = YOLO | {"input_size": {"height": 16 * 11_000, "width": 16 * 11_000}}
-    heads = [NOTHING | {"shape": [0, 16, side, side]} for side in (5_500, 11_000)]
-    assert http.post("/v1/detect", json={"detector": spec, "heads": heads}).json()["results"] == []
-
-
-@pytest.mark.parametrize("stream", [False, True])
-def test_a_body_over_the_limit(http, stream):
-    body = b" " * 2**23
-    response = http.post("/v1/yolo_box", content=iter([body]) if stream else body)
-    assert_refused(response, 413, "over_limit", None, "1,048,576 bytes")
-    request = {"x": flat(yolo_heads(1)[0]), "img_size": [[9, 9]], **LEVEL}
-    assert np.shape(http.post("/v1/yolo_box", json=request).json()["scores"]) == (1, 12, 3)
-
-
 def test_wrong_routes_get_the_error_shape_too(http):
     assert_refused(http.get("/v1/nope%0A"), 404, "not_found", None, r"GET '/v1/nope\n'")
     assert_refused(http.get("/v1/detect"), 405, "method_not_allowed", None, "GET '/v1/detect'")
@@ -149,13 +99,9 @@ def test_wrong_routes_get_the_error_shape_too(http):
 
 
 def test_info_and_health(http):
-    limits = {"max_body_bytes": 2**20, "max_answer_values": 2**25, "max_batch": 4096, "max_box_pairs": 2**30}
-    assert http.get("/v1/info").json() == {
-        "version": __version__,
-        "backend": "numpy",
-        "device": "cpu",
-        "limits": limits,
-    }
+    info = http.get("/v1/info").json()
+    assert info.pop("limits")["max_body_bytes"] == 2**20
+    assert info == {"version": __version__, "backend": "numpy", "device": "cpu"}
     assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
 
 
@@ -176,41 +122,11 @@ def test_the_schema_is_whole_and_its_examples_run(http):
             assert all(result["boxes"] for result in answer.get("results", []))
 
 
-def test_health_is_answered_while_a_request_computes():
-    computing, finish = threading.Event(), threading.Event()
-
-    def slow_nms(call):
-        computing.set()
-        assert finish.wait(30)
-        return NUMPY.run(call)
-
-    app = create_app(Settings(), Backend("slow", "cpu", {Nms: slow_nms}))
-    with running(app) as url, ThreadPoolExecutor() as pool:
-        pending = pool.submit(httpx.post, f"{url}/v1/nms", json=NMS, timeout=30)
-        assert computing.wait(30)
-        assert httpx.get(f"{url}/healthz").status_code == 200
-        finish.set()
-        assert pending.result().status_code == 200
-
-
 def test_running_out_of_memory_is_a_503():
     with running(create_app(Settings(), Backend("greedy", "cpu", {Nms: lambda _: np.ones(2**57)}))) as url:
         response = httpx.post(f"{url}/v1/nms", json=NMS)
     assert_refused(response, 503, "overloaded", None, "out of memory")
     assert response.headers["Retry-After"] == "1"
-
-
-@settings(max_examples=600, derandomize=True, deadline=None, database=None)
-@given(st.data())
-def test_no_change_to_a_request_gives_a_500(http, data):
-    route = data.draw(st.sampled_from(sorted(EXAMPLES)))
-    request = changed(data, data.draw(st.sampled_from(list(EXAMPLES[route].values()))))
-    if data.draw(st.booleans()):
-        response = http.post(f"/v1/{route}", content=frames.pack(request), headers=FRAME)
-    else:
-        response = http.post(f"/v1/{route}", content=json.dumps(request))
-        assert response.is_error or b"null" not in response.content, "orjson writes a NaN as null"
-    assert response.status_code in (200, 400, 404, 413, 422)
 
 
 def test_a_frame_may_ask_for_json(http):
@@ -229,10 +145,3 @@ def test_only_a_brief_detect_is_computed_on_the_event_loop():
         for batch, options in ((1, {}), (9, {}), (1, {"nms": "matrix"}), (1, {"max_detections": 301})):
             client.detect(YOLO, yolo_heads(batch), options=options)
     assert threads == [False, True, True, True]
-
-
-def test_the_access_log_keeps_a_path_on_one_line(http, caplog):
-    with caplog.at_level("INFO", "boxwright.access"):
-        http.get("/a%0Ab%1B")
-        http.get("/healthz")  # by now the first is logged
-    assert any(message.endswith(" GET /a%0Ab%1B 404") for message in caplog.messages)

@@ -32,7 +32,7 @@ def test_a_server_replaces_a_dead_ones_socket_but_not_a_live_ones(call, path, wo
     with serving([*SERVE, "--workers", workers], uds=path) as server:
         assert f"--uds {path}: another server is listening there." in refusal(path)
         assert_same_detections(call(server.url, "detect", YOLO, yolo_heads()), Detector(**YOLO).detect(yolo_heads()))
-        assert " GET /v1/info 200\n" in server.log.read_text()
+    assert not path.exists()
     with pytest.raises(ConnectionFailedError, match=f"The connection to {path} failed"):
         call(server.url, "info", settings={"retries": 0})
     gc.collect()

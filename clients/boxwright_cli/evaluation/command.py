@@ -1,6 +1,5 @@
 """The command's arguments, and its steps."""
 
-from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,14 +9,13 @@ from typer import Argument, Option
 from boxwright import BadArgumentError, Detector
 from boxwright.files import blaming
 from boxwright.startup import BackendName
-from boxwright_cli.detectors import DetectorName, DetectorsFile, ResizeChoice, ServerUrl, find_spec
+from boxwright_cli.detectors import ApiKey, DetectorName, DetectorsFile, ResizeChoice, ServerUrl, connected, find_spec
 from boxwright_cli.evaluation.annotations import load_annotations
 from boxwright_cli.evaluation.pairing import pair_classes, pair_files
 from boxwright_cli.evaluation.printing import as_json, print_outcome
 from boxwright_cli.evaluation.report import report as html_report
 from boxwright_cli.evaluation.run import run
 from boxwright_cli.terminal import print_json, print_notices
-from boxwright_client import Client
 
 
 def evaluate(
@@ -25,6 +23,7 @@ def evaluate(
     annotations: Annotated[Path, Option(help="The true boxes, in COCO's format.", metavar="COCO.json")],
     detector: DetectorName,
     url: ServerUrl = None,
+    api_key: ApiKey = None,
     json: Annotated[bool, Option("--json", help="Print the figures as JSON, not as tables.")] = False,
     report: Annotated[Path | None, Option(help="Also write an HTML page here.")] = None,
     images: Annotated[Path | None, Option(help="The photos' folder, to show them in the report.")] = None,
@@ -45,8 +44,6 @@ def evaluate(
     for folder in filter(None, (images, report and report.parent)):  # before the work, and not after
         if not folder.is_dir():
             raise BadArgumentError(f"{folder}: it is not a folder.")
-    own, coco = Detector(**find_spec(detector, detectors, url, resize)), load_annotations(annotations)
-    files, classes = pair_files(heads, coco), pair_classes(own.spec, coco)
     settings: dict[str, Any] = {
         "score_threshold": score_threshold,
         "iou_threshold": iou_threshold,
@@ -54,12 +51,14 @@ def evaluate(
         "multi_label": multi_label,
         "match_iou": match_iou,
     }
-    # A class that nobody annotated would have only false alarms.
-    paired = sorted(set(classes.of_category.values()))
-    wanted = paired if len(paired) < own.spec.num_classes - (own.spec.background is not None) else None
-    with ExitStack() as stack:
+    with connected(url, api_key) as client:
+        own, coco = Detector(**find_spec(detector, detectors, client, resize)), load_annotations(annotations)
+        files, classes = pair_files(heads, coco), pair_classes(own.spec, coco)
+        # A class that nobody annotated would have only false alarms.
+        paired = sorted(set(classes.of_category.values()))
+        wanted = paired if len(paired) < own.spec.num_classes - (own.spec.background is not None) else None
         # A spec, and not a name, keeps this run out of that detector's metrics.
-        ask = partial(stack.enter_context(Client(url)).evaluate, own) if url else partial(own.evaluate, backend=backend)
+        ask = partial(client.evaluate, own) if client else partial(own.evaluate, backend=backend)
         outcome = run(partial(ask, **settings, classes=wanted, return_loss=loss), files, coco, classes, worst)
 
     if json:

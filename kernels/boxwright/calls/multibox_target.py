@@ -23,6 +23,8 @@ from boxwright.errors import BadArgumentError, BadShapeError
 from boxwright.fields import Between, Divisor, Fraction, Index
 from boxwright.wire.tensors import HostTensor, Tensor
 
+PAIRS_FOR_A_TURN = 4096
+"""However few the anchors, a true box's turn to choose one takes as long as so many comparisons."""
 LEAST_IOU = 1e-6
 """A true box claims an anchor of its own only if their IoU is above this."""
 
@@ -110,7 +112,7 @@ class Matching(Call[Result]):
 
     @property
     def box_pairs(self) -> int:
-        return len(self.truth.labels) * len(self.priors)
+        return len(self.truth.labels) * (len(self.priors) + PAIRS_FOR_A_TURN)
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwright.allowance import allowance
 from boxwright.arrays import Array
-from boxwright.calls.multibox_target import LEAST_IOU
+from boxwright.calls.multibox_target import LEAST_IOU, PAIRS_FOR_A_TURN
 from boxwright.cpu.maths import chunks
 
 
@@ -50,6 +51,7 @@ class Matcher:
             iou, anchor = wishes[box]
             while box >= 0:
                 if holders[anchor] >= 0:
+                    allowance().spend_on_matching(len(owners) + PAIRS_FOR_A_TURN)
                     (ious,) = self._ious(boxes[box : box + 1])
                     ious *= (ious > claims) | ((ious == claims) & (box < holders))
                     anchor = int(ious.argmax())

@@ -10,6 +10,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from boxwright.allowance import allowance
 from boxwright.arrays import Array
 from boxwright.cpu.maths import runs
 
@@ -80,6 +81,7 @@ def _overlaps(left: Sweep, right: Sweep, pairs: Pairs, threshold: float) -> Pair
 def _in_reach(left: Sweep, right: Sweep, firsts: Array) -> Pairs:
     """Pair each left box with the right ones from its first to the last within its reach."""
     counts = np.maximum(right.starts.searchsorted(left.reaches, "right") - firsts, 0)
+    allowance().spend_on_nms(int(counts.sum()))
     for i, j in runs(firsts, counts):
         near = right.table[1][j] <= left.table[4][i]
         near &= left.table[1][i] <= right.table[4][j]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwright.allowance import allowance
 from boxwright.arrays import Array, blame
 from boxwright.calls.selecting import MOST_MATRIX_CANDIDATES, crowding_refusal
 from boxwright.cpu.matrix_nms import decay_factors
@@ -60,6 +61,7 @@ def select(
 
 
 def _candidates(survivors: Survivors, options: Options, background: int | None) -> Candidates:
+    allowance().check_candidates(len(survivors.rows) * (survivors.num_classes if options.multi_label else 1))
     if not options.multi_label:
         return _passing(survivors.best(), options, survivors.num_classes, background)
     candidates = survivors.reaching(options.lowest_threshold(survivors.num_classes))

@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from boxwright.allowance import allowance
 from boxwright.arrays import Array, Real, blame
 from boxwright.calls.detect import scale_refusal
-from boxwright.calls.selecting import LARGEST_COORDINATE, Selecting, crowding_refusal
+from boxwright.calls.selecting import LARGEST_COORDINATE, MOST_MATRIX_CANDIDATES, Selecting, crowding_refusal
 from boxwright.cuda.kernel import WARP, Kernel, blocks_for
 from boxwright.cuda.lane import Lane
 from boxwright.cuda.records import Fault, Job, records
@@ -78,8 +79,16 @@ def select(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None = None
     most = max(summaries["candidates"].tolist(), default=0)
     if most > job.candidate_room or (job.detection_room < wanted and summaries["truncated"].any()):
         job.candidate_room, job.detection_room = most, min(most, wanted)
+        _spend(job, summaries["candidates"].tolist())
         summaries, *outputs = _run(lane, call, rows, job)
     return list(_unpack(call, rows, summaries, *outputs))
+
+
+def _spend(job: Job, candidates: list[int]) -> None:
+    """A kernel cannot be stopped, so a second pass is charged its worst case. The first's buffers bound its work."""
+    allowance().check_candidates(job.candidate_room)
+    rivals = MOST_MATRIX_CANDIDATES if job.matrix else job.detection_room * job.greedy
+    allowance().spend_on_nms(sum(count * min(count, rivals) for count in candidates) // _TILE)  # so many go at once
 
 
 def _job(lane: Lane, call: Selecting, rows: Rows, canvas: Canvas | None) -> Job:

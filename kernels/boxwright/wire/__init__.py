@@ -1,1 +1,1 @@
-"""How tensors travel: their forms inside JSON, and the binary frame."""
+"""What both sides of a connection share: the forms of a tensor, the binary frame, and the form of a key."""

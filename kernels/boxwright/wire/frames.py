@@ -2,12 +2,11 @@
 
 import json
 import struct
-from functools import partial
 from typing import Any
 
 import numpy as np
 
-from boxwright.errors import BadBodyError
+from boxwright.errors import BadBodyError, OverLimitError
 from boxwright.fields import as_mapping
 from boxwright.quantized import Quantized
 from boxwright.wire.sparse import Sparse
@@ -54,25 +53,36 @@ def pieces(message: object) -> Pieces:
     return [_PREFIX.pack(MAGIC, len(header)) + header, *chunks]
 
 
-def unpack(frame: bytes | bytearray | memoryview) -> Any:
-    """Read a message. Each tensor's `data` becomes a view of `frame`, which `read_tensor` takes."""
+def split(frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview]:
+    """The header and the data."""
     if len(frame) < _PREFIX.size or frame[: len(MAGIC)] != MAGIC:
         raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
     end = _PREFIX.size + _PREFIX.unpack_from(frame)[1]
     if end > len(frame):
         raise BadBodyError(f"The frame is cut short: it has {len(frame)} bytes, but its header ends at {end}.")
+    return memoryview(frame)[_PREFIX.size : end], memoryview(frame)[end:]
+
+
+def unpack(frame: bytes | bytearray | memoryview) -> Any:
+    """Read a message. Each tensor's `data` becomes a view of `frame`, which `read_tensor` takes."""
+    (header, data), claimed = split(frame), 0
+
+    def resolve(node: dict[str, Any]) -> object:
+        nonlocal claimed
+        if len(node) != 2 or "start" not in node or "length" not in node:
+            return node
+        start, length = node["start"], node["length"]
+        if type(start) is not int or type(length) is not int or not 0 <= start <= start + length <= len(data):
+            raise BadBodyError(f"A tensor's start and length must lie within the frame's {len(data)} bytes of data.")
+        if (claimed := claimed + length) > len(data):  # or a frame's size would not bound its tensors'
+            raise BadBodyError(f"The tensors' lengths add up to more than the frame's {len(data)} bytes of data.")
+        return data[start : start + length]
+
     try:
-        return json.loads(bytes(frame[_PREFIX.size : end]), object_hook=partial(_resolve, memoryview(frame)[end:]))
+        return json.loads(bytes(header), object_hook=resolve)
     except BadBodyError:
         raise
-    except (ValueError, RecursionError) as error:
+    except RecursionError:
+        raise OverLimitError("The frame's header is nested too deeply (max_json_depth).") from None
+    except ValueError as error:
         raise BadBodyError(f"The frame's header is not JSON: {error}.") from None
-
-
-def _resolve(payload: memoryview, node: dict[str, Any]) -> object:
-    if len(node) != 2 or "start" not in node or "length" not in node:
-        return node
-    start, length = node["start"], node["length"]
-    if type(start) is not int or type(length) is not int or not 0 <= start <= start + length <= len(payload):
-        raise BadBodyError(f"A tensor's start and length must lie within the frame's {len(payload)} bytes of data.")
-    return payload[start : start + length]

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from boxwright.fields import Index, Positive, ReadWith, read_mapping
 from boxwright.wire.tensors import DtypeName
 
+TAG = "Open Inference Protocol"
 HEADER_LENGTH = "Inference-Header-Content-Length"
 VERSION = "1"
 """Every model's only one."""

@@ -40,7 +40,7 @@ class Inference(NamedTuple):
 
 def read_inference(body: Body, header_length: str | None, limits: Limits) -> Inference:
     end = len(body) if header_length is None else _end_of_json(header_length, len(body))
-    request = read(InferRequest, JSON.message(body[:end]))
+    request = read(InferRequest, JSON.message(body[:end], limits))
     tensors = _tensors(request.inputs, memoryview(body)[end:])
     sizes = tensors.pop(IMAGE_SIZE, None)
     options = {name: _option(name, value) for name, value in request.parameters.items() if name not in _IGNORED}

@@ -4,37 +4,58 @@ from functools import partial
 from typing import Any
 
 from fastapi import APIRouter, Request, Response
+from starlette.routing import Route
+from starlette.types import Send
 
-from boxwright import BackendError, UnknownDetectorError, __version__
+from boxwright import BackendError, OverloadedError, UnknownDetectorError, __version__
 from boxwright.calls import Detect
 from boxwright.calls.selecting import DetectionsResponse
 from boxwright.errors import shown
 from boxwright.families.spec import Spec
-from boxwright_service import openapi
 from boxwright_service.bodies import Body
 from boxwright_service.compression import compressed
-from boxwright_service.engine import Engine, Job
-from boxwright_service.v2.protocol import HEADER_LENGTH, VERSION
+from boxwright_service.engine import Endpoint, Engine, Job
+from boxwright_service.v2.protocol import HEADER_LENGTH, TAG, VERSION
 from boxwright_service.v2.requests import Inference, in_its_own_words, read_inference
 from boxwright_service.v2.responses import metadata, write_inference
 
 
-def inference_routes(engine: Engine) -> APIRouter:
-    router = APIRouter(prefix="/v2", tags=["Open Inference Protocol"])
+def _find(engine: Engine, model: str) -> tuple[str, Spec]:
+    name, versioned, version = model.rpartition("/versions/")
+    if not versioned or model in engine.detectors.own:
+        name, version = model, VERSION
+    spec = engine.detectors.spec(name)
+    if version != VERSION:
+        raise UnknownDetectorError(f"{shown(name)} has only version {VERSION}, not {shown(version)}.", "version")
+    return name, spec
 
-    def find(model: str) -> tuple[str, Spec]:
-        name, versioned, version = model.rpartition("/versions/")
-        if not versioned or model in engine.detectors.own:
-            name, version = model, VERSION
-        spec = engine.detectors.spec(name)
-        if version != VERSION:
-            raise UnknownDetectorError(f"{shown(name)} has only version {VERSION}, not {shown(version)}.", "version")
-        return name, spec
+
+def infer_route(engine: Engine) -> Route:
+    async def infer(request: Request, send: Send) -> None:
+        (name, spec), headers = _find(engine, request.path_params["model"]), request.headers
+
+        def parse(body: Body) -> Job:
+            asked = read_inference(body, headers.get(HEADER_LENGTH), engine.limits)
+            return Job(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
+
+        def write(asked: Inference, found: DetectionsResponse) -> Response:
+            content, description = write_inference(name, spec, asked, found)
+            content, encoding = compressed(content, headers.get("accept-encoding", ""))
+            return Response(content, headers=description | encoding)
+
+        with in_its_own_words():
+            await engine.handle(request, send, parse)
+
+    return Route("/v2/models/{model:path}/infer", Endpoint(infer), methods=["POST"])
+
+
+def metadata_routes(engine: Engine) -> APIRouter:
+    router, find = APIRouter(prefix="/v2", tags=[TAG]), partial(_find, engine)
 
     async def readiness(response: Response) -> dict[str, Any]:
         try:
             await engine.check_ready()
-        except BackendError as error:
+        except (BackendError, OverloadedError) as error:
             response.status_code = 400  # the protocol says no with a 4xx
             return {"ready": False, "error": str(error), "code": error.code, "field": None}
         return {"ready": True}
@@ -58,23 +79,6 @@ def inference_routes(engine: Engine) -> APIRouter:
     async def model_ready(model: str, response: Response) -> dict[str, Any]:
         """Whether the model exists, and the server is ready. `model` is a name, and then perhaps `/versions/1`."""
         return {"name": find(model)[0], **await readiness(response)}
-
-    @router.post("/models/{model:path}/infer", **openapi.describe_inference())
-    async def infer(model: str, request: Request) -> Response:
-        """As `/v1/detect`."""
-        (name, spec), headers = find(model), request.headers
-
-        def parse(body: Body) -> Job[Response]:
-            asked = read_inference(body, headers.get(HEADER_LENGTH), engine.limits)
-            return Job(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
-
-        def write(asked: Inference, found: DetectionsResponse) -> Response:
-            content, description = write_inference(name, spec, asked, found)
-            content, encoding = compressed(content, headers.get("accept-encoding", ""))
-            return Response(content, headers=description | encoding)
-
-        with in_its_own_words():
-            return await engine.handle(request, parse)
 
     @router.get("/models/{model:path}")
     async def model_metadata(model: str) -> dict[str, Any]:

@@ -1,13 +1,11 @@
-"""How each named detector is doing, for Prometheus. docs/monitoring.md lists the series."""
+"""How each named detector is doing."""
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client import Counter, Histogram
 
 from boxwright import Detections, Evaluation
 from boxwright.arrays import Array
@@ -15,9 +13,6 @@ from boxwright.evaluation import LossParts
 from boxwright.families.spec import Spec
 from boxwright.fields import as_mapping
 
-SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
-"""If this is set when a process starts, its counts lie in that folder, where every worker can add them up."""
-MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 UNNAMED = "(inline)"
 """The label of every spec that comes with its request."""
 
@@ -41,13 +36,9 @@ class _BulkHistogram(Histogram):
                 bucket.inc(count)
 
 
-class Metrics:
-    """Every series exists from the start, so no request can add one."""
-
-    def __init__(self, detectors: Mapping[str, Spec]) -> None:
-        self._registry = registry = CollectorRegistry()
+class Quality:
+    def __init__(self, detectors: Mapping[str, Spec], own: Mapping[str, Any]) -> None:
         by = ["detector"]
-        own: dict[str, Any] = {"namespace": "boxwright", "registry": registry}
         self._counts = Histogram("detections_per_image", "Detections in an image.", by, buckets=_COUNT_BUCKETS, **own)
         self._scores = _BulkHistogram("score", "Detections' scores.", by, buckets=_SCORE_BUCKETS, **own)
         self._losses = Histogram("loss", "Evaluated images' losses.", by, buckets=_LOSS_BUCKETS, **own)
@@ -78,9 +69,3 @@ class Metrics:
             self._losses.labels(name).observe(found.loss)
             for part, value in as_mapping(found.parts).items():
                 self._parts.labels(name, part).inc(max(value, 0))  # rounding can leave one a hair under
-
-    def exposition(self) -> bytes:
-        if not os.environ.get(SHARED_FOLDER):
-            return generate_latest(self._registry)
-        MultiProcessCollector(all_workers := CollectorRegistry())  # type: ignore[no-untyped-call]
-        return generate_latest(all_workers)

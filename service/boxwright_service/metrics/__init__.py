@@ -1,0 +1,53 @@
+"""The series for Prometheus, which docs/monitoring.md lists. All exist from the start, so no request can add one."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
+
+from boxwright.families.spec import Spec
+from boxwright_service.metrics.quality import Quality
+from boxwright_service.metrics.traffic import Traffic
+
+SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+"""If this is set when a process starts, its counts lie in that folder, where every worker can add them up."""
+MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+class Metrics:
+    def __init__(self, detectors: Mapping[str, Spec]) -> None:
+        self._registry = CollectorRegistry()
+        own = {"namespace": "boxwright", "registry": self._registry}
+        self.quality, self.traffic = Quality(detectors, own), Traffic(own)
+        self.labels: dict[str, str] = {}
+        """Added to every series, to tell apart copies of the server that answer at one address."""
+
+    def exposition(self) -> bytes:
+        registry = self._registry
+        if folder := os.environ.get(SHARED_FOLDER):
+            _forget_dead_workers(Path(folder))
+            MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
+        return generate_latest(_Labelled(registry.collect(), self.labels))
+
+
+class _Labelled(NamedTuple):
+    metrics: Iterable[Metric]
+    labels: dict[str, str]
+
+    def collect(self) -> Iterator[Metric]:
+        for metric in self.metrics:
+            kept = (one for one in metric.samples if not one.name.endswith("_created"))  # workers have none
+            metric.samples = [one._replace(labels=one.labels | self.labels) for one in kept]
+            yield metric
+
+
+def _forget_dead_workers(folder: Path) -> None:
+    """Their counts stay, but what they had in flight is gone. Windows has no harmless way to ask after a process."""
+    for path in folder.glob("gauge_livesum_*.db") if os.name == "posix" else ():
+        try:
+            os.kill(pid := int(path.stem.rpartition("_")[2]), 0)
+        except (ProcessLookupError, PermissionError):
+            mark_process_dead(pid)  # type: ignore[no-untyped-call]

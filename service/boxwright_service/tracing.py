@@ -1,0 +1,96 @@
+"""Give each request an id, time its stages, answer its errors, and then count and log it."""
+
+import logging
+import os
+import re
+import time
+import traceback
+from typing import Any
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from boxwright.errors import BackendError
+from boxwright_service import errors
+from boxwright_service.metrics.traffic import CALLER_GONE, Traffic
+from boxwright_service.paths import HEALTH, own_path, route_name
+
+_SOUND_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
+_LONGEST_PATH = 200
+
+_log, _access = logging.getLogger("boxwright"), logging.getLogger("boxwright.access")
+
+
+class Trace:
+    def __init__(self, given_id: str) -> None:
+        self.id = given_id if _SOUND_ID.fullmatch(given_id) else os.urandom(8).hex()
+        self.status: int | None = None
+        self.code: str | None = None
+        self.stages: dict[str, float] = {}
+        self._start = self._mark = time.perf_counter()
+
+    def end(self, stage: str) -> None:
+        """The time since the last stage ended goes to this one."""
+        now = time.perf_counter()
+        self.stages[stage], self._mark = self.stages.get(stage, 0) + now - self._mark, now
+
+    def seconds(self) -> dict[str, float]:
+        return {**self.stages, "total": time.perf_counter() - self._start}
+
+    def headers(self) -> list[tuple[bytes, bytes]]:
+        timing = ", ".join([f"{name};dur={1000 * seconds:.2f}" for name, seconds in self.seconds().items()])
+        return [(b"x-request-id", self.id.encode()), (b"server-timing", timing.encode())]
+
+
+def trace_of(scope: Scope) -> Trace:
+    trace: Trace = scope["boxwright.trace"]
+    return trace
+
+
+class Tracing:
+    def __init__(self, app: ASGIApp, traffic: Traffic) -> None:
+        self._app, self._traffic = app, traffic
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "http":
+            return await self._app(scope, receive, send)
+        trace = scope["boxwright.trace"] = Trace(Headers(scope=scope).get("x-request-id", ""))
+
+        async def noting(message: Message) -> None:
+            if message["type"] == "http.response.start":
+                trace.status, message["headers"] = message["status"], [*message["headers"], *trace.headers()]
+            await send(message)
+
+        try:
+            await self._app(scope, receive, noting)
+        except ClientDisconnect:
+            trace.status = CALLER_GONE
+        except Exception as error:
+            refusal = errors.refusal(error, scope)
+            if refusal.status == 500 or isinstance(error, BackendError):
+                _log.error("%s", error, exc_info=refusal.status == 500, extra={"fields": {"request_id": trace.id}})
+            # Its frames hold the body, in cycles that would wait for the collector.
+            traceback.clear_frames(error.__traceback__)
+            if trace.status is None:
+                trace.code = refusal.error.code
+                await refusal.response()(scope, receive, noting)
+        finally:
+            self._record(scope, trace)
+
+    def _record(self, scope: Scope, trace: Trace) -> None:
+        """After the answer has gone, so that the caller does not wait for it."""
+        path, status, seconds = own_path(scope), trace.status or CALLER_GONE, trace.seconds()
+        if path in HEALTH and status == 200:
+            return
+        self._traffic.record(route_name(path), status, trace.stages, seconds["total"])
+        fields: dict[str, Any] = {
+            "request_id": trace.id,
+            "client": scope["client"][0] if scope.get("client") else None,
+            "method": scope["method"],
+            "path": path[:_LONGEST_PATH],
+            "status": status,
+            "code": trace.code,
+            "ms": {name: round(1000 * value, 2) for name, value in seconds.items()},
+        }
+        _access.info("request", extra={"fields": fields})

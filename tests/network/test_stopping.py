@@ -1,0 +1,58 @@
+"""A server in a process of its own is told to stop, or loses a worker."""
+
+import json
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import pytest
+
+from benchmarks.servers import BOXWRIGHT, serving
+from boxwright_client import Client
+from tests.network.messages import NMS
+from tests.network.probes import answer_to, begun, scrape, until
+
+SERVE = [*BOXWRIGHT, "serve", "--backend", "numpy"]
+BODY = json.dumps(NMS).encode()
+
+
+def wait_for_workers(server, count):
+    until(lambda: server.log.read_text().count("startup complete") == count)
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sigterm_turns_it_unready_and_it_finishes_what_it_accepted(workers):
+    with serving([*SERVE, "--workers", str(workers), "--drain-seconds", "2"]) as server:
+        wait_for_workers(server, workers)
+        with begun(server.url, len(BODY), BODY[:9]) as accepted, httpx.Client(base_url=server.url) as http:
+            until(lambda: scrape(server.url)["requests_in_flight",])
+            server.process.terminate()
+            until(lambda: http.get("/readyz").status_code == 503)
+            assert (http.get("/healthz").status_code, http.post("/v1/nms", json=NMS).status_code) == (200, 200)
+            until(lambda: "Waiting for connections to close" in server.log.read_text())
+            accepted.send(BODY[9:])
+            assert answer_to(accepted).json()["results"][0]["indices"] == [0]
+        assert server.process.wait(30) == 0
+        assert {json.loads(line)["level"] for line in server.log.read_text().splitlines()} == {"info"}
+
+
+def test_callers_do_not_notice_a_killed_worker_and_its_gauges_go():
+    with serving([*SERVE, "--workers", "2"]) as server, Client(server.url) as client, ThreadPoolExecutor(6) as pool:
+        wait_for_workers(server, 2)
+        with begun(server.url, 100) as doomed:
+            doomed.send(bytes(100))
+            assert answer_to(doomed).status_code == 400  # and the log now says which worker has this connection
+            victim = json.loads(logged(server, "bad_body"))["pid"]
+            doomed.request("POST", "/v1/nms", b"", {"Content-Length": 100})
+            until(lambda: scrape(server.url)["requests_in_flight",])
+            calls = [pool.submit(client.nms, **NMS) for _ in range(200)]
+            calls[30].result()
+            os.kill(victim, signal.SIGKILL)
+            assert [len(call.result()[0]) for call in calls] == [1] * 200
+            wait_for_workers(server, 3)
+            until(lambda: scrape(server.url)["requests_in_flight",] == 0)
+
+
+def logged(server, words):
+    return until(lambda: next((line for line in server.log.read_text().splitlines() if words in line), None))
