@@ -13,7 +13,7 @@ MXNET = $(shell $(MXNET_PYTHON) -V >/dev/null 2>&1 && echo .venv-mxnet/.ready)
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
 
-.PHONY: demo test lint serve serve-emulated conformance bench traffic gpu-check record clean
+.PHONY: demo test lint serve serve-emulated conformance bench trials traffic gpu-check record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -41,6 +41,9 @@ bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks.network $(HEADS)
 	$(BIN)/python -m benchmarks.eval_memory $(HEADS)
+
+trials: .venv/.with-dev
+	$(BIN)/python -m benchmarks.trials $(HEADS)
 
 traffic: .venv/.with-dev
 	$(BIN)/python -m tests.emulator.traffic $(HEADS)

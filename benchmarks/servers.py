@@ -1,18 +1,23 @@
 """Run a server command in a process of its own. The tests use this too."""
 
 import os
+import re
 import socket
 import subprocess
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from boxwright_client import Client, ConnectionFailedError
+from boxwright import BoxwrightError
+from boxwright_client import Client
 
 BOXWRIGHT = [sys.executable, "-m", "boxwright_cli"]
+RAY_ALONE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_DEDUP_LOGS": "0"}
+"""Ray then reports to nobody, and passes on every line of its replicas' logs."""
 
 
 class Server(NamedTuple):
@@ -20,6 +25,15 @@ class Server(NamedTuple):
     info: dict[str, Any]
     log: Path
     process: subprocess.Popen[bytes]
+
+    def mebibytes(self, measure: str) -> float:
+        """`VmRSS` is the memory that it has now, and `VmHWM` the most so far. Only Linux has them."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.findall(rf"{measure}:\s+(\d+)", status)[0]) / 1024
+
+    def workers(self) -> list[int]:
+        """The processes that have answered a request, by their log."""
+        return sorted({int(pid) for pid in re.findall(r'"pid": (\d+), "message": "request"', self.log.read_text())})
 
 
 def free_port() -> int:
@@ -38,12 +52,18 @@ def serving(command: Sequence[str], uds: Path | None = None, **environment: str)
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, env=environment, stdout=log, stderr=log) as process,
-        Client(url, api_key=environment.get("BOXWRIGHT_API_KEY"), retries=20, trust_env=False) as client,
+        Client(url, api_key=environment.get("BOXWRIGHT_API_KEY"), retries=0, trust_env=False) as client,
     ):
         try:
-            yield Server(url, client.info(), Path(log.name), process)
-        except ConnectionFailedError as error:
-            error.add_note(Path(log.name).read_text())
-            raise
+            yield Server(url, _first_answer(client, process, Path(log.name)), Path(log.name), process)
         finally:
             process.terminate()
+
+
+def _first_answer(client: Client, process: subprocess.Popen[bytes], log: Path) -> dict[str, Any]:
+    deadline = time.monotonic() + 180
+    while process.poll() is None and time.monotonic() < deadline:
+        with suppress(BoxwrightError):  # Ray's proxy answers before it has a route
+            return client.info()
+        time.sleep(0.1)
+    raise RuntimeError(f"The server did not start:\n{log.read_text()}")

@@ -1,11 +1,18 @@
-"""`boxwright serve`."""
+"""`boxwright serve`, and `boxwright serve-ray`."""
 
+import importlib.util
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
+from boxwright import BoxwrightError
 from boxwright.startup import BackendName
+
+Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
+Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8000")]
+Backend = Annotated[BackendName | None, Option(help="auto prefers a usable GPU.", show_default="auto")]
+Detectors = Annotated[Path | None, Option(help="A TOML or JSON table of specs by name.")]
 
 
 def _limit(meaning: str, default: str) -> Any:
@@ -13,12 +20,12 @@ def _limit(meaning: str, default: str) -> Any:
 
 
 def serve(
-    host: Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")] = None,
-    port: Annotated[int | None, Option(help="The port to listen on.", show_default="8000")] = None,
+    host: Host = None,
+    port: Port = None,
     uds: Annotated[Path | None, Option(help="A Unix socket to listen on, in place of the port.")] = None,
-    backend: Annotated[BackendName | None, Option(help="auto prefers a usable GPU.", show_default="auto")] = None,
+    backend: Backend = None,
     workers: Annotated[int | None, Option(help="Server processes.", show_default="1")] = None,
-    detectors: Annotated[Path | None, Option(help="A TOML or JSON table of specs by name.")] = None,
+    detectors: Detectors = None,
     api_key: Annotated[str | None, Option(help="Ask callers for this. The variable keeps it out of ps.")] = None,
     ssl_certfile: Annotated[Path | None, Option(help="A PEM certificate, to serve HTTPS.")] = None,
     ssl_keyfile: Annotated[Path | None, Option(help="Its private key.")] = None,
@@ -41,3 +48,21 @@ def serve(
     import boxwright_service  # slow to import, and most commands do not need it
 
     boxwright_service.serve(boxwright_service.Settings.from_flags(**flags))
+
+
+def serve_ray(
+    replicas: Annotated[int, Option(min=1, help="Copies of the server, each with a CPU.")] = 2,
+    gpus: Annotated[float, Option(min=0, max=1, help="Each one's share of a GPU, such as 0.25.")] = 0,
+    address: Annotated[str | None, Option(help="A Ray cluster, or auto.", show_default="a new, local one")] = None,
+    host: Host = None,
+    port: Port = None,
+    backend: Backend = None,
+    detectors: Detectors = None,
+) -> None:
+    """Start the server on Ray Serve. The key and the limits come from serve's environment variables."""
+    if importlib.util.find_spec("ray") is None:
+        raise BoxwrightError("This needs Ray. Install Boxwright with its extra, as '.[ray]'.")
+    from boxwright_service import Settings, cluster
+
+    settings = Settings.from_flags(host=host, port=port, backend=backend, detectors=detectors)
+    cluster.serve_on_ray(settings, replicas, gpus, address)

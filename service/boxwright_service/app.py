@@ -1,11 +1,13 @@
 """The app factory."""
 
+from collections.abc import Mapping
+
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from boxwright import __version__
 from boxwright.backend import Backend
-from boxwright.files import load_detectors
+from boxwright.families.spec import Spec
 from boxwright.startup import open_backend
 from boxwright_service import openapi, routes
 from boxwright_service.catalogue import Catalogue
@@ -17,14 +19,16 @@ from boxwright_service.tracing import Tracing
 from boxwright_service.v2.routes import infer_route, metadata_routes
 
 
-def create_app(settings: Settings | None = None, backend: Backend | None = None) -> FastAPI:
+def create_app(
+    settings: Settings | None = None, backend: Backend | None = None, *, detectors: Mapping[str, Spec] | None = None
+) -> FastAPI:
     """Load the detectors and prove the back end, or raise a `BoxwrightError` that says what is wrong.
 
-    Settings come from the environment by default. A `backend` takes the place of the one that they name.
+    Settings come from the environment by default. `backend` and `detectors` replace those that they name.
     """
     settings = settings or Settings.from_flags()
     engine = Engine(
-        detectors=Catalogue(load_detectors(settings.detectors) if settings.detectors else {}),
+        detectors=Catalogue(settings.load_detectors() if detectors is None else detectors),
         backend=open_backend(backend or settings.backend, settings.max_device_bytes),
         limits=Limits.of(settings),
     )

@@ -19,7 +19,6 @@ from starlette.types import ASGIApp
 
 from boxwright.backend import NUMPY
 from boxwright.errors import BackendError
-from boxwright.files import load_detectors
 from boxwright.startup import fall_back, open_backend
 from boxwright_service import stopping
 from boxwright_service.app import create_app
@@ -46,7 +45,7 @@ def serve(settings: Settings) -> None:
         _run(app, settings)
         return
     # Both are tried here first, so that a fault is reported once and plainly.
-    detectors = load_detectors(settings.detectors) if settings.detectors else {}
+    detectors = settings.load_detectors()
     settings, device = _settle_backend(settings)
     _announce(settings, "numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.

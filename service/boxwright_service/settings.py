@@ -7,6 +7,8 @@ from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_valid
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from boxwright.errors import BadArgumentError, shown
+from boxwright.families.spec import Spec
+from boxwright.files import load_detectors
 from boxwright.startup import BackendName
 from boxwright.wire.keys import read_key
 
@@ -58,6 +60,9 @@ class Settings(BaseSettings):
             raise BadArgumentError(f"{shown(name)} is not a setting.", name)
         value = "not usable" if name == "api_key" else shown(first["input"])
         raise BadArgumentError(f"{source} is {value}. {first['msg'].removeprefix('Value error, ').rstrip('.')}.", name)
+
+    def load_detectors(self) -> dict[str, Spec]:
+        return load_detectors(self.detectors) if self.detectors else {}
 
     def as_environment(self) -> dict[str, str]:
         values = dict(self) | {"api_key": self.api_key and self.api_key.get_secret_value()}

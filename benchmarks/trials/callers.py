@@ -1,0 +1,84 @@
+"""What the trials share: a server to try, and callers that never retry."""
+
+import http.client
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.servers import BOXWRIGHT, Server, serving
+from benchmarks.wire_forms import OPTIONS, Form, wire_forms
+from benchmarks.workloads import Workload
+from boxwright import Detector
+
+Rows = Iterator[tuple[str, ...]]
+
+
+class Bench:
+    def __init__(self, workload: Workload, detectors: Path) -> None:
+        self.workload, self.forms = workload, wire_forms(workload)
+        self.boxes = Detector(**workload.spec).detect(workload.heads, None, OPTIONS)[0].boxes
+        self.flags = ["--backend", "numpy", "--detectors", str(detectors)]
+
+    def serving(self, flags: str = "") -> AbstractContextManager[Server]:
+        return serving([*BOXWRIGHT, "serve", *self.flags, *flags.split()])
+
+    def verdict(self, form: Form, answer: "Answer") -> str:
+        if answer.status == 200 and form.boxes:
+            return "right" if np.array_equal(form.boxes(answer.body), self.boxes) else "WRONG"
+        return str(answer.status)
+
+
+class Answer(NamedTuple):
+    status: int
+    body: bytes
+
+
+@contextmanager
+def connected(server: Server) -> Iterator[Callable[[Form], Answer]]:
+    with closing(http.client.HTTPConnection(server.url.removeprefix("http://"), timeout=120)) as connection:
+
+        def send(form: Form) -> Answer:
+            connection.request("POST" if form.body else "GET", form.path, form.body or None, form.headers)
+            with connection.getresponse() as response:
+                return Answer(response.status, response.read())
+
+        yield send
+
+
+def together(callers: int, caller: Callable[[int], list[str]]) -> Counter[str]:
+    """Count the outcomes that they all return."""
+    with ThreadPoolExecutor(callers) as pool:
+        return Counter(outcome for outcomes in pool.map(caller, range(callers)) for outcome in outcomes)
+
+
+def tally(outcomes: Mapping[str, int]) -> str:
+    return "; ".join(f"{name}: {count:,}" for name, count in sorted(outcomes.items()))
+
+
+@contextmanager
+def probing(server: Server) -> Iterator[list[float]]:
+    """Check health all the while, on a new connection each time, as Kubernetes does. Gives each check's seconds."""
+    seconds: list[float] = []
+
+    def probe() -> None:
+        while not seconds or not done.wait(0.05):
+            start = time.perf_counter()
+            with connected(server) as send:
+                assert send(Form("/readyz", {}, b"")).status == 200
+            seconds.append(time.perf_counter() - start)
+
+    with ThreadPoolExecutor(1) as pool:
+        done = threading.Event()
+        prober = pool.submit(probe)
+        try:
+            yield seconds
+        finally:
+            done.set()
+        prober.result()
