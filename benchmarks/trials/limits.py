@@ -23,7 +23,7 @@ def _frame(route: str, **message: Any) -> Form:
 
 def _requests() -> Iterator[tuple[str, str, Form]]:
     def heap(*shape: int) -> Any:
-        return np.tile(np.float16([0, 0, 1, 1]), (*shape, 1))
+        return np.tile(np.array([0, 0, 1, 1], "f2"), (*shape, 1))
 
     yield "max_body_bytes", "300 MiB, declared", Form("/v1/nms", {}, bytes(300 * _MIB))
     yield "max_body_bytes", "300 MiB, chunked", Form("/v1/nms", {}, cast(bytes, repeat(bytes(_MIB), 300)))
@@ -31,6 +31,8 @@ def _requests() -> Iterator[tuple[str, str, Form]]:
     yield "max_body_bytes", "1 GiB, as 1 MB of gzip", Form("/v1/nms", {"Content-Encoding": "gzip"}, bomb)
     yield "max_json_depth", "A million `[`", Form("/v1/nms", {}, b"[" * 10**6)
     yield "max_json_values", "80 million `[]`", Form("/v1/nms", {}, b"[" + b"[]," * 80_000_000)
+    yield "max_list_items", "4 million `classes`", _frame("nms", options={"classes": [0] * 4_000_000})
+    yield "max_heads", "A million heads", _frame("inspect", heads=[[1]] * 10**6)
     yield "max_batch", "100 million empty images", _frame("nms", boxes=heap(10**8, 0), scores=np.ones((10**8, 0, 1)))
     yield (
         "max_answer_values",

@@ -1,4 +1,4 @@
-"""Bound the work that depends on a call's values, and so cannot be known from its shapes.
+"""Bound the work that cannot be known from a call's shapes, by counting it as it is done.
 
 The server gives each request an allowance. In process there is none, and nothing is refused.
 """
@@ -14,11 +14,23 @@ from boxwright.errors import OverLimitError
 
 @dataclass
 class Allowance:
+    max_list_items: float = math.inf
     max_candidates: float = math.inf
     max_nms_pairs: float = math.inf
     max_box_pairs: float = math.inf
+    list_items: int = 0
     nms_pairs: int = 0
     box_pairs: int = 0
+
+    def spend_on_list(self, items: int, field: str) -> None:
+        """Before they are read. Each takes a hundred times as long as one of a tensor's values."""
+        self.list_items += items
+        if self.list_items > self.max_list_items:
+            raise OverLimitError(
+                f"With {field}, the lists that are not tensors have more items than the limit of "
+                f"{self.max_list_items:,} (max_list_items).",
+                field,
+            )
 
     def check_candidates(self, count: int) -> None:
         """Before one image's are listed."""

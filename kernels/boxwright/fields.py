@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, NoReturn, TypeVar, Union, cast, get_
 
 import numpy as np
 
+from boxwright.allowance import allowance
 from boxwright.errors import BadArgumentError, InputError, shown, suggestion
 
 T = TypeVar("T")
@@ -193,6 +194,7 @@ def _one_or_list(one: Reader, many: Reader, value: object, field: str) -> object
 def _list(reader: Reader, length: int | None, value: object, field: str) -> tuple[object, ...]:
     if not isinstance(value, _LISTS) or getattr(value, "ndim", 1) == 0 or length not in (None, len(value)):
         _refuse(field, "a list" if length is None else f"a list of {length}", value)
+    allowance().spend_on_list(len(value), field)
     return tuple([reader(item, f"{field}[{index}]") for index, item in enumerate(value)])
 
 
@@ -205,8 +207,9 @@ def read_mapping(value: object, field: str) -> Mapping[Any, Any]:
 
 def _by_index(read_key: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:
     """A mapping keyed by whole numbers, which JSON can only write as text."""
-    items = {}
-    for key, item in read_mapping(value, field).items():
+    items, given = {}, read_mapping(value, field)
+    allowance().spend_on_list(len(given), field)
+    for key, item in given.items():
         digits = isinstance(key, str) and key.isdecimal() and len(key) <= len(str(LARGEST))
         try:
             index = read_key(int(key) if digits else key, field)

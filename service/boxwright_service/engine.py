@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -26,7 +27,6 @@ from boxwright_service.threads import Threads
 from boxwright_service.tracing import Trace, trace_of
 
 _SMALL_BODY = 2**17
-_PER_IMAGE = ("images", "truth")
 
 
 class Job(NamedTuple):
@@ -50,7 +50,7 @@ class Engine:
     async def handle(self, request: Request, send: Send, parse: Parse) -> None:
         """Admit the request, receive its body, check what it asks, compute and answer."""
         self.limits.check_body(claimed := int(request.headers.get("content-length", 0)))
-        with Ticket(self._admission, claimed) as ticket:
+        with Ticket(self._admission, claimed) as ticket, self.limits.allowance().in_force():
             await transfer.deliver(await self._answer(request, claimed, ticket, parse), send, ticket, self.limits)
 
     async def _answer(self, request: Request, claimed: int, ticket: Ticket, parse: Parse) -> Response:
@@ -66,22 +66,21 @@ class Engine:
         async with self._threads.turn(request.receive) as pool:
             trace.end("queue")
             return await asyncio.get_running_loop().run_in_executor(
-                pool, lambda: self._do(job or parse(decompressed(body, encoding, self.limits)), trace)
+                pool,
+                copy_context().run,
+                lambda: self._do(job or parse(decompressed(body, encoding, self.limits)), trace),
             )
 
     def read(self, kind: type[Call[Any]], message: dict[str, Any]) -> Call[Any]:
-        if issubclass(kind, Detect):
-            for name in _PER_IMAGE:
-                if isinstance(items := message.get(name), list):
-                    self.limits.check_batch(len(items))
-            if isinstance(detector := message.get("detector"), str):
-                message["detector"] = self.detectors.spec(detector, message.pop("detector_sha256", None))
+        self.limits.check_message(message)
+        if issubclass(kind, Detect) and isinstance(name := message.get("detector"), str):
+            message["detector"] = self.detectors.spec(name, message.pop("detector_sha256", None))
         return read(kind, message)
 
     def _do(self, job: Job, trace: Trace) -> Response:
-        with self.limits.check_call(job.call).in_force():
-            trace.end("parse")
-            found = self.backend.run(job.call)
+        self.limits.check_call(job.call)
+        trace.end("parse")
+        found = self.backend.run(job.call)
         if isinstance(job.call, Detect) and isinstance(found, DetectionsResponse):
             self.metrics.quality.record(job.call.detector, found.results)
         trace.end("compute")

@@ -8,8 +8,7 @@ import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
-from functools import partial
+from contextlib import ExitStack, contextmanager, suppress
 from logging.config import dictConfig
 from tempfile import TemporaryDirectory
 
@@ -64,9 +63,10 @@ def _own_app(settings: Settings | None = None) -> FastAPI:
 
 
 def _run(app: ASGIApp | str, settings: Settings) -> None:
-    run = partial(
-        uvicorn.run,
+    config = uvicorn.Config(
         app,
+        host=settings.host,
+        port=settings.port,
         factory=isinstance(app, str),
         workers=settings.workers,
         ws="none",
@@ -80,10 +80,14 @@ def _run(app: ASGIApp | str, settings: Settings) -> None:
         timeout_graceful_shutdown=stopping.LONGEST_STOP,
         timeout_worker_healthcheck=_LONGEST_SILENCE,
     )
-    if settings.uds is None:
-        return run(host=settings.host, port=settings.port)
-    with unix_listener(settings.uds) as listener:
-        return run(fd=listener.fileno())
+    with ExitStack() as stack, suppress(KeyboardInterrupt):
+        listeners = [stack.enter_context(unix_listener(settings.uds))] if settings.uds else None
+        if settings.uds:
+            _log.info("Listening on %s.", settings.uds)
+        if settings.workers == 1:
+            uvicorn.Server(config).run(listeners)
+        else:
+            stopping.Supervisor(config, listeners or [config.bind_socket()]).run()
 
 
 def _announce(settings: Settings, backend: str, device: str, detectors: int) -> None:

@@ -32,11 +32,13 @@ class Settings(BaseSettings):
 
     max_body_bytes: PositiveInt = 256 * 2**20
     max_json_values: PositiveInt = 2**24
+    max_list_items: PositiveInt = 2**20
+    max_heads: PositiveInt = 100
     max_batch: PositiveInt = 4096
     max_answer_values: PositiveInt = 2**25
     max_candidates: PositiveInt = 2**24
     max_nms_pairs: PositiveInt = 2**27
-    max_box_pairs: PositiveInt = 2**30
+    max_box_pairs: PositiveInt = 2**29
     max_device_bytes: PositiveInt = 2 * 2**30
     max_requests: PositiveInt = 256
     max_bytes_in_flight: PositiveInt = 512 * 2**20

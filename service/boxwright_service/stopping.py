@@ -5,9 +5,18 @@ import sys
 from types import FrameType
 
 from fastapi import FastAPI
+from uvicorn.supervisors import Multiprocess
 
 LONGEST_STOP = 60
 """Seconds, after the port has closed. Requests that are still unanswered are then given up."""
+
+
+class Supervisor(Multiprocess):
+    def terminate_all(self) -> None:
+        """While this process holds the port open, late callers would wait on it for nothing, and not be refused."""
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
 
 
 def turn_unready_on_sigterm(app: FastAPI) -> None:

@@ -25,9 +25,7 @@ async def receive(request: Request, claimed: int, ticket: Ticket, limits: Limits
                 limits.check_body(end := size + len(chunk))
                 if end > len(room):  # it has no Content-Length
                     ticket.resize(wanted := min(2 * end, limits.max_body_bytes))
-                    room, before = np.empty(wanted, np.uint8), room[:size]
-                    room[:size] = before
-                    del before
+                    room.resize(wanted, refcheck=False)
                 if end // _STRIDE > size // _STRIDE:
                     deadline.reschedule(clock() + limits.stall_seconds)
                 room.data[size:end], size = chunk, end

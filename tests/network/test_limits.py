@@ -107,9 +107,19 @@ def test_the_deepest_json_that_parses_is_harmless(http, field):
         assert http.post("/v1/evaluate", content=request.replace('"here"', deep)).status_code in (409, 422)
 
 
-def test_a_long_list_of_images_is_refused_before_it_is_read(http):
-    request = {"detector": "street", "heads": [], "images": [None] * 4097}
-    assert_refused(http.post("/v1/detect", json=request), 413, "over_limit", None, "max_batch")
+@pytest.mark.parametrize(
+    ("change", "field", "limit"),
+    [
+        ({"images": [None] * 4097}, None, "max_batch"),
+        ({"heads": [None] * 101}, "heads", "max_heads"),
+        ({"options": {"classes": [None] * 200_001}}, "options.classes", "max_list_items"),
+        ({"options": {"classes": [0] * 200_000, "class_thresholds": {"0": 1}}}, "options.class_thresholds", "items"),
+    ],
+)
+def test_a_long_list_is_refused_before_it_is_read(change, field, limit):
+    with limited(max_list_items=200_000) as url:
+        response = httpx.post(f"{url}/v1/detect", json={"detector": "yolov8", "heads": []} | change)
+    assert_refused(response, 413, "over_limit", field, limit)
 
 
 def test_a_frame_cannot_use_its_bytes_twice(http):

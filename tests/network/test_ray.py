@@ -39,6 +39,7 @@ def test_two_replicas_share_a_gpu_and_callers_outlive_one(detectors_file):
         assert "s3cret" not in server.log.read_text()
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Ray's own
 def test_replicas_that_could_never_start_are_refused():
     from boxwright_service.cluster import _check_room
 

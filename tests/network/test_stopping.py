@@ -1,8 +1,10 @@
 """A server in a process of its own is told to stop, or loses a worker."""
 
+import errno
 import json
 import os
 import signal
+import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
@@ -15,6 +17,11 @@ from tests.network.probes import answer_to, begun, scrape, until
 
 SERVE = [*BOXWRIGHT, "serve", "--backend", "numpy"]
 BODY = json.dumps(NMS).encode()
+
+
+def is_refused(url):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", httpx.URL(url).port)) == errno.ECONNREFUSED
 
 
 def wait_for_workers(server, count):
@@ -31,6 +38,7 @@ def test_sigterm_turns_it_unready_and_it_finishes_what_it_accepted(workers):
             until(lambda: http.get("/readyz").status_code == 503)
             assert (http.get("/healthz").status_code, http.post("/v1/nms", json=NMS).status_code) == (200, 200)
             until(lambda: "Waiting for connections to close" in server.log.read_text())
+            until(lambda: is_refused(server.url))
             accepted.send(BODY[9:])
             assert answer_to(accepted).json()["results"][0]["indices"] == [0]
         assert server.process.wait(30) == 0
