@@ -22,8 +22,7 @@ USER 10001
 WORKDIR /home/boxwright
 ENV PATH=/opt/boxwright/bin:$PATH BOXWRIGHT_HOST=0.0.0.0 BOXWRIGHT_PORT=8000
 EXPOSE 8000
-HEALTHCHECK --interval=10s --timeout=5s --start-period=30s \
-    CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['BOXWRIGHT_PORT'])); c.request('GET', '/readyz'); raise SystemExit(c.getresponse().status != 200)"]
+HEALTHCHECK --interval=30s --timeout=15s --start-period=60s CMD ["boxwright", "ready"]
 ENTRYPOINT ["boxwright"]
 CMD ["serve"]
 

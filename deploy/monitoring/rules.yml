@@ -70,3 +70,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.detector }}'s recall has fallen by over 0.1 since yesterday."
+
+  - name: boxwright-server
+    rules:
+      - alert: BoxwrightRefusing
+        expr: |
+          sum(rate(boxwright_requests_total{status="503"}[20m])) > 0.05 * sum(rate(boxwright_requests_total[20m]))
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Over 5% of requests get a 503. Add servers, or look for a lost GPU.
+      - alert: BoxwrightFailing
+        expr: sum(increase(boxwright_requests_total{status="500"}[20m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A request got a 500, which is a bug. The log has its traceback.

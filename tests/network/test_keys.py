@@ -76,5 +76,6 @@ def test_tls(boxwright, tmp_path):
         try:
             with Client(f"https://127.0.0.1:{port}", verify=trust, retries=12) as client:
                 assert client.healthz() == {"status": "ok"}
+            assert boxwright("ready", BOXWRIGHT_PORT=str(port), BOXWRIGHT_SSL_CERTFILE="cert.pem") == "ready\n"
         finally:
             process.terminate()

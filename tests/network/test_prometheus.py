@@ -51,7 +51,7 @@ def test_the_configuration_and_the_exposition_are_sound(http):
         assert status == 0, output
 
 
-def test_each_drift_fires_its_own_alert_and_no_other(tmp_path):
+def test_each_trouble_fires_its_own_alert_and_no_other(tmp_path):
     def series(detector, changes, scale=1):
         """A day and an hour of health, and then two hours with the changes."""
         for name, step in HEALTHY.items():
@@ -61,7 +61,12 @@ def test_each_drift_fires_its_own_alert_and_no_other(tmp_path):
     everything = {name: value for changes in DRIFTS.values() for name, value in changes.items()}
     inputs = [*series("steady", {}), *series("(inline)", everything), *series("quiet", everything, 0.1)]
     inputs += [one for alert, changes in DRIFTS.items() for one in series(alert, changes)]
+    inputs += [
+        {"series": f'boxwright_requests_total{{status="{status}"}}', "values": values}
+        for status, values in ((200, "0+100x162"), (503, "0+1x149 150+20x12"), (500, "0x149 0+1x12"))
+    ]
     firing = [{"labels": f'{{alertname="{alert}", detector="{alert}"}}', "value": 1} for alert in DRIFTS]
+    firing += [{"labels": f'{{alertname="Boxwright{name}"}}', "value": 1} for name in ("Refusing", "Failing")]
     query = 'count by (alertname, detector) (ALERTS{alertstate="firing"})'
     checks = [{"expr": query, "eval_time": at, "exp_samples": some} for at, some in (("25h", []), ("27h", firing))]
     case = {"interval": "10m", "input_series": inputs, "promql_expr_test": checks}

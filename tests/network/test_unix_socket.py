@@ -1,4 +1,3 @@
-import gc
 import socket
 import subprocess
 import tempfile
@@ -24,7 +23,6 @@ def refusal(path):
     return subprocess.run([*SERVE, "--uds", path], capture_output=True, text=True, timeout=60, check=False).stderr
 
 
-@pytest.mark.filterwarnings("ignore::ResourceWarning")  # httpcore does not close a socket that fails to connect
 @pytest.mark.parametrize(("call", "workers"), [("sync", "1"), ("async", "2")], indirect=["call"])
 def test_a_server_replaces_a_dead_ones_socket_but_not_a_live_ones(call, path, workers):
     with socket.socket(socket.AF_UNIX) as dead:
@@ -35,7 +33,6 @@ def test_a_server_replaces_a_dead_ones_socket_but_not_a_live_ones(call, path, wo
     assert not path.exists()
     with pytest.raises(ConnectionFailedError, match=f"The connection to {path} failed"):
         call(server.url, "info", settings={"retries": 0})
-    gc.collect()
 
 
 def test_a_file_is_left_alone(path):
