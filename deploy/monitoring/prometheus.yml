@@ -7,5 +7,6 @@ rule_files:
 
 scrape_configs:
   - job_name: boxwright
+    # With an API key, add `authorization: { credentials_file: /path/to/key }`.
     static_configs:
       - targets: ["127.0.0.1:8000"]
