@@ -1,11 +1,13 @@
 """Whatever is sent, the answer is never a 500, and never fails to come."""
 
+import gc
 import gzip
 import json
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -56,6 +58,34 @@ def test_no_change_to_a_sparse_frames_header_gives_a_500(http, data):
     text = json.dumps(changed(data, json.loads(bytes(header)))).encode()
     body = frames.MAGIC + len(text).to_bytes(4, "little") + text + tensors
     assert http.post("/v1/detect", content=body, headers=FRAME).status_code in (200, 400, 404, 413, 422)
+
+
+def test_no_request_leaves_its_tensors_to_the_cycle_collector(http):
+    """`serve` runs it seldom."""
+
+    def held():
+        http.get("/healthz")  # by now the others are over
+        return sum(type(one) is memoryview for one in gc.get_objects())
+
+    def send_all():
+        for form in FORMS.values():
+            for body in (form.body, form.body[:-9], form.body.replace(b"multi_label", b"multi_lapel")):
+                http.post(form.path, content=body, headers=form.headers)
+        for route, examples in EXAMPLES.items():
+            for example in examples.values():
+                http.post(f"/v1/{route}", content=frames.pack(example), headers=FRAME).raise_for_status()
+        for heads in (yolo_heads(9), [head * np.nan for head in yolo_heads(9)], yolo_heads(99)[:1]):  # in threads
+            http.post("/v1/detect", content=frames.pack({"detector": "street", "heads": heads}), headers=FRAME)
+
+    gc.collect()
+    gc.disable()
+    try:
+        send_all()
+        before = held()
+        send_all()
+        assert held() <= before
+    finally:
+        gc.enable()
 
 
 def test_schemathesis_finds_nothing(tmp_path):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from boxwright.arrays import Array
 from boxwright.errors import BadBodyError, OverLimitError
 from boxwright.fields import as_mapping
 from boxwright.quantized import Quantized
@@ -32,21 +33,23 @@ def pieces(message: object) -> Pieces:
     chunks: Pieces = []
     size = 0
 
-    def describe(value: object) -> dict[str, Any]:
+    def place(array: Array) -> dict[str, Any]:
         nonlocal size
-        if isinstance(value, Quantized):
-            return describe(value.array) | as_mapping(value.quantization)
-        if type(value) is Sparse:
-            return vars(value)
-        if not isinstance(value, np.ndarray):
-            return as_mapping(value)
-        name = DTYPE_NAMES.get(value.dtype) or value.dtype.name
-        data = np.ascontiguousarray(value, WIRE_DTYPES[name]).ravel().view(np.uint8).data
+        name = DTYPE_NAMES.get(array.dtype) or array.dtype.name
+        data = np.ascontiguousarray(array, WIRE_DTYPES[name]).ravel().view(np.uint8).data
         span = {"start": size, "length": len(data)}
         padding = bytes(-len(data) % _ALIGNMENT)
         chunks.extend((data, padding))
         size += len(data) + len(padding)
-        return {"dtype": name, "shape": value.shape, "data": span}
+        return {"dtype": name, "shape": array.shape, "data": span}
+
+    def describe(value: object) -> dict[str, Any]:
+        """If it called itself, it would be a cycle, and keep the arrays until the collector ran."""
+        if isinstance(value, np.ndarray):
+            return place(value)
+        if isinstance(value, Quantized):
+            return place(value.array) | as_mapping(value.quantization)
+        return vars(value) if type(value) is Sparse else as_mapping(value)
 
     header = json.dumps(message, check_circular=False, default=describe, separators=(",", ":")).encode()
     header += b" " * (-len(header) % _ALIGNMENT)
