@@ -77,6 +77,11 @@ NAN = in_base64(np.full((1, 1, 1), np.nan))
         ("detect", {"detector": "stret", "heads": []}, (404, "unknown_detector", "detector", "Did you mean 'street'?")),
         (
             "detect",
+            {"detector": YOLO | {"labels": __file__}, "heads": []},
+            (422, "bad_argument", "detector.labels", "must be a list"),
+        ),
+        (
+            "detect",
             {"detector": SSD | {"priors": "p.npy"}, "heads": []},
             (422, "bad_argument", "detector.priors", "tensor"),
         ),
