@@ -19,7 +19,7 @@ demo: .venv/.base
 	$(BIN)/boxwright demo
 
 test: .venv/.with-dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(BIN)/pytest -q -n 3
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .

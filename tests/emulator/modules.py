@@ -19,9 +19,10 @@ from boxwright.gpu_tensors import GpuTensor
 from tests.emulator import nvrtc
 
 _ONE_AT_A_TIME = threading.Lock()  # cuda.h keeps its state in globals
-_HEADER, _BUILDS = Path(__file__).with_name("cuda.h"), Path(__file__).parents[2] / "build" / "emulator"
+_HEADER = Path(__file__).with_name("cuda.h")
 _FLAGS = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-gnu-unique"]
 _FOR_FIBERS = ["-U_FORTIFY_SOURCE", "-fcf-protection=none"]  # both would object to a jump between stacks
+_SANITIZED = ["-Og", "-fsanitize=address", "--param=asan-stack=0"]  # it cannot follow fibers' stacks
 
 
 class LaunchError(Exception):
@@ -48,22 +49,21 @@ def under_address_sanitizer(*arguments):
 
 
 def _built(text, options, sanitize):
-    """The path of a library, with its PTX beside it. They are kept, since each takes about a second."""
+    """The path of a library. They are kept, since each takes about a second."""
     recipe = [text, options, sanitize, *(path.read_text() for path in (_HEADER, Path(__file__)))]
-    library = _BUILDS / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}.so"
+    library = nvrtc.BUILDS / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}.so"
     if not library.exists():
-        _BUILDS.mkdir(parents=True, exist_ok=True)
-        flags = ["-fsanitize=address", "--param=asan-stack=0"] if sanitize else []  # it cannot follow fibers' stacks
+        nvrtc.BUILDS.mkdir(parents=True, exist_ok=True)
+        flags = _SANITIZED if sanitize else []
         exports = [f"EXPORT({name})" for name in re.findall(r"__global__ void (?:\S+ )?(\w+)\(", text)]
-        with tempfile.TemporaryDirectory(dir=_BUILDS) as folder, ThreadPoolExecutor() as pool:
+        with tempfile.TemporaryDirectory(dir=nvrtc.BUILDS) as folder, ThreadPoolExecutor() as pool:
             draft = Path(folder, "draft.so")
             ptx = pool.submit(nvrtc.compile_to_ptx, text, options)
             try:
                 gxx("\n".join([text, *exports]), options, *flags, "-shared", "-fPIC", "-o", draft)
             finally:
-                draft.with_suffix(".ptx").write_text(ptx.result())  # NVRTC's complaint comes first
-            for suffix in (".ptx", ".so"):
-                draft.with_suffix(suffix).replace(library.with_suffix(suffix))
+                ptx.result()  # NVRTC's complaint comes first
+            draft.replace(library)
     return library
 
 
@@ -72,7 +72,7 @@ class Module:
     def __init__(self, text, options, sanitize):
         library = _built(text, options, sanitize)
         self._library = ctypes.CDLL(library)
-        self._sizes = nvrtc.entry_points(library.with_suffix(".ptx").read_text())
+        self._sizes = nvrtc.entry_points(nvrtc.compile_to_ptx(text, options))
 
     def take(self, name, arguments):
         """Return the arguments' bytes, as a launch copies them.

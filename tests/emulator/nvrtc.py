@@ -1,11 +1,15 @@
 """Compile with NVIDIA's own compiler, which needs no GPU, and read the entry points from its PTX."""
 
 import ctypes
+import hashlib
 import re
+import uuid
 from functools import cache
 from importlib import metadata
+from pathlib import Path
 
 ARCHITECTURES = (75, 80, 86, 89, 90)
+BUILDS = Path(__file__).parents[2] / "build" / "emulator"
 
 
 class CompileError(Exception):
@@ -28,8 +32,19 @@ def library():
     return ctypes.CDLL(main)
 
 
-@cache
 def compile_to_ptx(source, options, architecture=ARCHITECTURES[0]):
+    """Successes are kept on disk, since several processes want each one."""
+    recipe = [source, options, architecture, metadata.version("nvidia-cuda-nvrtc"), Path(__file__).read_text()]
+    kept = BUILDS / f"{hashlib.sha256(repr(recipe).encode()).hexdigest()[:20]}.ptx"
+    if not kept.exists():
+        BUILDS.mkdir(parents=True, exist_ok=True)
+        draft = kept.with_suffix(f".{uuid.uuid4().hex}")
+        draft.write_text(_compile(source, options, architecture))
+        draft.replace(kept)
+    return kept.read_text()
+
+
+def _compile(source, options, architecture):
     """Compile all the way to machine code, with the flag that CuPy adds, and treat a warning as an error."""
     nvrtc, program = library(), ctypes.c_void_p()
     flags = [flag.encode() for flag in (*options, "-ftz=true", f"-arch=sm_{architecture}")]

@@ -1,5 +1,7 @@
 """What holds for every family, and the edges of those with one tensor."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -16,9 +18,9 @@ def flat(family, num_classes=3, **fields):
     return Detector(family=family, input_size=SIZE, num_classes=num_classes, **fields)
 
 
-@pytest.mark.parametrize("seed", range(20))
-@pytest.mark.parametrize("family", FAMILIES)
-def test_matches_the_obvious_version(backend, family, seed):
+@cache
+def obvious_case(family, seed):
+    """A call, and each image's class ids, scores, class scores and boxes. Every back end is given the same."""
     random = np.random.default_rng(seed)
     spec, heads = random_detector(random, family)
     heads = [head.astype("f4" if seed % 2 else "f8") for head in heads]
@@ -27,21 +29,27 @@ def test_matches_the_obvious_version(backend, family, seed):
         options["nms"] = "matrix"
     images = [{"height": int(height), "width": int(width)} for height, width in random.integers(20, 700, (2, 2))]
     sent = in_some_layout(random, spec, heads)[:: pick(random, 1, -1)]
-
-    results = Detector(**spec).detect(sent, images, options, backend=backend)
-
-    tolerance = (2e-4 if options["nms"] == "matrix" else 1e-5) if seed % 2 else 1e-11
-    if family == "end_to_end":
-        options |= {"nms": "none", "multi_label": False}
-    for at, (found, image) in enumerate(zip(results, images, strict=True)):
+    own, answers = options | {"nms": "none", "multi_label": False} if family == "end_to_end" else options, []
+    for at, image in enumerate(images):
         rows = list(getattr(reference_families, family)(spec, [head[at] for head in heads]))
-        kept, truncated = reference.select(rows, options, spec.get("background_class"))
+        kept, truncated = reference.select(rows, own, spec.get("background_class"))
         place = (image, spec["input_size"], spec["resize"], options["clip"])
         wanted = [
             [class_id, score, *rows[row][2], *box]
             for score, row, class_id in kept
             if (box := reference.to_image(rows[row][0], *place))
         ]
+        answers.append((wanted, truncated))
+    return spec, sent, images, options, answers
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("family", FAMILIES)
+def test_matches_the_obvious_version(backend, family, seed):
+    spec, heads, images, options, answers = obvious_case(family, seed)
+    results = Detector(**spec).detect(heads, images, options, backend=backend)
+    tolerance = (2e-4 if options["nms"] == "matrix" else 1e-5) if seed % 2 else 1e-11
+    for found, (wanted, truncated) in zip(results, answers, strict=True):
         got = np.column_stack([found.class_ids, found.scores, found.class_scores, found.boxes])
         wanted = np.reshape(wanted, (-1, got.shape[1]))
         np.testing.assert_allclose(got[:, :-4], wanted[:, :-4], rtol=tolerance)
