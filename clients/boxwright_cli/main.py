@@ -37,7 +37,6 @@ def _boxwright(
 def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a label may be in any script
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    logging.getLogger("boxwright").setLevel(logging.INFO)
     try:
         app(prog_name="boxwright")
     except BoxwrightError as error:

@@ -4,11 +4,10 @@ import gc
 import logging
 import multiprocessing
 import os
-import socket
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from logging.config import dictConfig
 from tempfile import TemporaryDirectory
 
@@ -24,7 +23,7 @@ from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
 from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.settings import Settings
-from boxwright_service.sockets import check_certificate, unix_listener
+from boxwright_service.sockets import check_certificate, tcp_listener, unix_listener, url_of
 
 _LONGEST_SILENCE = 30
 """Seconds until a worker is taken for hung, and replaced. Parsing the largest JSON silences one for several."""
@@ -65,8 +64,6 @@ def _own_app(settings: Settings | None = None) -> FastAPI:
 def _run(app: ASGIApp | str, settings: Settings) -> None:
     config = uvicorn.Config(
         app,
-        host=settings.host,
-        port=settings.port,
         factory=isinstance(app, str),
         workers=settings.workers,
         ws="none",
@@ -80,14 +77,13 @@ def _run(app: ASGIApp | str, settings: Settings) -> None:
         timeout_graceful_shutdown=stopping.LONGEST_STOP,
         timeout_worker_healthcheck=_LONGEST_SILENCE,
     )
-    with ExitStack() as stack, suppress(KeyboardInterrupt):
-        listeners = [stack.enter_context(unix_listener(settings.uds))] if settings.uds else None
-        if settings.uds:
-            _log.info("Listening on %s.", settings.uds)
-        if settings.workers == 1:
-            uvicorn.Server(config).run(listeners)
-        else:
-            stopping.Supervisor(config, listeners or [config.bind_socket()]).run()
+    with unix_listener(settings.uds) if settings.uds else tcp_listener(settings.host, settings.port) as listener:
+        _log.info("Listening on %s.", url_of(listener, secure=bool(settings.ssl_certfile)))
+        with suppress(KeyboardInterrupt):
+            if settings.workers == 1:
+                uvicorn.Server(config).run([listener])
+            else:
+                stopping.Supervisor(config, [listener]).run()
 
 
 def _announce(settings: Settings, backend: str, device: str, detectors: int) -> None:
@@ -121,11 +117,11 @@ def running(app: ASGIApp) -> Iterator[str]:
     """Serve on a free loopback port, from a thread, for the length of a `with` block. Gives the URL."""
     server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
     # The socket listens already, so an early request waits for the thread and is not refused.
-    with socket.create_server(("127.0.0.1", 0)) as listener:
+    with tcp_listener("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)
         thread.start()
         try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}"
+            yield url_of(listener)
         finally:
             server.should_exit = True
             thread.join()

@@ -21,6 +21,18 @@ def check_certificate(certificate: Path | None, key: Path | None) -> None:
                 raise BadArgumentError("TLS needs a certificate and its own key, in PEM, with no password.") from None
 
 
+def url_of(listener: socket.socket, *, secure: bool = False) -> str:
+    if isinstance(address := listener.getsockname(), str):
+        return f"unix://{address}"
+    host, port = address[:2]
+    return f"http{'s' * secure}://{f'[{host}]' if ':' in host else host}:{port}"
+
+
+def tcp_listener(host: str, port: int) -> socket.socket:
+    with blaming(f"--host {host} --port {port}", field="port"):
+        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+
+
 @contextmanager
 def unix_listener(path: Path) -> Iterator[socket.socket]:
     """By itself, uvicorn steals a live server's socket, and with workers trips on a dead one's.

@@ -141,3 +141,9 @@ def test_serve_takes_flags_over_the_environment_and_says_why_it_uses_numpy(detec
         assert server.info["limits"]["max_batch"] == 7
         assert_same_detections(client.detect("ssd/ünï 1", ssd_heads()), wanted)
         assert server.log.read_text().count("Using NumPy. CUDA") == 1
+
+
+def test_a_port_that_is_taken(boxwright, url):
+    port = url.rpartition(":")[2]
+    complaint = boxwright(f"serve --backend numpy --port {port}", status=1).splitlines()[-1]
+    assert complaint.startswith(f"boxwright: --host 127.0.0.1 --port {port}: Address already in use")
