@@ -90,6 +90,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         (detectors := Path(folder, "detectors.json")).write_text(json.dumps({NAME: workload.spec}))
         command = [*BOXWRIGHT, "serve", "--backend", "numpy", "--detectors", str(detectors)]
+        command += ["--max-bytes-in-flight", str(2**32)]  # so that the largest forms queue, and are not refused
         with (
             serving(command) as server,
             serving(command, uds=Path(folder, "socket")) as sidecar,
