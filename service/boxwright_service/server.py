@@ -66,6 +66,7 @@ def _run(app: ASGIApp | str, settings: Settings) -> None:
         app,
         factory=isinstance(app, str),
         workers=settings.workers,
+        http=stopping.Connection,
         ws="none",
         log_config=log_configuration(settings.log_level),
         log_level=settings.log_level,

@@ -5,10 +5,21 @@ import sys
 from types import FrameType
 
 from fastapi import FastAPI
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.supervisors import Multiprocess
 
 LONGEST_STOP = 60
 """Seconds, after the port has closed. Requests that are still unanswered are then given up."""
+_FIRST_REQUEST_SECONDS = 2
+
+
+class Connection(HttpToolsProtocol):
+    def shutdown(self) -> None:
+        """One that has only just been accepted has its first request on the way, which closing now would lose."""
+        if self.cycle is None:
+            self.loop.call_later(_FIRST_REQUEST_SECONDS, super().shutdown)
+        else:
+            super().shutdown()
 
 
 class Supervisor(Multiprocess):

@@ -6,6 +6,8 @@ import os
 import signal
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx
 import pytest
@@ -43,6 +45,17 @@ def test_sigterm_turns_it_unready_and_it_finishes_what_it_accepted(workers):
             assert answer_to(accepted).json()["results"][0]["indices"] == [0]
         assert server.process.wait(30) == 0
         assert {json.loads(line)["level"] for line in server.log.read_text().splitlines()} == {"info"}
+
+
+def test_a_connection_made_just_before_the_port_closes_is_answered():
+    with serving(SERVE) as server, closing(HTTPConnection(server.url.removeprefix("http://"))) as late:
+        late.connect()
+        assert httpx.get(f"{server.url}/healthz").is_success  # so the server has accepted the other too
+        server.process.terminate()
+        until(lambda: is_refused(server.url))
+        late.request("POST", "/v1/nms", BODY)
+        assert answer_to(late).status_code == 200
+        assert server.process.wait(30) == 0
 
 
 def test_callers_do_not_notice_a_killed_worker_and_its_gauges_go():
