@@ -12,6 +12,7 @@ from ray import serve
 
 from boxwright.errors import BadArgumentError
 from boxwright.families.spec import Spec
+from boxwright.files import blaming
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
@@ -55,7 +56,8 @@ def serve_on_ray(settings: Settings, replicas: int, gpus: float, address: str | 
         raise BadArgumentError("A Unix socket and TLS are for `boxwright serve`. On Ray, the port is its proxy's.")
     app = application(settings, replicas, gpus)
     if address:
-        ray.init(address)
+        with blaming(f"--address {address}", field="address"):
+            ray.init(address)
     else:
         ray.init("local", include_dashboard=False)
         _check_room(ray.cluster_resources(), replicas, gpus)
