@@ -2,6 +2,8 @@
 
 import signal
 import sys
+import threading
+from collections.abc import Callable
 from types import FrameType
 
 from fastapi import FastAPI
@@ -39,11 +41,17 @@ def turn_unready_on_sigterm(app: FastAPI) -> None:
             if callable(stop):
                 stop(number, frame)
 
-        signal.signal(signal.SIGTERM, handle)
+        _on_sigterm(handle)
 
     app.router.on_startup.append(wrap_uvicorns_handler)
 
 
 def exit_cleanly_on_sigterm() -> None:
     """uvicorn raises the signal again when it has finished, which by default would skip all cleaning up."""
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    _on_sigterm(lambda *_: sys.exit(0))
+
+
+def _on_sigterm(handler: Callable[[int, FrameType | None], None]) -> None:
+    """A server in another thread leaves signals to the program that started it, as uvicorn does."""
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, handler)

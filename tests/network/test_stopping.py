@@ -5,6 +5,7 @@ import json
 import os
 import signal
 import socket
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from http.client import HTTPConnection
@@ -56,6 +57,15 @@ def test_a_connection_made_just_before_the_port_closes_is_answered():
         late.request("POST", "/v1/nms", BODY)
         assert answer_to(late).status_code == 200
         assert server.process.wait(30) == 0
+
+
+def test_it_can_serve_from_a_thread_where_there_are_no_signals():
+    script = (
+        "import threading, time; from boxwright_service import Settings, serve;"
+        "threading.Thread(target=serve, args=[Settings(backend='numpy')], daemon=True).start(); time.sleep(60)"
+    )
+    with serving([sys.executable, "-c", script]) as server:
+        assert server.info["backend"] == "numpy"
 
 
 def test_callers_do_not_notice_a_killed_worker_and_its_gauges_go():
