@@ -5,12 +5,13 @@ from typing import Any
 
 from prometheus_client import Counter, Gauge, Histogram
 
+from boxwright_service.errors import STATUSES
 from boxwright_service.paths import ROUTE_NAMES
 
 CALLER_GONE = 499
 """The status that is logged and counted, as nginx does, if there was nobody left to answer."""
 
-_STATUSES = (200, 400, 401, 404, 405, 408, 409, 413, 422, CALLER_GONE, 500, 503)
+_STATUSES = sorted({200, 405, CALLER_GONE, 500, *STATUSES.values()})
 _STAGES = ("receive", "queue", "parse", "compute", "write")
 _BUCKETS = (0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10)
 
