@@ -6,9 +6,10 @@ from pathlib import Path
 import httpx
 import yaml
 
-from benchmarks.servers import BOXWRIGHT, serving
+from benchmarks.servers import serving
 from boxwright import __version__
 from boxwright_service import Settings
+from tests.network.conftest import SERVE
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 
@@ -30,7 +31,7 @@ def test_the_service(tmp_path):
     (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
     (detectors := tmp_path / "detectors.toml").write_text(manifests["ConfigMap"]["data"]["detectors.toml"])
     own = {"BOXWRIGHT_DETECTORS": str(detectors), "BOXWRIGHT_API_KEY": "key", "BOXWRIGHT_DRAIN_SECONDS": "0"}
-    with serving([*BOXWRIGHT, "serve", "--backend", "numpy"], **environment_of(container, **own)) as server:
+    with serving(SERVE, **environment_of(container, **own)) as server:
         assert server.info["limits"]["max_body_bytes"] == 2**26
         for probe in ("startupProbe", "readinessProbe", "livenessProbe"):
             assert httpx.get(server.url + container[probe]["httpGet"]["path"]).status_code == 200
@@ -41,6 +42,6 @@ def test_the_sidecar(boxwright):
     program, *probe = container["livenessProbe"]["exec"]["command"]
     with tempfile.TemporaryDirectory() as folder:
         environment = environment_of(container, BOXWRIGHT_UDS=f"{folder}/socket")
-        with serving([*BOXWRIGHT, "serve", "--backend", "numpy"], Path(folder, "socket"), **environment):
+        with serving(SERVE, Path(folder, "socket"), **environment):
             assert (program, boxwright(*probe, **environment)) == ("boxwright", "ready\n")
         assert "failed" in boxwright(*probe, status=1, **environment)

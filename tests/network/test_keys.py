@@ -9,7 +9,8 @@ import pytest
 from benchmarks.servers import BOXWRIGHT, free_port, serving
 from boxwright import BadArgumentError
 from boxwright_client import Client, UnauthorizedError
-from boxwright_service import Settings, create_app, running
+from boxwright_service import Settings
+from tests.network.conftest import SERVE, numpy_server
 from tests.network.messages import NMS, assert_refused
 from tests.samples import YOLO, yolo_heads
 
@@ -18,7 +19,7 @@ KEY = "s3cret-Key_+/="
 
 @pytest.fixture(scope="module")
 def url():
-    with running(create_app(Settings(backend="numpy", api_key=f"{KEY}\n"))) as url:
+    with numpy_server(api_key=f"{KEY}\n") as url:
         yield url
 
 
@@ -56,7 +57,7 @@ def test_a_key_that_cannot_be_sent_is_refused_and_not_shown(key):
 def test_workers_ask_for_it_and_never_log_it(boxwright, tmp_path):
     np.savez(tmp_path / "heads.npz", *yolo_heads(1))
     (tmp_path / "spec.json").write_text(json.dumps(YOLO))
-    with serving([*BOXWRIGHT, "serve", "--backend", "numpy", "--workers", "2"], BOXWRIGHT_API_KEY=KEY) as server:
+    with serving([*SERVE, "--workers", "2"], BOXWRIGHT_API_KEY=KEY) as server:
         assert httpx.get(f"{server.url}/v1/info?key={KEY}", headers={"Authorization": KEY}).status_code == 401
         line = f"detect heads.npz --detector spec.json --json --url {server.url}"
         assert json.loads(boxwright(line, BOXWRIGHT_API_KEY=KEY))["results"]

@@ -14,20 +14,16 @@ from boxwright import OverLimitError, ops
 from boxwright.allowance import Allowance
 from boxwright.wire import frames
 from boxwright_client import Client
-from boxwright_service import Settings, create_app, running
 from boxwright_service.limits import Limits
+from tests.network.conftest import numpy_server
 from tests.network.messages import FRAME, NMS, assert_refused, flat
 from tests.samples import LEVEL, YOLO, yolo_heads
 
 NOTHING = {"dtype": "float32", "data": ""}
 
 
-def limited(backend=None, **limits):
-    return running(create_app(Settings(backend="numpy", **limits), backend))
-
-
 def test_the_manual_has_every_limit_and_its_default():
-    with limited() as url:
+    with numpy_server() as url:
         limits = httpx.get(f"{url}/v1/info").json()["limits"]
     page = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
     table = dict(re.findall(r"^\| `(\w+)` \| ([\d,]+) \|", page, re.MULTILINE))
@@ -93,10 +89,10 @@ def test_json_that_is_too_deep_or_has_too_many_values(wrap):
     def nms_among(count):
         return wrap(json.dumps(NMS | {"options": {"classes": [0] * count}}).encode())
 
-    with limited(max_json_values=1000) as url:
+    with numpy_server(max_json_values=1000) as url:
         assert httpx.post(f"{url}/v1/nms", **nms_among(987)).status_code == 200
         assert_refused(httpx.post(f"{url}/v1/nms", **nms_among(988)), 413, "over_limit", None, "max_json_values")
-    with limited() as url:
+    with numpy_server() as url:
         assert_refused(httpx.post(f"{url}/v1/nms", **wrap(b"[" * 100_000)), 413, "over_limit", None, "max_json_depth")
 
 
@@ -117,7 +113,7 @@ def test_the_deepest_json_that_parses_is_harmless(http, field):
     ],
 )
 def test_a_long_list_is_refused_before_it_is_read(change, field, limit):
-    with limited(max_list_items=200_000) as url:
+    with numpy_server(max_list_items=200_000) as url:
         response = httpx.post(f"{url}/v1/detect", json={"detector": "yolov8", "heads": []} | change)
     assert_refused(response, 413, "over_limit", field, limit)
 
@@ -135,7 +131,7 @@ def heap(count, batch=1):
 
 def test_nms_is_charged_for_the_whole_request_and_each_request_afresh():
     options = {"iou_threshold": 1, "max_detections": 1000}
-    with limited(max_nms_pairs=1000 * 999 // 2) as url, Client(url) as client:
+    with numpy_server(max_nms_pairs=1000 * 999 // 2) as url, Client(url) as client:
         for _ in range(2):
             assert len(client.nms(*heap(1000), options)[0]) == 1000
             with pytest.raises(OverLimitError, match=r"499,500 \(max_nms_pairs\)"):
@@ -155,7 +151,7 @@ def test_true_boxes_that_fight_over_anchors_are_charged_for_it():
         return client.multibox_target(anchors, np.c_[np.zeros(50), label][None], np.zeros((1, 2, 50)))
 
     anchors = np.float32([[at, 0, at + 1, 1] for at in range(50)]) / 50
-    with limited(max_box_pairs=300_000) as url, Client(url) as client:
+    with numpy_server(max_box_pairs=300_000) as url, Client(url) as client:
         assert target(anchors).cls_target.sum() == 50
         with pytest.raises(OverLimitError, match="max_box_pairs"):
             target([[0, 0, 1, 1]] * 50)

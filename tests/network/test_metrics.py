@@ -2,11 +2,11 @@ import httpx
 import numpy as np
 import pytest
 
-from benchmarks.servers import BOXWRIGHT, serving
+from benchmarks.servers import serving
 from boxwright import InputError
 from boxwright_client import Client
-from boxwright_service import Settings, create_app, running
 from tests.evaluation_samples import BOXES, head_of
+from tests.network.conftest import SERVE, numpy_server
 from tests.network.probes import scrape
 from tests.samples import YOLO, yolo_heads
 
@@ -15,7 +15,7 @@ TRUTH = [{"boxes": [[4, 4, 40, 40], [50, 10, 90, 60]], "class_ids": [1, 2]}] * 2
 
 @pytest.fixture
 def url(detectors_file):
-    with running(create_app(Settings(backend="numpy", detectors=detectors_file))) as url:
+    with numpy_server(detectors=detectors_file) as url:
         yield url
 
 
@@ -61,7 +61,7 @@ def test_no_request_makes_a_series(url):
 
 
 def test_every_worker_reports_all_workers_counts(detectors_file):
-    command = [*BOXWRIGHT, "serve", "--backend", "numpy", "--workers", "2", "--detectors", detectors_file]
+    command = [*SERVE, "--workers", "2", "--detectors", detectors_file]
     with serving(command) as server:
         results = []
         for seed in range(60):

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boxwright_service import Settings, create_app, running
+from tests.network.conftest import numpy_server
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
 def url():
-    with running(create_app(Settings(backend="numpy"))) as url:
+    with numpy_server() as url:
         yield url
 
 

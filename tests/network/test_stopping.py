@@ -13,12 +13,12 @@ from http.client import HTTPConnection
 import httpx
 import pytest
 
-from benchmarks.servers import BOXWRIGHT, serving
+from benchmarks.servers import serving
 from boxwright_client import Client
+from tests.network.conftest import SERVE
 from tests.network.messages import NMS
 from tests.network.probes import answer_to, begun, scrape, until
 
-SERVE = [*BOXWRIGHT, "serve", "--backend", "numpy"]
 BODY = json.dumps(NMS).encode()
 
 

@@ -9,6 +9,7 @@ from boxwright.calls import Nms
 from boxwright_client import Client, ServerError
 from boxwright_service import Settings, create_app, running
 from boxwright_service.logs import JsonLines
+from tests.network.conftest import numpy_server
 from tests.network.messages import NMS
 from tests.network.probes import scrape, until
 
@@ -28,7 +29,7 @@ def events(caplog):
 
 
 def test_the_header_the_log_and_the_metrics_agree(events):
-    with running(create_app(Settings(backend="numpy"))) as url:
+    with numpy_server() as url:
         response = httpx.post(f"{url}/v1/nms", json=NMS, headers={"X-Request-ID": "cam-7:frame.12"})
         (event,), samples = events("cam-7:frame.12"), scrape(url)
     timing = {name: float(ms) for name, ms in re.findall(r"(\w+);dur=([\d.]+)", response.headers["Server-Timing"])}

@@ -5,12 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from benchmarks.servers import BOXWRIGHT, serving
+from benchmarks.servers import serving
 from boxwright import Detector
 from boxwright_client import ConnectionFailedError
+from tests.network.conftest import SERVE
 from tests.samples import YOLO, assert_same_detections, yolo_heads
-
-SERVE = [*BOXWRIGHT, "serve", "--backend", "numpy"]
 
 
 @pytest.fixture
