@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwright import Detections
-from boxwright.arrays import Array
+from boxwright.base.arrays import Array
 
 
 def as_rows(found: Detections) -> Array:

@@ -1,4 +1,4 @@
-"""Time the CUDA back end beside PyTorch and beside NumPy, and print Markdown tables.
+"""Time the CUDA back end beside PyTorch and beside the CPU, and print Markdown tables.
 
 Each clock stops when the detections are on the host, so it includes waiting for the GPU.
 """
@@ -13,28 +13,28 @@ from benchmarks.equality import as_rows, assert_same_rows
 from benchmarks.measure import milliseconds
 from benchmarks.tables import print_table, race_cells
 from boxwright import BackendError, Detector
-from boxwright.startup import LEAST_GPU_WORK, open_backend
+from boxwright.backends.startup import CPU, LEAST_GPU_WORK, open_backend
 
 _OPTIONS = {"multi_label": True, "clip": False}
 
 
-def _beside_numpy(heads: workloads.Workloads) -> Iterator[tuple[str, ...]]:
+def _beside_cpu(heads: workloads.Workloads) -> Iterator[tuple[str, ...]]:
     """These show where `LEAST_GPU_WORK` belongs."""
-    yield "Heads on the host", "Values", "CUDA, ms", "NumPy, ms", "`auto` takes"
+    yield "Heads on the host", "Values", "CUDA, ms", f"`{CPU.name}`, ms", "`auto` takes"
     for name, workload in (("SSD", heads.ssd), ("320 px", heads.small), ("640 px", heads.large)):
         values = sum(head.size for head in workload.heads)
         for threshold in (0.25, 0.001):
             detect = partial(
                 Detector(**workload.spec).detect, workload.heads, None, _OPTIONS, score_threshold=threshold
             )
-            cuda, numpy = (partial(detect, backend=backend) for backend in ("cuda", "numpy"))
-            assert_same_rows(cuda()[0], as_rows(numpy()[0]))
-            times = (f"{time:.3f}" for time in milliseconds(cuda, numpy, turns=40))
+            cuda, cpu = (partial(detect, backend=backend) for backend in (open_backend("cuda"), CPU))
+            assert_same_rows(cuda()[0], as_rows(cpu()[0]))
+            times = (f"{time:.3f}" for time in milliseconds(cuda, cpu, turns=40))
             yield (
                 f"{name}, threshold {threshold}",
                 f"{values:,}",
                 *times,
-                "NumPy" if values < LEAST_GPU_WORK else "CUDA",
+                "The CPU" if values < LEAST_GPU_WORK else "CUDA",
             )
 
 
@@ -63,7 +63,7 @@ def main() -> None:
     except BackendError as error:
         sys.exit(str(error))
     print(f"{kind} heads on {card}. Results are checked to be equal before timing.")
-    print_table(_beside_numpy(heads))
+    print_table(_beside_cpu(heads))
     print_table(_beside_pytorch(heads.large))
 
 

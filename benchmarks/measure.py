@@ -4,6 +4,7 @@ import statistics
 import time
 import tracemalloc
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 _CALLS_A_TURN = 5
@@ -30,10 +31,14 @@ def milliseconds(*rivals: Callable[[], object], turns: int) -> list[float]:
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:
-    """The most that `work` allocates at once, its result included. NumPy reports its arrays to tracemalloc."""
+    """Return the most that `work` allocates at once, its result included.
+
+    NumPy and the core both report to tracemalloc. A new thread does the work, so the core has no buffers to reuse.
+    """
     tracemalloc.start()
     try:
-        work()
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(work).result()
         return tracemalloc.get_traced_memory()[1] / 1e6
     finally:
         tracemalloc.stop()

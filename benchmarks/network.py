@@ -89,7 +89,7 @@ def main() -> None:
     logging.getLogger().setLevel(logging.WARNING)  # Paddle lowers it, and httpx would then log every call
     with tempfile.TemporaryDirectory() as folder:
         (detectors := Path(folder, "detectors.json")).write_text(json.dumps({NAME: workload.spec}))
-        command = [*BOXWRIGHT, "serve", "--backend", "numpy", "--detectors", str(detectors)]
+        command = [*BOXWRIGHT, "serve", "--backend", "native", "--detectors", str(detectors)]
         command += ["--max-bytes-in-flight", str(2**32)]  # so that the largest forms queue, and are not refused
         with (
             serving(command) as server,

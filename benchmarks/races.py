@@ -15,18 +15,23 @@ from benchmarks.equality import assert_same_rows
 from benchmarks.measure import Race
 from benchmarks.workloads import Workload, Workloads, scattered_boxes
 from boxwright import Detections, Detector, ops
-from boxwright.arrays import Array
+from boxwright.backends.startup import BackendName
+from boxwright.base.arrays import Array
 
 _VARIANCES = [0.1, 0.1, 0.2, 0.2]
 
 
 def races(workloads: Workloads) -> Iterator[Race]:
-    for name, workload, targets in (
-        ("640 px", workloads.large, {0.25: 20, 0.001: 5}),
-        ("320 px", workloads.small, {0.25: 2, 0.001: 1}),
-        ("SSD", workloads.ssd, {0.25: 2.5, 0.01: 1}),
+    backend: BackendName
+    for name, workload, backend, targets in (
+        ("640 px", workloads.large, "native", {0.25: 60, 0.001: 15}),
+        ("320 px", workloads.small, "native", {0.25: 7, 0.001: 4}),
+        ("SSD", workloads.ssd, "native", {0.25: 10, 0.01: 8}),
+        ("640 px on `numpy`", workloads.large, "numpy", {0.25: 15, 0.001: 3}),
     ):
-        detect = partial(Detector(**workload.spec).detect, workload.heads, multi_label=True, clip=False)
+        detect = partial(
+            Detector(**workload.spec).detect, workload.heads, multi_label=True, clip=False, backend=backend
+        )
         peer, scale = (_paddle_ssd if workload.spec["family"] == "ssd" else paddle_yolo)(workload)
         for threshold, target in targets.items():
             ours, theirs = partial(detect, score_threshold=threshold), partial(peer, threshold)
@@ -93,7 +98,7 @@ def _yolo_box(workload: Workload) -> Race:
     rest = (np.ravel(workload.spec["anchors"][0]).tolist(), 80, 0.01, 8)
     ours = partial(ops.yolo_box, tensors[0], tensors[1], *rest)
     theirs = partial(paddle.vision.ops.yolo_box, *map(paddle.to_tensor, tensors), *rest)
-    return Race("`yolo_box`, the 80 x 80 level, threshold 0.01", 1, ours, theirs, assert_equal)
+    return Race("`yolo_box`, the 80 x 80 level, threshold 0.01", 1.2, ours, theirs, assert_equal)
 
 
 def _box_coder() -> Race:
@@ -102,4 +107,4 @@ def _box_coder() -> Race:
     ours = partial(ops.box_coder, priors, codes, variance=_VARIANCES, code_type="decode_center_size")
     tensors = (paddle.to_tensor(priors), _VARIANCES, paddle.to_tensor(codes))
     theirs = partial(paddle.vision.ops.box_coder, *tensors, "decode_center_size")
-    return Race("`box_coder` decode, 8 x 8,732", 5, ours, theirs, same_array)
+    return Race("`box_coder` decode, 8 x 8,732", 8, ours, theirs, same_array)

@@ -1,6 +1,7 @@
-"""How time and memory grow with the batch, the candidates and the true boxes."""
+"""How time and memory grow with the batch, the candidates, the threads and the true boxes."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,13 @@ import numpy as np
 
 from benchmarks import loss_workloads
 from benchmarks.measure import milliseconds, peak_megabytes
-from benchmarks.workloads import Workloads, scattered_boxes
+from benchmarks.scenes import SCENES
+from benchmarks.workloads import Workloads
 from boxwright import Detector, ops
+from boxwright.backends.startup import BackendName
 
-_CANDIDATES = 100_000
+_FEW_BOXES, _MANY_BOXES = 5000, 50_000
+_CALLS_A_THREAD = 200
 
 
 def batch_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:
@@ -32,19 +36,54 @@ def _growth(one: float, ten: float) -> tuple[str, ...]:
 
 
 def nms_rows() -> Iterator[tuple[str, ...]]:
-    yield f"`nms`, {_CANDIDATES:,} candidates of one class", "`max_detections`", "Kept", "ms", "MB"
-    random = np.random.default_rng(0)
-    scores = random.uniform(0.3, 1, (1, _CANDIDATES, 1)).astype(np.float32)
-    small, large = scattered_boxes(random, _CANDIDATES, 0.004), scattered_boxes(random, _CANDIDATES, 0.4)
-    for name, boxes, most in (
-        ("Small and scattered", small, 300),
-        ("Small and scattered", small, _CANDIDATES),
-        ("Large and crowded", large, _CANDIDATES),
-        ("All the same", large[:1].repeat(_CANDIDATES, axis=0), _CANDIDATES),
+    backends: tuple[BackendName, ...] = ("native", "numpy")
+    columns = (f"ms at {_FEW_BOXES:,}", f"ms at {_MANY_BOXES:,}", "Growth", "MB")
+    yield "`nms`, all wanted", "Kept", *(f"`{backend}`, {column}" for backend in backends for column in columns)
+    for name, make_scene in SCENES.items():
+        scenes, cells, kept = (
+            [make_scene(np.random.default_rng(0), count) for count in (_FEW_BOXES, _MANY_BOXES)],
+            list[str](),
+            set(),
+        )
+        for backend in backends:
+            few, many = (
+                partial(ops.nms, boxes[None], scores[None, :, None], max_detections=_MANY_BOXES, backend=backend)
+                for boxes, scores in scenes
+            )
+            kept.add(many()[0].scores.tobytes())
+            cells += (
+                *_growth(*milliseconds(few, many, turns=10 if backend == "native" else 2)),
+                f"{peak_megabytes(many):.1f}",
+            )
+        assert len(kept) == 1, "the back ends differ"
+        yield name, f"{len(many()[0]):,}", *cells
+
+
+def thread_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:
+    """Each thread has heads of its own, and they share a detector. The process must be free to use two cores."""
+    yield "`detect` on threads", "Calls a second on 1", "Calls a second on 2", "Growth"
+    for name, workload, batch, threshold in (
+        ("640 px", workloads.large, 1, 0.25),
+        ("640 px", workloads.large, 1, 0.001),
+        ("640 px, batch 4", workloads.large, 4, 0.25),
+        ("320 px", workloads.small, 1, 0.25),
     ):
-        nms = partial(ops.nms, boxes[None], scores, max_detections=most)
-        (time,) = milliseconds(nms, turns=1)
-        yield name, f"{most:,}", f"{len(nms()[0]):,}", f"{time:.0f}", f"{peak_megabytes(nms):.1f}"
+        detect = partial(Detector(**workload.spec).detect, score_threshold=threshold, multi_label=True, clip=False)
+        calls = [partial(detect, [head.repeat(batch, axis=0) for head in workload.heads]) for _ in range(2)]
+        with ThreadPoolExecutor(2) as pool:
+            one, two = milliseconds(
+                partial(_call_on_threads, pool, calls[:1]), partial(_call_on_threads, pool, calls), turns=3
+            )
+        rates = 1000 * _CALLS_A_THREAD / one, 2000 * _CALLS_A_THREAD / two
+        yield f"{name}, threshold {threshold}", f"{rates[0]:,.0f}", f"{rates[1]:,.0f}", f"{rates[1] / rates[0]:.2f}"
+
+
+def _call_on_threads(pool: ThreadPoolExecutor, calls: Sequence[Callable[[], object]]) -> None:
+    def repeat(call: Callable[[], object]) -> None:
+        for _ in range(_CALLS_A_THREAD):
+            call()
+
+    list(pool.map(repeat, calls))
 
 
 def loss_rows() -> Iterator[tuple[str, ...]]:

@@ -15,4 +15,9 @@ def print_table(rows: Iterable[tuple[str, ...]]) -> None:
 def race_cells(ours: float, theirs: float, target: float | None) -> tuple[str, ...]:
     """Both times, their ratio, and the target with its verdict."""
     verdict = "" if target is None else f"{target:g}" + ", missed" * (theirs / ours < target)
-    return f"{ours:.3f}", f"{theirs:.3f}", f"{theirs / ours:#.3g}".rstrip("."), verdict
+    return (
+        f"{ours:.{3 + (ours < 0.1)}f}",
+        f"{theirs:.{3 + (theirs < 0.1)}f}",
+        f"{theirs / ours:#.3g}".rstrip("."),
+        verdict,
+    )

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from boxwright.arrays import Array
+from boxwright.base.arrays import Array
 
 
 class TorchPeer:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.workloads import Workload
-from boxwright.arrays import Array
-from boxwright.calls import Detect
-from boxwright.cpu.thinning import thinned
-from boxwright.fields import read
+from boxwright.backends.sparse_heads import to_sparse_heads
+from boxwright.base.arrays import Array
+from boxwright.base.fields import read
+from boxwright.operators.detect import Detect
 from boxwright.wire import frames
 from boxwright.wire.tensors import read_tensor
 from boxwright_service.v2.protocol import HEADER_LENGTH
@@ -44,7 +44,7 @@ def wire_forms(workload: Workload, name: str = NAME) -> dict[str, Form]:
     triton = _triton(workload.heads, name)
     zipped = triton._replace(headers=triton.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(triton.body, 1))
     return {
-        "Sparse frame": frame(thinned(read(Detect, message(workload.heads) | {"detector": workload.spec}))),
+        "Sparse frame": frame(to_sparse_heads(read(Detect, message(workload.heads) | {"detector": workload.spec}))),
         "Dense frame": frame(workload.heads),
         "`/v2` binary": triton,
         "`/v2` binary, gzip": zipped,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.arrays import Array
-from boxwright.files import load_heads
+from boxwright.base.arrays import Array
+from boxwright.specs.files import load_heads
 
 YOLO_640: dict[str, Any] = {
     "family": "yolov3",

@@ -1,4 +1,4 @@
-"""`make conformance`: send every suite to a NumPy server and to an emulated CUDA one, and score the real COCO heads."""
+"""`make conformance`: send every suite to a server on each back end, and score the real COCO heads."""
 
 import json
 import subprocess
@@ -7,7 +7,10 @@ from pathlib import Path
 
 from benchmarks.servers import BOXWRIGHT, serving
 
-SERVERS = [[*BOXWRIGHT, "serve", "--backend", "numpy"], [sys.executable, "-m", "tests.emulator.serve"]]
+SERVERS = [
+    *([*BOXWRIGHT, "serve", "--backend", name] for name in ("native", "numpy")),
+    [sys.executable, "-m", "tests.emulator.serve"],
+]
 EVAL = "eval coco/heads --annotations coco/annotations.json --detector yolo-fastest.json --json"
 
 

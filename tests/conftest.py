@@ -1,16 +1,22 @@
 """The back ends. This file needs only the library, so that its tests can run on a bare GPU machine."""
 
+import ctypes
+import importlib.util
 import itertools
 import os
 import shutil
 from functools import cache
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 from boxwright import BackendError
-from boxwright.backend import NUMPY, cuda_backend
-from boxwright.cuda.device import CupyDevice
-from tests.emulator.device import EmulatedDevice
+from boxwright.backends import native, startup
+from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.backends.cuda.device import CupyDevice
+from boxwright.backends.numpy import NUMPY
+from tests.emulator.device import EmulatedDevice, byte_bounds
 from tests.emulator.modules import what_is_missing
 
 DEVICES = [
@@ -18,10 +24,14 @@ DEVICES = [
     pytest.param("emulated-reversed", marks=pytest.mark.emulated),
     pytest.param("gpu", marks=pytest.mark.gpu),
 ]
+NATIVE = pytest.param("native", marks=pytest.mark.native)
+NATIVE_WITHOUT_AVX2 = pytest.param("native-baseline", marks=pytest.mark.native)
 
 
 class UnpooledDevice(CupyDevice):
     """A pool rounds sizes up and splits blocks, which would hide an overrun from compute-sanitizer."""
+
+    keeps_buffers_apart = True
 
     def allocate(self, size):
         return self._cupy.cuda.Memory(size)
@@ -41,11 +51,22 @@ def lacking(what):
 
 def pytest_addoption(parser):
     parser.addoption("--sanitized", action="store_true", help="this run is under AddressSanitizer or compute-sanitizer")
+    parser.addoption("--cores", type=Path, help="a folder with another build of the native core, to use instead")
+
+
+def pytest_configure(config):
+    if folder := config.getoption("cores"):
+        for real, name in ((np.float32, "_core32"), (np.float64, "_core64")):
+            spec = importlib.util.spec_from_file_location(name, next(folder.glob(f"{name}.*.so")))
+            spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+            native.CORES[real] = module
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("emulated") and (missing := what_is_missing()):
         lacking(missing)
+    if item.get_closest_marker("native") and native.WHY_NO_CORE:
+        lacking(native.WHY_NO_CORE)
     for marker in item.iter_markers("needs"):
         for program in itertools.filterfalse(shutil.which, marker.args):
             lacking(f"there is no {program}")
@@ -53,18 +74,65 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no usable GPU")
 
 
-def _device(request):
+def _open(request):
     sanitized = request.config.getoption("sanitized")
+    if request.param == "native-baseline":
+        for core in native.CORES.values():
+            assert not core.use_avx2(False)
+            request.addfinalizer(lambda core=core: core.use_avx2(True))
+    if request.param.startswith("emulated"):
+        return cuda_backend(EmulatedDevice(reverse="reversed" in request.param, sanitize=sanitized))
     if request.param == "gpu":
-        return real_gpu(sanitized)
-    return EmulatedDevice(reverse="reversed" in request.param, sanitize=sanitized)
+        return cuda_backend(real_gpu(sanitized))
+    return NUMPY if request.param == "numpy" else native.NATIVE
 
 
-@pytest.fixture(params=["numpy", *DEVICES])
+@pytest.fixture(params=["numpy", NATIVE, *DEVICES])
 def backend(request):
-    return NUMPY if request.param == "numpy" else cuda_backend(_device(request))
+    return _open(request)
+
+
+@pytest.fixture(params=["numpy", NATIVE])
+def cpu(request):
+    return _open(request)
+
+
+@pytest.fixture(params=[NATIVE, NATIVE_WITHOUT_AVX2, *DEVICES])
+def compiled(request):
+    """Each back end that is held to NumPy's definition."""
+    return _open(request)
 
 
 @pytest.fixture(params=DEVICES)
 def cuda(request):
-    return cuda_backend(_device(request))
+    return _open(request)
+
+
+@pytest.fixture
+def put(cuda):
+    """Copy an array to the `cuda` back end's device, strides and all."""
+    return putter(cuda)
+
+
+def putter(backend):
+    """Return a function that puts an array where `backend` computes."""
+    if backend.gpu is None:
+        return np.asarray
+    return backend.gpu.device.put if isinstance(backend.gpu.device, EmulatedDevice) else _to_cupy
+
+
+def _to_cupy(array):
+    import cupy
+
+    if not array.size:
+        return cupy.asarray(array)
+    low, high = byte_bounds(array)
+    memory = cupy.asarray(np.frombuffer(ctypes.string_at(low, high - low), np.uint8)).data
+    return cupy.ndarray(array.shape, array.dtype, memory + (array.ctypes.data - low), array.strides)
+
+
+@pytest.fixture
+def forget_opened_backends():
+    startup._open.cache_clear()
+    yield
+    startup._open.cache_clear()

@@ -11,7 +11,7 @@ from datetime import date
 from pathlib import Path
 
 from boxwright import BackendError
-from boxwright.cuda.device import CupyDevice
+from boxwright.backends.cuda.device import CupyDevice
 
 REPORT = Path("build/gpu-check.md")
 
@@ -23,7 +23,7 @@ PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-W", "default"]
 def sanitized(tool):
     # CuPy probes the driver as it starts, and a probe that fails is no fault of a kernel.
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    return [*sanitizer, *PYTEST, "--sanitized", "tests/cuda/test_against_numpy.py"]
+    return [*sanitizer, *PYTEST, "--sanitized", "tests/backends/test_against_numpy.py"]
 
 
 def run(command):
@@ -51,7 +51,7 @@ def main():
     import cupy
 
     results = {
-        "`gpu` tests": run([*PYTEST, "tests/library", "tests/cuda"]),
+        "`gpu` tests": run([*PYTEST, "tests/library", "tests/backends", "tests/cuda"]),
         "memcheck": run(sanitized("memcheck")),
         "racecheck": run(sanitized("racecheck")),
         "Benchmark": run([sys.executable, "-m", "benchmarks.gpu", *sys.argv[1:]]),

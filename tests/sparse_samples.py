@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwright import Detector, InputError, Quantized
-from boxwright.fields import as_mapping
+from boxwright.base.fields import as_mapping
 from tests.family_samples import in_some_layout, quantised, random_detector
 from tests.samples import pick, random_options
 
@@ -51,5 +51,5 @@ def random_case(random, family):
     if "f" in dtype:
         for _ in range(pick(random, 0, 0, 1, 5)):
             head = pick(random, *heads)
-            head[*random.integers(head.shape)] = pick(random, np.nan, np.nan, np.inf, -np.inf)
+            head[tuple(random.integers(head.shape))] = pick(random, np.nan, np.nan, np.inf, -np.inf)
     return detector, heads, options

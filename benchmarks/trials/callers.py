@@ -24,7 +24,7 @@ class Bench:
     def __init__(self, workload: Workload, detectors: Path) -> None:
         self.workload, self.forms = workload, wire_forms(workload)
         self.boxes = Detector(**workload.spec).detect(workload.heads, None, OPTIONS)[0].boxes
-        self.flags = ["--backend", "numpy", "--detectors", str(detectors)]
+        self.flags = ["--backend", "native", "--detectors", str(detectors)]
 
     def serving(self, flags: str = "") -> AbstractContextManager[Server]:
         return serving([*BOXWRIGHT, "serve", *self.flags, *flags.split()])

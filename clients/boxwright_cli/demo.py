@@ -5,10 +5,12 @@ from typing import Annotated
 
 from typer import Option
 
-from boxwright.arrays import shape_text
-from boxwright.families.anchored import YoloV3
-from boxwright.fields import as_mapping
-from boxwright.images import Image, Size
+from boxwright.backends.native import WHY_NO_CORE
+from boxwright.backends.startup import CPU
+from boxwright.base.arrays import shape_text
+from boxwright.base.fields import as_mapping
+from boxwright.results.images import Canvas, Image, Size
+from boxwright.specs.families import YoloV3
 from boxwright_cli import scene
 from boxwright_cli.pictures import save_drawing
 from boxwright_cli.terminal import print_results
@@ -29,18 +31,20 @@ def demo(out: Annotated[Path, Option(help="Where to save the picture.")] = Path(
     from boxwright_service import Settings, create_app, running  # slow to import
 
     image = Image(height=scene.HEIGHT, width=scene.WIDTH)
-    heads = scene.encode(_SPEC, image.fit(_SPEC.input_size, _SPEC.resize))
+    heads = scene.encode(_SPEC, image.fit(Canvas(_SPEC.input_size.width, _SPEC.input_size.height, _SPEC.resize)))
     shapes = " and ".join(shape_text(head.shape) for head in heads)
     print(f"Drew a scene and encoded it as YOLOv3 heads, {shapes}.")
     print("The heads are synthetic: no network ran. Everything from here on is real.")
 
     with (
-        running(create_app(Settings.model_construct(backend="numpy"))) as url,
+        running(create_app(Settings.model_construct(), CPU)) as url,
         Client(url, trust_env=False) as client,
     ):
-        print(f"Started a server at {url}, and sent it the heads through the SDK.")
+        print(f"Started a server at {url}, with the {CPU.name} back end, and sent it the heads through the SDK.")
         results = client.detect(as_mapping(_SPEC), heads, images=[as_mapping(image)])
 
+    if WHY_NO_CORE:
+        print(WHY_NO_CORE)
     print_results(results)
     save_drawing(scene.paint(), results[0], out)
     print(f"Saved {out}.")

@@ -6,18 +6,18 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
-from boxwright.calls.selecting import DetectionsResponse
-from boxwright.files import load_heads
-from boxwright.options import Options
-from boxwright.startup import BackendName
+from boxwright.operators.selecting import DetectionsResponse
+from boxwright.specs.files import load_heads
+from boxwright.specs.options import Options
 from boxwright_cli.detectors import (
     ApiKey,
     DetectorName,
     DetectorsFile,
+    LocalBackend,
     ResizeChoice,
     ServerUrl,
     collecting_notices,
-    connected,
+    connect,
     find_spec,
 )
 from boxwright_cli.pictures import open_photo, save_drawing
@@ -40,7 +40,7 @@ def detect(
     max_detections: Annotated[int, Option(help="The most boxes for an image.")] = Options.max_detections,
     multi_label: Annotated[bool, Option("--multi-label", help="Let a box have several classes.")] = False,
     class_agnostic: Annotated[bool, Option("--class-agnostic", help="Let all classes be rivals.")] = False,
-    backend: Annotated[BackendName, Option(help="The back end, when in process.")] = "numpy",
+    backend: LocalBackend = None,
 ) -> None:
     """Decode saved heads, and print the boxes or draw them."""
     if draw and not image:
@@ -54,7 +54,7 @@ def detect(
         "multi_label": multi_label,
         "class_agnostic": class_agnostic,
     }
-    with connected(url, api_key) as client, collecting_notices() as notices:
+    with connect(url, api_key) as client, collecting_notices() as notices:
         spec = find_spec(detector, detectors, client, resize)
         if client:
             results = client.detect(spec, tensors, images, options)

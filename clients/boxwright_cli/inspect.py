@@ -9,11 +9,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, BadShapeError, ops
-from boxwright.arrays import shape_text
-from boxwright.calls.inspect import Candidate
-from boxwright.errors import shown
-from boxwright.files import load_heads
-from boxwright.inspection.evidence import classes_text
+from boxwright.base.arrays import shape_text
+from boxwright.diagnosis.evidence import classes_text
+from boxwright.errors import describe_value
+from boxwright.operators.inspect import Candidate
+from boxwright.specs.files import load_heads
 from boxwright_cli.terminal import print_json
 
 
@@ -42,7 +42,9 @@ def inspect(
 
 def _size(text: str) -> dict[str, int]:
     if not (sides := re.fullmatch(r"(\d{1,9})(?:[xX](\d{1,9}))?", text)):
-        raise BadArgumentError(f"--input-size must be like 640 or 640x384, with the width first, not {shown(text)}.")
+        raise BadArgumentError(
+            f"--input-size must be like 640 or 640x384, with the width first, not {describe_value(text)}."
+        )
     return {"height": int(sides[2] or sides[1]), "width": int(sides[1])}
 
 

@@ -14,7 +14,7 @@ from boxwright_cli.inspect import inspect
 from boxwright_cli.ready import ready
 from boxwright_cli.selftest import selftest
 from boxwright_cli.serve import serve, serve_ray
-from boxwright_cli.terminal import printable
+from boxwright_cli.terminal import escape_controls
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (serve, serve_ray, detect, inspect, evaluate, demo, selftest, ready):
@@ -40,4 +40,4 @@ def main() -> None:
     try:
         app(prog_name="boxwright")
     except BoxwrightError as error:
-        sys.exit(f"boxwright: {printable(str(error))}")
+        sys.exit(f"boxwright: {escape_controls(str(error))}")

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from boxwright.arrays import Array
-from boxwright.families.anchored import OBJECTNESS, YoloV3
-from boxwright.images import Fit
+from boxwright.base.arrays import Array
+from boxwright.results.images import ImageFit
+from boxwright.specs.families import OBJECTNESS, YoloV3
 
 WIDTH, HEIGHT = 720, 420
 THINGS = (  # x1, y1, x2, y2
@@ -57,12 +57,11 @@ def paint() -> Image.Image:
     return picture.reduce(zoom)
 
 
-def encode(spec: YoloV3, fit: Fit) -> list[Array]:
+def encode(spec: YoloV3, fit: ImageFit) -> list[Array]:
     """Background noise, in which every anchor of about the right shape sees each thing, none of them exactly."""
     random = np.random.default_rng(0)
     heads = [
-        random.normal(-7, 1, (len(anchors), 5 + spec.num_classes, grid.height, grid.width))
-        for grid, anchors in zip(spec.grids, spec.anchors, strict=True)
+        random.normal(-7, 1, (head.anchors or 1, head.depth, *(head.grid or ()))) for head in spec.head_layout.heads
     ]
     levels = zip(heads, spec.strides, spec.anchors, strict=True)
     for (label, box), (head, stride, anchors) in itertools.product(THINGS, levels):

@@ -4,19 +4,22 @@ from typing import Annotated
 
 import typer
 
-from boxwright.selftest import run
-from boxwright.startup import BackendName, open_backend
+from boxwright.backends.native import WHY_NO_CORE
+from boxwright.backends.selftest import run_checks
+from boxwright.backends.startup import BackendName, open_backend
 
 
 def selftest(
     backend: Annotated[BackendName, typer.Option(envvar="BOXWRIGHT_BACKEND", help="The back end to check.")] = "auto",
 ) -> None:
-    """Check a back end against known answers, and each CUDA kernel against NumPy."""
+    """Check a back end against known answers, and against NumPy."""
     opened = open_backend(backend)
-    outcomes = list(run(opened))
+    outcomes = list(run_checks(opened))
     for name, problem in outcomes:
         print(f"FAIL  {name}: {problem}" if problem else f"ok    {name}")
     passed = sum(problem is None for _, problem in outcomes)
     print(f"{passed} of {len(outcomes)} checks pass: {opened.name} on {opened.device}.")
+    if WHY_NO_CORE:
+        print(WHY_NO_CORE)
     if passed < len(outcomes):
         raise typer.Exit(1)

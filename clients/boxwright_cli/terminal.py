@@ -11,18 +11,17 @@ from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
-from boxwright.families.notices import Notice
+from boxwright.diagnosis.warnings import Notice
+from boxwright.wire.json_text import dump_json
 
 
-def printable(text: str) -> str:
+def escape_controls(text: str) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
     return "".join(repr(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in text)
 
 
 def print_json(response: object) -> None:
-    from boxwright_service.bodies import JSON  # slow to import
-
-    echo(JSON.dump(response))  # bytes, since JSON is UTF-8 in any locale
+    echo(dump_json(response))  # bytes, since JSON is UTF-8 in any locale
 
 
 def print_results(results: Sequence[Detections]) -> None:
@@ -42,15 +41,15 @@ def _table(found: Detections) -> Table:
 
 
 def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
-    """The first column holds the user's text, and the others numbers."""
+    """Make a table whose first column holds the user's text, and whose others hold numbers."""
     table = Table(Column(headings[0], overflow="fold"), box=box.SIMPLE_HEAD)
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     for name, *numbers in rows:
-        table.add_row(Text(printable(name)), *numbers)
+        table.add_row(Text(escape_controls(name)), *numbers)
     return table
 
 
 def print_notices(notices: Iterable[Notice]) -> None:
     for notice in notices:
-        print(f"boxwright: warning: {printable(notice.message)}", file=sys.stderr)
+        print(f"boxwright: warning: {escape_controls(notice.message)}", file=sys.stderr)

@@ -15,10 +15,10 @@ from boxwright import (
     UnknownDetectorError,
 )
 from boxwright.errors import TimedOutError, UnauthorizedError
+from boxwright.evaluation.accumulator import Accumulator
+from boxwright.evaluation.records import Summary
 from boxwright_client.clients import AsyncClient, Client
 from boxwright_client.errors import ConnectionFailedError, ServerError
-from boxwright_client.scoring.accumulator import Accumulator
-from boxwright_client.scoring.records import Summary
 
 __all__ = [
     "Accumulator",

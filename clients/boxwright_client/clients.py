@@ -4,16 +4,16 @@ import inspect
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import partial
-from typing import Any, Concatenate, Generic, Self, TypeVar
+from typing import Any, Concatenate, Generic, TypeVar
 
 import anyio
 import httpx
 
 from boxwright import BadArgumentError, BoxwrightError, Detections, Detector, Evaluation
-from boxwright.calls import Detect, Evaluate
-from boxwright.calls.detect import Heads
-from boxwright.errors import shown
-from boxwright.options import merge_options
+from boxwright.errors import describe_value
+from boxwright.evaluation.arguments import Evaluate
+from boxwright.operators.detect import Detect, Heads
+from boxwright.specs.options import merge_options
 from boxwright.wire.keys import read_key
 from boxwright_client import exchanges
 from boxwright_client.detecting import Detecting
@@ -48,12 +48,14 @@ class _Base(Generic[Http]):
             pool = {"limits": http.pop("limits")} if "limits" in http else {}
             url, http["transport"] = "http://localhost", self._transport_class(uds=socket, **pool)
         elif not url.lower().startswith(("http://", "https://")):
-            raise BadArgumentError(f"url must start with http://, https:// or {_UNIX}, but is {shown(url)}.", "url")
+            raise BadArgumentError(
+                f"url must start with http://, https:// or {_UNIX}, but is {describe_value(url)}.", "url"
+            )
         headers = http.pop("headers", None)
         try:
             self._http: Http = self._http_class(base_url=url, timeout=timeout, **http)
         except httpx.InvalidURL as error:
-            raise BadArgumentError(f"url is {shown(url)}: {error}.", "url") from None
+            raise BadArgumentError(f"url is {describe_value(url)}: {error}.", "url") from None
         for idle in ("Accept", "Accept-Encoding", "Connection"):  # each header costs both sides time
             del self._http.headers[idle]
         self._http.headers.update(headers)
@@ -67,7 +69,7 @@ def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client",
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return self._send(build(*args, **kwargs))
 
-    return _documented(method, build)
+    return _copy_documentation(method, build)
 
 
 def _awaitable(
@@ -76,10 +78,10 @@ def _awaitable(
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
         return await self._send(build(*args, **kwargs))
 
-    return _documented(method, build)
+    return _copy_documentation(method, build)
 
 
-def _documented(method: T, build: Callable[..., object]) -> T:
+def _copy_documentation(method: T, build: Callable[..., object]) -> T:
     """Make `help` show the exchange's name, text and parameters. The server chooses the back end."""
     own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
     parameters = [
@@ -124,7 +126,7 @@ class Client(_Base[httpx.Client]):
 
         Only the rows that could reach the thresholds are sent, whenever that is smaller.
         """
-        return self._talk(Detect, detector, heads, images=images, options=merge_options(options, keywords))
+        return self._converse(Detect, detector, heads, images=images, options=merge_options(options, keywords))
 
     def evaluate(
         self,
@@ -141,18 +143,18 @@ class Client(_Base[httpx.Client]):
     ) -> list[Evaluation]:
         """As `boxwright.Detector.evaluate`. The heads are sent whole if there is a loss to compute."""
         own = {"truth": truth, "match_iou": match_iou, "loss_options": loss_options or {}, "return_loss": return_loss}
-        return self._talk(Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own)
+        return self._converse(Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own)
 
-    def _talk(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
-        talk = self._detecting.talk(kind, detector, heads, **others)
-        step = next(talk)
+    def _converse(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
+        conversation = self._detecting.converse(kind, detector, heads, **others)
+        step = next(conversation)
         while isinstance(step, Exchange):
             try:
                 answer = self._send(step)
             except BoxwrightError as error:
-                step = talk.throw(error)
+                step = conversation.throw(error)
             else:
-                step = talk.send(answer)
+                step = conversation.send(answer)
         return step.result()
 
     def _send(self, exchange: Exchange[T]) -> T:
@@ -170,7 +172,7 @@ class Client(_Base[httpx.Client]):
     def close(self) -> None:
         self._http.close()
 
-    def __enter__(self) -> Self:
+    def __enter__(self: T) -> T:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -178,7 +180,7 @@ class Client(_Base[httpx.Client]):
 
 
 class AsyncClient(_Base[httpx.AsyncClient]):
-    """As `Client`, with methods to await."""
+    """A connection pool to one server, for asyncio. Each route is a method to await, with `Client`'s arguments."""
 
     _http_class, _transport_class = httpx.AsyncClient, httpx.AsyncHTTPTransport
 
@@ -205,8 +207,8 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         options: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> list[Detections]:
-        """As `Client.detect`."""
-        return await self._talk(Detect, detector, heads, images=images, options=merge_options(options, keywords))
+        """Turn a network's outputs into one `Detections` an image. The arguments are those of `Client.detect`."""
+        return await self._converse(Detect, detector, heads, images=images, options=merge_options(options, keywords))
 
     async def evaluate(
         self,
@@ -221,22 +223,22 @@ class AsyncClient(_Base[httpx.AsyncClient]):
         return_loss: bool = True,
         **keywords: Any,
     ) -> list[Evaluation]:
-        """As `Client.evaluate`."""
+        """Detect, and compare with the true boxes. The arguments are those of `Client.evaluate`."""
         own = {"truth": truth, "match_iou": match_iou, "loss_options": loss_options or {}, "return_loss": return_loss}
-        return await self._talk(
+        return await self._converse(
             Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own
         )
 
-    async def _talk(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
-        talk = self._detecting.talk(kind, detector, heads, **others)
-        step = next(talk)
+    async def _converse(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
+        conversation = self._detecting.converse(kind, detector, heads, **others)
+        step = next(conversation)
         while isinstance(step, Exchange):
             try:
                 answer = await self._send(step)
             except BoxwrightError as error:
-                step = talk.throw(error)
+                step = conversation.throw(error)
             else:
-                step = talk.send(answer)
+                step = conversation.send(answer)
         return step.result()
 
     async def _send(self, exchange: Exchange[T]) -> T:
@@ -254,7 +256,7 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     async def aclose(self) -> None:
         await self._http.aclose()
 
-    async def __aenter__(self) -> Self:
+    async def __aenter__(self: T) -> T:
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -7,21 +7,23 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple, cast
 
 from boxwright import Detector, InputError
-from boxwright.calls import Detect
-from boxwright.calls.detect import list_heads
-from boxwright.calls.selecting import DetectionsResponse
-from boxwright.cpu.thinning import thinned
+from boxwright.backends.sparse_heads import to_sparse_heads
+from boxwright.base.fields import read
+from boxwright.diagnosis.warnings import check_heads
 from boxwright.errors import StaleDetectorError
-from boxwright.families import AnySpec, read_spec
-from boxwright.families.spec import Spec
-from boxwright.fields import read
+from boxwright.operators.detect import Detect, list_heads, may_be_stack
+from boxwright.operators.selecting import DetectionsResponse
+from boxwright.specs.families import AnySpec
+from boxwright.specs.reading import read_spec
+from boxwright.specs.remembered import remembered_spec
+from boxwright.specs.spec import Spec
 from boxwright_client import exchanges
 from boxwright_client.errors import ServerError
 from boxwright_client.exchanges import Exchange
 
-Talk = Generator[Exchange[Any] | DetectionsResponse, Any, None]
+Conversation = Generator[Exchange[Any] | DetectionsResponse, Any, None]
 """It yields exchanges, and is sent each one's result or thrown its error. The last thing it yields is the answer."""
-_Part = Generator[Exchange[Any], Any, DetectionsResponse]
+_Exchanges = Generator[Exchange[Any], Any, DetectionsResponse]
 
 
 class _Copy(NamedTuple):
@@ -38,25 +40,32 @@ class Detecting:
         self._sparse = sparse
         self._copies: dict[str, _Copy | None] = {}  # None if the spec cannot be had
 
-    def talk(self, kind: type[Detect], detector: object, heads: object, **others: object) -> Talk:
-        spec = detector.spec if isinstance(detector, Detector) else detector
-        call = read(kind, {"detector": spec, "heads": list_heads(heads), **others})
+    def converse(self, kind: type[Detect], detector: object, heads: object, **others: object) -> Conversation:
+        given, spec = detector.spec if isinstance(detector, Detector) else detector, None
+        if may_be_stack(heads):  # only the spec can tell
+            copy = (yield from self._fetch_copy(given)) if isinstance(given, str) else None
+            spec = (copy and copy.spec) if isinstance(given, str) else remembered_spec(given, "detector")
+        call = read(kind, {"detector": given, "heads": list_heads(heads, spec), **others})
         if not self._sparse:
             response = yield exchanges.post(type(call), call)
         elif isinstance(call.detector, str):
-            response = yield from self._by_name(call.detector, call)
+            response = yield from self._send_by_name(call.detector, call)
         else:
-            response = yield from _gated(call, detector=call.detector)
+            response = yield from _send_gated(call, detector=call.detector)
         yield response
 
-    def _by_name(self, name: str, call: Detect) -> _Part:
-        """Whenever the copy may be at fault, it is forgotten, and the server gets the whole heads to judge."""
+    def _fetch_copy(self, name: str) -> Generator[Exchange[Any], Any, _Copy | None]:
         if (copy := self._copies.get(name, ...)) is ...:
             try:
                 copy = yield Exchange(exchanges.detector(name).path, _read_copy)
             except ServerError:  # a gateway hides the route, or the spec is newer than this SDK
                 copy = None
             self._copies[name] = copy
+        return copy
+
+    def _send_by_name(self, name: str, call: Detect) -> _Exchanges:
+        """Whenever the copy may be at fault, it is forgotten, and the server gets the whole heads to judge."""
+        copy = yield from self._fetch_copy(name)
         if copy is not None:
             try:
                 checked = replace(call, detector=cast(AnySpec, copy.spec))
@@ -64,7 +73,7 @@ class Detecting:
                 self._copies.pop(name, None)
             else:
                 try:
-                    return (yield from _gated(checked, detector=name, detector_sha256=copy.digest))
+                    return (yield from _send_gated(checked, detector=name, detector_sha256=copy.digest))
                 except StaleDetectorError:
                     self._copies.pop(name, None)
         response: DetectionsResponse = yield exchanges.post(type(call), call)
@@ -75,9 +84,13 @@ def _read_copy(body: bytearray) -> _Copy:
     return _Copy(read_spec(json.loads(body)), hashlib.sha256(body).hexdigest())
 
 
-def _gated(call: Detect, **naming: object) -> _Part:
-    sparse = thinned(call)
+def _send_gated(call: Detect, **naming: object) -> _Exchanges:
+    sparse = to_sparse_heads(call)
     message = {field.name: getattr(call, field.name) for field in fields(call)}
     message |= {**naming, "heads": sparse or call.heads, "options": call.options.changes}
     response: DetectionsResponse = yield exchanges.post(type(call), message)
-    return type(response)(response.results, (*call.notices(), *response.warnings)) if sparse else response
+    return (
+        type(response)(response.results, (*check_heads(call.plan, call.arrays), *response.warnings))
+        if sparse
+        else response
+    )

@@ -10,7 +10,7 @@ from boxwright.errors import (
     OverloadedError,
     TimedOutError,
     UnauthorizedError,
-    shown,
+    describe_value,
 )
 
 
@@ -48,7 +48,7 @@ def from_response(response: httpx.Response) -> BoxwrightError:
         body = response.json()
         return _BY_CODE[body["code"]](body["error"], body.get("field"))
     except (ValueError, KeyError, TypeError):
-        message = f"{response.url.path} answered with status {response.status_code}: {shown(response.text)}."
+        message = f"{response.url.path} answered with status {response.status_code}: {describe_value(response.text)}."
         return _BY_STATUS.get(response.status_code, ServerError)(message)
 
 

@@ -12,23 +12,19 @@ import httpx
 from numpy.typing import ArrayLike
 
 from boxwright import Detections, ops
-from boxwright.calls import (
-    BoxCoder,
-    Call,
-    Inspect,
-    MultiboxTarget,
-    Nms,
-    PriorBox,
-    Response,
-    SsdLoss,
-    YoloBox,
-    YoloLoss,
-    YoloV3Loss,
-)
-from boxwright.calls.detect import Heads, list_heads
-from boxwright.calls.inspect import InspectResponse
-from boxwright.fields import read
-from boxwright.options import merge_options
+from boxwright.base.fields import read
+from boxwright.operators.box_coder import BoxCoder
+from boxwright.operators.call import Call, Response
+from boxwright.operators.detect import Heads
+from boxwright.operators.inspect import Inspect, InspectResponse, list_unknown_heads
+from boxwright.operators.multibox.arguments import MultiboxTarget
+from boxwright.operators.multibox.ssd_loss import SsdLoss
+from boxwright.operators.nms import Nms
+from boxwright.operators.prior_box import PriorBox
+from boxwright.operators.yolo_box import YoloBox
+from boxwright.operators.yolo_loss.arguments import YoloLoss
+from boxwright.operators.yolo_loss.yolov3_arguments import YoloV3Loss
+from boxwright.specs.options import merge_options
 from boxwright.wire import frames
 from boxwright_client.errors import ServerError
 
@@ -57,12 +53,12 @@ def post(kind: type[Call[T]], message: object) -> Exchange[Response[T]]:
 
 
 def _operate(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:
-    """The library checks the arguments first, so that a mistake costs no upload."""
+    """Build an operator's exchange. Its arguments are checked here first, so that a mistake costs no upload."""
     exchange = post(kind, read(kind, arguments))
     return Exchange(exchange.path, lambda body: exchange.parse(body).result(), exchange.frame)
 
 
-def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange[T]]:
+def _mirror_operator(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange[T]]:
     """The exchange for an operator of `ops` whose parameters are the fields of `kind`."""
     parameters = signature(operator)
 
@@ -73,39 +69,39 @@ def _twin(operator: Callable[P, T], kind: type[Call[T]]) -> Callable[P, Exchange
     return build
 
 
-yolo_box = _twin(ops.yolo_box, YoloBox)
-box_coder = _twin(ops.box_coder, BoxCoder)
-prior_box = _twin(ops.prior_box, PriorBox)
-yolo_loss = _twin(ops.yolo_loss, YoloLoss)
-yolov3_loss = _twin(ops.yolov3_loss, YoloV3Loss)
-multibox_target = _twin(ops.multibox_target, MultiboxTarget)
-ssd_loss = _twin(ops.ssd_loss, SsdLoss)
+yolo_box = _mirror_operator(ops.yolo_box, YoloBox)
+box_coder = _mirror_operator(ops.box_coder, BoxCoder)
+prior_box = _mirror_operator(ops.prior_box, PriorBox)
+yolo_loss = _mirror_operator(ops.yolo_loss, YoloLoss)
+yolov3_loss = _mirror_operator(ops.yolov3_loss, YoloV3Loss)
+multibox_target = _mirror_operator(ops.multibox_target, MultiboxTarget)
+ssd_loss = _mirror_operator(ops.ssd_loss, SsdLoss)
 
 
 def nms(
     boxes: ArrayLike, scores: ArrayLike, options: Mapping[str, Any] | None = None, **keywords: Any
 ) -> Exchange[list[Detections]]:
-    """As `boxwright.ops.nms`."""
+    """Select among boxes that are already decoded, as `boxwright.ops.nms` does."""
     return _operate(Nms, {"boxes": boxes, "scores": scores, "options": merge_options(options, keywords)})
 
 
 def inspect(heads: Heads, input_size: Mapping[str, int] | None = None) -> Exchange[InspectResponse]:
-    """As `boxwright.ops.inspect`."""
-    return _operate(Inspect, {"heads": list_heads(heads), "input_size": input_size})
+    """Work out which specs a network's outputs could have, as `boxwright.ops.inspect` does."""
+    return _operate(Inspect, {"heads": list_unknown_heads(heads), "input_size": input_size})
 
 
 def detectors() -> Exchange[list[dict[str, Any]]]:
-    """The `name`, `family`, `input_size` and `num_classes` of each named detector."""
+    """Return the `name`, `family`, `input_size` and `num_classes` of each named detector."""
     return Exchange("/v1/detectors", lambda body: json.loads(body)["detectors"])
 
 
 def detector(name: str) -> Exchange[dict[str, Any]]:
-    """A named detector's or a preset's spec, which `Detector(**spec)` takes."""
+    """Return a named detector's or a preset's spec, which `Detector(**spec)` takes."""
     return Exchange(f"/v1/detectors/{quote(name, safe='')}", json.loads)
 
 
 def info() -> Exchange[dict[str, Any]]:
-    """The server's `version`, `backend`, `device` and `limits`."""
+    """Return the server's `version`, `backend`, `device` and `limits`."""
     return Exchange("/v1/info", json.loads)
 
 

@@ -12,7 +12,7 @@ _CHUNK_BYTES = 2**20  # each is copied on its way to the socket, which is cheap 
 
 
 class _Frame(httpx.SyncByteStream, httpx.AsyncByteStream):
-    """It reads the caller's arrays where they lie."""
+    """A frame as a request's body, which reads the caller's arrays where they lie."""
 
     def __init__(self, pieces: frames.Pieces) -> None:
         self._pieces, self.size = pieces, sum(map(len, pieces))
@@ -32,7 +32,7 @@ class _Frame(httpx.SyncByteStream, httpx.AsyncByteStream):
 
 class _Cookies(httpx.Cookies):
     def extract_cookies(self, response: httpx.Response) -> None:
-        """Finding that there are none would otherwise take a twentieth of a `detect`."""
+        """Skip an answer that sets no cookie. httpx would take a twentieth of a `detect` to find that out."""
         if "set-cookie" in response.headers:
             super().extract_cookies(response)
 

@@ -1,7 +1,7 @@
 """Turn a detector's raw tensors into boxes and scores."""
 
 from boxwright import ops
-from boxwright.detections import Detections
+from boxwright.base.quantized import Quantized
 from boxwright.detector import Detector
 from boxwright.errors import (
     BackendError,
@@ -17,10 +17,10 @@ from boxwright.errors import (
     OverloadedError,
     UnknownDetectorError,
 )
-from boxwright.evaluation import Evaluation
-from boxwright.presets import PRESETS
-from boxwright.presets.labels import COCO_CATEGORY_IDS
-from boxwright.quantized import Quantized
+from boxwright.evaluation.results import Evaluation
+from boxwright.results.detections import Detections
+from boxwright.specs.labels import COCO_CATEGORY_IDS
+from boxwright.specs.presets import PRESETS
 
 __version__ = "0.1.0"
 

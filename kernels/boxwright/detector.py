@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, Self, cast
+from typing import Any, TypeVar, cast
 
-from boxwright.calls import Detect, Evaluate
-from boxwright.calls.detect import Heads, list_heads
-from boxwright.detections import Detections
-from boxwright.dispatch import compute
-from boxwright.evaluation import Evaluation
-from boxwright.families import read_spec
-from boxwright.fields import as_mapping
-from boxwright.files import load_spec
-from boxwright.options import merge_options
-from boxwright.startup import BackendChoice
+from boxwright.backends.startup import BackendChoice
+from boxwright.base.fields import as_mapping
+from boxwright.dispatch import compute, detect
+from boxwright.evaluation.arguments import Evaluate
+from boxwright.evaluation.results import Evaluation
+from boxwright.operators.detect import Heads, list_heads
+from boxwright.results.detections import Detections
+from boxwright.specs.files import load_spec
+from boxwright.specs.options import merge_options
+from boxwright.specs.reading import read_spec
+
+AnyDetector = TypeVar("AnyDetector", bound="Detector")
 
 
 class Detector:
@@ -27,7 +29,7 @@ class Detector:
         self.spec = read_spec(spec)
 
     @classmethod
-    def from_file(cls, path: str | PathLike[str]) -> Self:
+    def from_file(cls: type[AnyDetector], path: str | PathLike[str]) -> AnyDetector:
         """Load a JSON or TOML file that holds one spec."""
         return cls(**as_mapping(load_spec(path)))
 
@@ -52,8 +54,9 @@ class Detector:
         Boxes are x1, y1, x2, y2, best first. A score exactly on its threshold is kept, and so is a box whose
         IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
         """
-        heads, options = list_heads(heads), merge_options(options, keywords)
-        return compute(Detect, {"detector": self.spec, "heads": heads, "images": images, "options": options}, backend)
+        heads = heads if type(heads) is list else list_heads(heads, self.spec)
+        options = keywords if options is None else merge_options(options, keywords)
+        return detect(self.spec, heads, images, options, backend)
 
     def evaluate(
         self,
@@ -75,7 +78,7 @@ class Detector:
         """
         arguments = {
             "detector": self.spec,
-            "heads": list_heads(heads),
+            "heads": list_heads(heads, self.spec),
             "images": images,
             "options": merge_options(options, keywords),
             "truth": truth,

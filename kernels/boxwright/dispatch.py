@@ -2,20 +2,76 @@
 
 from typing import Any
 
-from boxwright.calls import Call
-from boxwright.calls.base import Result
-from boxwright.fields import read
-from boxwright.gpu_tensors import gpu_of
-from boxwright.startup import BackendChoice, open_backend, open_backend_on
+import numpy as np
+
+from boxwright.backends.backend import Backend
+from boxwright.backends.startup import BackendChoice, open_backend, open_backend_on
+from boxwright.base.budget import UNLIMITED
+from boxwright.base.fields import LARGEST, read, reader_for
+from boxwright.base.gpu_tensors import GpuTensor, gpu_of
+from boxwright.base.quantized import Quantized
+from boxwright.diagnosis.warnings import check_heads
+from boxwright.errors import warn
+from boxwright.operators.call import Call, Result
+from boxwright.operators.detect import Detect, plan_or_suggest
+from boxwright.results.detections import Detections
+from boxwright.results.images import read_fits
+from boxwright.specs.options import read_options
+from boxwright.specs.spec import Spec
+from boxwright.wire.sparse import HeadTensor
+from boxwright.wire.tensors import DTYPE_NAMES
+
+_read_heads = reader_for(tuple[HeadTensor, ...])
 
 
 def compute(kind: type[Call[Result]], arguments: dict[str, Any], choice: BackendChoice) -> Result:
+    """Check a call's arguments as the server does, and compute it."""
+    backend, arguments = _borrow_gpu_tensors(kind, arguments, choice)
+    return backend.run(read(kind, arguments)).result()
+
+
+def detect(spec: Spec, heads: Any, images: object, options: object, choice: BackendChoice) -> list[Detections]:
+    """Do what `compute` does for a `Detect`, by the same steps, without the cost of building one."""
+    if _are_already_read(heads):
+        backend = open_backend(choice)
+    else:
+        backend, arguments = _borrow_gpu_tensors(Detect, {"heads": heads}, choice)
+        if not _are_already_read(heads := arguments["heads"]):
+            heads = _read_heads(heads, "heads")
+    plan, arrays = plan_or_suggest(spec, heads, read_options(options, "options"))
+    fits = None if images is None or plan.canvas is None else read_fits(images, plan.canvas, len(arrays[0]))
+    if backend.for_small_calls:
+        backend = backend.choose(sum(array.size for array in arrays), on_gpu=GpuTensor in map(type, arrays))
+    results = backend.find_detections(plan, arrays, fits, UNLIMITED)
+    for notice in check_heads(plan, arrays):
+        warn(notice.message, notice.code)
+    return results
+
+
+def _are_already_read(heads: Any) -> bool:
+    """Whether `heads` is a list that reading would accept and leave as it is."""
+    if type(heads) is not list and type(heads) is not tuple:
+        return False
+    for head in heads:
+        array = head.array if (is_quantized := type(head) is Quantized) else head
+        if (type(array) is not np.ndarray and type(array) is not GpuTensor) or array.dtype not in DTYPE_NAMES:
+            return False
+        if is_quantized and not (
+            (array.dtype.kind != "f" and type(head.scale) is float and type(head.zero_point) is int)
+            and (0 < head.scale <= LARGEST and -LARGEST <= head.zero_point <= LARGEST)
+        ):
+            return False
+    return True
+
+
+def _borrow_gpu_tensors(
+    kind: type[Call[Any]], arguments: dict[str, Any], choice: BackendChoice
+) -> tuple[Backend, dict[str, Any]]:
+    """Return the back end for a call, and its arguments with any framework's GPU tensors made `GpuTensor`s."""
     for tensor in kind.tensors_among(arguments):
         if (ordinal := gpu_of(tensor)) is not None:
             backend = open_backend_on(ordinal, choice)
-            if backend.gpu:  # otherwise `read` refuses the tensor, by name
-                arguments |= backend.gpu.borrow({name: arguments[name] for name in kind.tensor_fields})
-            break
-    else:
-        backend = open_backend(choice)
-    return backend.run(read(kind, arguments)).result()
+            if backend.gpu:  # otherwise reading refuses the tensor, by name
+                arguments = arguments | backend.gpu.borrow({name: arguments[name] for name in kind.tensor_fields})
+            return backend, arguments
+    return open_backend(choice), arguments

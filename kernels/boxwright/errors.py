@@ -110,7 +110,7 @@ def warn(message: str, code: str) -> None:
     warnings.warn(BoxwrightWarning(message, code), stacklevel=level)
 
 
-def shown(value: object) -> str:
+def describe_value(value: object) -> str:
     """Describe a caller's value for a message: short, printable, and never a tensor's contents."""
     if isinstance(value, Mapping):
         return "an object"
@@ -122,7 +122,7 @@ def shown(value: object) -> str:
     return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
 
 
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """A sentence that offers the known name nearest to a misspelt one, or nothing."""
+def suggest_name(name: str, known: Iterable[str]) -> str:
+    """Return a sentence that offers the known name nearest to a misspelt one, or nothing."""
     nearest = get_close_matches(name[:_LONGEST_SHOWN], list(known), n=1)
-    return f" Did you mean {shown(nearest[0])}?" if nearest else ""
+    return f" Did you mean {describe_value(nearest[0])}?" if nearest else ""

@@ -1,9 +1,9 @@
 """The operators, in process. Each takes the arguments of its HTTP route, and has a twin in the SDK.
 
 Tensors are arrays, nested lists or `Quantized`. An operator computes in float64 if its main tensor is float64, and in
-float32 otherwise. Bad input raises an `InputError` that names the field. `backend` is `"numpy"` (the
-default), `"cuda"` or `"auto"`. CuPy arrays and PyTorch CUDA tensors are read where they lie, by the CUDA back
-end. Results are NumPy arrays in every case.
+float32 otherwise. Bad input raises an `InputError` that names the field. `backend` is `"native"` (the default,
+if it was built), `"numpy"`, `"cuda"` or `"auto"`. CuPy arrays and PyTorch CUDA tensors are read where they lie, by the
+CUDA back end. Results are NumPy arrays in every case.
 """
 
 from collections.abc import Mapping, Sequence
@@ -11,33 +11,22 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from boxwright.arrays import Array
-from boxwright.calls import (
-    BoxCoder,
-    Call,
-    Inspect,
-    MultiboxTarget,
-    Nms,
-    PriorBox,
-    SsdLoss,
-    YoloBox,
-    YoloLoss,
-    YoloV3Loss,
-)
-from boxwright.calls.base import Result
-from boxwright.calls.box_coder import CodeType
-from boxwright.calls.detect import Heads, list_heads
-from boxwright.calls.inspect import InspectResponse
-from boxwright.calls.multibox_target import MultiboxTargetResponse
-from boxwright.calls.prior_box import BoxesAndVariances
-from boxwright.calls.ssd_loss import SsdLossResponse
-from boxwright.calls.yolo_box import BoxesAndScores
-from boxwright.calls.yolo_loss import YoloLossResponse
-from boxwright.calls.yolov3_loss import YoloV3LossResponse
-from boxwright.detections import Detections
+from boxwright.backends.startup import BackendChoice
+from boxwright.base.arrays import Array
 from boxwright.dispatch import compute
-from boxwright.options import merge_options
-from boxwright.startup import BackendChoice
+from boxwright.operators.box_coder import BoxCoder, CodeType
+from boxwright.operators.call import Call, Result
+from boxwright.operators.detect import Heads
+from boxwright.operators.inspect import Inspect, InspectResponse, list_unknown_heads
+from boxwright.operators.multibox.arguments import MultiboxTarget, MultiboxTargetResponse
+from boxwright.operators.multibox.ssd_loss import SsdLoss, SsdLossResponse
+from boxwright.operators.nms import Nms
+from boxwright.operators.prior_box import BoxesAndVariances, PriorBox
+from boxwright.operators.yolo_box import BoxesAndScores, YoloBox
+from boxwright.operators.yolo_loss.arguments import YoloLoss, YoloLossResponse
+from boxwright.operators.yolo_loss.yolov3_arguments import YoloV3Loss, YoloV3LossResponse
+from boxwright.results.detections import Detections
+from boxwright.specs.options import merge_options
 
 __all__ = [
     "box_coder",
@@ -235,13 +224,15 @@ def ssd_loss(
     return _run(SsdLoss, **locals())
 
 
-def inspect(heads: Heads, input_size: Mapping[str, int] | None = None) -> InspectResponse:
+def inspect(
+    heads: Heads, input_size: Mapping[str, int] | None = None, *, backend: BackendChoice = None
+) -> InspectResponse:
     """Work out which specs a network's outputs could have, from their shapes and a sample of their values.
 
     Returns `candidates`, the likeliest first. Each has a `detector` for `detect`, the reasons `why`, the fields
     that are `missing` because tensors cannot reveal them, and the `presets` that could supply those.
     """
-    return _run(Inspect, None, heads=list_heads(heads), input_size=input_size)
+    return _run(Inspect, backend, heads=list_unknown_heads(heads), input_size=input_size)
 
 
 def _run(kind: type[Call[Result]], backend: BackendChoice, **arguments: Any) -> Result:

@@ -1,5 +1,12 @@
 """Boxwright's HTTP server."""
 
+import sys
+
+from boxwright import BoxwrightError
+
+if sys.version_info < (3, 11):
+    raise BoxwrightError("The server needs Python 3.11 or later, as its uvicorn does. The rest of Boxwright does not.")
+
 from boxwright_service.app import create_app
 from boxwright_service.server import running, serve
 from boxwright_service.settings import Settings

@@ -11,7 +11,7 @@ class Admission:
         self._requests = self._bytes = 0
 
     def change(self, requests: int, size: int) -> None:
-        """A request that is alone may have any size, or it would be refused for ever."""
+        """Change what is in flight, or refuse. A request that is alone may have any size, or it would never fit."""
         limits, now_requests, now_bytes = self._limits, self._requests + requests, self._bytes + size
         if now_requests > limits.max_requests:
             raise OverloadedError(f"The server is at its limit of {limits.max_requests:,} requests (max_requests).")

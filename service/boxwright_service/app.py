@@ -6,9 +6,9 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from boxwright import __version__
-from boxwright.backend import Backend
-from boxwright.families.spec import Spec
-from boxwright.startup import open_backend
+from boxwright.backends.backend import Backend
+from boxwright.backends.startup import open_backend
+from boxwright.specs.spec import Spec
 from boxwright_service import openapi, routes
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.engine import Engine

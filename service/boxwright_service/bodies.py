@@ -8,9 +8,9 @@ import numpy as np
 import orjson
 from starlette.requests import Request
 
-from boxwright.errors import BadBodyError, OverLimitError, shown
-from boxwright.fields import as_mapping
+from boxwright.errors import BadBodyError, OverLimitError, describe_value
 from boxwright.wire import frames
+from boxwright.wire.json_text import dump_json
 from boxwright_service.limits import Limits
 
 Body = bytes | memoryview
@@ -30,7 +30,7 @@ class Format(NamedTuple):
         _count_values(self.json_in(body), limits)
         message = self.load(body)
         if not isinstance(message, dict):
-            raise BadBodyError(f"The body must be an object of arguments, not {shown(message)}.")
+            raise BadBodyError(f"The body must be an object of arguments, not {describe_value(message)}.")
         return message
 
 
@@ -63,16 +63,7 @@ def _load_json(body: Body) -> Any:
         raise BadBodyError(f"The body is not JSON: {error}.{hint}") from None
 
 
-def _dump_json(message: object) -> bytes:
-    return orjson.dumps(message, _plain, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS)
-
-
-def _plain(value: object) -> object:
-    """What orjson leaves to us: dataclasses, and arrays that are not contiguous."""
-    return value.tolist() if isinstance(value, np.ndarray) else as_mapping(value)
-
-
-JSON = Format("application/json", _load_json, _dump_json, lambda body: body)
+JSON = Format("application/json", _load_json, dump_json, lambda body: body)
 FRAME = Format(frames.MEDIA_TYPE, frames.unpack, frames.pack, lambda body: frames.split(body)[0])
 
 

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxwright import PRESETS
-from boxwright.errors import StaleDetectorError, shown
-from boxwright.families import preset
-from boxwright.families.spec import Spec
-from boxwright.files import named
+from boxwright.errors import StaleDetectorError, describe_value
+from boxwright.specs.files import find_detector
+from boxwright.specs.reading import preset
+from boxwright.specs.spec import Spec
 from boxwright_service.bodies import JSON
 
 
@@ -25,19 +25,20 @@ class Catalogue:
                 self._digests[name] = hashlib.sha256(self.document(name)).hexdigest()
             if sha256 != self._digests[name]:
                 raise StaleDetectorError(
-                    f"The spec of {shown(name)} is not the one that detector_sha256 describes. Fetch it again.",
+                    f"The spec of {describe_value(name)} is not the one that detector_sha256 describes. "
+                    "Fetch it again.",
                     "detector_sha256",
                 )
-        return named(self.own, name)
+        return find_detector(self.own, name)
 
     def document(self, name: str) -> bytes:
-        return JSON.dump(named(self.own, name))
+        return JSON.dump(find_detector(self.own, name))
 
-    def in_brief(self) -> dict[str, Any]:
-        return {"detectors": _in_brief(self.own), "presets": _in_brief(self.presets)}
+    def summarise(self) -> dict[str, Any]:
+        return {"detectors": _summarise(self.own), "presets": _summarise(self.presets)}
 
 
-def _in_brief(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
+def _summarise(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
     return [
         {"name": name, "family": spec.family, "input_size": spec.input_size, "num_classes": spec.num_classes}
         for name, spec in specs.items()

@@ -11,8 +11,8 @@ from fastapi import FastAPI
 from ray import serve
 
 from boxwright.errors import BadArgumentError
-from boxwright.families.spec import Spec
-from boxwright.files import blaming
+from boxwright.specs.files import naming_source
+from boxwright.specs.spec import Spec
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
@@ -31,7 +31,7 @@ class Replica:
         return self._own_app
 
     async def check_health(self) -> None:
-        """Ray replaces a replica that has lost its GPU."""
+        """Raise if this replica has lost its GPU, so that Ray replaces it."""
         await self._own_app.state.engine.check_ready()
 
 
@@ -56,7 +56,7 @@ def serve_on_ray(settings: Settings, replicas: int, gpus: float, address: str | 
         raise BadArgumentError("A Unix socket and TLS are for `boxwright serve`. On Ray, the port is its proxy's.")
     app = application(settings, replicas, gpus)
     if address:
-        with blaming(f"--address {address}", field="address"):
+        with naming_source(f"--address {address}", field="address"):
             ray.init(address)
     else:
         ray.init("local", include_dashboard=False)
@@ -71,7 +71,7 @@ def serve_on_ray(settings: Settings, replicas: int, gpus: float, address: str | 
 
 
 def _check_room(resources: Mapping[str, float], replicas: int, gpus: float) -> None:
-    """Ray would wait for ever, as it should on a cluster that can grow."""
+    """Refuse replicas that do not fit this machine. Ray would wait for ever, as suits a cluster that can grow."""
     cpus, cards = resources.get("CPU", 0), resources.get("GPU", 0)
     if replicas > min(cpus, cards * math.floor(1 / gpus) if gpus else math.inf):
         raise BadArgumentError(

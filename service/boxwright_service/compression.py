@@ -3,7 +3,7 @@
 import re
 import zlib
 
-from boxwright.errors import BadBodyError, shown
+from boxwright.errors import BadBodyError, describe_value
 from boxwright_service.bodies import Body
 from boxwright_service.limits import Limits
 
@@ -12,13 +12,13 @@ _PIECE = 2**16  # zlib holds its output twice, which for one piece is at most 64
 _REFUSED = re.compile(r"\s*q=0(\.0*)?\s*")
 
 
-def decompressed(body: Body, encoding: str, limits: Limits) -> Body:
-    """It stops as soon as the result is over the limit on a body."""
+def decompress(body: Body, encoding: str, limits: Limits) -> Body:
+    """Decompress a body, and stop as soon as the result is over the limit on a body."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
         return body
     if encoding not in _WINDOWS:
-        raise BadBodyError(f"Content-Encoding must be gzip or deflate, not {shown(encoding)}.")
+        raise BadBodyError(f"Content-Encoding must be gzip or deflate, not {describe_value(encoding)}.")
     stream, plain = zlib.decompressobj(_WINDOWS[encoding]), bytearray()
     try:
         for start in range(0, len(body), _PIECE):
@@ -33,7 +33,7 @@ def decompressed(body: Body, encoding: str, limits: Limits) -> Body:
     return memoryview(plain)
 
 
-def compressed(body: bytes, accepted: str) -> tuple[bytes, dict[str, str]]:
+def compress(body: bytes, accepted: str) -> tuple[bytes, dict[str, str]]:
     """The body in the first encoding that `accepted` allows, if there is one, and the header that says so."""
     for offer in accepted.lower().split(","):
         name, _, weight = offer.partition(";")

@@ -11,16 +11,17 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
-from boxwright.backend import Backend
-from boxwright.calls import Call, Detect
-from boxwright.calls.selecting import DetectionsResponse
+from boxwright.backends.backend import Backend
+from boxwright.base.fields import read
 from boxwright.errors import OverloadedError
-from boxwright.fields import read
+from boxwright.operators.call import Call
+from boxwright.operators.detect import Detect
+from boxwright.operators.selecting import DetectionsResponse
 from boxwright_service import transfer
 from boxwright_service.admission import Admission, Ticket
 from boxwright_service.bodies import Body
 from boxwright_service.catalogue import Catalogue
-from boxwright_service.compression import decompressed
+from boxwright_service.compression import decompress
 from boxwright_service.limits import Limits
 from boxwright_service.metrics import Metrics
 from boxwright_service.threads import Threads
@@ -29,13 +30,15 @@ from boxwright_service.tracing import Trace, trace_of
 _SMALL_BODY = 2**17
 
 
-class Job(NamedTuple):
+class ParsedRequest(NamedTuple):
+    """A request that has been parsed: what to compute, and how to write the answer."""
+
     call: Call[Any]
     write: Callable[[Any], Response]
     """Takes the call's response."""
 
 
-Parse = Callable[[Body], Job]
+Parse = Callable[[Body], ParsedRequest]
 
 
 class Engine:
@@ -50,25 +53,25 @@ class Engine:
     async def handle(self, request: Request, send: Send, parse: Parse) -> None:
         """Admit the request, receive its body, check what it asks, compute and answer."""
         self.limits.check_body(claimed := int(request.headers.get("content-length", 0)))
-        with Ticket(self._admission, claimed) as ticket, self.limits.allowance().in_force():
+        with Ticket(self._admission, claimed) as ticket:
             await transfer.deliver(await self._answer(request, claimed, ticket, parse), send, ticket, self.limits)
 
     async def _answer(self, request: Request, claimed: int, ticket: Ticket, parse: Parse) -> Response:
-        """The work is done in a thread, unless it is known to be brief: the trip would then take as long."""
+        """The work is done in a thread, unless it is known to be quick: the trip would then take as long."""
         body, trace = await transfer.receive(request, claimed, ticket, self.limits), trace_of(request.scope)
         trace.end("receive")
-        encoding, job = request.headers.get("content-encoding", ""), None
+        encoding, parsed = request.headers.get("content-encoding", ""), None
         if not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
-            job = parse(body)
-            if job.call.is_brief:
-                return self._do(job, trace)
+            parsed = parse(body)
+            if parsed.call.is_quick:
+                return self._compute_and_write(parsed, trace)
             trace.end("parse")
         async with self._threads.turn(request.receive) as pool:
             trace.end("queue")
             return await asyncio.get_running_loop().run_in_executor(
                 pool,
                 copy_context().run,
-                lambda: self._do(job or parse(decompressed(body, encoding, self.limits)), trace),
+                lambda: self._compute_and_write(parsed or parse(decompress(body, encoding, self.limits)), trace),
             )
 
     def read(self, kind: type[Call[Any]], message: dict[str, Any]) -> Call[Any]:
@@ -77,14 +80,14 @@ class Engine:
             message["detector"] = self.detectors.spec(name, message.pop("detector_sha256", None))
         return read(kind, message)
 
-    def _do(self, job: Job, trace: Trace) -> Response:
-        self.limits.check_call(job.call)
+    def _compute_and_write(self, parsed: ParsedRequest, trace: Trace) -> Response:
+        self.limits.check_call(parsed.call, budget := self.limits.make_budget())
         trace.end("parse")
-        found = self.backend.run(job.call)
-        if isinstance(job.call, Detect) and isinstance(found, DetectionsResponse):
-            self.metrics.quality.record(job.call.detector, found.results)
+        found = self.backend.run(parsed.call, budget)
+        if isinstance(parsed.call, Detect) and isinstance(found, DetectionsResponse):
+            self.metrics.quality.record(parsed.call.detector, found.results)
         trace.end("compute")
-        response = job.write(found)
+        response = parsed.write(found)
         trace.end("write")
         return response
 

@@ -9,7 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Scope
 
-from boxwright.errors import BoxwrightError, OverloadedError, shown
+from boxwright.errors import BoxwrightError, OverloadedError, describe_value
 from boxwright_service.bodies import JSON
 
 STATUSES = {
@@ -53,16 +53,18 @@ class Refusal(NamedTuple):
 def refusal(error: Exception, scope: Scope) -> Refusal:
     if isinstance(error, HTTPException):
         phrase = HTTPStatus(error.status_code).phrase
-        message = f"{phrase}: {scope['method']} {shown(scope['path'])}. /docs lists the routes."
+        message = f"{phrase}: {scope['method']} {describe_value(scope['path'])}. /docs lists the routes."
         return Refusal(error.status_code, Error(message, phrase.lower().replace(" ", "_"), None), error.headers)
     if isinstance(error, MemoryError) and not isinstance(error, OverloadedError):
         error = OverloadedError("The server is out of memory.")
     if not isinstance(error, BoxwrightError):
         error = BoxwrightError("The server failed. Its log has the cause, under this answer's X-Request-ID.")
     status = STATUSES.get(error.code, 500)
-    body = Error(_cut(str(error), _LONGEST_MESSAGE), error.code, error.field and _cut(error.field, _LONGEST_FIELD))
+    body = Error(
+        _shorten(str(error), _LONGEST_MESSAGE), error.code, error.field and _shorten(error.field, _LONGEST_FIELD)
+    )
     return Refusal(status, body, _HEADERS.get(status))
 
 
-def _cut(text: str, size: int) -> str:
+def _shorten(text: str, size: int) -> str:
     return text.encode()[:size].decode(errors="ignore")

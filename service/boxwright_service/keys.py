@@ -26,5 +26,5 @@ class RequireKey:
 
 
 def _digest(key: str) -> bytes:
-    """Digests have one length, so comparing them does not show the key's."""
+    """Hash a key. Digests have one length, so comparing them does not show the key's."""
     return hashlib.sha256(key.encode()).digest()

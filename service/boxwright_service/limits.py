@@ -1,20 +1,27 @@
 """What one request may ask for. Each limit is checked before the memory or the time that it guards is taken."""
 
+from collections import deque
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import Any
 
-from boxwright.allowance import Allowance, allowance
-from boxwright.calls import Call
+from boxwright.base.budget import Budget
+from boxwright.calls import CALLS
 from boxwright.errors import OverLimitError
+from boxwright.operators.call import Call
 from boxwright_service.settings import Settings
 
 _COSTLY = ("heads", "images", "truth")
+_TENSORS = {
+    *(name for kind in CALLS for name in kind.tensor_fields if name != "heads"),
+    *("priors", "class_ids", "data", "indices", "values"),
+}
+"""The fields, at any depth, in which a list is a tensor. So is each list in `heads`."""
 
 
 @dataclass(frozen=True)
 class Limits:
-    """Each is the setting of its name."""
+    """The limits on a request. Each field is the setting of the same name."""
 
     max_body_bytes: int
     max_json_values: int
@@ -30,7 +37,7 @@ class Limits:
     stall_seconds: float
 
     @classmethod
-    def of(cls, settings: Settings) -> Self:
+    def of(cls, settings: Settings) -> "Limits":
         return cls(*(getattr(settings, field.name) for field in fields(cls)))
 
     def check_body(self, size: int, what: str = "The body") -> None:
@@ -49,20 +56,39 @@ class Limits:
             raise OverLimitError(f"A batch of {batch:,} is over the limit of {self.max_batch:,} (max_batch).")
 
     def check_message(self, message: Mapping[str, Any]) -> None:
-        """Before it is read. Each item of these lists takes far longer than another's."""
+        """Refuse a message whose lists are too long, before it is read. Heads, images and truth cost most."""
         lengths = {name: len(value) for name in _COSTLY if isinstance(value := message.get(name), list)}
         if (heads := lengths.pop("heads", 0)) > self.max_heads:
             raise OverLimitError(f"{heads:,} heads are over the limit of {self.max_heads:,} (max_heads).", "heads")
         self.check_batch(max(lengths.values(), default=0))
+        self.check_lists(message)
 
-    def allowance(self) -> Allowance:
-        return Allowance(self.max_list_items, self.max_candidates, self.max_nms_pairs, self.max_box_pairs)
+    def check_lists(self, message: Mapping[str, Any]) -> None:
+        """Count the items of the lists that are not tensors. Each takes as long to read as a hundred of a tensor's."""
+        pending, count = deque[tuple[str, Any]]([("", message)]), 0
+        while pending:
+            field, value = pending.popleft()
+            is_list = type(value) is list
+            if is_list or next(iter(value), "").isdecimal():  # an object keyed by id is as good as a list
+                count += len(value)
+            if count > self.max_list_items:
+                raise OverLimitError(
+                    f"With {field}, the lists that are not tensors have more items than the limit of "
+                    f"{self.max_list_items:,} (max_list_items).",
+                    field,
+                )
+            for key, item in enumerate(value) if is_list else value.items():
+                if type(item) is dict or (type(item) is list and field != "heads" and key not in _TENSORS):
+                    pending.append((f"{field}[{key}]" if is_list else f"{field}.{key}".removeprefix("."), item))
 
-    def check_call(self, call: Call[Any]) -> None:
+    def make_budget(self) -> Budget:
+        return Budget(self.max_candidates, self.max_nms_pairs, self.max_box_pairs)
+
+    def check_call(self, call: Call[Any], budget: Budget) -> None:
         self.check_batch(call.batch)
         if call.answer_values > self.max_answer_values:
             raise OverLimitError(
                 f"The answer could hold {call.answer_values:,} values, over the limit of "
                 f"{self.max_answer_values:,} (max_answer_values). {call.answer_hint}"
             )
-        allowance().spend_on_matching(call.box_pairs)
+        budget.spend_on_matching(call.box_pairs)

@@ -21,7 +21,7 @@ class JsonLines(logging.Formatter):
 
 
 def log_configuration(level: str) -> dict[str, Any]:
-    """For `logging.config.dictConfig`."""
+    """Return the server's logging set-up, for `logging.config.dictConfig`."""
     own = {"handlers": ["json"], "level": level.upper(), "propagate": False}
     return {
         "version": 1,

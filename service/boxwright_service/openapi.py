@@ -6,7 +6,8 @@ from fastapi import FastAPI
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from boxwright.calls import CALLS, Call
+from boxwright.calls import CALLS
+from boxwright.operators.call import Call
 from boxwright.wire.tensors import TensorObject
 from boxwright_service.bodies import FRAME, JSON
 from boxwright_service.errors import STATUSES, Error

@@ -11,7 +11,7 @@ ROUTE_NAMES = (*_OPERATORS.values(), "infer", "other")
 
 
 def own_path(scope: Scope) -> str:
-    """Without any prefix that the app is mounted under."""
+    """Return a request's path without any prefix that the app is mounted under."""
     path: str = scope["path"]
     return path.removeprefix(scope.get("root_path", ""))
 

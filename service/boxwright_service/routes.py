@@ -10,9 +10,11 @@ from starlette.routing import Route
 from starlette.types import Send
 
 from boxwright import __version__
-from boxwright.calls import CALLS, Call
+from boxwright.backends.native import WHY_NO_CORE
+from boxwright.calls import CALLS
+from boxwright.operators.call import Call
 from boxwright_service import bodies, metrics
-from boxwright_service.engine import Endpoint, Engine, Job
+from boxwright_service.engine import Endpoint, Engine, ParsedRequest
 
 
 def operator_routes(engine: Engine) -> list[Route]:
@@ -24,8 +26,8 @@ def operator_routes(engine: Engine) -> list[Route]:
         def write(found: object) -> Response:
             return Response(wanted.dump(found), media_type=wanted.media_type)
 
-        def parse(body: bodies.Body) -> Job:
-            return Job(engine.read(kind, given.message(body, engine.limits)), write)
+        def parse(body: bodies.Body) -> ParsedRequest:
+            return ParsedRequest(engine.read(kind, given.message(body, engine.limits)), write)
 
         await engine.handle(request, send, parse)
 
@@ -38,7 +40,7 @@ def server_routes(engine: Engine) -> APIRouter:
     @router.get("/v1/detectors")
     async def detectors() -> dict[str, Any]:
         """The named detectors, and the presets that none of those hides, in brief."""
-        return engine.detectors.in_brief()
+        return engine.detectors.summarise()
 
     @router.get("/v1/detectors/{name:path}")
     def detector(name: str) -> Response:
@@ -47,11 +49,12 @@ def server_routes(engine: Engine) -> APIRouter:
 
     @router.get("/v1/info")
     async def info() -> dict[str, Any]:
-        """The version, the back end and its device, and the limits on a request."""
+        """The version, the back end and its device, the limits on a request, and `warnings` if it has no core."""
         backend, limits = engine.backend, asdict(engine.limits) | {"max_json_depth": bodies.MAX_JSON_DEPTH}
         if backend.gpu:
             limits["max_device_bytes"] = backend.gpu.device.max_bytes
-        return {"version": __version__, "backend": backend.name, "device": backend.device, "limits": limits}
+        facts = {"version": __version__, "backend": backend.name, "device": backend.device, "limits": limits}
+        return facts | ({"warnings": [{"code": "no_native_core", "message": WHY_NO_CORE}]} if WHY_NO_CORE else {})
 
     @router.get("/metrics", response_class=PlainTextResponse)
     def prometheus_metrics() -> Response:

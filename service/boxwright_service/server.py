@@ -15,9 +15,9 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from boxwright.backend import NUMPY
+from boxwright.backends.native import WHY_NO_CORE
+from boxwright.backends.startup import fall_back_to_cpu, open_backend
 from boxwright.errors import BackendError
-from boxwright.startup import fall_back, open_backend
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
@@ -45,7 +45,7 @@ def serve(settings: Settings) -> None:
     # Both are tried here first, so that a fault is reported once and plainly.
     detectors = settings.load_detectors()
     settings, device = _settle_backend(settings)
-    _announce(settings, "numpy" if settings.backend == "numpy" else "cuda", device, len(detectors))
+    _announce(settings, "cuda" if settings.backend == "auto" else settings.backend, device, len(detectors))
     # Each worker is a fresh process, which builds its own app from the environment.
     with TemporaryDirectory(prefix="boxwright-metrics-") as folder:
         os.environ.update(settings.as_environment() | {SHARED_FOLDER: folder})
@@ -53,7 +53,7 @@ def serve(settings: Settings) -> None:
 
 
 def _own_app(settings: Settings | None = None) -> FastAPI:
-    """The app, for a process that does nothing else."""
+    """Build the app for a process that does nothing else."""
     stopping.turn_unready_on_sigterm(app := create_app(settings))
     # A frame as nested lists is 35,000 lists, and walking them for cycles would add half to its time.
     gc.freeze()
@@ -89,6 +89,8 @@ def _run(app: ASGIApp | str, settings: Settings) -> None:
 
 def _announce(settings: Settings, backend: str, device: str, detectors: int) -> None:
     _log.info("Back end: %s on %s. Named detectors: %d.", backend, device, detectors)
+    if WHY_NO_CORE:
+        _log.warning("%s", WHY_NO_CORE)
     if not (settings.api_key or settings.uds or settings.host in ("127.0.0.1", "::1", "localhost")):
         _log.warning("There is no API key, so anyone who can reach %s may use this server.", settings.host)
 
@@ -98,15 +100,16 @@ def _settle_backend(settings: Settings) -> tuple[Settings, str]:
 
     CUDA is tried in a process that then exits: this one computes nothing, and would hold GPU memory for ever.
     """
-    if settings.backend != "numpy":
-        try:
-            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
-                return settings, trial.submit(_name_of_gpu, settings.max_device_bytes).result()
-        except BackendError as error:
-            if settings.backend == "cuda":
-                raise
-            fall_back(error)
-    return settings.model_copy(update={"backend": "numpy"}), NUMPY.device
+    if settings.backend in ("native", "numpy"):
+        return settings, open_backend(settings.backend).device
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
+            return settings, trial.submit(_name_of_gpu, settings.max_device_bytes).result()
+    except BackendError as error:
+        if settings.backend == "cuda":
+            raise
+        cpu = fall_back_to_cpu(error)
+    return settings.model_copy(update={"backend": cpu.name}), cpu.device
 
 
 def _name_of_gpu(max_device_bytes: int) -> str:

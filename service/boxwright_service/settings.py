@@ -6,10 +6,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from boxwright.errors import BadArgumentError, shown
-from boxwright.families.spec import Spec
-from boxwright.files import load_detectors
-from boxwright.startup import BackendName
+from boxwright.backends.startup import BackendName
+from boxwright.errors import BadArgumentError, describe_value
+from boxwright.specs.files import load_detectors
+from boxwright.specs.spec import Spec
 from boxwright.wire.keys import read_key
 
 _PREFIX = "BOXWRIGHT_"
@@ -46,12 +46,12 @@ class Settings(BaseSettings):
 
     @field_validator("api_key")
     @classmethod
-    def _sound_key(cls, key: SecretStr | None) -> SecretStr | None:
+    def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
         return None if key is None else SecretStr(read_key(key.get_secret_value()))
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:
-        """The flags that are not None, over the environment, over the defaults."""
+        """Take each setting from its flag unless that is None, or else from the environment, or else its default."""
         try:
             return cls(**{name: value for name, value in flags.items() if value is not None})
         except ValidationError as error:
@@ -59,8 +59,8 @@ class Settings(BaseSettings):
         name = str(first["loc"][0])
         source = f"--{name.replace('_', '-')} (or {_PREFIX}{name.upper()})"
         if name not in cls.model_fields:
-            raise BadArgumentError(f"{shown(name)} is not a setting.", name)
-        value = "not usable" if name == "api_key" else shown(first["input"])
+            raise BadArgumentError(f"{describe_value(name)} is not a setting.", name)
+        value = "not usable" if name == "api_key" else describe_value(first["input"])
         raise BadArgumentError(f"{source} is {value}. {first['msg'].removeprefix('Value error, ').rstrip('.')}.", name)
 
     def load_detectors(self) -> dict[str, Spec]:

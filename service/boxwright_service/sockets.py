@@ -7,14 +7,16 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from boxwright.errors import BadArgumentError
-from boxwright.files import blaming
+from boxwright.specs.files import naming_source
 
 
 def check_certificate(certificate: Path | None, key: Path | None) -> None:
     if key and not certificate:
         raise BadArgumentError("--ssl-keyfile needs --ssl-certfile.", "ssl_certfile")
     if certificate:
-        with blaming(f"--ssl-certfile {certificate}" + f" with --ssl-keyfile {key}" * bool(key), field="ssl_certfile"):
+        with naming_source(
+            f"--ssl-certfile {certificate}" + f" with --ssl-keyfile {key}" * bool(key), field="ssl_certfile"
+        ):
             try:
                 ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER).load_cert_chain(certificate, key, password="")
             except ssl.SSLError:
@@ -29,7 +31,7 @@ def url_of(listener: socket.socket, *, secure: bool = False) -> str:
 
 
 def tcp_listener(host: str, port: int) -> socket.socket:
-    with blaming(f"--host {host} --port {port}", field="port"):
+    with naming_source(f"--host {host} --port {port}", field="port"):
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
 
 
@@ -40,7 +42,7 @@ def unix_listener(path: Path) -> Iterator[socket.socket]:
     Any user who can reach the path may connect, as with a port, so its folder's permissions are the guard.
     """
     with socket.socket(socket.AF_UNIX) as listener:
-        with blaming(f"--uds {path}", field="uds"):
+        with naming_source(f"--uds {path}", field="uds"):
             if path.is_socket():
                 with socket.socket(socket.AF_UNIX) as probe:
                     probe.setblocking(False)

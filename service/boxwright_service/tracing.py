@@ -31,7 +31,7 @@ class Trace:
         self._start = self._mark = time.perf_counter()
 
     def end(self, stage: str) -> None:
-        """The time since the last stage ended goes to this one."""
+        """End a stage, and give it the time since the last one ended."""
         now = time.perf_counter()
         self.stages[stage], self._mark = self.stages.get(stage, 0) + now - self._mark, now
 
@@ -79,7 +79,7 @@ class Tracing:
             self._record(scope, trace)
 
     def _record(self, scope: Scope, trace: Trace) -> None:
-        """After the answer has gone, so that the caller does not wait for it."""
+        """Log and count a request. This runs after the answer has gone, so that the caller does not wait for it."""
         path, status, seconds = own_path(scope), trace.status or CALLER_GONE, trace.seconds()
         if path in HEALTH and status == 200:
             return

@@ -1,14 +1,17 @@
 import re
-from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import pytest
 
-from boxwright.cuda.kernel import compile_options, source
+import boxwright
+from boxwright.backends.cuda.kernel import compile_options, source
 from tests.emulator import nvrtc
 
 pytestmark = pytest.mark.emulated
-FILES = sorted(file.name for file in files("boxwright.cuda").iterdir() if file.name.endswith(".cu"))
+FILES = sorted(
+    file.name for file in (Path(boxwright.__file__).parent / "csrc/cuda").iterdir() if file.name.endswith(".cu")
+)
 
 
 @pytest.mark.parametrize("architecture", nvrtc.ARCHITECTURES)
@@ -22,10 +25,8 @@ def test_nvrtc_compiles_it_without_a_warning(file, real, architecture):
     assert real is np.float64 or on_doubles <= {"ld", "cvt", "mov"}, "double arithmetic in the float32 build"
 
 
-@pytest.mark.parametrize("file", ["anchored.cu", "yolov8.cu", "flat.cu", "ssd.cu"])
-def test_the_gate_takes_no_exponential(file):
-    """`read_row` describes a whole row, and the compiler is trusted to drop what the gate does not use."""
-    ptx = nvrtc.compile_to_ptx(source(file), compile_options(np.float32))
+def test_the_gate_takes_no_exponential():
+    ptx = nvrtc.compile_to_ptx(source("decode.cu"), compile_options(np.float32))
     bodies = {body.partition("(")[0]: body for body in ptx.split(".entry ")[1:]}
     assert "ex2" in bodies["decode"]
     assert "ex2" not in bodies["gate"]

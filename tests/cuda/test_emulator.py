@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from boxwright.cuda.kernel import THREADS, Kernel, blocks_for
-from boxwright.cuda.lane import Lane
+from boxwright.backends.cuda.kernel import THREADS, Kernel, blocks_for
+from boxwright.backends.cuda.stream import Stream
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.modules import LaunchError, under_address_sanitizer
 
@@ -32,17 +32,17 @@ extern "C" __global__ void stranded_vote(int count) { if (threadIdx.x < count) _
 
 
 def toy(**settings):
-    return Lane(EmulatedDevice(sources=lambda _: SOURCE, **settings), {})
+    return Stream(EmulatedDevice(sources=lambda _: SOURCE, **settings), {})
 
 
 def kernel(name):
     return Kernel("toy.cu", name, np.float32)
 
 
-def total_of(lane, values, count):
-    total = lane.zeros([1], np.int32)
-    lane.launch(kernel("sum"), blocks_for(count), lane.upload(values.astype(np.int32)), np.int32(count), total)
-    return lane.download(total)[0].item()
+def total_of(stream, values, count):
+    total = stream.zeros([1], np.int32)
+    stream.launch(kernel("sum"), blocks_for(count), stream.upload(values.astype(np.int32)), np.int32(count), total)
+    return stream.download(total)[0].item()
 
 
 @pytest.mark.parametrize("reverse", [False, True])
@@ -52,28 +52,28 @@ def test_shuffles_shared_memory_barriers_and_atomics(reverse):
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_ballots(reverse):
-    lane = toy(reverse=reverse)
-    votes = lane.allocate([THREADS], np.uint32)
-    lane.launch(kernel("vote"), 1, votes)
+    stream = toy(reverse=reverse)
+    votes = stream.allocate([THREADS], np.uint32)
+    stream.launch(kernel("vote"), 1, votes)
     wanted = np.packbits(np.arange(THREADS) % 3 == 0, bitorder="little").view(np.uint32).repeat(32)
-    np.testing.assert_array_equal(*lane.download(votes), wanted)
+    np.testing.assert_array_equal(*stream.download(votes), wanted)
 
 
 def test_running_in_reverse_exposes_a_missing_barrier():
     for value, reverse in ((1, False), (2, True)):
-        lane = toy(reverse=reverse)
-        seen = lane.allocate([THREADS], np.int32)
-        lane.launch(kernel("missing_barrier"), 1, seen, np.int32(value))
-        assert (lane.download(seen)[0] == value).all() != reverse
+        stream = toy(reverse=reverse)
+        seen = stream.allocate([THREADS], np.int32)
+        stream.launch(kernel("missing_barrier"), 1, seen, np.int32(value))
+        assert (stream.download(seen)[0] == value).all() != reverse
 
 
 @pytest.mark.parametrize("name", ["stranded_barrier", "stranded_vote"])
 def test_waiting_for_a_thread_that_has_returned_is_caught(name):
-    lane = toy()
-    lane.launch(kernel(name), 1, np.int32(40))
+    stream = toy()
+    stream.launch(kernel(name), 1, np.int32(40))
     with pytest.raises(LaunchError, match="never arrive"):
-        lane.download()
-    assert total_of(lane, np.arange(5), 5) == 10
+        stream.download()
+    assert total_of(stream, np.arange(5), 5) == 10
 
 
 @pytest.mark.parametrize(
@@ -87,9 +87,9 @@ def test_waiting_for_a_thread_that_has_returned_is_caught(name):
     ],
 )
 def test_a_launch_is_checked_against_the_kernels_parameters(dtype, rest, words):
-    lane = toy()
+    stream = toy()
     with pytest.raises(LaunchError, match=words):
-        lane.launch(kernel("missing_barrier"), 1, lane.allocate([THREADS], dtype), *rest)
+        stream.launch(kernel("missing_barrier"), 1, stream.allocate([THREADS], dtype), *rest)
 
 
 def test_work_waits_for_its_own_stream():

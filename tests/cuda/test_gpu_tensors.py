@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, BadShapeError, Detector, ops, startup
-from boxwright.backend import cuda_backend
+from boxwright import BadArgumentError, BadShapeError, Detector, ops
+from boxwright.backends import startup
+from boxwright.backends.cuda.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
+pytestmark = pytest.mark.usefixtures("forget_opened_backends")
 DETECTOR = Detector(**YOLO)
 VIEWS = {
     "channels last": lambda head: np.moveaxis(head, 1, -1).copy(),
@@ -56,9 +58,9 @@ def test_they_are_checked_as_arrays_are(cuda, put):
         ops.yolo_box(put(first), put(np.array([[64, 96], [0, 96]])), **LEVEL, backend=cuda)
 
 
-def test_numpy_does_not_fetch_them_behind_the_callers_back(put):
+def test_the_cpu_does_not_fetch_them_behind_the_callers_back(put, cpu):
     with pytest.raises(BadArgumentError, match=r"heads\[0\] is on a GPU.*\.cpu\(\)"):
-        DETECTOR.detect([put(head) for head in yolo_heads()], backend="numpy")
+        DETECTOR.detect([put(head) for head in yolo_heads()], backend=cpu.name)
 
 
 @pytest.mark.emulated

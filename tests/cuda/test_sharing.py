@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from boxwright import BackendError, Detector, GpuMemoryError, NotFiniteError, OverLimitError, ops
-from boxwright.backend import cuda_backend
-from boxwright.cuda import lane
+from boxwright.backends.cuda import stream
+from boxwright.backends.cuda.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
@@ -31,17 +31,17 @@ def test_threads_that_compute_at_once_have_a_stream_each_and_later_threads_reuse
     all_started, streams = threading.Barrier(3, timeout=60), set()
 
     class Meeting(EmulatedDevice):
-        def zero(self, stream, *rest):
-            streams.add(stream)
+        def zero(self, raw, *rest):
+            streams.add(raw)
             all_started.wait()
-            super().zero(stream, *rest)
+            super().zero(raw, *rest)
 
     backend = cuda_backend(device := Meeting())
     for _ in range(2):
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda _: Detector(**YOLO).detect(yolo_heads(), backend=backend), range(3)))
     assert len(streams) == 3
-    assert device.traffic["pinned"] == 3 * lane.PINNED_BYTES
+    assert device.traffic["pinned"] == 3 * stream.PINNED_BYTES
 
 
 def test_results_outlive_the_pinned_buffer_that_they_came_through(cuda):
@@ -54,7 +54,7 @@ def test_results_outlive_the_pinned_buffer_that_they_came_through(cuda):
 @pytest.mark.parametrize("pinned_bytes", [64, 1024])
 def test_what_does_not_fit_the_pinned_buffer_goes_around_it(cuda, monkeypatch, pinned_bytes):
     wanted = Detector(**YOLO).detect(yolo_heads(), backend=cuda)
-    monkeypatch.setattr(lane, "PINNED_BYTES", pinned_bytes)
+    monkeypatch.setattr(stream, "PINNED_BYTES", pinned_bytes)
     assert_same_detections(Detector(**YOLO).detect(yolo_heads(), backend=cuda_backend(cuda.gpu.device)), wanted)
 
 
@@ -76,7 +76,7 @@ def test_only_a_living_detectors_constants_stay_on_the_device():
     heads[1][:] = np.nan
     with pytest.raises(NotFiniteError):
         detector.detect(heads, backend=backend)
-    assert device.used_bytes == 7 * 8 * 4
+    assert device.used_bytes == 7 * 6 * 4
     del detector
     gc.collect()
     assert device.used_bytes == 0

@@ -4,15 +4,20 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, ops
-from boxwright.backend import cuda_backend
-from boxwright.cuda import pipeline
+from boxwright.backends.cuda import pipeline
+from boxwright.backends.cuda.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
 
 pytestmark = pytest.mark.emulated
-SUMMARY_BYTES, DETECTION_BYTES = 20, 32
+DETECTION_BYTES = 32
+
+
+def summary_bytes(batch):
+    """Each takes 20, and the detections start at a multiple of 16."""
+    return 20 * batch + -20 * batch % 16
 
 
 @pytest.fixture
@@ -39,7 +44,7 @@ def traffic_of(device):
 def test_heads_on_the_device_stay_there(device, traffic_of, spec, make, batch):
     traffic = traffic_of(Detector(**spec).detect, [device.put(head) for head in make(batch)], max_detections=5)
     assert (traffic["launches"], traffic["fills"], traffic["waits"], traffic["uploaded"]) == (3, 1, 1, 0)
-    assert traffic["downloaded"] == batch * (SUMMARY_BYTES + 5 * DETECTION_BYTES)
+    assert traffic["downloaded"] == summary_bytes(batch) + batch * 5 * DETECTION_BYTES
     assert traffic["streams"] == traffic["pinned"] == 0
 
 
@@ -78,7 +83,7 @@ def test_heads_on_the_device_are_checked_on_a_detectors_first_call_only(device):
 def test_nms_selects_in_the_kernels(device, traffic_of):
     traffic = traffic_of(ops.nms, device.put(np.ones((1, 900, 4), "f4")), device.put(np.ones((1, 900, 2), "f4")))
     assert (traffic["launches"], traffic["waits"]) == (3, 1)
-    assert traffic["downloaded"] == SUMMARY_BYTES + 300 * DETECTION_BYTES
+    assert traffic["downloaded"] == summary_bytes(1) + 300 * DETECTION_BYTES
 
 
 def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch):

@@ -12,6 +12,7 @@
 #include <type_traits>
 #include <utility>
 
+#define __CUDACC__
 #define __global__
 #define __device__
 #define __grid_constant__

@@ -13,10 +13,17 @@ from contextlib import nullcontext
 import numpy as np
 
 from boxwright import BackendError
-from boxwright.cuda.device import out_of_memory
-from boxwright.cuda.kernel import compile_options, source
-from boxwright.gpu_tensors import GpuTensor
+from boxwright.backends.cuda.device import out_of_memory
+from boxwright.backends.cuda.kernel import compile_options, source
+from boxwright.base.gpu_tensors import GpuTensor
 from tests.emulator.modules import LaunchError, Module
+
+
+def byte_bounds(array):
+    """The address of an array's lowest byte, and of the one after its highest."""
+    reaches = [step * (length - 1) for step, length in zip(array.strides, array.shape, strict=True)]
+    low, high = (array.ctypes.data + sum(side(reach, 0) for reach in reaches) for side in (min, max))
+    return low, high + array.itemsize
 
 
 class Memory:
@@ -25,7 +32,7 @@ class Memory:
         self.ptr = self.bytes.ctypes.data
 
 
-class Stream:
+class RawStream:
     def __init__(self, device):
         self._device, self._queue = device, []
 
@@ -49,7 +56,7 @@ class Tensor:
 
     def __init__(self, device, array):
         array = np.asarray(array)
-        low, high = np.lib.array_utils.byte_bounds(array) if array.size else (array.ctypes.data,) * 2
+        low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
         self._device, self._memory, data = device, device.allocate(high - low), ctypes.string_at(low, high - low)
         self.array = np.ndarray(array.shape, array.dtype, self._memory.bytes, array.ctypes.data - low, array.strides)
         device.callers_stream().queue(lambda memory=self._memory: ctypes.memmove(memory.ptr, data, len(data)))
@@ -73,6 +80,7 @@ class EmulatedDevice:
         self.ordinal, self.max_bytes = ordinal or 0, max_bytes
         self._reverse, self._sanitize, self._sources = reverse, sanitize, sources
         self._blocks, self._lock, self._callers = weakref.WeakSet(), threading.RLock(), threading.local()
+        self.keeps_buffers_apart = sanitize
         self.lost = False
         self.traffic = Counter()
 
@@ -100,10 +108,10 @@ class EmulatedDevice:
 
     def new_stream(self):
         self.traffic["streams"] += 1
-        return Stream(self)
+        return RawStream(self)
 
     def callers_stream(self):
-        return vars(self._callers).setdefault("stream", Stream(self))
+        return vars(self._callers).setdefault("stream", RawStream(self))
 
     def borrow(self, tensor):
         return GpuTensor(tensor.array.ctypes.data, tensor.array.shape, tensor.array.dtype, tensor.array.strides, tensor)

@@ -2,7 +2,7 @@
 
 import sys
 
-from boxwright import startup
+from boxwright.backends import startup
 from boxwright_service import Settings, serve
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.modules import what_is_missing

@@ -6,7 +6,7 @@ from benchmarks import workloads
 from benchmarks.equality import as_rows, assert_same_rows
 from benchmarks.tables import print_table
 from boxwright import Detector
-from boxwright.backend import cuda_backend
+from boxwright.backends.cuda.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 
 COUNTS = {
@@ -36,7 +36,7 @@ def rows(workload):
         for threshold in (0.25, 0.001):
             detect = partial(detector.detect, score_threshold=threshold, multi_label=True, clip=False)
             device.traffic.clear()
-            for got, wanted in zip(detect(sent, backend=backend), detect(heads), strict=True):
+            for got, wanted in zip(detect(sent, backend=backend), detect(heads, backend="numpy"), strict=True):
                 assert_same_rows(got, as_rows(wanted))
             counts.setdefault(tuple(f"{device.traffic[key]:,}" for key in COUNTS), []).append(str(threshold))
         for cells, thresholds in counts.items():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, InputError, NotFiniteError, Quantized
-from boxwright.fields import as_mapping
+from boxwright.base.fields import as_mapping
 from tests import reference_losses
 from tests.evaluation_samples import BOXES, head_of, random_scene
 from tests.reference import iou

@@ -82,7 +82,7 @@ def test_a_nan_anywhere_in_a_row_that_matters_is_refused_by_position(backend, fa
     heads = in_some_layout(random, spec, heads)
     at = random.integers(len(heads))
     position = [int(random.integers(length)) for length in heads[at].shape]
-    heads[at][*position] = np.nan
+    heads[at][tuple(position)] = np.nan
     with pytest.raises(NotFiniteError) as caught:
         Detector(**spec).detect(heads, score_threshold=0, backend=backend)
     assert str(caught.value).startswith(f"heads[{at}]{position} is nan")

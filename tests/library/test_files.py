@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, InputError
-from boxwright.files import load_detectors, load_heads, named
+from boxwright.specs.files import find_detector, load_detectors, load_heads
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 TOML = """
@@ -44,9 +44,9 @@ def test_a_file_may_start_from_a_preset_and_take_its_name(folder):
         "quantization = [{ scale = 0.5, zero_point = -128 }]"
     )
     detectors = load_detectors(folder / "detectors.toml")
-    spec = named(detectors, "yolov8")
+    spec = find_detector(detectors, "yolov8")
     assert (spec.family, spec.labels, spec.quantization[0].zero_point) == ("yolov8_decoded", LABELS, -128)
-    assert named(detectors, "yolo11").num_classes == 80
+    assert find_detector(detectors, "yolo11").num_classes == 80
 
 
 def test_a_file_of_one_spec(tmp_path):

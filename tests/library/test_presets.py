@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import COCO_CATEGORY_IDS, PRESETS, BadArgumentError, Detector, Quantized, ops
-from boxwright.fields import as_mapping
+from boxwright.base.fields import as_mapping
 from tests.family_samples import quantised
 from tests.samples import assert_same_detections
 

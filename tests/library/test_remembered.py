@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError
-from boxwright.families.remembered import remembered_spec
+from boxwright.specs.remembered import remembered_spec
 from boxwright.wire import frames
 from tests.samples import SSD, YOLO
 

@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BadShapeError, Detector, OverLimitError, ops
-from boxwright.calls import Detect
-from boxwright.cpu.thinning import thinned
-from boxwright.fields import read
-from boxwright.quantized import plain
+from boxwright.backends.sparse_heads import to_sparse_heads
+from boxwright.base.fields import read
+from boxwright.base.quantized import stored_values
+from boxwright.operators.detect import Detect
 from boxwright.wire import frames
 from tests.family_samples import FAMILIES
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
@@ -21,13 +21,15 @@ pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 
 def in_sparse_form(detector, heads, options):
     """As the server receives them."""
-    sparse = thinned(read(Detect, {"detector": detector.spec, "heads": heads, "options": options}))
+    sparse = to_sparse_heads(read(Detect, {"detector": detector.spec, "heads": heads, "options": options}))
     return sparse and frames.unpack(frames.pack(sparse))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
-    monkeypatch.setattr("boxwright.cpu.thinning._DESCRIPTION_BYTES", -np.inf)  # so that every case is sent sparse
+    monkeypatch.setattr(
+        "boxwright.backends.sparse_heads._DESCRIPTION_BYTES", -np.inf
+    )  # so that every case is sent sparse
     answers = refusals = thinner = 0
     for seed in range(150 if backend.name == "numpy" else 40):
         detector, heads, options = random_case(np.random.default_rng(seed), family)
@@ -38,7 +40,9 @@ def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
         assert outcome(detect, sparse, higher) == outcome(detect, heads, higher), f"seed {seed}"
         refusals += isinstance(wanted, tuple)
         answers += isinstance(wanted, list) and any(found["scores"][2] for found in wanted)
-        thinner += sum(np.prod(one["values"]["shape"]) for one in sparse) < sum(plain(head).size for head in heads)
+        thinner += sum(np.prod(one["values"]["shape"]) for one in sparse) < sum(
+            stored_values(head).size for head in heads
+        )
     assert min(answers, thinner) > seed // 4, "the cases would prove little"
     assert refusals or backend.name != "numpy"
 

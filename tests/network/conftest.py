@@ -9,17 +9,18 @@ import httpx
 import pytest
 
 from benchmarks.servers import BOXWRIGHT
+from boxwright.backends.startup import CPU
 from boxwright_client import AsyncClient, Client
 from boxwright_service import Settings, create_app, running
 from tests.samples import SSD, YOLO
 
-SERVE = [*BOXWRIGHT, "serve", "--backend", "numpy"]
+SERVE = [*BOXWRIGHT, "serve", "--backend", CPU.name]
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
 LABELS = ["Fußgänger", "[bold]自行车", "<b>\x1b[2J"]
 
 
-def numpy_server(backend=None, **settings):
-    return running(create_app(Settings(backend="numpy", **settings), backend))
+def cpu_server(backend=None, **settings):
+    return running(create_app(Settings(backend=CPU.name, **settings), backend))
 
 
 @pytest.fixture(scope="session")
@@ -31,7 +32,7 @@ def detectors_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def url(detectors_file):
-    with numpy_server(detectors=detectors_file, max_body_bytes=2**20) as url:
+    with cpu_server(detectors=detectors_file, max_body_bytes=2**20) as url:
         yield url
 
 

@@ -9,6 +9,7 @@ from PIL import Image
 
 from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import Detector
+from boxwright.backends.startup import CPU
 from boxwright_cli import scene
 from boxwright_client import Client
 from tests.network.conftest import NO_GPU
@@ -128,19 +129,22 @@ def test_a_mistake_gets_one_clear_line(boxwright, line, words):
     assert words in message
 
 
+@pytest.mark.native
 def test_selftest(boxwright):
-    assert boxwright("selftest").endswith("34 of 34 checks pass: numpy on cpu.\n")
+    assert boxwright("selftest").endswith("54 of 54 checks pass: native on cpu.\n")
+    assert boxwright("selftest --backend numpy").endswith("34 of 34 checks pass: numpy on cpu.\n")
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])
-def test_serve_takes_flags_over_the_environment_and_says_why_it_uses_numpy(detectors_file, workers):
+def test_serve_takes_flags_over_the_environment_and_says_why_it_uses_the_cpu(detectors_file, workers):
     environment = {"BOXWRIGHT_MAX_BATCH": "5", "BOXWRIGHT_DETECTORS": str(detectors_file)}
     wanted = Detector(**SSD, background_class=None).detect(ssd_heads())
     command = [*BOXWRIGHT, "serve", "--workers", workers, "--max-batch", "7"]
     with serving(command, **environment, **NO_GPU) as server, Client(server.url) as client:
         assert server.info["limits"]["max_batch"] == 7
         assert_same_detections(client.detect("ssd/ünï 1", ssd_heads()), wanted)
-        assert server.log.read_text().count("Using NumPy. CUDA") == 1
+        assert server.log.read_text().count(". CUDA needs CuPy") == 1
+        assert server.info["backend"] == CPU.name
 
 
 def test_a_port_that_is_taken(boxwright, url):

@@ -10,14 +10,15 @@ from starlette.responses import PlainTextResponse, Response
 
 import boxwright_client as sdk
 from boxwright import Detector, Quantized, ops
-from boxwright.fields import as_mapping
+from boxwright.backends.startup import CPU
+from boxwright.base.fields import as_mapping
 from boxwright.wire import frames
 from boxwright_client import AsyncClient, Client
 from boxwright_service import running
 from boxwright_service.examples import EXAMPLES
 from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
-from tests.network.conftest import LABELS, numpy_server
+from tests.network.conftest import LABELS, cpu_server
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 
@@ -84,7 +85,7 @@ def test_the_losses_are_the_librarys(call, url):
 
 def test_too_much_work_for_a_loss_is_refused(call):
     arguments = EXAMPLES["ssd_loss"]["two anchors"]
-    with numpy_server(max_box_pairs=5000) as url:
+    with cpu_server(max_box_pairs=5000) as url:
         assert call(url, "ssd_loss", **arguments).num_positive.tolist() == [1]
         with pytest.raises(sdk.OverLimitError, match="more comparisons than the limit of 5,000"):
             call(url, "ssd_loss", **arguments | {"label": [[arguments["label"][0][0]] * 2]})
@@ -125,7 +126,7 @@ def test_a_named_detector_can_be_fetched_and_run_here(call, url):
     here = Detector(**call(url, "detector", name)).detect(ssd_heads())
     assert name == "ssd/ünï 1"
     assert_same_detections(call(url, "detect", name, ssd_heads()), here)
-    assert call(url, "info")["backend"] == "numpy"
+    assert call(url, "info")["backend"] == CPU.name
     assert (call(url, "healthz"), call(url, "readyz")) == ({"status": "ok"}, {"status": "ready"})
 
 
@@ -226,6 +227,6 @@ def test_headers_and_cookies_reach_the_server():
 
 def test_a_large_frame_arrives_whole_however_its_arrays_lie(call):
     heads = [np.asfortranarray(head) for head in yolo_heads(batch=2000)]
-    with numpy_server() as url:
+    with cpu_server() as url:
         got = call(url, "detect", YOLO, heads, max_detections=1, settings={"sparse": False})
     assert_same_detections(got, Detector(**YOLO).detect(heads, max_detections=1))

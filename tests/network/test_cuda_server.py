@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.servers import serving
 from boxwright import BackendError, BadArgumentError, Detector, OverloadedError
-from boxwright.backend import cuda_backend
+from boxwright.backends.cuda.backend import cuda_backend
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.emulator.device import EmulatedDevice
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.emulated
 
 NOTING_SERVER = """
 import multiprocessing, os, pathlib
-from boxwright import startup
+from boxwright.backends import startup
 from boxwright_service import Settings, serve
 from tests.emulator.device import EmulatedDevice
 

@@ -13,9 +13,10 @@ from starlette.responses import PlainTextResponse
 
 import boxwright_client as sdk
 from boxwright import Detector
-from boxwright.calls import Detect
-from boxwright.cpu.thinning import thinned
-from boxwright.fields import as_mapping, read
+from boxwright.backends.sparse_heads import to_sparse_heads
+from boxwright.backends.startup import CPU
+from boxwright.base.fields import as_mapping, read
+from boxwright.operators.detect import Detect
 from boxwright.wire import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
@@ -40,7 +41,7 @@ def watched(url, **settings):
 
 def app_with(folder, spec):
     (path := folder / "detectors.json").write_text(json.dumps({"mine": spec}))
-    return create_app(Settings(backend="numpy", detectors=path))
+    return create_app(Settings(backend=CPU.name, detectors=path))
 
 
 def with_warnings(detect, heads, options):
@@ -159,7 +160,7 @@ def test_evaluate_gates_only_when_there_is_no_loss_to_compute(url, call, return_
 
 
 def test_a_gated_head_never_gives_a_loss(url):
-    heads = list(map(as_mapping, thinned(read(Detect, {"detector": YOLO, "heads": HEADS}))))
+    heads = list(map(as_mapping, to_sparse_heads(read(Detect, {"detector": YOLO, "heads": HEADS}))))
     with Client(url) as client, pytest.warns(sdk.BoxwrightWarning, match="no loss: .* the heads are sparse"):
         results = client.evaluate(YOLO, heads, truth=[{"boxes": [], "class_ids": []}] * 20)
     assert {one.loss for one in results} == {None}

@@ -10,7 +10,7 @@ from benchmarks.servers import BOXWRIGHT, free_port, serving
 from boxwright import BadArgumentError
 from boxwright_client import Client, UnauthorizedError
 from boxwright_service import Settings
-from tests.network.conftest import SERVE, numpy_server
+from tests.network.conftest import SERVE, cpu_server
 from tests.network.messages import NMS, assert_refused
 from tests.samples import YOLO, yolo_heads
 
@@ -19,7 +19,7 @@ KEY = "s3cret-Key_+/="
 
 @pytest.fixture(scope="module")
 def url():
-    with numpy_server(api_key=f"{KEY}\n") as url:
+    with cpu_server(api_key=f"{KEY}\n") as url:
         yield url
 
 

@@ -10,12 +10,14 @@ import httpx
 import numpy as np
 import pytest
 
-from boxwright import OverLimitError, ops
-from boxwright.allowance import Allowance
+from boxwright import OverLimitError
+from boxwright.base.budget import Budget
+from boxwright.base.fields import read
+from boxwright.operators.nms import Nms
 from boxwright.wire import frames
 from boxwright_client import Client
 from boxwright_service.limits import Limits
-from tests.network.conftest import numpy_server
+from tests.network.conftest import cpu_server
 from tests.network.messages import FRAME, NMS, assert_refused, flat
 from tests.samples import LEVEL, YOLO, yolo_heads
 
@@ -23,7 +25,7 @@ NOTHING = {"dtype": "float32", "data": ""}
 
 
 def test_the_manual_has_every_limit_and_its_default():
-    with numpy_server() as url:
+    with cpu_server() as url:
         limits = httpx.get(f"{url}/v1/info").json()["limits"]
     page = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
     table = dict(re.findall(r"^\| `(\w+)` \| ([\d,]+) \|", page, re.MULTILINE))
@@ -89,10 +91,10 @@ def test_json_that_is_too_deep_or_has_too_many_values(wrap):
     def nms_among(count):
         return wrap(json.dumps(NMS | {"options": {"classes": [0] * count}}).encode())
 
-    with numpy_server(max_json_values=1000) as url:
+    with cpu_server(max_json_values=1000) as url:
         assert httpx.post(f"{url}/v1/nms", **nms_among(987)).status_code == 200
         assert_refused(httpx.post(f"{url}/v1/nms", **nms_among(988)), 413, "over_limit", None, "max_json_values")
-    with numpy_server() as url:
+    with cpu_server() as url:
         assert_refused(httpx.post(f"{url}/v1/nms", **wrap(b"[" * 100_000)), 413, "over_limit", None, "max_json_depth")
 
 
@@ -113,7 +115,7 @@ def test_the_deepest_json_that_parses_is_harmless(http, field):
     ],
 )
 def test_a_long_list_is_refused_before_it_is_read(change, field, limit):
-    with numpy_server(max_list_items=200_000) as url:
+    with cpu_server(max_list_items=200_000) as url:
         response = httpx.post(f"{url}/v1/detect", json={"detector": "yolov8", "heads": []} | change)
     assert_refused(response, 413, "over_limit", field, limit)
 
@@ -129,9 +131,9 @@ def heap(count, batch=1):
     return np.tile(np.float32([0, 0, 9, 9]), (batch, count, 1)), np.ones((batch, count, 1), "f4")
 
 
-def test_nms_is_charged_for_the_whole_request_and_each_request_afresh():
+def test_nms_is_charged_for_the_whole_request_and_each_request_afresh(cpu):
     options = {"iou_threshold": 1, "max_detections": 1000}
-    with numpy_server(max_nms_pairs=1000 * 999 // 2) as url, Client(url) as client:
+    with cpu_server(cpu, max_nms_pairs=1000 * 999 // 2) as url, Client(url) as client:
         for _ in range(2):
             assert len(client.nms(*heap(1000), options)[0]) == 1000
             with pytest.raises(OverLimitError, match=r"499,500 \(max_nms_pairs\)"):
@@ -139,11 +141,12 @@ def test_nms_is_charged_for_the_whole_request_and_each_request_afresh():
 
 
 @pytest.mark.parametrize("limit", ["max_nms_pairs", "max_candidates"])
-def test_every_back_end_keeps_to_its_allowance(backend, limit):
-    arguments = (*heap(1100), {"iou_threshold": 1, "max_detections": 1100})
-    with Allowance(**{limit: 1099}).in_force(), pytest.raises(OverLimitError, match=limit):
-        ops.nms(*arguments, backend=backend)
-    assert len(ops.nms(*arguments, backend=backend)[0]) == 1100
+def test_every_back_end_keeps_to_its_budget(backend, limit):
+    boxes, scores = heap(1100)
+    call = read(Nms, {"boxes": boxes, "scores": scores, "options": {"iou_threshold": 1, "max_detections": 1100}})
+    with pytest.raises(OverLimitError, match=limit):
+        backend.run(call, Budget(**{limit: 1099}))
+    assert len(backend.run(call).results[0]) == 1100
 
 
 def test_true_boxes_that_fight_over_anchors_are_charged_for_it():
@@ -151,7 +154,7 @@ def test_true_boxes_that_fight_over_anchors_are_charged_for_it():
         return client.multibox_target(anchors, np.c_[np.zeros(50), label][None], np.zeros((1, 2, 50)))
 
     anchors = np.float32([[at, 0, at + 1, 1] for at in range(50)]) / 50
-    with numpy_server(max_box_pairs=300_000) as url, Client(url) as client:
+    with cpu_server(max_box_pairs=300_000) as url, Client(url) as client:
         assert target(anchors).cls_target.sum() == 50
         with pytest.raises(OverLimitError, match="max_box_pairs"):
             target([[0, 0, 1, 1]] * 50)

@@ -6,7 +6,7 @@ from benchmarks.servers import serving
 from boxwright import InputError
 from boxwright_client import Client
 from tests.evaluation_samples import BOXES, head_of
-from tests.network.conftest import SERVE, numpy_server
+from tests.network.conftest import SERVE, cpu_server
 from tests.network.probes import scrape
 from tests.samples import YOLO, yolo_heads
 
@@ -15,7 +15,7 @@ TRUTH = [{"boxes": [[4, 4, 40, 40], [50, 10, 90, 60]], "class_ids": [1, 2]}] * 2
 
 @pytest.fixture
 def url(detectors_file):
-    with numpy_server(detectors=detectors_file) as url:
+    with cpu_server(detectors=detectors_file) as url:
         yield url
 
 

@@ -10,6 +10,7 @@ import pytest
 
 from benchmarks.servers import BOXWRIGHT, RAY_ALONE, serving
 from boxwright import BadArgumentError, Detector
+from boxwright.backends.startup import CPU
 from boxwright_client import Client
 from tests.network.conftest import LABELS
 from tests.network.probes import until
@@ -19,7 +20,7 @@ ONE_GPU = {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": 4, "GPU": 1})}
 
 
 def test_two_replicas_share_a_gpu_and_callers_outlive_one(detectors_file):
-    command = [*BOXWRIGHT, "serve-ray", "--gpus", "0.5", "--backend", "numpy", "--detectors", detectors_file]
+    command = [*BOXWRIGHT, "serve-ray", "--gpus", "0.5", "--backend", CPU.name, "--detectors", detectors_file]
     wanted = Detector(**YOLO, labels=LABELS).detect(yolo_heads())
     with (
         serving(command, BOXWRIGHT_API_KEY="s3cret", **RAY_ALONE, **ONE_GPU) as server,

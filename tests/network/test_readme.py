@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.network.conftest import numpy_server
+from tests.network.conftest import cpu_server
 
 ROOT = Path(__file__).parents[2]
 
 
 @pytest.fixture(scope="module")
 def url():
-    with numpy_server() as url:
+    with cpu_server() as url:
         yield url
 
 

@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, __version__
-from boxwright.backend import NUMPY, Backend
-from boxwright.calls import CALLS, Detect, Nms
+from boxwright.backends.backend import Backend
+from boxwright.backends.numpy import NUMPY
+from boxwright.backends.startup import CPU
+from boxwright.calls import CALLS
 from boxwright.wire import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
@@ -106,7 +108,7 @@ def test_wrong_routes_get_the_error_shape_too(http):
 def test_info_and_health(http):
     info = http.get("/v1/info").json()
     assert info.pop("limits")["max_body_bytes"] == 2**20
-    assert info == {"version": __version__, "backend": "numpy", "device": "cpu"}
+    assert info == {"version": __version__, "backend": CPU.name, "device": "cpu"}
     assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
 
 
@@ -128,7 +130,7 @@ def test_the_schema_is_whole_and_its_examples_run(http):
 
 
 def test_running_out_of_memory_is_a_503():
-    with running(create_app(Settings(), Backend("greedy", "cpu", {Nms: lambda _: np.ones(2**57)}))) as url:
+    with running(create_app(Settings(), Backend("greedy", "cpu", lambda *_: np.ones(2**57), {}))) as url:
         response = httpx.post(f"{url}/v1/nms", json=NMS)
     assert_refused(response, 503, "overloaded", None, "out of memory")
     assert response.headers["Retry-After"] == "1"
@@ -139,14 +141,14 @@ def test_a_frame_may_ask_for_json(http):
     assert response.json()["results"][0]["scores"] == [0.5]
 
 
-def test_only_a_brief_detect_is_computed_on_the_event_loop():
+def test_only_a_quick_detect_is_computed_on_the_event_loop():
     threads = []
 
-    def noting(call):
+    def noting(*arguments):
         threads.append(threading.current_thread().name.startswith("boxwright"))
-        return NUMPY.run(call)
+        return NUMPY.select(*arguments)
 
-    with running(create_app(Settings(), Backend("noting", "cpu", {Detect: noting}))) as url, Client(url) as client:
+    with running(create_app(Settings(), Backend("noting", "cpu", noting, {}))) as url, Client(url) as client:
         for batch, options in ((1, {}), (9, {}), (1, {"nms": "matrix"}), (1, {"max_detections": 301})):
             client.detect(YOLO, yolo_heads(batch), options=options)
     assert threads == [False, True, True, True]

@@ -16,7 +16,7 @@ from benchmarks.wire_forms import wire_forms
 from benchmarks.workloads import Workload
 from boxwright.wire import frames
 from boxwright_service.examples import EXAMPLES
-from tests.network.conftest import numpy_server
+from tests.network.conftest import cpu_server
 from tests.network.messages import FRAME, changed
 from tests.samples import YOLO, yolo_heads
 
@@ -91,7 +91,7 @@ def test_no_request_leaves_its_tensors_to_the_cycle_collector(http):
 def test_schemathesis_finds_nothing(tmp_path):
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
     options = f"--checks {checks} --phases examples,fuzzing --max-examples 12 --seed 1 --request-timeout 20"
-    with numpy_server(api_key="key") as url:
+    with cpu_server(api_key="key") as url:
         command = [Path(sys.executable).with_name("schemathesis"), "run", f"{url}/openapi.json", *options.split()]
         command += ["--header", "Authorization: Bearer key", "--suppress-health-check", "all"]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300, check=False)

@@ -4,12 +4,11 @@ import re
 import httpx
 import pytest
 
-from boxwright.backend import Backend
-from boxwright.calls import Nms
+from boxwright.backends.backend import Backend
 from boxwright_client import Client, ServerError
 from boxwright_service import Settings, create_app, running
 from boxwright_service.logs import JsonLines
-from tests.network.conftest import numpy_server
+from tests.network.conftest import cpu_server
 from tests.network.messages import NMS
 from tests.network.probes import scrape, until
 
@@ -29,7 +28,7 @@ def events(caplog):
 
 
 def test_the_header_the_log_and_the_metrics_agree(events):
-    with numpy_server() as url:
+    with cpu_server() as url:
         response = httpx.post(f"{url}/v1/nms", json=NMS, headers={"X-Request-ID": "cam-7:frame.12"})
         (event,), samples = events("cam-7:frame.12"), scrape(url)
     timing = {name: float(ms) for name, ms in re.findall(r"(\w+);dur=([\d.]+)", response.headers["Server-Timing"])}
@@ -55,7 +54,7 @@ def test_a_callers_text_stays_text(http, events, given):
 
 def test_a_bug_is_logged_under_its_id_and_not_retried(events):
     with (
-        running(create_app(Settings(), Backend("faulty", "cpu", {Nms: lambda _: 1 / 0}))) as url,
+        running(create_app(Settings(), Backend("faulty", "cpu", lambda *_: 1 / 0, {}))) as url,
         Client(url, headers={"X-Request-ID": "bug"}) as client,
         pytest.raises(ServerError, match="status 500"),
     ):

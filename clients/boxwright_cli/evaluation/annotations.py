@@ -10,17 +10,17 @@ from typing import Annotated, Any
 import numpy as np
 
 from boxwright import BadArgumentError
-from boxwright.errors import shown
-from boxwright.fields import Between, Count, Extensible, ReadWith, read
-from boxwright.files import blaming
-from boxwright.true_boxes import Flag
+from boxwright.base.fields import Between, Count, Extensible, ReadWith, read
+from boxwright.errors import describe_value
+from boxwright.evaluation.true_boxes import Flag
+from boxwright.specs.files import naming_source
 
 
 def _read_id(value: object, field: str) -> int | str:
     if isinstance(value, float) and value.is_integer():  # as pandas writes them
         return int(value)
     if type(value) is not int and type(value) is not str:
-        raise BadArgumentError(f"{field} must be a whole number or text, not {shown(value)}.", field)
+        raise BadArgumentError(f"{field} must be a whole number or text, not {describe_value(value)}.", field)
     return value
 
 
@@ -54,7 +54,7 @@ class Annotation(Extensible):
     def __post_init__(self) -> None:
         if min(self.bbox[2:]) < 0:
             raise BadArgumentError(
-                f"an annotation of image {shown(self.image_id)} has a bbox of negative size.", "bbox"
+                f"an annotation of image {describe_value(self.image_id)} has a bbox of negative size.", "bbox"
             )
 
 
@@ -65,17 +65,19 @@ class Coco(Extensible):
     annotations: tuple[Annotation, ...]
 
     def __post_init__(self) -> None:
-        self.images, self.categories = _by_id(self.images, "images"), _by_id(self.categories, "categories")
+        self.images, self.categories = _index_by_id(self.images, "images"), _index_by_id(self.categories, "categories")
         known = {"image_id": {one.id for one in self.images}, "category_id": {one.id for one in self.categories}}
         self._by_image: dict[Id, list[Annotation]] = defaultdict(list)
         for at, annotation in enumerate(self.annotations):
             for name, ids in known.items():
                 if (given := getattr(annotation, name)) not in ids:
-                    raise BadArgumentError(f"annotations[{at}].{name} is {shown(given)}, which is nothing's id.")
+                    raise BadArgumentError(
+                        f"annotations[{at}].{name} is {describe_value(given)}, which is nothing's id."
+                    )
             self._by_image[annotation.image_id].append(annotation)
 
     def truth(self, image: CocoImage, class_of: dict[Id, int]) -> dict[str, Any]:
-        """As `evaluate` takes it."""
+        """Return one image's true boxes in the form that `evaluate` takes."""
         own = self._by_image.get(image.id, [])
         corners, sizes = np.hsplit(np.reshape([one.bbox for one in own], (-1, 4)), 2)
         return {
@@ -86,20 +88,22 @@ class Coco(Extensible):
         }
 
 
-def _by_id(items: tuple[Any, ...], field: str) -> tuple[Any, ...]:
-    """Sorted, which is also how COCO's own code breaks ties between scores."""
+def _index_by_id(items: tuple[Any, ...], field: str) -> tuple[Any, ...]:
+    """Index entries by id, in sorted order, which is also how COCO's own code breaks ties between scores."""
     items = tuple(sorted(items, key=lambda item: (isinstance(item.id, str), item.id)))
     for one, other in pairwise(items):
         if one.id == other.id:
-            raise BadArgumentError(f"two {field} have the id {shown(one.id)}.", field)
+            raise BadArgumentError(f"two {field} have the id {describe_value(one.id)}.", field)
     return items
 
 
 def load_annotations(path: Path) -> Coco:
-    with blaming(str(path)):
+    with naming_source(str(path)):
         table = json.loads(path.read_bytes(), object_hook=_without_masks)
         if not isinstance(table, dict):
-            raise BadArgumentError(f"it must hold COCO's images, categories and annotations, not {shown(table)}.")
+            raise BadArgumentError(
+                f"it must hold COCO's images, categories and annotations, not {describe_value(table)}."
+            )
         return read(Coco, table)
 
 

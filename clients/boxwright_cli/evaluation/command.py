@@ -7,9 +7,17 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
-from boxwright.files import blaming
-from boxwright.startup import BackendName
-from boxwright_cli.detectors import ApiKey, DetectorName, DetectorsFile, ResizeChoice, ServerUrl, connected, find_spec
+from boxwright.specs.files import naming_source
+from boxwright_cli.detectors import (
+    ApiKey,
+    DetectorName,
+    DetectorsFile,
+    LocalBackend,
+    ResizeChoice,
+    ServerUrl,
+    connect,
+    find_spec,
+)
 from boxwright_cli.evaluation.annotations import load_annotations
 from boxwright_cli.evaluation.pairing import pair_classes, pair_files
 from boxwright_cli.evaluation.printing import as_json, print_outcome
@@ -36,7 +44,7 @@ def evaluate(
     multi_label: Annotated[bool, Option(help="Let a box have several classes.")] = True,
     match_iou: Annotated[float, Option(help="The least IoU of a match, for F1 and the counts.")] = 0.5,
     loss: Annotated[bool, Option(help="Compute each image's loss, if the family has one.")] = True,
-    backend: Annotated[BackendName, Option(help="The back end, when in process.")] = "numpy",
+    backend: LocalBackend = None,
 ) -> None:
     """Score saved heads against COCO annotations: AP, the best threshold, and the worst images."""
     if images and not report:
@@ -51,12 +59,12 @@ def evaluate(
         "multi_label": multi_label,
         "match_iou": match_iou,
     }
-    with connected(url, api_key) as client:
+    with connect(url, api_key) as client:
         own, coco = Detector(**find_spec(detector, detectors, client, resize)), load_annotations(annotations)
         files, classes = pair_files(heads, coco), pair_classes(own.spec, coco)
         # A class that nobody annotated would have only false alarms.
         paired = sorted(set(classes.of_category.values()))
-        wanted = paired if len(paired) < own.spec.num_classes - (own.spec.background is not None) else None
+        wanted = paired if len(paired) < own.spec.num_classes - (own.spec.head_layout.background is not None) else None
         # A spec, and not a name, keeps this run out of that detector's metrics.
         ask = partial(client.evaluate, own) if client else partial(own.evaluate, backend=backend)
         outcome = run(partial(ask, **settings, classes=wanted, return_loss=loss), files, coco, classes, worst)
@@ -69,5 +77,5 @@ def evaluate(
     if report:
         sources = {"detector": Path(detector).name, "annotations": annotations.name}
         page = html_report(outcome, sources | settings, images)
-        with blaming(str(report)):
+        with naming_source(str(report)):
             report.write_text(page, "utf-8")

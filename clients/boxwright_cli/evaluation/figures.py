@@ -8,10 +8,10 @@ from html import escape
 import numpy as np
 from PIL.Image import Image
 
-from boxwright.arrays import Array
+from boxwright.base.arrays import Array
+from boxwright.evaluation.records import FALSE, ImageRecord
 from boxwright_cli.evaluation.annotations import CocoImage
-from boxwright_cli.terminal import printable
-from boxwright_client.scoring.records import FALSE, ImageRecord
+from boxwright_cli.terminal import escape_controls
 
 _LONGEST_SIDE = 640  # of an embedded photo, and of the drawing's own coordinates
 _MOST_BOXES = 100  # of each kind
@@ -19,12 +19,12 @@ _MOST_CAPTIONS = 12  # more would hide one another, and are shown only under the
 
 
 def text(value: object) -> str:
-    """Anything, as the text of an element or an attribute."""
-    return escape(printable(str(value)))
+    """Escape a value for use as the text of an element or an attribute."""
+    return escape(escape_controls(str(value)))
 
 
 def curve(precisions: Sequence[float], *, with_axes: bool = False) -> str:
-    """Precision against recall, in a square of side 100."""
+    """Draw precision against recall, in a square of side 100."""
     points = " ".join(f"{recall},{100 - 100 * precision:.1f}" for recall, precision in enumerate(precisions))
     marks = [
         '<path class="grid" d="M0 0H100V100H0ZM0 25H100M0 50H100M0 75H100M25 0V100M50 0V100M75 0V100"/>',
@@ -41,7 +41,7 @@ def curve(precisions: Sequence[float], *, with_axes: bool = False) -> str:
 
 
 def scene(record: ImageRecord, image: CocoImage, photo: Image | None, threshold: float, labels: Sequence[str]) -> str:
-    """The detections that reach `threshold`, and the true boxes that they miss."""
+    """Draw the detections that reach `threshold`, and the true boxes that they miss."""
     scale = _LONGEST_SIDE / max(image.width, image.height)
     size = f'width="{image.width * scale:.1f}" height="{image.height * scale:.1f}"'
     found, truth = record.above(threshold), record.truth
@@ -52,7 +52,7 @@ def scene(record: ImageRecord, image: CocoImage, photo: Image | None, threshold:
         "missed": truth[missed],
         "false": found[found["match"] == FALSE],
     }
-    marks = [f'<rect class="blank" {size}/>' if photo is None else f'<image {size} href="{_embedded(photo)}"/>']
+    marks = [f'<rect class="blank" {size}/>' if photo is None else f'<image {size} href="{_embed_photo(photo)}"/>']
     marks += [_box(kind, row, scale, labels) for kind, rows in kinds.items() for row in rows[:_MOST_BOXES]]
     view = f"0 0 {image.width * scale:.1f} {image.height * scale:.1f}"
     style = "scene busy" if len(kinds["missed"]) + len(kinds["false"]) > _MOST_CAPTIONS else "scene"
@@ -69,7 +69,7 @@ def _box(kind: str, row: Array, scale: float, labels: Sequence[str]) -> str:
     )
 
 
-def _embedded(photo: Image) -> str:
+def _embed_photo(photo: Image) -> str:
     photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
     photo.save(file := io.BytesIO(), "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -6,13 +6,13 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from boxwright import BadArgumentError
-from boxwright.errors import shown
-from boxwright.families.spec import Spec
+from boxwright.errors import describe_value
+from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations import Coco, CocoImage, Id
 
 
 def relative_path(name: str) -> PurePosixPath:
-    """The same for a name that was written on Windows, or on a Mac."""
+    """Return a file's name in one form, whether it was written on Linux, on Windows or on a Mac."""
     return PurePosixPath(unicodedata.normalize("NFC", name).replace("\\", "/"))
 
 
@@ -34,12 +34,12 @@ def pair_files(folder: Path, coco: Coco) -> list[tuple[CocoImage, Path]]:
             raise BadArgumentError(f"{file}: the annotations have no image of that name.")
         image, *others = sorted(images, key=lambda image: image.file_name)
         if others:
-            both = f"{shown(image.file_name)} or {shown(others[0].file_name)}"
+            both = f"{describe_value(image.file_name)} or {describe_value(others[0].file_name)}"
             raise BadArgumentError(
                 f"{file}: it could be for {both}. Name it after the whole file_name, with .npz added."
             )
         if files.setdefault(image, file) != file:
-            raise BadArgumentError(f"{file}: {files[image]} is for {shown(image.file_name)} too.")
+            raise BadArgumentError(f"{file}: {files[image]} is for {describe_value(image.file_name)} too.")
     if not files:
         raise BadArgumentError(f"{folder}: it has no .npz files.")
     return [(image, files[image]) for image in coco.images if image in files]
@@ -56,11 +56,11 @@ class Classes(NamedTuple):
 def pair_classes(spec: Spec, coco: Coco) -> Classes:
     """Names decide if they can, since the order of a file's categories need not be the detector's."""
     used = {annotation.category_id for annotation in coco.annotations}
-    class_ids = [at for at in range(spec.num_classes) if at != spec.background]
+    class_ids = [at for at in range(spec.num_classes) if at != spec.head_layout.background]
     labels = list(spec.labels or map(str, range(spec.num_classes)))
     names = [label.casefold() for label in spec.labels or ()]
     named = {one.id: names.index(name) for one in coco.categories if names.count(name := one.name.casefold()) == 1}
-    named = {category: at for category, at in named.items() if at != spec.background}
+    named = {category: at for category, at in named.items() if at != spec.head_layout.background}
     # Some tools add a category that is only the others' parent.
     parents = {one.supercategory for one in coco.categories if one.supercategory != one.name}
     leaves = [one for one in coco.categories if one.id in used or one.name not in parents]
@@ -70,7 +70,7 @@ def pair_classes(spec: Spec, coco: Coco) -> Classes:
         pairs, rule = {one.id: at for one, at in zip(own, class_ids, strict=True)}, "in order of id"
     else:
         stranger = next((one.name for one in coco.categories if one.id in used - named.keys()), None)
-        hint = f"The spec has no label {shown(stranger)}." if names and stranger else "Give the spec labels."
+        hint = f"The spec has no label {describe_value(stranger)}." if names and stranger else "Give the spec labels."
         raise BadArgumentError(
             f"The annotations have {len(coco.categories)} categories, but the detector has {len(class_ids)} classes, "
             f"so they can be paired only by name. {hint}"

@@ -5,11 +5,11 @@ from typing import Any
 
 from rich.console import Console
 
-from boxwright.fields import as_mapping
+from boxwright.base.fields import as_mapping
+from boxwright.evaluation.records import BestF1, ImageFigures
 from boxwright_cli.evaluation.run import Outcome
 from boxwright_cli.terminal import text_table
 from boxwright_client import Summary
-from boxwright_client.scoring.records import BestF1, ImageFigures
 
 _AVERAGES = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large", "AR")
 

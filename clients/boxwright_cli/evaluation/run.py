@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from boxwright import BadArgumentError, Evaluation
-from boxwright.families.notices import Notice
-from boxwright.files import blaming, load_heads
+from boxwright.diagnosis.warnings import Notice
+from boxwright.specs.files import load_heads, naming_source
 from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations import Coco, CocoImage
 from boxwright_cli.evaluation.pairing import Classes
@@ -55,7 +55,7 @@ def run(
     with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
         for image, path in progress.track(files, description="Evaluating"):
             truth, heads = [coco.truth(image, classes.of_category)], load_heads(path)
-            with collecting_notices() as notices, blaming(str(path)):
+            with collecting_notices() as notices, naming_source(str(path)):
                 results = _evaluate_image(evaluate, heads, image, truth, notices)
             accumulator.add(results, truth, [image.file_name])
             for notice in notices:

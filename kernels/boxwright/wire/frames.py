@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.arrays import Array
+from boxwright.base.arrays import Array
+from boxwright.base.fields import as_mapping
+from boxwright.base.quantized import Quantized
 from boxwright.errors import BadBodyError, OverLimitError
-from boxwright.fields import as_mapping
-from boxwright.quantized import Quantized
 from boxwright.wire.sparse import Sparse
 from boxwright.wire.tensors import DTYPE_NAMES, WIRE_DTYPES
 
@@ -29,7 +29,7 @@ def pack(message: object) -> bytes:
 
 
 def pieces(message: object) -> Pieces:
-    """The same, with the arrays left where they lie."""
+    """Write a message as the pieces of a frame, with its arrays left where they lie."""
     chunks: Pieces = []
     size = 0
 
@@ -57,7 +57,7 @@ def pieces(message: object) -> Pieces:
 
 
 def split(frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview]:
-    """The header and the data."""
+    """Return a frame's JSON header and its data."""
     if len(frame) < _PREFIX.size or frame[: len(MAGIC)] != MAGIC:
         raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
     end = _PREFIX.size + _PREFIX.unpack_from(frame)[1]

@@ -7,10 +7,10 @@ from typing import Annotated, Any, cast
 
 import numpy as np
 
-from boxwright.arrays import Array, shape_text
+from boxwright.base.arrays import Array, shape_text
+from boxwright.base.fields import Fraction, Index, ReadWith, read
+from boxwright.base.quantized import Quantized, stored_values
 from boxwright.errors import BadArgumentError, BadShapeError
-from boxwright.fields import Fraction, Index, ReadWith, read
-from boxwright.quantized import Quantized, plain
 from boxwright.wire.tensors import IntegerTensor, StoredTensor, check_shape, read_as_stored
 
 MOST_SPARSE_ROWS, MOST_SPARSE_DEPTH = 2**21, 2**16
@@ -33,7 +33,7 @@ class Sparse:
     """No threshold in the request may be under this."""
 
     def check(self, field: str) -> None:
-        """All that can be checked without knowing the detector."""
+        """Check all that can be checked without knowing the detector."""
         check_shape(self.shape, field)
         indices, name = self.indices, f"{field}.indices"
         if indices.ndim != 1:
@@ -49,7 +49,7 @@ class Sparse:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return cast(Array, plain(self.values)).dtype
+        return cast(Array, stored_values(self.values)).dtype
 
     @property
     def itemsize(self) -> int:

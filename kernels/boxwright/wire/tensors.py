@@ -1,6 +1,6 @@
 """Read a tensor in any of its forms: an array, nested lists, or an object with a dtype, a shape and data."""
 
-import binascii
+import base64
 import math
 import struct
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from typing import Annotated, Any, Literal, cast, get_args
 
 import numpy as np
 
-from boxwright.arrays import Array, shape_text
-from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, shown
-from boxwright.fields import LARGEST, Index, Positive, ReadWith, read
-from boxwright.gpu_tensors import GpuTensor, gpu_of, on_host
-from boxwright.quantized import Quantization, Quantized
+from boxwright.base.arrays import Array, shape_text
+from boxwright.base.fields import LARGEST, Index, Positive, ReadWith, read
+from boxwright.base.gpu_tensors import GpuTensor, fetch_to_host, gpu_of
+from boxwright.base.quantized import Quantization, Quantized
+from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, describe_value
 
 DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 
@@ -44,7 +44,9 @@ class TensorObject:
 def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
     """Return `value` as an array. Arrays and the bytes of a frame are not copied, unless they are quantised."""
     tensor = read_as_stored(value, field, lists_as)
-    return tensor.quantization.widen(on_host(tensor.array), np.float32) if isinstance(tensor, Quantized) else tensor
+    return (
+        tensor.quantization.widen(fetch_to_host(tensor.array), np.float32) if isinstance(tensor, Quantized) else tensor
+    )
 
 
 def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) -> Array | Quantized:
@@ -54,7 +56,7 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
     if isinstance(value, (dict, Mapping)):  # the first is the quicker test
         return _from_mapping(value, field)
     if isinstance(value, Quantized):
-        return _quantized(read_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
+        return _read_quantized(read_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
     if isinstance(value, GpuTensor):
         _check_dtype(value.dtype, field)
         return cast(Array, value)  # it has all that the checks read, and only the CUDA back end is given one
@@ -68,23 +70,25 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
     if isinstance(value, list | tuple):
         return _from_nested(value, field, lists_as)
     raise BadArgumentError(
-        f"{field} must be a tensor (nested lists, or an object with dtype, shape and data), not {shown(value)}.", field
+        f"{field} must be a tensor (nested lists, or an object with dtype, shape and data), "
+        f"not {describe_value(value)}.",
+        field,
     )
 
 
 def _read_on_host(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
-    return read_tensor(on_host(value), field, lists_as)
+    return read_tensor(fetch_to_host(value), field, lists_as)
 
 
 Tensor = Annotated[Array, ReadWith(read_tensor)]
 StoredTensor = Annotated[Array | Quantized, ReadWith(read_as_stored)]
-"""One that stays in integers if it is quantised."""
+"""A tensor that stays in integers if it is quantised."""
 IntegerTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="int64"))]
 PreciseTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="float64"))]
 HostTensor = Annotated[Array, ReadWith(_read_on_host)]
 """A small tensor whose values are checked, and which is therefore fetched if it is on a GPU."""
 LabelTensor = Annotated[Array, ReadWith(partial(_read_on_host, lists_as="float64"))]
-"""The same for whole numbers. Lists are read as floats, so that the check can name the row that holds a fraction."""
+"""A `HostTensor` of whole numbers. Lists are read as floats, so that a check can name the row that holds a fraction."""
 
 
 def is_array_like(value: object) -> bool:
@@ -101,7 +105,7 @@ def _from_framework(value: Any, field: str) -> Array:
         raise BadArgumentError(f"{field} cannot be read as a NumPy array: {error}", field) from error
 
 
-def _quantized(array: Array, scale: object, zero_point: object, field: str) -> Quantized:
+def _read_quantized(array: Array, scale: object, zero_point: object, field: str) -> Quantized:
     if array.dtype.kind == "f":
         raise BadArgumentError(f"{field} is {array.dtype}, but only integers take a scale and a zero_point.", field)
     checked = read(Quantization, {"scale": scale, "zero_point": zero_point}, field)
@@ -134,7 +138,7 @@ def _from_mapping(value: Mapping[str, Any], field: str) -> Array | Quantized:
         raise BadArgumentError(f"{field} is sparse, which only the heads of detect and evaluate may be.", field)
     tensor = read(TensorObject, value, field)
     array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
-    return array if is_plain else _quantized(array, tensor.scale, tensor.zero_point or 0, field)
+    return array if is_plain else _read_quantized(array, tensor.scale, tensor.zero_point or 0, field)
 
 
 def _from_object(tensor: TensorObject, field: str) -> Array:
@@ -156,11 +160,11 @@ def _bytes_of(data: object, field: str) -> bytes | memoryview:
     if isinstance(data, memoryview):
         return data
     if not isinstance(data, str):
-        raise BadArgumentError(f"{field}.data must be a flat list or base64, not {shown(data)}.", field)
+        raise BadArgumentError(f"{field}.data must be a flat list or base64, not {describe_value(data)}.", field)
     try:
         if "\n" in data:  # the `base64` command and MIME encoders wrap their lines
             data = data.replace("\n", "").replace("\r", "")
-        return binascii.a2b_base64(data, strict_mode=True)
+        return base64.b64decode(data, validate=True)
     except ValueError as error:
         raise BadArgumentError(f"{field}.data is not base64: {error}.", field) from None
 
@@ -196,10 +200,10 @@ def _from_rows(rows: Sequence[Sequence[Any]], field: str, dtype: DtypeName | Non
     try:
         packed = b"".join(starmap(struct.Struct(f"{len(rows[0])}d").pack, rows))
     except (struct.error, OverflowError):
-        _refuse_strangers(rows, field)
+        _refuse_non_numbers(rows, field)
         raise BadArgumentError(f"{field} holds a number that does not fit {dtype or 'float32'}.", field) from None
     wide = np.frombuffer(packed).reshape(len(rows), -1)
-    _refuse_strangers(list(compress(rows, ((wide == 0) | (wide == 1)).any(axis=1).tolist())), field)
+    _refuse_non_numbers(list(compress(rows, ((wide == 0) | (wide == 1)).any(axis=1).tolist())), field)
     if dtype is None:
         whole = all(type(item) is int for row in rows for item in row)
         dtype = "int32" if whole and wide.size and np.abs(wide).max() <= LARGEST else "float32"
@@ -211,8 +215,8 @@ def _from_rows(rows: Sequence[Sequence[Any]], field: str, dtype: DtypeName | Non
     return array
 
 
-def _refuse_strangers(rows: Sequence[Sequence[Any]], field: str) -> None:
+def _refuse_non_numbers(rows: Sequence[Sequence[Any]], field: str) -> None:
     for kind in set(map(type, chain.from_iterable(rows))):
         if kind is bool or not issubclass(kind, int | float | np.integer | np.floating):
             stranger = next(item for row in rows for item in row if type(item) is kind)
-            raise BadArgumentError(f"{field} holds {shown(stranger)} where a number belongs.", field)
+            raise BadArgumentError(f"{field} holds {describe_value(stranger)} where a number belongs.", field)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
 
-from boxwright.families.spec import Spec
+from boxwright.specs.spec import Spec
 from boxwright_service.metrics.quality import Quality
 from boxwright_service.metrics.traffic import Traffic
 

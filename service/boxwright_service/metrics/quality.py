@@ -8,10 +8,10 @@ import numpy as np
 from prometheus_client import Counter, Histogram
 
 from boxwright import Detections, Evaluation
-from boxwright.arrays import Array
-from boxwright.evaluation import LossParts
-from boxwright.families.spec import Spec
-from boxwright.fields import as_mapping
+from boxwright.base.arrays import Array
+from boxwright.base.fields import as_mapping
+from boxwright.evaluation.results import LossParts
+from boxwright.specs.spec import Spec
 
 UNNAMED = "(inline)"
 """The label of every spec that comes with its request."""

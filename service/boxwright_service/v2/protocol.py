@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from boxwright.fields import Index, Positive, ReadWith, read_mapping
+from boxwright.base.fields import Index, Positive, ReadWith, read_mapping
 from boxwright.wire.tensors import DtypeName
 
 TAG = "Open Inference Protocol"

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from boxwright.arrays import shape_text, with_shape
-from boxwright.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, shown
-from boxwright.fields import read, reader_for
-from boxwright.quantized import Quantized
+from boxwright.base.arrays import shape_text, with_shape
+from boxwright.base.fields import read, reader_for
+from boxwright.base.quantized import Quantized
+from boxwright.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, describe_value
 from boxwright.wire.tensors import read_as_stored, read_tensor
 from boxwright_service.bodies import JSON, Body
 from boxwright_service.limits import Limits
@@ -40,7 +40,8 @@ class Inference(NamedTuple):
 
 def read_inference(body: Body, header_length: str | None, limits: Limits) -> Inference:
     end = len(body) if header_length is None else _end_of_json(header_length, len(body))
-    request = read(InferRequest, JSON.message(body[:end], limits))
+    limits.check_lists(message := JSON.message(body[:end], limits))
+    request = read(InferRequest, message)
     tensors = _tensors(request.inputs, memoryview(body)[end:])
     sizes = tensors.pop(IMAGE_SIZE, None)
     options = {name: _option(name, value) for name, value in request.parameters.items() if name not in _IGNORED}
@@ -59,14 +60,14 @@ def read_inference(body: Body, header_length: str | None, limits: Limits) -> Inf
 def _end_of_json(header_length: str, size: int) -> int:
     if not re.fullmatch("[0-9]{1,18}", header_length) or not 0 < int(header_length) <= size:
         raise BadBodyError(
-            f"{HEADER_LENGTH} is {shown(header_length)}, but must be the length of the JSON that starts the body's "
-            f"{size} bytes."
+            f"{HEADER_LENGTH} is {describe_value(header_length)}, but must be the length of the JSON that starts "
+            f"the body's {size} bytes."
         )
     return int(header_length)
 
 
 def _tensors(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str, Any]:
-    """Binary inputs follow one another in `data`, with no padding."""
+    """Read the inputs by name. Binary ones follow one another in `data`, with no padding."""
     claimed = sum(one.parameters.binary_data_size or 0 for one in inputs if one.parameters)
     if claimed != len(data):
         raise BadBodyError(
@@ -78,8 +79,8 @@ def _tensors(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str, Any]
         if one.name in tensors or not re.fullmatch(f"head_(0|[1-9][0-9]?)|{IMAGE_SIZE}", one.name):
             field = f"inputs[{at}].name"
             raise BadArgumentError(
-                f"{field} is {shown(one.name)}, but the inputs are head_0, head_1 and so on, and {IMAGE_SIZE}, "
-                "once each.",
+                f"{field} is {describe_value(one.name)}, but the inputs are head_0, head_1 and so on, "
+                f"and {IMAGE_SIZE}, once each.",
                 field,
             )
         parameters = one.parameters or InputParameters()
@@ -136,15 +137,15 @@ def _option(name: str, value: object) -> object:
 
 
 @contextmanager
-def in_its_own_words() -> Iterator[None]:
+def in_protocol_words() -> Iterator[None]:
     """Make an error of `detect`'s call things what this protocol calls them."""
     try:
         yield
     except InputError as error:
-        raise type(error)(_renamed(str(error)), error.field and _renamed(error.field)) from None
+        raise type(error)(_rename_fields(str(error)), error.field and _rename_fields(error.field)) from None
 
 
-def _renamed(text: str) -> str:
+def _rename_fields(text: str) -> str:
     text = re.sub(r"\bheads\[(\d+)\]", r"head_\1", text)
     text = re.sub(r"^images\b", IMAGE_SIZE, text)
     return re.sub(r"\boptions\.(?=\w)", "parameters.", text)

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.arrays import Array
-from boxwright.calls.selecting import DetectionsResponse
-from boxwright.detections import Detections
-from boxwright.families.spec import Spec
+from boxwright.base.arrays import Array
+from boxwright.operators.selecting import DetectionsResponse
+from boxwright.results.detections import Detections
+from boxwright.specs.spec import Spec
 from boxwright_service.bodies import JSON
 from boxwright_service.v2.protocol import DTYPES, HEADER_LENGTH, IMAGE_SIZE, OUTPUTS, VERSION
 from boxwright_service.v2.requests import Inference
@@ -18,7 +18,7 @@ _ATTRIBUTES = dict(zip(OUTPUTS[1:], ("boxes", "scores", "class_ids", "class_scor
 
 
 def _outputs(spec: Spec) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """Each one's datatype for float32 heads, and its shape after the batch axis."""
+    """Return each output's datatype for float32 heads, and its shape after the batch axis."""
     kinds = [("INT32", ()), ("FP32", (-1, 4)), ("FP32", (-1,)), ("INT32", (-1,)), ("FP32", (-1, spec.num_classes))]
     return dict(zip(OUTPUTS, kinds, strict=True))
 
@@ -27,18 +27,18 @@ def metadata(name: str, spec: Spec) -> dict[str, Any]:
     """The protocol has one datatype and one shape for an input, so these are the usual ones."""
     inputs = {
         f"head_{at}": ("FP32", tuple(-1 if isinstance(length, str) else length for length in shape))
-        for at, shape in enumerate(map(spec.slots.usual_shape, range(len(spec.slots))))
+        for at, shape in enumerate(map(spec.head_layout.usual_axes, spec.head_layout.heads))
     }
     return {
         "name": name,
         "versions": [VERSION],
         "platform": f"boxwright_{spec.family}",
-        "inputs": _described(inputs | {IMAGE_SIZE: ("INT32", (2,))}),
-        "outputs": _described(_outputs(spec)),
+        "inputs": _describe_tensors(inputs | {IMAGE_SIZE: ("INT32", (2,))}),
+        "outputs": _describe_tensors(_outputs(spec)),
     }
 
 
-def _described(tensors: dict[str, tuple[str, tuple[int, ...]]]) -> list[dict[str, Any]]:
+def _describe_tensors(tensors: dict[str, tuple[str, tuple[int, ...]]]) -> list[dict[str, Any]]:
     return [{"name": name, "datatype": datatype, "shape": (-1, *shape)} for name, (datatype, shape) in tensors.items()]
 
 
@@ -46,7 +46,7 @@ def write_inference(name: str, spec: Spec, asked: Inference, found: DetectionsRe
     """Return the body and its headers."""
     outputs, chunks, kinds = [], [], _outputs(spec)
     for output, binary in asked.outputs.items():
-        tensor = _padded(output, *kinds[output], found.results)
+        tensor = _pad_output(output, *kinds[output], found.results)
         data = {"parameters": {"binary_data_size": tensor.nbytes}} if binary else {"data": tensor.ravel()}
         outputs.append({"name": output, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape, **data})
         if binary:
@@ -61,7 +61,7 @@ def write_inference(name: str, spec: Spec, asked: Inference, found: DetectionsRe
     return b"".join([text, *chunks]), {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(text))}
 
 
-def _padded(output: str, datatype: str, shape: tuple[int, ...], results: Sequence[Detections]) -> Array:
+def _pad_output(output: str, datatype: str, shape: tuple[int, ...], results: Sequence[Detections]) -> Array:
     counts = np.array(list(map(len, results)), np.int32)
     if output not in _ATTRIBUTES:
         return counts

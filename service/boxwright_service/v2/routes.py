@@ -8,15 +8,15 @@ from starlette.routing import Route
 from starlette.types import Send
 
 from boxwright import BackendError, OverloadedError, UnknownDetectorError, __version__
-from boxwright.calls import Detect
-from boxwright.calls.selecting import DetectionsResponse
-from boxwright.errors import shown
-from boxwright.families.spec import Spec
+from boxwright.errors import describe_value
+from boxwright.operators.detect import Detect
+from boxwright.operators.selecting import DetectionsResponse
+from boxwright.specs.spec import Spec
 from boxwright_service.bodies import Body
-from boxwright_service.compression import compressed
-from boxwright_service.engine import Endpoint, Engine, Job
+from boxwright_service.compression import compress
+from boxwright_service.engine import Endpoint, Engine, ParsedRequest
 from boxwright_service.v2.protocol import HEADER_LENGTH, TAG, VERSION
-from boxwright_service.v2.requests import Inference, in_its_own_words, read_inference
+from boxwright_service.v2.requests import Inference, in_protocol_words, read_inference
 from boxwright_service.v2.responses import metadata, write_inference
 
 
@@ -26,7 +26,9 @@ def _find(engine: Engine, model: str) -> tuple[str, Spec]:
         name, version = model, VERSION
     spec = engine.detectors.spec(name)
     if version != VERSION:
-        raise UnknownDetectorError(f"{shown(name)} has only version {VERSION}, not {shown(version)}.", "version")
+        raise UnknownDetectorError(
+            f"{describe_value(name)} has only version {VERSION}, not {describe_value(version)}.", "version"
+        )
     return name, spec
 
 
@@ -34,16 +36,16 @@ def infer_route(engine: Engine) -> Route:
     async def infer(request: Request, send: Send) -> None:
         (name, spec), headers = _find(engine, request.path_params["model"]), request.headers
 
-        def parse(body: Body) -> Job:
+        def parse(body: Body) -> ParsedRequest:
             asked = read_inference(body, headers.get(HEADER_LENGTH), engine.limits)
-            return Job(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
+            return ParsedRequest(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
 
         def write(asked: Inference, found: DetectionsResponse) -> Response:
             content, description = write_inference(name, spec, asked, found)
-            content, encoding = compressed(content, headers.get("accept-encoding", ""))
+            content, encoding = compress(content, headers.get("accept-encoding", ""))
             return Response(content, headers=description | encoding)
 
-        with in_its_own_words():
+        with in_protocol_words():
             await engine.handle(request, send, parse)
 
     return Route("/v2/models/{model:path}/infer", Endpoint(infer), methods=["POST"])
@@ -67,12 +69,12 @@ def metadata_routes(engine: Engine) -> APIRouter:
 
     @router.get("/health/live")
     async def server_live() -> dict[str, bool]:
-        """As `/healthz`."""
+        """The process is alive, as `/healthz` also says."""
         return {"live": True}
 
     @router.get("/health/ready")
     async def server_ready(response: Response) -> dict[str, Any]:
-        """As `/readyz`."""
+        """Requests may be sent, as `/readyz` also says."""
         return await readiness(response)
 
     @router.get("/models/{model:path}/ready")

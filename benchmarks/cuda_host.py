@@ -1,0 +1,65 @@
+"""Time the Python around one CUDA `detect`, with a CuPy that does nothing. It needs no GPU, and times none."""
+
+import sys
+from contextlib import nullcontext
+from functools import partial
+from types import SimpleNamespace
+from typing import Any
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.measure import milliseconds
+from benchmarks.workloads import Workload
+from boxwright import Detector
+from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.backends.cuda.device import CupyDevice
+from boxwright.base.arrays import Array
+
+_MEMORY = SimpleNamespace(ptr=2**20)
+
+
+def _do_nothing(*arguments: object, **keywords: object) -> None:
+    return None
+
+
+class _IdleArray:
+    """A head that claims to lie on the GPU."""
+
+    def __init__(self, array: Array) -> None:
+        self.data, self.shape, self.dtype, self.strides = _MEMORY, array.shape, array.dtype, array.strides
+        self.get = partial(np.copy, array)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return 2, 0
+
+
+def _make_idle_cupy() -> Any:
+    stream, device = SimpleNamespace(ptr=0, synchronize=_do_nothing), nullcontext()
+    vars(device)["id"] = 0
+    runtime = SimpleNamespace(
+        getDeviceProperties=lambda _: {"name": b"nothing"},
+        memsetAsync=_do_nothing,
+        memcpyAsync=_do_nothing,
+        memcpyHostToDevice=1,
+        memcpyDeviceToHost=2,
+    )
+    cuda = SimpleNamespace(
+        runtime=runtime,
+        Device=lambda _: device,
+        MemoryPool=lambda: SimpleNamespace(set_limit=_do_nothing, malloc=lambda _: _MEMORY),
+        Stream=lambda **_: stream,
+        get_current_stream=lambda: stream,
+        PinnedMemory=bytearray,
+        PinnedMemoryPointer=lambda memory, _: memory,
+    )
+    return SimpleNamespace(cuda=cuda, ndarray=_IdleArray, RawKernel=lambda *_: _do_nothing)
+
+
+def cuda_host_milliseconds(workload: Workload) -> float:
+    """The answer that comes back is all zeros, which is one image with no detections."""
+    with patch.dict(sys.modules, cupy=_make_idle_cupy()):
+        backend = cuda_backend(CupyDevice())
+    heads: list[Any] = list(map(_IdleArray, workload.heads))
+    detect = partial(Detector(**workload.spec).detect, heads, multi_label=True, clip=False, backend=backend)
+    return milliseconds(detect, turns=400)[0]

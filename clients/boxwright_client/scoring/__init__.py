@@ -1,1 +1,0 @@
-"""From many images' evaluations to the figures for them all."""

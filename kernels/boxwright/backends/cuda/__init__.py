@@ -1,0 +1,1 @@
+"""The CUDA back end. These modules launch the kernels in `csrc/cuda`."""

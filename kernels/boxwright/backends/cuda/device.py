@@ -1,0 +1,162 @@
+"""The narrow interface through which Boxwright reaches a GPU, and CuPy's implementation of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from ctypes import Structure, sizeof
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from boxwright.backends.cuda.kernel import Kernel, compile_options, source
+from boxwright.base.arrays import Array
+from boxwright.base.gpu_tensors import GpuTensor
+from boxwright.errors import BackendError, GpuMemoryError
+
+Argument = GpuTensor | Structure | np.generic
+"""A tensor is passed as its address. A scalar must carry its type: CuPy passes a Python `int` or `float` as 64
+bits, whatever the kernel takes."""
+
+_OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and its driver
+
+
+class RawStream(Protocol):
+    """A queue of work for the GPU."""
+
+    @property
+    def ptr(self) -> int: ...
+
+    def synchronize(self) -> None:
+        """Wait until all the queued work is done."""
+
+
+class Memory(Protocol):
+    """A block on the GPU. It may be handed out again as soon as this object is gone."""
+
+    @property
+    def ptr(self) -> int: ...
+
+
+class Device(Protocol):
+    """One GPU, real or emulated. The methods that take a stream only queue their work on it."""
+
+    name: str
+    ordinal: int
+    max_bytes: int | None
+    """The most that `allocate` may hold at once."""
+    keeps_buffers_apart: bool
+    """Whether each buffer should be a block of its own, so that a sanitizer sees an overrun."""
+
+    def current(self) -> AbstractContextManager[None]:
+        """Surrounds any use of the other methods. Failures leave it as `GpuMemoryError` or `BackendError`."""
+
+    def new_stream(self) -> RawStream:
+        """Make a stream that waits for no other."""
+
+    def callers_stream(self) -> RawStream:
+        """Return the stream on which borrowed tensors are ready."""
+
+    def borrow(self, tensor: Any) -> GpuTensor:
+        """Describe a framework's tensor, without copying it."""
+
+    def allocate(self, size: int) -> Memory:
+        """Allocate bytes on the GPU, which may hold anything."""
+
+    def allocate_pinned(self, size: int) -> Array:
+        """Allocate bytes on the host that the GPU can copy to and from while the host goes on."""
+
+    def zero(self, stream: RawStream, address: int, size: int) -> None: ...
+
+    def upload(self, stream: RawStream, address: int, host_address: int, size: int) -> None: ...
+
+    def download(self, stream: RawStream, address: int, host_address: int, size: int) -> None: ...
+
+    def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None: ...
+
+
+def out_of_memory(cause: object) -> GpuMemoryError:
+    return GpuMemoryError(f"The GPU is out of memory ({cause}). Send less at a time, or try again.")
+
+
+class CupyDevice:
+    """A GPU by its number, or the current one. Raises `BackendError` if there is none to use.
+
+    It has a memory pool of its own, so that `max_bytes` never limits a caller's own use of CuPy.
+    """
+
+    keeps_buffers_apart = False
+
+    def __init__(self, ordinal: int | None = None, max_bytes: int | None = None) -> None:
+        try:
+            import cupy
+        except ImportError as error:
+            cause = " ".join(str(error).split())
+            raise BackendError(
+                f"CUDA needs CuPy, which cannot be imported ({cause}). Install the cuda12 or cuda13 extra."
+            ) from error
+        self._cupy, self._runtime = cupy, cupy.cuda.runtime
+        try:
+            self._device = cupy.cuda.Device(ordinal)
+            self.ordinal: int = self._device.id
+            self.name: str = self._runtime.getDeviceProperties(self.ordinal)["name"].decode()
+        except RuntimeError as error:
+            raise BackendError(f"CUDA found no usable GPU ({error}).") from error
+        self._pool, self.max_bytes = cupy.cuda.MemoryPool(), max_bytes
+        self._kernels: dict[Kernel, Any] = {}
+        with self.current():
+            self._pool.set_limit(max_bytes or 0)
+
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        try:
+            with self._device:
+                yield
+        except self._cupy.cuda.memory.OutOfMemoryError as error:
+            raise out_of_memory(str(error).rstrip(".")) from None
+        except (self._runtime.CUDARuntimeError, self._cupy.cuda.driver.CUDADriverError) as error:
+            if error.status == _OUT_OF_MEMORY:
+                raise out_of_memory(error) from None
+            raise BackendError(f"CUDA failed on {self.name} ({error}).") from error
+
+    def new_stream(self) -> Any:
+        return self._cupy.cuda.Stream(non_blocking=True)
+
+    def callers_stream(self) -> Any:
+        return self._cupy.cuda.get_current_stream()
+
+    def borrow(self, tensor: Any) -> GpuTensor:
+        # Under DLPack, the tensor's framework makes CuPy's current stream wait for its own.
+        array = tensor if isinstance(tensor, self._cupy.ndarray) else self._cupy.from_dlpack(tensor)
+        return GpuTensor(array.data.ptr, array.shape, array.dtype, array.strides, array)
+
+    def allocate(self, size: int) -> Any:
+        return self._pool.malloc(size)
+
+    def allocate_pinned(self, size: int) -> Array:
+        return np.frombuffer(self._cupy.cuda.PinnedMemoryPointer(self._cupy.cuda.PinnedMemory(size), 0), np.uint8)
+
+    def zero(self, stream: RawStream, address: int, size: int) -> None:
+        self._runtime.memsetAsync(address, 0, size, stream.ptr)
+
+    def upload(self, stream: RawStream, address: int, host_address: int, size: int) -> None:
+        self._runtime.memcpyAsync(address, host_address, size, self._runtime.memcpyHostToDevice, stream.ptr)
+
+    def download(self, stream: RawStream, address: int, host_address: int, size: int) -> None:
+        self._runtime.memcpyAsync(host_address, address, size, self._runtime.memcpyDeviceToHost, stream.ptr)
+
+    def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None:
+        if (raw := self._kernels.get(kernel)) is None:  # CuPy compiles a file once, however many kernels it has
+            raw = self._cupy.RawKernel(source(kernel.file), kernel.name, compile_options(kernel.real))
+            self._kernels[kernel] = raw
+        raw((blocks,), (kernel.threads,), tuple(map(_for_cupy, arguments)), stream=stream)
+
+
+def _for_cupy(argument: Argument) -> object:
+    if isinstance(argument, Structure):
+        return np.frombuffer(bytes(argument), _opaque(sizeof(argument)))  # an array of one element is passed by value
+    return np.uintp(argument.address) if isinstance(argument, GpuTensor) else argument
+
+
+@cache
+def _opaque(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))

@@ -1,0 +1,85 @@
+"""Share one device between threads."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from boxwright.backends.backend import KeptRows
+from boxwright.backends.cuda.device import Device
+from boxwright.backends.cuda.pipeline import select_rows
+from boxwright.backends.cuda.stream import Stream, Tables
+from boxwright.base.arrays import Array
+from boxwright.base.budget import Budget
+from boxwright.base.gpu_tensors import GpuTensor, gpu_of
+from boxwright.base.quantized import Quantized
+from boxwright.errors import BadArgumentError, GpuMemoryError
+from boxwright.operators.call import Call, Response
+from boxwright.plan import Plan
+from boxwright.specs.heads import Stored
+
+Launcher = Callable[[Stream, Any], Response[Any]]
+T = TypeVar("T")
+
+
+class Gpu:
+    """A thread has a stream to itself while it computes. Streams outlive threads, which a server retires when idle."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._idle: list[Stream] = []
+        self._tables: Tables = WeakKeyDictionary()
+
+    def run(self, launcher: Launcher, call: Call[Any], budget: Budget) -> Response[Any]:
+        """Compute a call that needs no plan. A kernel cannot be stopped part-way, so it draws on no budget."""
+        return self._with_stream(launcher, call, on_callers_stream=call.on_gpu)
+
+    def select(self, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget) -> list[KeptRows]:
+        on_gpu = GpuTensor in map(type, arrays)
+        return self._with_stream(select_rows, plan, arrays, fits, budget, on_callers_stream=on_gpu)
+
+    def check(self) -> None:
+        """Raise `BackendError` unless the GPU answers. One that is merely full is still there."""
+        with suppress(GpuMemoryError):
+            self._with_stream(lambda stream: stream.download(stream.zeros([1], np.uint8)), on_callers_stream=False)
+
+    def borrow(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn a framework's GPU tensors, alone or in lists, into `GpuTensor`s. Other values stay as they are."""
+        with self.device.current():
+            return {
+                name: [self._borrow(item, f"{name}[{at}]") for at, item in enumerate(value)]
+                if isinstance(value, (list, tuple))
+                else self._borrow(value, name)
+                for name, value in arguments.items()
+            }
+
+    def _borrow(self, value: Any, field: str) -> Any:
+        if isinstance(value, Quantized):
+            return replace(value, array=self._borrow(value.array, field))
+        if (ordinal := gpu_of(value)) is None:
+            return value
+        if ordinal != self.device.ordinal:
+            raise BadArgumentError(
+                f"{field} is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}.", field
+            )
+        try:
+            tensor = self.device.borrow(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:  # it needs a gradient, say
+            raise BadArgumentError(f"{field} cannot be shared through DLPack: {error}", field) from error
+        return tensor if tensor.size else np.empty(tensor.shape, tensor.dtype)
+
+    def _with_stream(self, work: Callable[..., T], *arguments: Any, on_callers_stream: bool) -> T:
+        with self.device.current():
+            try:
+                stream = self._idle.pop()
+            except IndexError:
+                stream = Stream(self.device, self._tables)
+            try:
+                stream.begin(on_callers_stream=on_callers_stream)
+                return work(stream, *arguments)
+            finally:
+                stream.end()  # a stream whose stream fails here is not used again
+                self._idle.append(stream)

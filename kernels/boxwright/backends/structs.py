@@ -1,0 +1,141 @@
+"""Write a plan as the structs of `csrc/common`, which the native core and the CUDA kernels both take.
+
+These are ctypes twins, and a test holds each to its C++ layout. Where a tensor lies is filled in for each call.
+"""
+
+from ctypes import Structure, c_double, c_int, c_int64, c_void_p
+from typing import Any
+
+import numpy as np
+
+from boxwright.base.quantized import Quantization
+from boxwright.operators.yolo_box import YoloBox
+from boxwright.plan import Plan
+from boxwright.specs import heads, layout
+
+_NAMES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32", "int64")  # as in `enum Element`
+_ELEMENTS = {np.dtype(name): code for code, name in enumerate(_NAMES)}
+_AS_STORED = Quantization(1)
+
+
+def fields_of(kind: type, names: str) -> list[tuple[str, Any]]:
+    """Declare a struct's fields of one type, whose names are separated by spaces."""
+    return [(name, kind) for name in names.split()]
+
+
+class View(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("channel_step", c_int64),
+        ("steps", c_int64 * 4),
+        *fields_of(c_int, "element zero_point"),
+        ("scale", c_double),
+    )
+
+
+class Head(Structure):
+    _fields_ = (
+        ("view", View),
+        ("indices", c_void_p),
+        *fields_of(c_int, "is_sparse count anchors height width has_ious"),
+    )
+
+
+class Span(Structure):
+    _fields_ = fields_of(c_int, "head first count")
+
+
+class Level(Structure):
+    _fields_ = (*fields_of(Span, "box classes objectness iou class_id"), ("first_row", c_int))
+
+
+class Model(Structure):
+    _fields_ = (
+        ("priors", c_void_p),
+        *fields_of(c_int, "num_heads num_levels num_classes num_priors background coding activation y_first"),
+        ("iou_weight", c_double),
+        ("code_scales", c_double * 4),
+        ("levels", Level * layout.MOST_HEADS),
+        ("heads", Head * layout.MOST_HEADS),
+    )
+
+
+class Settings(Structure):
+    _fields_ = (
+        ("thresholds", c_void_p),
+        *fields_of(c_int, "multi_label greedy matrix class_agnostic clip max_detections return_class_scores"),
+        *fields_of(c_double, "gate score_threshold iou_threshold largest_coordinate width height"),
+    )
+
+
+class YoloBoxProblem(Structure):
+    _fields_ = (
+        ("x", Head),
+        ("img_size", View),
+        *fields_of(c_void_p, "anchors boxes scores"),
+        *fields_of(c_int, "images class_num clip_bbox"),
+        *fields_of(c_double, "gate conf_thresh downsample_ratio scale_x_y iou_aware_factor"),
+    )
+
+
+def write_view(dtype: np.dtype[Any], quantization: Quantization | None = None) -> View:
+    integers = quantization or _AS_STORED
+    return View(element=_ELEMENTS[dtype], zero_point=integers.zero_point, scale=integers.scale)
+
+
+def write_head(head: heads.Head, rows: int) -> Head:
+    """`rows` is one image's, and matters only if the head may have any number."""
+    height, width = (1, *(head.shape.grid or (rows,)))[-2:]
+    view, anchors = write_view(head.dtype, head.quantization), head.shape.anchors or 1
+    return Head(view, None, head.is_sparse, 0, anchors, height, width, head.shape.has_ious)
+
+
+def write_model(plan: Plan, arrays: list[heads.Stored]) -> Model:
+    """The model's priors are left null."""
+    source = plan.layout
+    background = -1 if source.background is None else source.background
+    model = Model(None, len(plan.heads), len(source.levels), source.num_classes, 0, background)
+    model.coding, model.activation, model.y_first = source.coding, source.activation, source.y_first
+    model.iou_weight, model.code_scales = source.iou_weight, source.code_scales
+    first_row = 0
+    for at, (level, rows) in enumerate(zip(source.levels, plan.count_rows(arrays), strict=True)):
+        model.levels[at] = Level(*(Span(*span or ()) for span in level), first_row)
+        first_row += rows
+    for at, (head, array) in enumerate(zip(plan.heads, arrays, strict=True)):
+        model.heads[at] = write_head(head, head.count_rows(array))
+    return model
+
+
+def write_settings(plan: Plan) -> Settings:
+    """The thresholds by class are left null."""
+    options, (width, height, *_) = plan.options, plan.canvas or (0, 0)
+    return Settings(
+        multi_label=options.multi_label,
+        greedy=options.nms == "greedy",
+        matrix=options.nms == "matrix",
+        class_agnostic=options.class_agnostic,
+        clip=plan.clips,
+        max_detections=options.max_detections,
+        return_class_scores=options.return_class_scores,
+        gate=plan.gate,
+        score_threshold=plan.score_type(options.score_threshold),
+        iou_threshold=options.iou_threshold,
+        largest_coordinate=plan.largest_coordinate,
+        width=width,
+        height=height,
+    )
+
+
+def write_yolo_box(call: YoloBox) -> YoloBoxProblem:
+    return YoloBoxProblem(
+        x=write_head(call.head, 0),
+        img_size=write_view(call.img_size.dtype),
+        images=call.batch,
+        class_num=call.class_num,
+        clip_bbox=call.clip_bbox,
+        gate=call.gate,
+        conf_thresh=call.conf_thresh,
+        downsample_ratio=call.downsample_ratio,
+        scale_x_y=call.scale_x_y,
+        iou_aware_factor=call.iou_aware_factor,
+    )

@@ -1,0 +1,92 @@
+"""What every operator asks of its arrays: a type to compute in, a shape, and finite values."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from boxwright.errors import BadArgumentError, BadShapeError, NotFiniteError
+
+Array = NDArray[Any]
+Real = type[np.float32] | type[np.float64]
+Shape = Sequence[int | str]
+"""A shape in which a letter stands for any length."""
+
+
+def real_type(*dtypes: np.dtype[Any]) -> Real:
+    """Return the type to compute in: float64 if any of the tensors has it, and float32 otherwise."""
+    return np.float64 if np.float64 in [dtype.type for dtype in dtypes] else np.float32
+
+
+def shape_text(shape: Shape) -> str:
+    return f"[{', '.join(map(str, shape))}]"
+
+
+def with_shape(array: Array, field: str, shape: Shape, why: str) -> Array:
+    """Return `array` if it has `shape`; otherwise refuse it with "…, but `why` `shape`".
+
+    Nested lists cannot show the axes that follow an empty one, so those are supplied.
+    """
+    if array.shape[-1:] == (0,):
+        missing = [1 if isinstance(length, str) else length for length in shape[array.ndim :]]
+        array = array.reshape(*array.shape, *missing)
+    if array.ndim == len(shape):
+        for wanted, length in zip(shape, array.shape, strict=True):
+            if wanted != length and isinstance(wanted, int):
+                break
+        else:
+            return array
+    raise BadShapeError(f"{field} has shape {shape_text(array.shape)}, but {why} {shape_text(shape)}.", field)
+
+
+def refuse_quantised(array: Array, field: str, other_remedy: str = "") -> None:
+    """Refuse a network's narrow integers, which mean nothing without their scale."""
+    if array.dtype.kind != "f" and array.itemsize <= 2:
+        raise BadArgumentError(
+            f"{field} is {array.dtype}, which means nothing without its scale. "
+            f"Send scale and zero_point with it (in Python, as Quantized){other_remedy}.",
+            field,
+        )
+
+
+class TensorValue(NamedTuple):
+    """One value in a caller's tensor."""
+
+    field: str
+    tensor: Array | Mapping[tuple[int, ...], float]
+    position: tuple[int, ...]
+
+    @property
+    def value(self) -> float:
+        return float(self.tensor[self.position])
+
+    def __str__(self) -> str:
+        return f"{self.field}{shape_text(self.position)} is {self.value:g}"
+
+
+def values_along(field: str, tensor: Array, *position: int) -> list[TensorValue]:
+    """Return every value along the last axis of `tensor[position]`."""
+    return [TensorValue(field, tensor, (*position, last)) for last in range(tensor.shape[-1])]
+
+
+def not_finite_error(suspects: Iterable[TensorValue], others: Iterable[TensorValue] = ()) -> NotFiniteError:
+    """Explain a result that is not finite by its first NaN input, or else by its largest suspect."""
+    suspects = list(suspects)
+    nans = (place for place in (*suspects, *others) if np.isnan(place.value))
+    culprit = next(nans, None) or max(suspects, key=lambda place: abs(place.value))
+    why = "and what is computed from it is too large to be" if np.isfinite(culprit.value) else "which is not"
+    error = NotFiniteError(f"{culprit}, {why} finite.", culprit.field)
+    error.culprit = culprit.field, culprit.position
+    return error
+
+
+def first_not_finite(array: Array) -> tuple[int, ...] | None:
+    """Return the position of the first NaN or infinity, if there is one."""
+    finite = np.isfinite(array)
+    return None if finite.all() else position_of_largest(~finite)
+
+
+def position_of_largest(array: Array) -> tuple[int, ...]:
+    """Return where the largest value is: the first of equals, so a mask's first true one. A NaN is the largest."""
+    return tuple(map(int, np.unravel_index(array.argmax(), array.shape)))

@@ -1,0 +1,35 @@
+// The box codings: how a row's four codes and its prior make a box. specs/layout.py describes each one.
+
+#pragma once
+
+#include "boxes.h"
+
+enum Coding { CORNERS, CENTRE_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES, NUM_CODINGS };
+
+constexpr real LARGEST_SIZE_LOGIT = 20;  // as in specs/layout.py
+
+// What a row's box is measured from, in input pixels.
+struct Prior {
+    real x, y, step_x, step_y, half_width, half_height;
+};
+
+HOST_DEVICE inline bool has_priors(int coding) { return coding != CORNERS && coding != CENTRE_SIZE; }
+
+// `a` to `d` are the codes in x, y order, times the layout's `code_scales`.
+HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, const Prior& prior) {
+    if (coding == CORNERS) return {a, b, c, d};
+    if (coding == CENTRE_SIZE) return around(a, b, c / 2, d / 2);
+    if (coding == DISTANCES) {
+        return {prior.x - a * prior.step_x, prior.y - b * prior.step_y, prior.x + c * prior.step_x,
+                prior.y + d * prior.step_y};
+    }
+    const bool takes_logits = coding == SIGMOID_EXP || coding == SIGMOID_SQUARE;
+    const auto scaled = [&](real code, real scale) { return takes_logits ? scaled_sigmoid(code, scale) : code * scale; };
+    const auto growth = [&](real code) {
+        if (coding == OFFSET_EXP || coding == SIGMOID_EXP) return exponential(at_most(code, LARGEST_SIZE_LOGIT));
+        const real doubled = scaled(code, 2);
+        return doubled * doubled;
+    };
+    return around(scaled(a, prior.step_x) + prior.x, scaled(b, prior.step_y) + prior.y, growth(c) * prior.half_width,
+                  growth(d) * prior.half_height);
+}

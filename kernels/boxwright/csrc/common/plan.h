@@ -1,0 +1,78 @@
+// A plan, as the native core and the kernels take it, and what they hand back. backends/structs.py has the twins.
+
+#pragma once
+
+#include "codings.h"
+#include "scores.h"
+#include "views.h"
+
+constexpr int MOST_HEADS = 16;                     // as in specs/layout.py
+constexpr unsigned MOST_MATRIX_CANDIDATES = 4096;  // as in plan.py
+
+// Some consecutive values in each row of a head. A level that lacks them has a count of 0.
+struct Span {
+    int head, first, count;
+};
+
+struct Level {
+    Span box, classes, objectness, iou, class_id;
+    int first_row;
+};
+
+// The layout, and the tensors that fill it.
+struct Model {
+    const Prior* priors;  // one for each row, if the coding has them
+    int num_heads, num_levels, num_classes, num_priors;
+    int background;  // the class that is never a candidate, or -1
+    int coding, activation, y_first;
+    double iou_weight, code_scales[4];
+    Level levels[MOST_HEADS];
+    Head heads[MOST_HEADS];
+
+    HOST_DEVICE const Level& level_of(int row) const {
+        int at = 0;
+        while (at + 1 < num_levels && row >= levels[at + 1].first_row) ++at;
+        return levels[at];
+    }
+
+    // `row` counts through all the levels.
+    HOST_DEVICE Channels read(const Level& level, const Span& span, int image, int row) const {
+        return heads[span.head].row(image, row - level.first_row, span.first);
+    }
+
+    // Under a softmax, the gate takes the background's value from the other classes'.
+    HOST_DEVICE bool gates_on_margin() const { return activation == SOFTMAX && background >= 0; }
+
+    HOST_DEVICE int read_class_id(const Level& level, real value) const {
+        const View& view = heads[level.class_id.head].view;
+        return to_class_id(value, view.element >= INT8, num_classes);
+    }
+};
+
+// Which boxes to keep. Each double is used as a `real`.
+struct Settings {
+    const real* thresholds;  // [C], or null if all are `score_threshold`
+    int multi_label, greedy, matrix, class_agnostic, clip, max_detections, return_class_scores;
+    double gate, score_threshold, iou_threshold, largest_coordinate;
+    double width, height;  // the network's input
+
+    HOST_DEVICE real threshold_of(int class_id) const {
+        return thresholds ? thresholds[class_id] : real(score_threshold);
+    }
+
+    HOST_DEVICE ImageFit unmoved() const { return {1, 1, 0, 0, real(width), real(height)}; }
+};
+
+struct Detection {
+    Box box;
+    real score;
+    int class_id, row;
+};
+
+enum Fault { NO_FAULT, NON_FINITE_ROW, HUGE_BOX, TINY_SCALE, CROWDED_CLASS, OVER_BUDGET };
+
+// How one image went.
+struct Summary {
+    int candidates, detections, truncated, fault;
+    int culprit;  // the row or the class that is at fault
+};

@@ -1,0 +1,60 @@
+// The native core's entry points. None touches a Python object, so each runs without the interpreter's lock.
+
+#pragma once
+
+#include "prelude.h"
+
+#include <memory>
+
+#include "../common/plan.h"
+#include "../common/yolo.h"
+#include "buffer.h"
+
+// What is left of a request's budget. Either may be infinite.
+struct Budget {
+    double candidates;  // for one image
+    double nms_pairs;
+};
+
+// What `select_rows` finds. It stops at the first image that has a fault, whose summary is then the last.
+struct Selection {
+    Buffer<Summary> summaries;
+    Buffer<Detection> detections;  // each image's in turn
+    Buffer<real> class_scores;     // [detections, C], if they are wanted
+    index_t most_candidates = 0, nms_pairs = 0;
+};
+
+// The buffers for one call. A thread keeps its last one's, up to a limit, since fresh memory costs more in page faults
+// than NMS does in work.
+class Workspace {
+public:
+    struct Buffers;
+
+    Workspace();
+    ~Workspace();
+
+    // `fits` is `[images, 6]`, in the order of an `ImageFit`; or null, to stay in the input's pixels.
+    const Selection& select_rows(const Model& model, const Settings& settings, int images, const double* fits,
+                                 Budget budget);
+
+private:
+    std::unique_ptr<Buffers> buffers;
+};
+
+// List `image * rows + row` for each of a level's rows that passes the gate.
+void gate_rows(const Model& model, const Level& level, int images, real gate, Buffer<int>& numbers);
+
+// These two return whether the whole output is finite.
+bool yolo_box(const YoloBoxProblem& problem);
+
+struct BoxCoderProblem {
+    View priors, variances;  // indexed by prior
+    View targets;            // indexed by row and prior
+    real* output;
+    index_t rows, num_priors;
+    index_t row_step, prior_step;  // in the output, in boxes
+    real offset;
+    bool encodes;
+};
+
+bool box_coder(const BoxCoderProblem& problem);

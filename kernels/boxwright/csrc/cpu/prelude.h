@@ -1,0 +1,70 @@
+// What the shared headers need of a CPU, and the choice of vector instructions. Every file here starts with it.
+
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <type_traits>
+
+#define HOST_DEVICE
+
+using std::fabs, std::log, std::pow, std::rint;
+
+// A caller's tensor need not be aligned.
+template <class T> inline T load(const char* address) {
+    T value;
+    std::memcpy(&value, address, sizeof value);
+    return value;
+}
+
+inline double exponential(double x) { return std::exp(x); }
+
+// exp(x) to about one unit in the last place. Unlike the C library's it has no branch, so loops over it vectorise, and
+// it gives the same bits on every processor.
+inline float exponential(float x) {
+    constexpr float ROUNDER = 0x1.8p23f;  // adding this leaves the nearest whole number in the low bits
+    constexpr float LOG2_E = 1.44269504f, LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;
+    x = x < -104 ? -104 : x;  // beyond these, the result is 0 or infinity
+    x = x > 89 ? 89 : x;
+    const float rounded = x * LOG2_E + ROUNDER, n = rounded - ROUNDER;
+    const float r = x - n * LN2_HIGH - n * LN2_LOW, r2 = r * r;  // exp(x) = 2^n * exp(r), and |r| < 0.35
+    const float tail = (1.f / 2 + r * (1.f / 6)) + r2 * ((1.f / 24 + r * (1.f / 120)) + r2 * (1.f / 720 + r * (1.f / 5040)));
+    // 2^n comes as two factors, since it may be out of a float's range when the result is not.
+    const unsigned biased = load<unsigned>(reinterpret_cast<const char*>(&rounded)) - 0x4b400000u + 2 * 127;
+    const unsigned halves[] = {biased / 2 << 23, (biased - biased / 2) << 23};
+    const auto power = [&](int at) { return load<float>(reinterpret_cast<const char*>(halves + at)); };
+    return (1 + (r + r2 * tail)) * power(0) * power(1);
+}
+
+// `vectorised(work)` runs a lambda with the widest instructions that the processor has. The lambda is compiled once for
+// each choice, with all that it calls inlined, so it must not recurse. No choice changes a result's bits.
+#ifdef __x86_64__
+inline bool has_avx2() { return __builtin_cpu_supports("avx2"); }
+#define AVX2_TARGET target("avx2")
+#else
+inline bool has_avx2() { return false; }
+#define AVX2_TARGET
+#endif
+
+inline bool uses_avx2 = false;  // the bindings set it as they load
+
+template <class Work> __attribute__((noinline, flatten, AVX2_TARGET)) auto with_avx2(Work& work) { return work(); }
+
+template <class Work> auto vectorised(Work work) { return uses_avx2 ? with_avx2(work) : work(); }
+
+// Call `use` with a compile-time copy of `value`, which is under COUNT, so that the loops inside have no branch on it.
+template <int COUNT, class Use> inline void with_constant(int value, Use use) {
+    if constexpr (COUNT > 1) {
+        if (value != COUNT - 1) return with_constant<COUNT - 1>(value, use);
+    }
+    use(std::integral_constant<int, COUNT - 1>());
+}
+
+// `ONE_BIT.at[i]` is `1 << i`. Masking with it turns a vector of comparisons into bits, with any instruction set.
+constexpr struct OneBit {
+    unsigned at[32] = {};
+    constexpr OneBit() {
+        for (int bit = 0; bit < 32; ++bit) at[bit] = 1u << bit;
+    }
+} ONE_BIT;

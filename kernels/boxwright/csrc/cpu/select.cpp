@@ -1,0 +1,242 @@
+// `detect` and `nms`: gate, decode, order, suppress, and go back to the image.
+
+#include "box_index.h"
+#include "core.h"
+#include "decoder.h"
+#include "gate.h"
+#include "ranking.h"
+
+struct Workspace::Buffers {
+    Gate gate;
+    Buffer<int> passing;
+    Buffer<real> tile_room;
+    Buffer<Survivor> survivors;
+    Buffer<Candidate> candidates;
+    Ranking ranking;
+    BoxIndex index;
+    Selection selection;
+};
+
+namespace {
+
+constexpr size_t MOST_KEPT_BYTES = 16 << 20;
+thread_local std::unique_ptr<Workspace::Buffers> idle_buffers;
+
+constexpr int TILE_VALUES = 6 * 1024;  // so that a tile stays in the processor's first cache
+
+// Takes a call's images in turn.
+class Selector {
+    const Model& model;
+    const Settings& settings;
+    const Budget budget;
+    Gate& gate;
+    Buffer<int>& passing;
+    Buffer<real>& tile_room;
+    Buffer<Survivor>& survivors;
+    Buffer<Candidate>& candidates;
+    Ranking& ranking;
+    BoxIndex& index;
+    Selection& selection;
+
+    int image = 0;
+    Summary summary = {};
+
+    bool fail(Fault fault, int culprit = 0) {
+        summary.fault = fault, summary.culprit = culprit;
+        return false;
+    }
+
+    int num_groups() const { return settings.class_agnostic ? 1 : model.num_classes; }
+    int group_of(int class_id) const { return settings.class_agnostic ? 0 : class_id; }
+    bool is_huge(const Survivor& survivor) const { return !survivor.box().within(real(settings.largest_coordinate)); }
+
+    // Returns how many of the level's rows go in a tile.
+    int make_tile_room(const Level& level, size_t rows) {
+        const int channels = std::max(level.box.count, level.classes.count), fitting = TILE_VALUES / channels;
+        const int most = std::clamp(fitting / 8 * 8, 1, MOST_TILE_ROWS);
+        tile_room.resize(std::min<size_t>(most, rows) * channels);
+        return most;
+    }
+
+    bool list_candidates() {
+        size_t ends[MOST_HEADS];
+        passing.resize(0), candidates.resize(0);
+        for (int at = 0; at < model.num_levels; ++at) {
+            gate.scan(model, model.levels[at], image, real(settings.gate), passing);
+            ends[at] = passing.size();
+        }
+        const index_t most = index_t(passing.size()) * (settings.multi_label ? model.levels[0].classes.count : 1);
+        selection.most_candidates = std::max(selection.most_candidates, most);
+        if (most > budget.candidates) return fail(OVER_BUDGET);
+
+        survivors.resize(passing.size());
+        size_t first = 0;
+        for (int at = 0; at < model.num_levels; ++at) {
+            const Level& level = model.levels[at];
+            for (const size_t tile_rows = make_tile_room(level, ends[at] - first); first < ends[at];) {
+                const int count = int(std::min(tile_rows, ends[at] - first));
+                const int faulty_row = vectorised([&] {
+                    Tile tile(model, level, image, &passing[first], count, tile_room.begin());
+                    tile.decode_boxes(&survivors[first]);
+                    tile.list_candidates(settings, int(first), candidates);
+                    return tile.first_faulty_row();
+                });
+                if (faulty_row >= 0) return fail(NON_FINITE_ROW, faulty_row);
+                first += count;
+            }
+        }
+        return true;
+    }
+
+    // Matrix NMS: lower the candidates' scores, and keep those that still reach their thresholds.
+    bool decay_scores() {
+        Buffer<unsigned> sizes;
+        sizes.assign(num_groups(), 0);
+        int first_huge = int(survivors.size());
+        for (const Candidate& one : candidates) {
+            ++sizes[group_of(one.class_id)];
+            if (is_huge(survivors[one.survivor])) first_huge = std::min(first_huge, one.survivor);
+        }
+        for (int group = 0; group < num_groups(); ++group) {
+            if (sizes[group] > MOST_MATRIX_CANDIDATES) return fail(CROWDED_CLASS, group);
+        }
+        if (first_huge < int(survivors.size())) return fail(HUGE_BOX, survivors[first_huge].row);
+
+        struct Better {
+            int group;
+            real most;  // its largest IoU with a box better still
+        };
+        Buffer<Better> betters;
+        index.prepare(survivors, candidates, candidates.size(), num_groups());
+        ranking.start(candidates), candidates.resize(0);
+        while (const Candidate* next = ranking.next()) {
+            const Box box = survivors[next->survivor].box();
+            const int group = group_of(next->class_id);
+            real most = 0, factor = 1;
+            index.search(group, box, 0, [&](int item, const Box& other) {
+                const real iou = betters[item].group == group ? box.iou(other) : 0;
+                most = at_least(most, iou), factor = at_most(factor, decay_factor(iou, betters[item].most));
+                return false;
+            });
+            if (index.pairs() > budget.nms_pairs) return fail(OVER_BUDGET);
+            index.insert(group, box, int(betters.size()));
+            betters.push_back({group, most});
+            const real score = score_of(next->sort_key) * factor;
+            if (score >= settings.threshold_of(next->class_id)) {
+                candidates.push_back({sort_key_of(score), next->survivor, next->class_id});
+            }
+        }
+        return true;
+    }
+
+    // A candidate's fate depends only on better ones, so this stops at one more than `max_detections`.
+    bool keep_best() {
+        if (!candidates.size()) return true;
+        ranking.start(candidates);
+        if (settings.greedy) index.prepare(survivors, candidates, settings.max_detections, num_groups());
+        selection.detections.room_for(std::min<size_t>(candidates.size(), settings.max_detections));
+        const real threshold = real(settings.iou_threshold);
+        while (const Candidate* next = ranking.next()) {
+            const Survivor& survivor = survivors[next->survivor];
+            const Box box = survivor.box();
+            if (is_huge(survivor)) return fail(HUGE_BOX, survivor.row);
+            if (settings.greedy) {
+                const Candidate& soon = ranking.peek(3);
+                __builtin_prefetch(&survivors[ranking.peek(12).survivor]);
+                index.prefetch(group_of(soon.class_id), survivors[soon.survivor].box());
+                const int group = group_of(next->class_id);
+                const auto beats = [&](int its_group, const Box& kept) {
+                    return its_group == group && box.iou(kept) > threshold;
+                };
+                const bool is_beaten = index.search(group, box, threshold, beats);
+                if (index.pairs() > budget.nms_pairs) return fail(OVER_BUDGET);
+                if (is_beaten) continue;
+                index.insert(group, box, group);
+            }
+            if ((summary.truncated = summary.detections == settings.max_detections)) break;
+            selection.detections.push_back({box, score_of(next->sort_key), next->class_id, survivor.row});
+            ++summary.detections;
+        }
+        return true;
+    }
+
+    bool move_to_image(const ImageFit& fit, bool is_moved) {
+        Detection* const first = selection.detections.end() - summary.detections;
+        int count = 0;
+        for (int at = 0; at < summary.detections; ++at) {
+            Detection one = first[at];
+            if (is_moved) one.box = fit.to_image(one.box);
+            if (!one.box.within(infinity())) return fail(TINY_SCALE);
+            if (settings.clip) one.box = fit.clip(one.box);
+            first[count] = one;
+            count += !settings.clip || one.box.has_sides();
+        }
+        selection.detections.resize(selection.detections.size() - (summary.detections - count));
+        summary.detections = count;
+        return true;
+    }
+
+    void score_classes() {
+        for (const Detection* one = selection.detections.end() - summary.detections; one < selection.detections.end();
+             ++one) {
+            const Level& level = model.level_of(one->row);
+            const int row = one->row - level.first_row;
+            make_tile_room(level, 1);
+            Tile tile(model, level, image, &row, 1, tile_room.begin());
+            tile.write_class_scores(selection.class_scores.room_for(model.num_classes));
+            selection.class_scores.keep(model.num_classes);
+        }
+    }
+
+public:
+    Selector(const Model& model, const Settings& settings, Budget budget, Workspace::Buffers& own)
+        : model(model), settings(settings), budget(budget), gate(own.gate), passing(own.passing),
+          tile_room(own.tile_room), survivors(own.survivors), candidates(own.candidates), ranking(own.ranking),
+          index(own.index), selection(own.selection) {
+        selection.summaries.resize(0), selection.detections.resize(0), selection.class_scores.resize(0);
+        selection.most_candidates = selection.nms_pairs = index.pairs() = 0;
+    }
+
+    // Returns false if the image has a fault.
+    bool select(int number, const double* fit) {
+        image = number, summary = {};
+        bool is_sound = list_candidates();
+        if (is_sound && settings.matrix && candidates.size()) is_sound = vectorised([&] { return decay_scores(); });
+        is_sound = is_sound && vectorised([&] { return keep_best(); });
+        if (is_sound && fit) {
+            is_sound = move_to_image(
+                {real(fit[0]), real(fit[1]), real(fit[2]), real(fit[3]), real(fit[4]), real(fit[5])}, true);
+        } else if (is_sound && settings.clip) {
+            is_sound = move_to_image(settings.unmoved(), false);
+        }
+        if (is_sound && settings.return_class_scores) score_classes();
+        selection.nms_pairs = index.pairs();
+        selection.summaries.push_back(summary);
+        return is_sound;
+    }
+};
+
+}  // namespace
+
+Workspace::Workspace() : buffers(idle_buffers ? std::move(idle_buffers) : std::make_unique<Buffers>()) {}
+
+Workspace::~Workspace() {
+    if (buffer_bytes <= MOST_KEPT_BYTES) idle_buffers = std::move(buffers);
+}
+
+const Selection& Workspace::select_rows(const Model& model, const Settings& settings, int images, const double* fits, Budget budget) {
+    Selector selector(model, settings, budget, *buffers);
+    for (int image = 0; image < images; ++image) {
+        if (!selector.select(image, fits ? fits + index_t(6) * image : nullptr)) break;
+    }
+    return buffers->selection;
+}
+
+void gate_rows(const Model& model, const Level& level, int images, real bound, Buffer<int>& numbers) {
+    Gate gate;
+    for (int image = 0; image < images; ++image) {
+        const size_t first = numbers.size();
+        gate.scan(model, level, image, bound, numbers);
+        for (size_t at = first; at < numbers.size(); ++at) numbers[at] += image * model.heads[level.box.head].rows();
+    }
+}

@@ -1,0 +1,166 @@
+// The decoder: the kernels that read heads, as the model's layout says. backends/cuda/pipeline.py launches them.
+//
+// The images share the blocks equally. Lists are filled through atomics, in no particular order. The compiler
+// merges a warp's additions to one counter into a single atomic.
+
+#include "records.cuh"
+#include "reductions.cuh"
+
+// Shares an image's items among its warps.
+struct Share {
+    int image;
+    unsigned first, step;
+
+    __device__ explicit Share(const Batch& batch) {
+        const unsigned image_blocks = gridDim.x / batch.images, warps = blockDim.x / WARP;
+        image = blockIdx.x / image_blocks;
+        first = blockIdx.x % image_blocks * warps + threadIdx.x / WARP;
+        step = image_blocks * warps;
+    }
+};
+
+// The largest of `count` values but the background's. A NaN wins.
+__device__ inline real top_value(Channels values, int count, int background) {
+    real top = -infinity();
+    for (int c = 0; c < count; ++c) {
+        const real value = values[c];
+        if (c != background && (value > top || is_nan(value))) top = value;
+    }
+    return top;
+}
+
+// One row of one image.
+struct Row {
+    const Model& model;
+    const Level& level;
+    int image, number;
+
+    __device__ Row(const Model& model, int image, int number)
+        : model(model), level(model.level_of(number)), image(image), number(number) {}
+
+    __device__ Channels read(const Span& span) const { return model.read(level, span, image, number); }
+
+    __device__ bool passes_gate(real gate) const {
+        const Span& span = level.objectness.count ? level.objectness : level.classes;
+        const Channels values = read(span);
+        if (values.absent) return false;
+        if (level.objectness.count) return !(values[0] < gate);
+        const real top = top_value(values, span.count, model.background);
+        return !((model.gates_on_margin() ? top - values[model.background] : top) < gate);
+    }
+
+    // A code with several bins is the mean of their numbers under a softmax.
+    __device__ real code(Channels values, int at) const {
+        const int bins = level.box.count / 4;
+        values.first += (at ^ model.y_first) * bins * values.step;
+        if (bins == 1) return values[0] * real(model.code_scales[at]);
+        const real top = top_value(values, bins, -1);
+        real total = 0, moment = 0;
+        for (int bin = 0; bin < bins; ++bin) {
+            const real weight = softmax_weight(values[bin], top);
+            total += weight, moment += weight * real(bin);
+        }
+        return moment / total * real(model.code_scales[at]);
+    }
+
+    // A whole warp calls this. Each lane reads one of the four codes.
+    __device__ Box box(bool& has_nan) const {
+        const real own = code(read(level.box), lane() % 4);
+        has_nan = is_nan(own);
+        const auto from = [&](int at) { return __shfl_sync(WHOLE_WARP, own, at); };
+        const real a = from(0), b = from(1), c = from(2), d = from(3);
+        return decode_box(model.coding, a, b, c, d, has_priors(model.coding) ? model.priors[number] : Prior{});
+    }
+
+    __device__ real confidence() const {
+        if (!level.objectness.count) return 1;
+        const real objectness = read(level.objectness)[0];
+        if (!level.iou.count) return to_probability(model.activation, objectness);
+        return iou_aware_confidence(model.activation, objectness, read(level.iou)[0], real(model.iou_weight));
+    }
+
+    __device__ int named_class() const { return model.read_class_id(level, read(level.class_id)[0]); }
+};
+
+// One row's scores. A whole warp shares the work, each lane taking every 32nd class.
+struct Scores {
+    Channels values;
+    int count, activation;
+    real confidence, top = 0, total = 0;
+
+    __device__ explicit Scores(const Row& row)
+        : values(row.read(row.level.classes)), count(row.level.classes.count), activation(row.model.activation),
+          confidence(row.confidence()) {
+        if (activation != SOFTMAX) return;
+        top = best_class(-1).value;
+        for (int c = lane(); c < count; c += WARP) total += softmax_weight(values[c], top);
+        total = warp_sum(total);
+    }
+
+    // The highest raw value but the background's, with the lowest id on a tie.
+    __device__ Best best_class(int background) const {
+        const int first = background == 0 ? 1 : 0;
+        Best best = {values[first], first};
+        for (int c = lane(); c < count; c += WARP) {
+            if (c != background) best.consider(values[c], c);
+        }
+        return warp_best(best);
+    }
+
+    __device__ real operator[](int c) const {
+        const real value = values[c];
+        return class_score(activation, activation == SOFTMAX ? softmax_weight(value, top) : value, confidence, total);
+    }
+};
+
+// A thread for each row: list those whose bound reaches the gate, or is a NaN.
+extern "C" __global__ void gate(const __grid_constant__ Model model, const __grid_constant__ Batch batch) {
+    const Share share(batch);
+    const int image = share.image, row = share.first * WARP + lane();
+    if (row >= batch.rows || !Row(model, image, row).passes_gate(real(batch.settings.gate))) return;
+    batch.survivors[index_t(image) * batch.rows + atomicAdd(&batch.counts[image].survivors, 1u)] = row;
+}
+
+// A warp for each survivor: decode its box, check it, and list its candidates.
+extern "C" __global__ void decode(const __grid_constant__ Model model, const __grid_constant__ Batch batch) {
+    const Share share(batch);
+    const index_t image = share.image;
+    Counts& counts = batch.counts[image];
+    for (unsigned at = share.first, count = counts.survivors; at < count; at += share.step) {
+        const Row row(model, share.image, batch.survivors[image * batch.rows + at]);
+        const bool names_class = row.level.class_id.count;
+        const int named = names_class ? row.named_class() : 0;
+        if (named == PADDING_CLASS) continue;
+
+        bool is_faulty;
+        const Box box = row.box(is_faulty);
+        if (lane() == 0) batch.boxes[image * batch.rows + row.number] = box;
+        const Scores scores(row);
+        const bool takes_all = names_class || batch.settings.multi_label;
+        const int best = takes_all ? -1 : scores.best_class(model.background).index;
+        for (int c = lane(); c < scores.count && named != NOT_A_CLASS; c += WARP) {
+            const real score = scores[c];
+            const int class_id = names_class ? named : c;
+            is_faulty |= !(score < infinity());
+            if ((takes_all ? class_id != model.background : c == best) && score >= batch.settings.threshold_of(class_id)) {
+                const unsigned slot = atomicAdd(&counts.candidates, 1u);
+                if (slot >= batch.candidate_room) continue;  // the host sees the count, and comes back with more room
+                batch.candidates[image * batch.candidate_room + slot] = Key::of(score, row.number * batch.classes + class_id);
+            }
+        }
+        if (is_faulty || named == NOT_A_CLASS) atomicMax(&counts.non_finite_row, unsigned(batch.rows - row.number));
+    }
+}
+
+// A warp for each detection, after selection.cu. A row that names its class scores 0 for the others.
+extern "C" __global__ void score_classes(const __grid_constant__ Model model, const __grid_constant__ Batch batch) {
+    const Share share(batch);
+    for (unsigned at = share.first, count = batch.summaries[share.image].detections; at < count; at += share.step) {
+        const index_t slot = index_t(share.image) * batch.detection_room + at;
+        const Row row(model, share.image, batch.detections[slot].row);
+        const Scores scores(row);
+        const int named = row.level.class_id.count ? batch.detections[slot].class_id : -1;
+        real* const output = batch.class_scores + slot * batch.classes;
+        for (int c = lane(); c < batch.classes; c += WARP) output[c] = named < 0 ? scores[c] : c == named ? scores[0] : 0;
+    }
+}

@@ -1,0 +1,76 @@
+// Matrix NMS, between `decode` and `select_detections`. backends/numpy/suppression.py has the maths.
+//
+// A block takes one group of an image at a time: a class, or all of them with `class_agnostic`. Nothing is sorted,
+// since keys can say which of two candidates is the better. Those that still reach their thresholds go to `spare`.
+
+#include "records.cuh"
+
+// One image's candidates of one group.
+struct Group {
+    const Key* keys;        // the image's
+    const Box* boxes;       // by row
+    const unsigned* slots;  // the group's, among `keys`
+    unsigned size;
+    int classes;
+
+    // Call `visit(slot, iou)` for each member that is better than `key`.
+    template <class Visit> __device__ void for_each_better(Key key, Visit visit) const {
+        const Box box = boxes[key.pair / classes];
+        for (unsigned at = 0; at < size; ++at) {
+            const Key other = keys[slots[at]];
+            if (other < key) visit(slots[at], box.iou(boxes[other.pair / classes]));
+        }
+    }
+};
+
+__device__ inline void decay(const Batch& batch, index_t image, const Group& group) {
+    Counts& counts = batch.counts[image];
+    real* const most = batch.most_overlap + image * batch.candidate_room;
+    for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
+        const Key key = group.keys[group.slots[at]];
+        const int row = key.pair / batch.classes;
+        if (!group.boxes[row].within(real(batch.settings.largest_coordinate))) atomicMax(&counts.huge_row, unsigned(batch.rows - row));
+        real largest = 0;
+        group.for_each_better(key, [&](unsigned, real iou) { largest = fmax(largest, iou); });
+        most[group.slots[at]] = largest;
+    }
+    __syncthreads();
+    for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
+        const Key key = group.keys[group.slots[at]];
+        real factor = 1;
+        group.for_each_better(key, [&](unsigned slot, real iou) {
+            factor = fmin(factor, decay_factor(iou, most[slot]));
+        });
+        const real score = key.score() * factor;
+        if (score >= batch.settings.threshold_of(key.pair % batch.classes)) {
+            batch.spare[image * batch.candidate_room + atomicAdd(&counts.decayed, 1u)] = Key::of(score, key.pair);
+        }
+    }
+}
+
+extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
+    __shared__ unsigned slots[MOST_MATRIX_CANDIDATES], found;
+    const unsigned image_blocks = gridDim.x / batch.images, groups = batch.settings.class_agnostic ? 1 : batch.classes;
+    const index_t image = blockIdx.x / image_blocks;
+    Counts& counts = batch.counts[image];
+    const unsigned count = counts.candidates;
+    if (!count || count > batch.candidate_room || counts.non_finite_row) return;
+
+    const Key* const keys = batch.candidates + image * batch.candidate_room;
+    for (unsigned group = blockIdx.x % image_blocks; group < groups; group += image_blocks) {
+        if (threadIdx.x == 0) found = 0;
+        __syncthreads();
+        for (unsigned slot = threadIdx.x; slot < count; slot += blockDim.x) {
+            if (keys[slot].pair % groups != group) continue;
+            if (const unsigned at = atomicAdd(&found, 1u); at < MOST_MATRIX_CANDIDATES) slots[at] = slot;
+        }
+        __syncthreads();
+        const unsigned size = found;
+        if (size <= MOST_MATRIX_CANDIDATES) {
+            decay(batch, image, {keys, batch.boxes + image * batch.rows, slots, size, batch.classes});
+        } else if (threadIdx.x == 0) {
+            atomicMax(&counts.crowded_class, batch.classes - group);
+        }
+        __syncthreads();  // before `found` and `slots` are used again
+    }
+}

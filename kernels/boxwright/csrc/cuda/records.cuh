@@ -1,0 +1,48 @@
+// What the pipeline's kernels hand to one another. backends/cuda/records.py has the twins.
+
+#include "../common/plan.h"
+#include "prelude.cuh"
+
+// One image's counts. They start as zeros. A fault is counted from the end, so that `atomicMax` finds the first.
+struct Counts {
+    unsigned survivors;
+    unsigned candidates;      // all of them, even those for which there was no room
+    unsigned non_finite_row;  // `rows` less the first such row, or 0
+
+    // Of Matrix NMS.
+    unsigned decayed;        // the candidates that it leaves
+    unsigned crowded_class;  // `classes` less the first with too many candidates, or 0
+    unsigned huge_row;       // `rows` less the first candidate's row whose box is huge, or 0
+};
+
+// A candidate. The lowest key has the best score, then the lowest row, then the lowest class. No two are equal,
+// so their order does not depend on the order in which atomics listed them.
+struct alignas(2 * sizeof(real)) Key {
+    bits_t sort_key;
+    unsigned pair;  // row * classes + class
+
+    __device__ static Key of(real score, unsigned pair) { return {sort_key_of(score), pair}; }
+    __device__ real score() const { return score_of(sort_key); }
+    __device__ bool operator<(Key other) const {
+        return sort_key != other.sort_key ? sort_key < other.sort_key : pair < other.pair;
+    }
+};
+
+// One batch's settings and buffers. They travel as one argument because CuPy spends microseconds on each.
+struct Batch {
+    Settings settings;
+    const ImageFit* fits;   // [N], or null to stay in the input's pixels
+    Counts* counts;         // [N]
+    int* survivors;         // [N, rows]
+    Box* boxes;             // [N, rows], written only for survivors
+    Key* candidates;        // [N, candidate_room]
+    Key* spare;             // [N, candidate_room]
+    real* most_overlap;     // [N, candidate_room], for Matrix NMS
+    Summary* summaries;     // [N]
+    Detection* detections;  // [N, detection_room]
+    real* class_scores;     // [N, detection_room, C], if they are wanted
+
+    int images, rows, classes;
+    unsigned candidate_room;
+    int detection_room;  // to the kernels, this is `max_detections`
+};

@@ -1,0 +1,19 @@
+// yolo_box: a thread for each row. The outputs start as zeros, so a row under the threshold writes nothing.
+
+#include "../common/yolo.h"
+#include "prelude.cuh"
+
+extern "C" __global__ void yolo_box(const __grid_constant__ YoloBoxProblem problem) {
+    const index_t at = thread_index(), rows = problem.x.rows();
+    if (at >= problem.images * rows) return;
+    const int image = int(at / rows);
+    const Cell cell = problem.x.cell_of(int(at % rows));
+    const real confidence = problem.confidence(image, cell);
+    if (confidence < real(problem.conf_thresh)) return;
+
+    problem.write_box(image, cell, problem.boxes + 4 * at);
+    const Channels logits = problem.logits(image, cell, CLASSES);
+    for (int c = 0; c < problem.class_num; ++c) {
+        problem.scores[at * problem.class_num + c] = scaled_sigmoid(logits[c], confidence);
+    }
+}

@@ -1,0 +1,123 @@
+"""Guess at heads that are grids, one for each level: `yolov3`, `yolov5` and `yolov8`."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from boxwright.base.arrays import Array
+from boxwright.diagnosis.evidence import Guess, HeadSample, classes_text, size_text
+from boxwright.results.images import Size
+from boxwright.specs.families import CLASSES, OBJECTNESS, Anchored
+from boxwright.specs.presets import PRESETS
+from boxwright.specs.reading import preset
+
+_MOST_ANCHORS = 9
+_REG_MAXES = (16, 17, 8, 32, 1)
+_CONVINCING = 0.25
+_BOX, _OBJECTNESS, _CLASS, _IOU = range(4)  # the roles of channels
+
+
+class _Pyramid(NamedTuple):
+    samples: Sequence[HeadSample]
+    size: Size
+    strides: list[int]
+    size_is_assumed: bool
+
+    def guess(self, family: str, num_classes: int, reason: str, roles: Array, scores: int) -> Guess:
+        """`roles` has each channel's, and `scores` is the role that is low in most cells."""
+        guess = Guess.of(family, self.size, num_classes, self.samples[0], reason)
+        guess.fields["strides"] = self.strides
+        guess.points += 0.5 * (min(self.strides) in (8, 16) and 32 in self.strides)
+        explained = sum(sample.explained_by(roles, scores) for sample in self.samples) / len(self.samples)
+        if self.samples[0].values is not None:
+            verdict = "fall" if explained >= _CONVINCING else "do not fall"
+            guess.weigh(4 * (explained - _CONVINCING), f"The channels' values {verdict} into those groups.")
+        if all(sample.has_probabilities((roles == _OBJECTNESS) | (roles == _CLASS)) for sample in self.samples):
+            guess.fields["activated"] = True
+            guess.weigh(0, "The scores are probabilities already.")
+        if self.size_is_assumed:
+            guess.weigh(0, f"With the usual strides, the input is {size_text(self.size)}.")
+        return guess
+
+
+def guesses(samples: Sequence[HeadSample], size: Size | None) -> Iterator[Guess]:
+    channels, grids = samples[0].channels, [sample.grid for sample in samples]
+    if any((sample.channels, sample.anchors) != (channels, samples[0].anchors) for sample in samples):
+        return
+    known = size or _usual_size(grids)
+    strides = [_stride(known, grid) for grid in grids]
+    if not all(strides):
+        return
+    pyramid = _Pyramid(samples, known, strides, size is None)
+    for anchors in [samples[0].anchors] if samples[0].anchors else range(1, _MOST_ANCHORS + 1):
+        if channels % anchors == 0:
+            yield from _guess_anchored(pyramid, anchors)
+    if not samples[0].anchors:
+        yield from (_yolov8(pyramid, reg_max) for reg_max in _REG_MAXES if channels > 4 * reg_max)
+
+
+def _usual_size(grids: Sequence[tuple[int, ...]]) -> Size:
+    """Guess the input size from the grids. The coarsest stride is usually 32, and the finest no less than 8."""
+    (height, width), coarsest = max(grids), min(grids)
+    stride = max(32 >> round(math.log2(max(height, width) / max(coarsest))), 8) if width >= coarsest[1] else 8
+    return Size(height=height * stride, width=width * stride)
+
+
+def _stride(size: Size, grid: tuple[int, ...]) -> int:
+    """Return the stride that gives that grid, or 0 if none does."""
+    strides = (*(1 << power for power in range(1, 9)), math.ceil(size.height / grid[0]))
+    return next((one for one in strides if (math.ceil(size.height / one), math.ceil(size.width / one)) == grid), 0)
+
+
+def _guess_anchored(pyramid: _Pyramid, anchors: int) -> Iterator[Guess]:
+    sample = pyramid.samples[0]
+    for family, ious in (("yolov5", False), ("yolov3", False), ("yolov3", True)):
+        classes = sample.channels // anchors - CLASSES - ious
+        if classes < 1 or (ious and sample.anchors):
+            continue
+        roles = np.array([_IOU] * anchors * ious + ([_BOX] * OBJECTNESS + [_OBJECTNESS] + [_CLASS] * classes) * anchors)
+        parts = f"a box, an objectness{', an IoU' * ious} and {classes_text(classes)}"
+        reason = f"{sample.channels} channels are {anchors} of {parts}."
+        guess = pyramid.guess(family, classes, reason, roles, _OBJECTNESS)
+        guess.anchors = anchors
+        guess.points += 0.5 * (anchors == 3) - 0.25 * (anchors == 1) - 0.25 * ious
+        if ious:
+            guess.fields["iou_aware"] = True
+        else:
+            _weigh_v3_against_v5(guess, pyramid)
+        guess.missing.append("anchors")
+        guess.presets = [name for name in PRESETS if _has_anchors_for(name, guess)]
+        yield guess
+
+
+def _weigh_v3_against_v5(guess: Guess, pyramid: _Pyramid) -> None:
+    sample, is_v5 = pyramid.samples[0], guess.fields["family"] == "yolov5"
+    if guess.fields.get("activated") and not sample.is_unscaled:
+        squashed = sample.has_probabilities(slice(2, 4))
+        verdict = "too, as in yolov5" if squashed else "not, as in yolov3"
+        guess.weigh(0.3 * (squashed == is_v5), f"The sizes are {verdict}.")
+        return
+    like_darknet = not sample.anchors and (len(pyramid.samples) < 3 or pyramid.size.width in (416, 608))
+    guess.weigh(0.2 * (like_darknet != is_v5), "Only the model's name can tell yolov3 from yolov5.")
+
+
+def _has_anchors_for(name: str, guess: Guess) -> bool:
+    spec, fields = preset(name), guess.fields
+    return (
+        isinstance(spec, Anchored)
+        and (spec.family, spec.head_layout.heads[0].has_ious) == (fields["family"], "iou_aware" in fields)
+        and (sorted(spec.strides), len(spec.anchors[0])) == (sorted(fields["strides"]), guess.anchors)
+    )
+
+
+def _yolov8(pyramid: _Pyramid, reg_max: int) -> Guess:
+    channels = pyramid.samples[0].channels
+    classes = channels - 4 * reg_max
+    reason = f"{channels} channels are 4 distances of {reg_max} each, and {classes_text(classes)}."
+    guess = pyramid.guess("yolov8", classes, reason, np.repeat([_BOX, _CLASS], [4 * reg_max, classes]), _CLASS)
+    guess.points += 0.5 if reg_max == _REG_MAXES[0] else -0.5
+    if reg_max != _REG_MAXES[0]:
+        guess.fields["reg_max"] = reg_max
+    return guess

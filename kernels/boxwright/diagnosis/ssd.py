@@ -1,0 +1,50 @@
+"""Guess at two tensors with a row for each prior."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from boxwright.diagnosis.evidence import Guess, HeadSample, classes_text, within_unit
+from boxwright.results.images import Size
+from boxwright.specs import priors
+from boxwright.specs.families import Ssd
+from boxwright.specs.presets import PRESETS, preset_fields
+from boxwright.specs.reading import preset
+
+
+def guesses(codes: HeadSample, scores: HeadSample, size: Size | None) -> Iterator[Guess]:
+    if codes.channels != 4 or codes.grid != scores.grid:
+        return
+    (count,), classes = codes.grid, scores.channels
+    reason = f"Each of {count} priors has 4 codes and {classes_text(classes)}."
+    guess = Guess.of("ssd", size, classes, scores if scores.fits_either_layout else codes, reason)
+    guess.points += classes <= count
+    if classes == 1:
+        guess.fields["background_class"] = None
+    _weigh_activation(guess, scores)
+    real = None if codes.is_unscaled else codes.values
+    if real is not None and within_unit(real, 0.5) and real.mean() > 0.25:
+        guess.weigh(-1, "The codes look like corners that the graph has decoded, which nms takes.")
+    guess.missing.append("priors")
+    guess.weigh(0, "Check box_order, variances and background_class too, which tensors cannot show.")
+    guess.presets = [name for name in PRESETS if isinstance(preset(name), Ssd) and _count_priors(name, size) == count]
+    yield guess
+
+
+def _weigh_activation(guess: Guess, sample: HeadSample) -> None:
+    if sample.values is None:
+        return
+    if sample.has_probabilities(slice(1, None) if sample.channels > 1 else slice(None)):
+        guess.fields["score_activation"] = "none"
+        guess.weigh(0, "The scores are probabilities already.")
+    elif sample.channels > 1 and np.mean(sample.values.argmax(axis=0) == 0) > 0.9:
+        guess.weigh(0, "The first class nearly always wins, as a background does under a softmax.")
+    else:
+        guess.fields["score_activation"] = "sigmoid"
+        guess.weigh(0, "No background class wins nearly every row, so each class has a sigmoid of its own.")
+
+
+def _count_priors(name: str, size: Size | None) -> int:
+    if size and max(size.height, size.width) > priors.LONGEST_SIDE:
+        return 0
+    return len(preset_fields({"preset": name, **({"input_size": vars(size)} if size else {})})["priors"])

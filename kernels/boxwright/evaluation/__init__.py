@@ -1,0 +1,1 @@
+"""Compare detections with true boxes: matches, whole-detector losses, and figures over many images."""

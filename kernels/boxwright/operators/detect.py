@@ -1,0 +1,124 @@
+"""The arguments of `detect`."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, cast
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from boxwright.base.fields import ReadWith
+from boxwright.base.quantized import Quantized, stored_values
+from boxwright.diagnosis.hints import fits_spec, suggest_fix
+from boxwright.errors import BadArgumentError, BadShapeError, UnknownDetectorError, describe_value
+from boxwright.operators.selecting import Selecting
+from boxwright.plan import Plan, plan_detect
+from boxwright.results.images import Canvas, Image, fit_images
+from boxwright.specs.families import AnySpec
+from boxwright.specs.heads import Stored
+from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions, Options
+from boxwright.specs.presets import PRESETS
+from boxwright.specs.reading import spec_for_heads
+from boxwright.specs.remembered import remembered_spec
+from boxwright.specs.spec import Spec
+from boxwright.wire.sparse import HeadTensor, Sparse
+from boxwright.wire.tensors import is_array_like
+
+Heads = Sequence[ArrayLike | Quantized] | Mapping[str, ArrayLike | Quantized] | ArrayLike | Quantized
+"""A network's outputs, as a runtime gives them: in a list, by name, or alone."""
+
+_CHARACTERS_A_VALUE = 8
+
+
+def list_heads(heads: Any, spec: Spec | None = None) -> Any:
+    """Turn any form of `Heads` into the list that a request has. A lone array is one head, unless `is_stack`."""
+    if isinstance(heads, (list, tuple)):
+        return heads
+    if isinstance(heads, Mapping):
+        return list(heads.values())
+    if spec and is_stack(heads, lambda tensors: fits_spec(spec, tensors)):
+        return list(heads)
+    return [heads] if isinstance(heads, Quantized) or is_array_like(heads) else heads
+
+
+def may_be_stack(heads: object) -> bool:
+    """Whether `heads` could be several heads of one shape, or one, as `numpy.array(outputs)` stacks them."""
+    return isinstance(heads, np.ndarray) and heads.ndim > 3
+
+
+def is_stack(heads: Any, rate: Callable[[list[Any]], float]) -> bool:
+    """Whether a lone array is a stack of heads: it may be, and `rate` likes it better so than as one head."""
+    return may_be_stack(heads) and rate(list(heads)) > rate([heads])
+
+
+def plan_or_suggest(spec: Spec, heads: Sequence[HeadTensor], options: Options) -> tuple[Plan, list[Stored]]:
+    """Call `plan_detect`. If the heads do not fit, add to its error what they would fit."""
+    try:
+        return plan_detect(spec, heads, options)
+    except BadShapeError as error:
+        if Sparse in map(type, heads):
+            raise
+        fix = suggest_fix(spec_for_heads(spec, heads), cast(Any, heads))
+        raise BadShapeError(f"{error}{fix}", error.field) from None
+
+
+@dataclass(frozen=True)
+class FromPreset:
+    """A preset, and any fields of a spec that override its own."""
+
+    preset: Literal[PRESETS]  # type: ignore[valid-type]
+
+
+def _read_detector(value: object, field: str) -> str | Spec:
+    return value if isinstance(value, str) else remembered_spec(value, field)
+
+
+@dataclass(eq=False, kw_only=True)
+class Detect(Selecting):
+    """Turn a detector's raw outputs into final boxes."""
+
+    name = "detect"
+    tensor_fields = ("heads",)
+
+    detector: Annotated[AnySpec | FromPreset | str, ReadWith(_read_detector)]
+    """A spec, or the name of a preset or of a detector that the server was started with."""
+    heads: tuple[HeadTensor, ...]
+    """The network's outputs, in any order."""
+    images: tuple[Image, ...] | None = None
+    """Each original image's size. Without it, boxes are in input pixels."""
+    options: GivenOptions = field(default_factory=lambda: DEFAULT_OPTIONS)
+    detector_sha256: str | None = None
+    """Of the body of `GET /v1/detectors/{name}`. The request is refused if that name's spec is now another."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.detector, str):
+            return  # only the server knows the spec, and it puts that in place of the name and its digest
+        if self.detector_sha256 is not None:
+            raise BadArgumentError("detector_sha256 goes with a detector's name, not with a spec.", "detector_sha256")
+        self.plan, self.arrays = plan_or_suggest(cast(Spec, self.detector), self.heads, self.options)
+        canvas = cast(Canvas, self.plan.canvas)
+        self.fits = None if self.images is None else fit_images(self.images, canvas, self.batch)
+
+    @property
+    def spec(self) -> Spec:
+        """The spec that the heads are read by, which for a preset may be its decoded twin."""
+        if isinstance(self.detector, str):
+            raise UnknownDetectorError(f"Only a server knows the detector {describe_value(self.detector)}.", "detector")
+        return spec_for_heads(cast(Spec, self.detector), self.heads)
+
+    @property
+    def needs_every_row(self) -> bool:
+        """Whether gating the heads would lose some of the answer."""
+        return False
+
+    @property
+    def is_quick(self) -> bool:
+        values = sum(stored_values(one.values if isinstance(one, Sparse) else one).size for one in self.heads)
+        options, num_classes = self.plan.options, self.plan.layout.num_classes
+        small = max(values, self.batch * self.num_rows) <= 2**15 and self.batch <= 8 and num_classes <= 2**10
+        return small and options.nms != "matrix" and options.max_detections <= Options.max_detections
+
+    @property
+    def answer_values(self) -> int:
+        return self.count_answer_values(extra=math.ceil(max(map(len, self.plan.labels or [""])) / _CHARACTERS_A_VALUE))

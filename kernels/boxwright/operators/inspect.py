@@ -1,0 +1,80 @@
+"""`inspect`. It reads only a sample of the heads, so every back end uses this."""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from boxwright.base.budget import Budget
+from boxwright.base.fields import Extensible, ReadWith
+from boxwright.diagnosis.guesses import rank_guesses
+from boxwright.errors import BadArgumentError
+from boxwright.operators.call import Call, WholeResponse
+from boxwright.operators.detect import is_stack, list_heads
+from boxwright.results.images import Size
+from boxwright.wire.tensors import StoredTensor
+
+
+def list_unknown_heads(heads: Any) -> Any:
+    """Do what `list_heads` does, with no spec to go by. A lone array is read in the way that some family fits best."""
+
+    def rate(tensors: list[Any]) -> float:
+        guesses = rank_guesses(tensors, None) if heads.dtype.kind in "fiu" else []
+        return guesses[0].points if guesses else -math.inf
+
+    return list(heads) if is_stack(heads, rate) else list_heads(heads)
+
+
+@dataclass(frozen=True)
+class Candidate(Extensible):
+    """A spec that the heads' shapes allow."""
+
+    detector: Annotated[dict[str, Any], ReadWith(lambda fields, _: dict(fields))]
+    """`detect` takes it as it is, once the missing fields are added."""
+    why: str
+    """The evidence for it and against it, and what was assumed."""
+    missing: tuple[str, ...]
+    """The fields that it needs, but that these tensors cannot reveal."""
+    presets: tuple[str, ...] = ()
+    """The presets whose anchors or priors have the right shape. Only the model's name can confirm one."""
+
+
+@dataclass(frozen=True)
+class InspectResponse(WholeResponse):
+    """At most one candidate for each family, the likeliest first. There are none if no family fits."""
+
+    candidates: tuple[Candidate, ...]
+
+
+@dataclass(eq=False, kw_only=True)
+class Inspect(Call[InspectResponse]):
+    """Work out which specs a network's outputs could have."""
+
+    name = "inspect"
+    response = InspectResponse
+    tensor_fields = ("heads",)
+
+    heads: tuple[StoredTensor, ...]
+    """The network's outputs for a real photo. Only the first image is read, and integers need no scale."""
+    input_size: Size | None = None
+    """The size of the network's input, if it is known."""
+
+    def __post_init__(self) -> None:
+        if not self.heads:
+            raise BadArgumentError("heads must have at least one tensor.", "heads")
+
+    @property
+    def batch(self) -> int:
+        return 1
+
+    @property
+    def answer_values(self) -> int:
+        return 0
+
+
+def inspect(call: Inspect, budget: Budget) -> InspectResponse:
+    return InspectResponse(
+        tuple(
+            Candidate(guess.fields, " ".join(guess.reasons), tuple(guess.missing), tuple(guess.presets))
+            for guess in rank_guesses(call.heads, call.input_size)
+        )
+    )

@@ -1,0 +1,78 @@
+"""Match one image's true boxes to an SSD's anchors."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from boxwright.base.arrays import Array
+from boxwright.base.budget import Budget
+from boxwright.base.maths import chunks
+from boxwright.operators.multibox.arguments import LEAST_IOU, PAIRS_FOR_A_TURN
+
+
+class Matches(NamedTuple):
+    """How one image's true boxes were matched, with an entry for each anchor."""
+
+    owners: Array
+    """The true box of a positive anchor, and -1 for the others."""
+    best_ious: Array
+
+
+class Matcher:
+    """Matches true boxes to anchors. It holds a few boxes' IoUs at a time, so its memory does not grow with them."""
+
+    def __init__(self, anchors: Array, positive_iou: float, budget: Budget) -> None:
+        self._budget = budget
+        self._x1, self._y1, self._x2, self._y2 = anchors.T.copy()
+        self._areas = (self._x2 - self._x1) * (self._y2 - self._y1)
+        self._threshold = anchors.dtype.type(positive_iou)
+
+    def match(self, boxes: Array) -> Matches:
+        owners, best_ious = np.full(len(self._areas), -1), np.zeros_like(self._areas)
+        wishes: list[tuple[float, int]] = []  # each box's best IoU, and the lowest anchor that has it
+        for chunk in chunks(len(boxes), len(self._areas)):
+            ious = self._ious(boxes[chunk])
+            favourites, top = ious.argmax(axis=1), ious.max(axis=0)
+            wishes += zip(ious[np.arange(len(ious)), favourites].tolist(), favourites.tolist(), strict=True)
+            won = ((top > self._threshold) & (top > best_ious)).nonzero()[0]
+            owners[won] = ious.take(won, axis=1).argmax(axis=0) + chunk.start
+            np.maximum(best_ious, top, out=best_ious)
+        self._pair_off(boxes, wishes, owners)
+        return Matches(owners, best_ious)
+
+    def _pair_off(self, boxes: Array, wishes: list[tuple[float, int]], owners: Array) -> None:
+        """Give each box an anchor of its own, as if the best remaining pair were taken again and again.
+
+        A box takes the best anchor that no better claim holds, and a box that it displaces tries again. All pairs
+        are ranked in one order, so this ends in the same matching whichever box goes first. Best first is quickest.
+        """
+        least = self._areas.dtype.type(LEAST_IOU)
+        claims, holders = np.full_like(self._areas, least), np.full(len(owners), -1)
+        for box in sorted(range(len(boxes)), key=lambda box: -wishes[box][0]):
+            iou, anchor = wishes[box]
+            while box >= 0:
+                if holders[anchor] >= 0:
+                    self._budget.spend_on_matching(len(owners) + PAIRS_FOR_A_TURN)
+                    (ious,) = self._ious(boxes[box : box + 1])
+                    ious *= (ious > claims) | ((ious == claims) & (box < holders))
+                    anchor = int(ious.argmax())
+                    iou = ious[anchor]
+                if not iou > least:
+                    break
+                displaced = int(holders[anchor])
+                claims[anchor], holders[anchor], owners[anchor] = iou, box, box
+                box = displaced
+
+    def _ious(self, boxes: Array) -> Array:
+        """`[B, P]`, with the bits that MXNet gets. `clip` is twice as quick as `minimum` and `maximum` here."""
+        x1, y1, x2, y2 = boxes.T[:, :, None]
+        shared: Array = self._x2.clip(x1, x2)
+        shared -= (spare := self._x1.clip(x1, x2))
+        heights = self._y2.clip(y1, y2)
+        heights -= self._y1.clip(y1, y2, out=spare)
+        shared *= heights
+        areas = np.maximum((x2 - x1) * (y2 - y1), np.finfo(boxes.dtype).tiny)  # or two empty boxes would give 0 / 0
+        unions = np.add(self._areas, areas, out=spare)
+        unions -= shared
+        shared /= unions
+        return shared

@@ -1,0 +1,1 @@
+"""`yolo_loss`, and `yolov3_loss`, its older interface."""

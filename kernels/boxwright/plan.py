@@ -1,0 +1,214 @@
+"""Plan a call once: match its heads, check its options, and move its threshold among the raw values.
+
+All that depends only on the spec, the options, and the tensors' shapes and dtypes. So it is cached, and a stream of
+frames pays for one look-up and one call into a back end.
+"""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from typing import Any, TypeVar
+
+import numpy as np
+
+from boxwright.base.arrays import Array, Real, real_type, with_shape
+from boxwright.base.cache import store
+from boxwright.base.quantized import Quantized, stored_values
+from boxwright.errors import BadArgumentError, OverLimitError
+from boxwright.results.images import Canvas
+from boxwright.specs.gates import find_gate
+from boxwright.specs.heads import Head, Stored
+from boxwright.specs.layout import Coding, HeadShape, Layout, Level, Span
+from boxwright.specs.matching import match_heads
+from boxwright.specs.options import Options
+from boxwright.specs.reading import spec_for_heads
+from boxwright.specs.spec import Spec
+from boxwright.wire.sparse import MOST_SPARSE_DEPTH, MOST_SPARSE_ROWS, HeadTensor, Sparse
+
+T = TypeVar("T")
+
+MOST_MATRIX_CANDIDATES = 4096
+"""The most in one class. Matrix NMS cannot stop early, and may have to compare every pair."""
+
+_LARGEST_COORDINATES = {np.float32: 2e18, np.float64: 1e150}  # far beyond these, the sum of two areas overflows
+_LONGEST_CACHED_LIST = 2**12  # of class ids or thresholds, which bounds the memory that requests leave behind
+
+
+@dataclass(eq=False, kw_only=True, slots=True)
+class Plan:
+    """All that a back end needs for `detect` or `nms`, but for the values. Nothing changes it once it is made."""
+
+    layout: Layout
+    heads: Sequence[Head]
+    """How each of the layout's heads is filled."""
+    options: Options
+    box_type: Real
+    score_type: Real
+    """The types of the results. They differ only in `nms`, whose two tensors each keep their own precision."""
+    canvas: Canvas | None = None
+    """The network's input. Without one, boxes are neither moved nor clipped."""
+    labels: tuple[str, ...] | None = None
+
+    real: Real = field(init=False)
+    """The type to compute in."""
+    lowest_threshold: float = field(init=False)
+    gate: float = field(init=False)
+    """A row whose bound is under this has no candidate. `specs/gates.py` says what the bound is."""
+    has_sparse_heads: bool = field(init=False)
+    prepared: dict[Hashable, Any] = field(init=False, default_factory=dict)
+    """What back ends and checks have worked out from this plan. See `prepare`."""
+
+    def __post_init__(self) -> None:
+        self.real = self.box_type if self.score_type is np.float32 else self.score_type
+        self.lowest_threshold = self.options.lowest_threshold(self.layout.num_classes)
+        self.gate = float(self.score_type(find_gate(self.layout, self.heads, self.lowest_threshold)))
+        self.has_sparse_heads = any(head.is_sparse for head in self.heads)
+
+    @property
+    def clips(self) -> bool:
+        return self.options.clip and self.canvas is not None
+
+    @property
+    def largest_coordinate(self) -> float:
+        """A candidate whose box reaches this far is refused."""
+        return float(self.box_type(_LARGEST_COORDINATES[self.box_type]))
+
+    def thresholds(self) -> Array:
+        """Return `[C]`: each class's threshold, rounded as its scores are, or infinity if it is not wanted."""
+        return self.options.thresholds(self.layout.num_classes).astype(self.score_type).astype(self.real)
+
+    def count_rows(self, arrays: Sequence[Stored]) -> list[int]:
+        """Return each level's rows in one image."""
+        return [self.heads[level.box.head].count_rows(arrays[level.box.head]) for level in self.layout.levels]
+
+    def prepare(self, build: Callable[..., T], *arguments: Any) -> T:
+        """Call `build(plan, *arguments)`, and keep the result as `prepared[build]`. It must not refer to the plan."""
+        result: T = self.prepared.setdefault(build, build(self, *arguments))
+        return result
+
+
+def plan_detect(spec: Spec, tensors: Sequence[HeadTensor], options: Options) -> tuple[Plan, list[Stored]]:
+    """Return the plan for `detect`, and the tensors' stored values in the order of its heads."""
+    parts: list[Hashable] = [options]
+    for tensor in tensors:
+        parts.append((tensor.shape, tensor.dtype) if type(tensor) is np.ndarray else _describe_tensor(tensor))
+    plan: Plan | None = spec.plans.get(key := tuple(parts))
+    if plan is None:
+        if (whole := _with_hidden_axes(spec, tensors)) is not None:
+            return plan_detect(spec, whole, options)
+        plan = _make_detect_plan(spec_for_heads(spec, tensors), tensors, options)
+        if _is_small(options, spec.num_classes):
+            store(spec.plans, key, plan)
+    arrays = []
+    for head in plan.heads:
+        tensor = tensors[head.position]
+        arrays.append(tensor.array if type(tensor) is Quantized else tensor)
+    return plan, _check_sparse_heads(plan, arrays) if plan.has_sparse_heads else arrays
+
+
+def plan_nms(boxes: Array, scores: Array, options: Options) -> Plan:
+    """Return the plan for `nms`. It serves any number of images and rows, since those vary from call to call."""
+    num_classes = scores.shape[2]
+    make = _cached_nms_plan if _is_small(options, num_classes) else _make_nms_plan
+    return make(boxes.dtype, scores.dtype, num_classes, options)
+
+
+def within_sparse_limits(plan: Plan, arrays: Sequence[Stored]) -> bool:
+    deepest = max(head.depth for head in plan.layout.heads)
+    return sum(plan.count_rows(arrays)) <= MOST_SPARSE_ROWS and deepest <= MOST_SPARSE_DEPTH
+
+
+def _describe_tensor(tensor: Any) -> Hashable:
+    """Return all that a plan depends on."""
+    if type(tensor) is Quantized:
+        return tensor.array.shape, tensor.array.dtype, tensor.scale, tensor.zero_point
+    if type(tensor) is Sparse:
+        values = tensor.values
+        return Sparse, tensor.shape, tensor.dtype, values.quantization if type(values) is Quantized else None
+    return tensor.shape, tensor.dtype
+
+
+def _is_small(options: Options, num_classes: int) -> bool:
+    return not options.by_class or max(num_classes, len(options.classes or ())) <= _LONGEST_CACHED_LIST
+
+
+def _with_hidden_axes(spec: Spec, tensors: Sequence[HeadTensor]) -> list[HeadTensor] | None:
+    """A frame with no rows is `[[]]` as nested lists, which show no channels. Return it with them, if it is one."""
+    layout, first = spec.head_layout, stored_values(tensors[0]) if tensors else None
+    if not isinstance(first, np.ndarray) or first.shape[1:] != (0,) or layout.heads[0].grid is not None:
+        return None
+    axes = [0 if isinstance(length, str) else length for length in layout.usual_axes(layout.heads[0])]
+    return [np.empty((len(first), *axes), first.dtype if first.dtype.kind == "f" else np.float32), *tensors[1:]]
+
+
+def _make_detect_plan(spec: Spec, tensors: Sequence[HeadTensor], options: Options) -> Plan:
+    layout = spec.head_layout
+    heads = match_heads(layout, tensors, spec.quantization)
+    options.check_classes(spec.num_classes)
+    real = real_type(*(head.dtype for head in heads))
+    return Plan(
+        layout=layout,
+        heads=heads,
+        options=options if layout.needs_nms else replace(options, nms="none"),
+        box_type=real,
+        score_type=real,
+        canvas=Canvas(spec.input_size.width, spec.input_size.height, spec.resize),
+        labels=spec.labels,
+    )
+
+
+def _make_nms_plan(box_dtype: np.dtype[Any], score_dtype: np.dtype[Any], num_classes: int, options: Options) -> Plan:
+    boxes, scores = HeadShape("boxes", 4, None), HeadShape("scores", num_classes, None)
+    level = Level(box=Span(0, 0, 4), classes=Span(1, 0, num_classes))
+    return Plan(
+        layout=Layout(heads=[boxes, scores], levels=[level], num_classes=num_classes, coding=Coding.CORNERS),
+        heads=[Head(boxes, 0, "boxes", box_dtype, True), Head(scores, 1, "scores", score_dtype, True)],
+        options=options,
+        box_type=real_type(box_dtype),
+        score_type=real_type(score_dtype),
+    )
+
+
+_cached_nms_plan = lru_cache(maxsize=64)(_make_nms_plan)
+
+
+def _check_sparse_heads(plan: Plan, arrays: list[Stored]) -> list[Stored]:
+    """Refuse sparse heads that do not suit the plan. Give the rest indices of int32, and values with no scale."""
+    arrays = [
+        _check_sparse_head(head, array) if head.is_sparse else array
+        for head, array in zip(plan.heads, arrays, strict=True)
+    ]
+    for level in plan.layout.levels:
+        first, *others = sorted({span.head for span in level if span})
+        for other in others:
+            sent = [arrays[at].indices for at in (first, other) if plan.heads[at].is_sparse]
+            if sent and (len(sent) == 1 or not np.array_equal(sent[0], sent[1])):
+                names = f"{plan.heads[first].field} and {plan.heads[other].field}"
+                raise BadArgumentError(f"{names} must both be dense, or be sparse with the same indices.", "heads")
+    if not within_sparse_limits(plan, arrays):
+        raise OverLimitError(
+            f"Sparse heads are limited to {MOST_SPARSE_ROWS:,} rows an image, of {MOST_SPARSE_DEPTH:,} values each.",
+            "heads",
+        )
+    for head, array in zip(plan.heads, arrays, strict=True):
+        if head.is_sparse and plan.lowest_threshold < array.gated_at:
+            raise BadArgumentError(
+                f"{head.field} was gated at {array.gated_at}, so it lacks rows that the threshold "
+                f"{plan.lowest_threshold} needs. Gate it at the lowest threshold in options.",
+                f"{head.field}.gated_at",
+            )
+    return arrays
+
+
+def _check_sparse_head(head: Head, sparse: Sparse) -> Sparse:
+    indices, name = sparse.indices, head.field
+    wanted = (len(indices), head.shape.depth)
+    values = with_shape(stored_values(sparse.values), f"{name}.values", wanted, "indices and the detector imply")
+    total = len(sparse) * head.count_rows(sparse)
+    if len(indices) and not 0 <= indices.item(0) <= indices.item(-1) < total:
+        at = 0 if indices.item(0) < 0 else len(indices) - 1
+        raise BadArgumentError(
+            f"{name}.indices[{at}] is {indices[at]}, which is out of range: the head has {total} rows.",
+            f"{name}.indices",
+        )
+    return Sparse(sparse.shape, indices.astype(np.int32), np.ascontiguousarray(values), sparse.gated_at)

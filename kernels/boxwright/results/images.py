@@ -1,0 +1,91 @@
+"""Sizes, how an image was fitted into the network's input, and the way back from there."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from boxwright.base.arrays import Array
+from boxwright.base.cache import cache_by_value
+from boxwright.base.fields import Count, Positive, reader_for
+from boxwright.errors import BadShapeError
+
+Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Size:
+    """A size in pixels."""
+
+    height: Count
+    width: Count
+
+
+class Canvas(NamedTuple):
+    """The network's input, and the rule by which images are fitted into it."""
+
+    width: int
+    height: int
+    resize: Resize
+
+
+class ImageFit(NamedTuple):
+    """An image's `x` lies at `x * scale_x + pad_left` in the input, and its `y` likewise."""
+
+    scale_x: float
+    scale_y: float
+    pad_left: float
+    pad_top: float
+    width: int
+    height: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Image(Size):
+    """An original image's size. Each of the other fields overrides the value that `resize` implies."""
+
+    scale_x: Positive | None = None
+    scale_y: Positive | None = None
+    pad_left: float | None = None
+    pad_top: float | None = None
+
+    def fit(self, canvas: Canvas) -> ImageFit:
+        given = (self.scale_x, self.scale_y, self.pad_left, self.pad_top)
+        scale_x, scale_y, pad_left, pad_top = (
+            usual if own is None else own for own, usual in zip(given, self._imply_fit(canvas), strict=True)
+        )
+        return ImageFit(scale_x, scale_y, pad_left, pad_top, self.width, self.height)
+
+    def _imply_fit(self, canvas: Canvas) -> tuple[float, float, float, float]:
+        scale_x, scale_y = canvas.width / self.width, canvas.height / self.height
+        if canvas.resize == "stretch":
+            return scale_x, scale_y, 0, 0
+        ratio = min(scale_x, scale_y)
+        if canvas.resize == "letterbox_top_left":
+            return ratio, ratio, 0, 0
+        width, height = max(1, round(self.width * ratio)), max(1, round(self.height * ratio))
+        return width / self.width, height / self.height, (canvas.width - width) // 2, (canvas.height - height) // 2
+
+
+_read_images = reader_for(tuple[Image, ...])
+
+
+def fit_images(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:
+    """Return `[N, 6]` float64: each image's `ImageFit`. There must be one image for each item of the batch."""
+    if len(images) != batch:
+        raise BadShapeError(f"images has {len(images)} sizes, but heads has a batch of {batch}.", "images")
+    return np.array([image.fit(canvas) for image in images], np.float64).reshape(-1, 6)
+
+
+@cache_by_value
+def read_fits(images: object, canvas: Canvas, batch: int) -> Array:
+    """Check a caller's `images`, and fit them. The result is shared, and must not be changed."""
+    return fit_images(_read_images(images, "images"), canvas, batch)
+
+
+def to_image(points: Array, fit: Array) -> Array:
+    """Move `[..., 2k]` coordinates, which alternate x and y, from the input to the image that has that fit."""
+    scales, pads = (np.tile(pair.astype(points.dtype), points.shape[-1] // 2) for pair in (fit[:2], fit[2:4]))
+    moved: Array = (points - pads) / scales
+    return moved

@@ -1,0 +1,60 @@
+"""Read a spec as the family that it, or its preset, names."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import fields
+from functools import cache
+from typing import Any, get_args
+
+from boxwright.base.fields import read
+from boxwright.base.quantized import stored_values
+from boxwright.errors import BadArgumentError, describe_value
+from boxwright.specs.families import AnySpec
+from boxwright.specs.presets import PRESETS, preset_fields
+from boxwright.specs.spec import Spec
+from boxwright.wire.sparse import HeadTensor
+
+FAMILIES: dict[str, type[Spec]] = {family.family: family for family in get_args(AnySpec)}
+_NAMES = {family: name for name, family in FAMILIES.items()}
+
+
+def read_spec(value: object, field: str = "") -> Spec:
+    """Check a mapping of a spec's fields. `field` is where it lies in the request."""
+    if isinstance(value, Spec):
+        return value
+    if not isinstance(value, Mapping):
+        raise BadArgumentError(
+            f"{field or 'A detector'} must be an object, not {describe_value(value)}.", field or None
+        )
+    prefix = f"{field}." if field else ""
+    added = {} if value.get("preset") is None else preset_fields(value, prefix)
+    name = value.get("family", added.get("family"))
+    if not isinstance(name, str) or name not in FAMILIES:
+        hint = f" For that model, set preset to {name!r}." if isinstance(name, str) and name in PRESETS else ""
+        raise BadArgumentError(
+            f"{prefix}family must be {' or '.join(map(repr, FAMILIES))}, not {describe_value(name)}.{hint}",
+            f"{prefix}family",
+        )
+    family = FAMILIES[name]
+    if "family" in added and _is_for_decoded_heads(value):
+        family = family.decoded_family or family
+    if added:
+        inherited = {own.name: added[own.name] for own in fields(family) if own.name in added}
+        value = {**inherited, **value, "family": _NAMES[family]}
+    return read(family, value, field)
+
+
+@cache
+def preset(name: str) -> Spec:
+    return read_spec({"preset": name})
+
+
+def spec_for_heads(spec: Spec, tensors: Sequence[HeadTensor]) -> Spec:
+    """A preset names a model, and not a way to export it. Given one decoded head, return its decoded twin."""
+    is_decoded = spec.preset and spec.decoded_family and [stored_values(one).ndim for one in tensors] == [3]
+    return spec.decoded_twin if is_decoded else spec
+
+
+def _is_for_decoded_heads(overrides: Mapping[str, Any]) -> bool:
+    scales = overrides.get("quantization")
+    one_head = isinstance(scales, list | tuple) and len(scales) == 1 and "strides" not in overrides
+    return one_head or "normalized" in overrides

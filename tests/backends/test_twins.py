@@ -1,0 +1,62 @@
+"""A struct that Python fills or reads must be laid out as the C++ has it. A call checks only its size."""
+
+import numpy as np
+import pytest
+
+from boxwright.backends import structs
+from boxwright.backends.cuda import multibox, yolo_loss
+from boxwright.backends.cuda.kernel import compile_options, source
+from boxwright.backends.cuda.records import RECORDS, Batch
+from boxwright.diagnosis.faults import Fault
+from boxwright.plan import MOST_MATRIX_CANDIDATES
+from boxwright.specs.layout import LARGEST_SIZE_LOGIT, MOST_HEADS, PADDING_CLASS, Activation, Coding
+from tests.emulator.modules import gxx
+
+pytestmark = [pytest.mark.emulated, pytest.mark.parametrize("real", [np.float32, np.float64])]
+
+
+def assert_in_cpp(file, real, claims):
+    lines = [source(file), "#include <cstddef>", *(f"static_assert({claim});" for claim in claims)]
+    gxx("\n".join(lines), compile_options(real), "-fsyntax-only")
+
+
+def layout(name, dtype):
+    yield f"sizeof({name}) == {dtype.itemsize}"
+    for field, (kind, offset) in dtype.fields.items():
+        if field != "padding":
+            yield f"offsetof({name}, {field}) == {offset} && sizeof({name}::{field}) == {kind.itemsize}"
+            if not kind.shape and not kind.names:
+                yield f"std::is_floating_point_v<decltype({name}::{field})> == {int(kind.kind == 'f')}"
+
+
+@pytest.mark.parametrize(
+    ("file", "kinds"),
+    [
+        (
+            "decode.cu",
+            [Batch, structs.View, structs.Head, structs.Span, structs.Level, structs.Model, structs.Settings],
+        ),
+        ("yolo_box.cu", [structs.YoloBoxProblem]),
+        ("yolo_loss.cu", [yolo_loss.Problem]),
+        ("multibox.cu", [multibox.Problem]),
+    ],
+)
+def test_arguments(real, file, kinds):
+    assert_in_cpp(file, real, [claim for kind in kinds for claim in layout(kind.__name__, np.dtype(kind))])
+
+
+def test_buffers(real):
+    claims = [claim for name, dtype in RECORDS[real]._asdict().items() for claim in layout(name, dtype)]
+    assert_in_cpp("selection.cu", real, claims)
+
+
+def test_constants(real):
+    constants = {member.name: member.value for kind in (Fault, Coding, Activation) for member in kind} | {
+        "NUM_CODINGS": len(Coding),
+        "MOST_HEADS": MOST_HEADS,
+        "MOST_MATRIX_CANDIDATES": MOST_MATRIX_CANDIDATES,
+        "LARGEST_SIZE_LOGIT": LARGEST_SIZE_LOGIT,
+        "PADDING_CLASS": PADDING_CLASS,
+    }
+    fits_a_launch = "sizeof(Model) + sizeof(Batch) <= 4096"
+    assert_in_cpp("decode.cu", real, [fits_a_launch, *(f"{name} == {value}" for name, value in constants.items())])
