@@ -3,8 +3,11 @@
 
 FROM python:3.12-slim AS build-cpu
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1
+# The compiler stays in this stage. An image is never built without the native core.
+RUN apt-get update && apt-get install -y --no-install-recommends g++ && rm -rf /var/lib/apt/lists/*
+ENV BOXWRIGHT_REQUIRE_CORE=1
 WORKDIR /src
-COPY pyproject.toml constraints.txt README.md ./
+COPY pyproject.toml CMakeLists.txt constraints.txt README.md ./
 COPY kernels kernels
 COPY service service
 COPY clients clients
@@ -32,4 +35,4 @@ ENV BOXWRIGHT_BACKEND=cuda NVIDIA_VISIBLE_DEVICES=all NVIDIA_DRIVER_CAPABILITIES
 
 FROM runtime AS cpu
 COPY --from=build-cpu /opt/boxwright /opt/boxwright
-ENV BOXWRIGHT_BACKEND=numpy
+ENV BOXWRIGHT_BACKEND=native

@@ -9,11 +9,20 @@ CONFORMANCE ?= ../shared/conformance
 # MXNet, a peer for `make bench` and `make record`, needs Python 3.9. Without it, `make bench` leaves MXNet out.
 MXNET_PYTHON ?= python3.9
 MXNET = $(shell $(MXNET_PYTHON) -V >/dev/null 2>&1 && echo .venv-mxnet/.ready)
+# The oldest Python that the library and the SDK run on, for `make small-install`.
+OLD_PYTHON ?= python3.10
+ARM_CXX ?= aarch64-linux-gnu-g++
 
 BIN := .venv/bin
+CSRC := kernels/boxwright/csrc
+# The install compiles these, so it is repeated when one changes.
+INSTALLED := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(CSRC)/common/* $(CSRC)/cpu/*)
+HEADERS = $(shell $(BIN)/python -c 'import nanobind as n, sysconfig as s; print(n.include_dir(), s.get_path("include"))')
+STRICTLY = -std=c++17 -fvisibility=hidden -Wall -Wextra -Wpedantic -Werror -DMODULE_NAME=core $(addprefix -isystem ,$(HEADERS))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check
 
-.PHONY: demo test lint serve serve-emulated conformance bench trials traffic gpu-check record clean
+.PHONY: demo test lint arm small-install serve serve-emulated conformance bench trials traffic gpu-check record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -26,6 +35,21 @@ lint: .venv/.with-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/clang-format --dry-run --Werror $(CSRC)/*/* tests/emulator/*.h
+	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=float $(CSRC)/cpu/*.cpp
+	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=double $(CSRC)/cpu/*.cpp
+
+arm: .venv/.with-dev
+	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -O2 -DREAL=float -c $$file -o /dev/null || exit; done
+
+# The library and the SDK with nothing but the oldest NumPy and httpx, and then the library's tests on that NumPy.
+small-install: .venv/.base
+	$(OLD_PYTHON) -m venv --clear .venv-small
+	$(SMALL_INSTALL) --no-deps .
+	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
+	$(BIN)/python -m tests.installs.small .venv-small/bin/python
+	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
+	.venv-small/bin/pytest -q -m "not emulated and not gpu" tests/library tests/backends --ignore-glob '*/test_sanitizers.py'
 
 serve: .venv/.base
 	$(BIN)/boxwright serve --port $(PORT)
@@ -57,17 +81,18 @@ record: .venv/.with-bench .venv-mxnet/.ready
 	.venv-mxnet/bin/python -m tests.recorded.record_mxnet
 
 clean:
-	rm -rf .venv .venv-mxnet demo.png
+	rm -rf .venv .venv-mxnet .venv-small build demo.png
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'
 	$(PYTHON) -m venv .venv
 
-.venv/.base: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.base: $(INSTALLED) | $(BIN)/python
+	@echo "Installing, and compiling the native core. This takes a minute or two."
 	$(INSTALL) .
 	@touch $@
 
-.venv/.with-%: pyproject.toml constraints.txt | $(BIN)/python
+.venv/.with-%: $(INSTALLED) | $(BIN)/python
 	$(INSTALL) '.[$*]'
 	@touch $@ .venv/.base
 

@@ -1,5 +1,6 @@
 """Time the Python around one CUDA `detect`, with a CuPy that does nothing. It needs no GPU, and times none."""
 
+import ctypes
 import sys
 from contextlib import nullcontext
 from functools import partial
@@ -16,11 +17,17 @@ from boxwright.backends.cuda.backend import cuda_backend
 from boxwright.backends.cuda.device import CupyDevice
 from boxwright.base.arrays import Array
 
+_HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
 _MEMORY = SimpleNamespace(ptr=2**20)
 
 
 def _do_nothing(*arguments: object, **keywords: object) -> None:
     return None
+
+
+def _copy(destination: int, source: int, size: int, kind: int, stream: int) -> None:
+    if kind == _DEVICE_TO_HOST:
+        ctypes.memset(destination, 0, 32)  # the summary of one image with no detections
 
 
 class _IdleArray:
@@ -40,9 +47,9 @@ def _make_idle_cupy() -> Any:
     runtime = SimpleNamespace(
         getDeviceProperties=lambda _: {"name": b"nothing"},
         memsetAsync=_do_nothing,
-        memcpyAsync=_do_nothing,
-        memcpyHostToDevice=1,
-        memcpyDeviceToHost=2,
+        memcpyAsync=_copy,
+        memcpyHostToDevice=_HOST_TO_DEVICE,
+        memcpyDeviceToHost=_DEVICE_TO_HOST,
     )
     cuda = SimpleNamespace(
         runtime=runtime,
@@ -57,7 +64,6 @@ def _make_idle_cupy() -> Any:
 
 
 def cuda_host_milliseconds(workload: Workload) -> float:
-    """The answer that comes back is all zeros, which is one image with no detections."""
     with patch.dict(sys.modules, cupy=_make_idle_cupy()):
         backend = cuda_backend(CupyDevice())
     heads: list[Any] = list(map(_IdleArray, workload.heads))

@@ -18,6 +18,21 @@ SSD = {
 LEVEL = {"anchors": [30, 40, 50, 25], "class_num": 3, "conf_thresh": 0.3, "downsample_ratio": 32}
 """The arguments of `yolo_box` for `YOLO`'s first head."""
 
+HELMETS = """
+preset = "yolov8"
+num_classes = 2
+labels = ["head", "helmet"]
+quantization = [{ scale = 0.0042, zero_point = -128 }]
+normalized = true
+"""
+
+
+def helmet_head():
+    """An int8 output for `HELMETS`, with one helmet."""
+    head = np.full((1, 6, 8400), -128, np.int8)
+    head[0, :, 7] += np.int8([100, 100, 50, 50, 0, 120])
+    return head
+
 
 def yolo_heads(batch=2, seed=0):
     random = np.random.default_rng(seed)

@@ -9,11 +9,12 @@ from boxwright.backends.startup import BackendChoice, open_backend, open_backend
 from boxwright.base.budget import UNLIMITED
 from boxwright.base.fields import LARGEST, read, reader_for
 from boxwright.base.gpu_tensors import GpuTensor, gpu_of
-from boxwright.base.quantized import Quantized
+from boxwright.base.quantized import Quantized, stored_values
 from boxwright.diagnosis.warnings import check_heads
 from boxwright.errors import warn
 from boxwright.operators.call import Call, Result
-from boxwright.operators.detect import Detect, plan_or_suggest
+from boxwright.operators.detect import plan_or_suggest
+from boxwright.operators.nms import Nms
 from boxwright.results.detections import Detections
 from boxwright.results.images import read_fits
 from boxwright.specs.options import read_options
@@ -26,8 +27,8 @@ _read_heads = reader_for(tuple[HeadTensor, ...])
 
 def compute(kind: type[Call[Result]], arguments: dict[str, Any], choice: BackendChoice) -> Result:
     """Check a call's arguments as the server does, and compute it."""
-    backend, arguments = _borrow_gpu_tensors(kind, arguments, choice)
-    return backend.run(read(kind, arguments)).result()
+    backend, borrowed = _borrow_gpu_tensors({name: arguments[name] for name in kind.tensor_fields}, choice)
+    return backend.run(read(kind, arguments | borrowed)).result()
 
 
 def detect(spec: Spec, heads: Any, images: object, options: object, choice: BackendChoice) -> list[Detections]:
@@ -35,8 +36,8 @@ def detect(spec: Spec, heads: Any, images: object, options: object, choice: Back
     if _are_already_read(heads):
         backend = open_backend(choice)
     else:
-        backend, arguments = _borrow_gpu_tensors(Detect, {"heads": heads}, choice)
-        if not _are_already_read(heads := arguments["heads"]):
+        backend, borrowed = _borrow_gpu_tensors({"heads": heads}, choice)
+        if not _are_already_read(heads := borrowed["heads"]):
             heads = _read_heads(heads, "heads")
     plan, arrays = plan_or_suggest(spec, heads, read_options(options, "options"))
     fits = None if images is None or plan.canvas is None else read_fits(images, plan.canvas, len(arrays[0]))
@@ -46,6 +47,15 @@ def detect(spec: Spec, heads: Any, images: object, options: object, choice: Back
     for notice in check_heads(plan, arrays):
         warn(notice.message, notice.code)
     return results
+
+
+def nms(boxes: Any, scores: Any, options: object, choice: BackendChoice) -> list[Detections]:
+    """Do what `compute` does for an `Nms`, and more quickly if the tensors are arrays that need no reading."""
+    if not (type(boxes) is type(scores) is np.ndarray and boxes.dtype in DTYPE_NAMES and scores.dtype in DTYPE_NAMES):
+        return compute(Nms, {"boxes": boxes, "scores": scores, "options": options}, choice)
+    backend = open_backend(choice).choose(boxes.size + scores.size, on_gpu=False)
+    call = Nms(boxes=boxes, scores=scores, options=read_options(options, "options"))
+    return backend.find_detections(call.plan, call.arrays, None, UNLIMITED)
 
 
 def _are_already_read(heads: Any) -> bool:
@@ -64,14 +74,11 @@ def _are_already_read(heads: Any) -> bool:
     return True
 
 
-def _borrow_gpu_tensors(
-    kind: type[Call[Any]], arguments: dict[str, Any], choice: BackendChoice
-) -> tuple[Backend, dict[str, Any]]:
-    """Return the back end for a call, and its arguments with any framework's GPU tensors made `GpuTensor`s."""
-    for tensor in kind.tensors_among(arguments):
-        if (ordinal := gpu_of(tensor)) is not None:
-            backend = open_backend_on(ordinal, choice)
-            if backend.gpu:  # otherwise reading refuses the tensor, by name
-                arguments = arguments | backend.gpu.borrow({name: arguments[name] for name in kind.tensor_fields})
-            return backend, arguments
-    return open_backend(choice), arguments
+def _borrow_gpu_tensors(tensors: dict[str, Any], choice: BackendChoice) -> tuple[Backend, dict[str, Any]]:
+    """Return the back end for a call's tensor arguments, and those with any framework's GPU ones made `GpuTensor`s."""
+    for value in tensors.values():
+        for tensor in value if isinstance(value, (list, tuple)) else (value,):
+            if (ordinal := gpu_of(stored_values(tensor))) is not None:
+                backend = open_backend_on(ordinal, choice)
+                return backend, backend.gpu.borrow(tensors) if backend.gpu else tensors  # which reading refuses
+    return open_backend(choice), tensors

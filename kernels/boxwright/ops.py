@@ -11,16 +11,15 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
+from boxwright import dispatch
 from boxwright.backends.startup import BackendChoice
 from boxwright.base.arrays import Array
-from boxwright.dispatch import compute
 from boxwright.operators.box_coder import BoxCoder, CodeType
 from boxwright.operators.call import Call, Result
 from boxwright.operators.detect import Heads
 from boxwright.operators.inspect import Inspect, InspectResponse, list_unknown_heads
 from boxwright.operators.multibox.arguments import MultiboxTarget, MultiboxTargetResponse
 from boxwright.operators.multibox.ssd_loss import SsdLoss, SsdLossResponse
-from boxwright.operators.nms import Nms
 from boxwright.operators.prior_box import BoxesAndVariances, PriorBox
 from boxwright.operators.yolo_box import BoxesAndScores, YoloBox
 from boxwright.operators.yolo_loss.arguments import YoloLoss, YoloLossResponse
@@ -102,7 +101,7 @@ def nms(
     The options are those of `Detector.detect`, as a mapping or as keywords, but boxes are never clipped.
     Returns one `Detections` an image, with `indices` into `M`.
     """
-    return _run(Nms, backend, boxes=boxes, scores=scores, options=merge_options(options, keywords))
+    return dispatch.nms(boxes, scores, merge_options(options, keywords), backend)
 
 
 def prior_box(
@@ -236,4 +235,4 @@ def inspect(
 
 
 def _run(kind: type[Call[Result]], backend: BackendChoice, **arguments: Any) -> Result:
-    return compute(kind, arguments, backend)
+    return dispatch.compute(kind, arguments, backend)

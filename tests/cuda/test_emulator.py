@@ -6,7 +6,8 @@ import pytest
 from boxwright.backends.cuda.kernel import THREADS, Kernel, blocks_for
 from boxwright.backends.cuda.stream import Stream
 from tests.emulator.device import EmulatedDevice
-from tests.emulator.modules import LaunchError, under_address_sanitizer
+from tests.emulator.modules import LaunchError
+from tests.sanitizers import under_address_sanitizer
 
 pytestmark = pytest.mark.emulated
 

@@ -21,7 +21,9 @@
 
 using std::exp, std::fabs, std::fmax, std::fmin, std::log, std::log1p, std::pow, std::rint, std::sqrt;
 
-struct dim3 { unsigned x = 0; };
+struct dim3 {
+    unsigned x = 0;
+};
 static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
@@ -36,12 +38,12 @@ struct Thread {
     State state;
     bool has_fiber;
     Place place;
-    unsigned mask;                // the lanes that its warp call names
-    unsigned long long offered;   // what it brought to that call
+    unsigned mask;               // the lanes that its warp call names
+    unsigned long long offered;  // what it brought to that call
 };
 
 static Thread threads[MOST_THREADS];
-static unsigned long long exchanged[MOST_THREADS];  // what each brought to the last warp call that completed
+static unsigned long long exchanged[MOST_THREADS];   // what each brought to the last warp call that completed
 static char stacks[MOST_THREADS][STACK_BYTES + 64];  // the extra keeps their tops in different cache sets
 static Place scheduler;
 static void (*kernel)();
@@ -119,13 +121,15 @@ static bool run_block() {
     return false;
 }
 
-template <class T> static void offer(unsigned mask, T value) {
+template <class T>
+static void offer(unsigned mask, T value) {
     threads[threadIdx.x].mask = mask;
     std::memcpy(&threads[threadIdx.x].offered, &value, sizeof value);
     wait(AT_WARP_CALL);
 }
 
-template <class T> static T offered_by(int lane) {
+template <class T>
+static T offered_by(int lane) {
     T value;
     std::memcpy(&value, &exchanged[threadIdx.x / WARP * WARP + lane], sizeof value);
     return value;
@@ -151,23 +155,25 @@ static bool launch(void (*entry)(Parameters...), unsigned blocks, unsigned size,
 }
 
 // A parameter's type as NumPy spells it, with a star for a pointer: "f4 ", "*i8 ", and "V48 " for a struct.
-template <class Parameter> static std::string describe() {
+template <class Parameter>
+static std::string describe() {
     using T = std::remove_pointer_t<Parameter>;
     const char* kind = std::is_class_v<T> ? "V" : std::is_floating_point_v<T> ? "f" : std::is_signed_v<T> ? "i" : "u";
     return std::string(std::is_pointer_v<Parameter> ? "*" : "") + kind + std::to_string(sizeof(T)) + " ";
 }
 
-template <class... Parameters> static const char* types(void (*)(Parameters...)) {
+template <class... Parameters>
+static const char* types(void (*)(Parameters...)) {
     static const std::string codes = (std::string() + ... + describe<Parameters>());
     return codes.c_str();
 }
 
 }  // namespace emulator
 
-#define EXPORT(entry)                                                                                   \
-    extern "C" bool launch_##entry(unsigned blocks, unsigned size, bool reverse, void** arguments) {    \
-        return emulator::launch(entry, blocks, size, reverse, arguments);                               \
-    }                                                                                                   \
+#define EXPORT(entry)                                                                                \
+    extern "C" bool launch_##entry(unsigned blocks, unsigned size, bool reverse, void** arguments) { \
+        return emulator::launch(entry, blocks, size, reverse, arguments);                            \
+    }                                                                                                \
     extern "C" const char* types_##entry() { return emulator::types(entry); }
 
 static void __syncthreads() { emulator::wait(emulator::AT_BARRIER); }
@@ -184,23 +190,39 @@ static unsigned __ballot_sync(unsigned mask, bool vote) {
     return votes;
 }
 
-template <class T> static T __shfl_sync(unsigned mask, T value, int lane) {
+template <class T>
+static T __shfl_sync(unsigned mask, T value, int lane) {
     emulator::offer(mask, value);
     return emulator::offered_by<T>(lane % emulator::WARP);
 }
 
-template <class T> static T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
+template <class T>
+static T __shfl_down_sync(unsigned mask, T value, unsigned distance) {
     const unsigned lane = threadIdx.x % emulator::WARP;
     return __shfl_sync(mask, value, lane + distance < emulator::WARP ? lane + distance : lane);
 }
 
-template <class T> static T __shfl_xor_sync(unsigned mask, T value, int bits) {
+template <class T>
+static T __shfl_xor_sync(unsigned mask, T value, int bits) {
     return __shfl_sync(mask, value, threadIdx.x ^ bits);
 }
 
-template <class T> using Same = std::common_type_t<T>;  // so that the pointer alone decides T
+template <class T>
+using Same = std::common_type_t<T>;  // so that the pointer alone decides T
 
-template <class T> static T atomicAdd(T* at, Same<T> value) { return std::exchange(*at, *at + value); }
-template <class T> static T atomicOr(T* at, Same<T> value) { return std::exchange(*at, *at | value); }
-template <class T> static T atomicMin(T* at, Same<T> value) { return std::exchange(*at, value < *at ? value : *at); }
-template <class T> static T atomicMax(T* at, Same<T> value) { return std::exchange(*at, value > *at ? value : *at); }
+template <class T>
+static T atomicAdd(T* at, Same<T> value) {
+    return std::exchange(*at, *at + value);
+}
+template <class T>
+static T atomicOr(T* at, Same<T> value) {
+    return std::exchange(*at, *at | value);
+}
+template <class T>
+static T atomicMin(T* at, Same<T> value) {
+    return std::exchange(*at, value < *at ? value : *at);
+}
+template <class T>
+static T atomicMax(T* at, Same<T> value) {
+    return std::exchange(*at, value > *at ? value : *at);
+}

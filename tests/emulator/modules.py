@@ -2,11 +2,9 @@
 
 import ctypes
 import hashlib
-import os
 import re
 import shutil
 import subprocess
-import sys
 import tempfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -39,13 +37,6 @@ def gxx(text, options, *flags):
     defines = [option for option in options if option.startswith("-D")]
     command = ["g++", *_FLAGS, *_FOR_FIBERS, *defines, "-include", _HEADER, "-x", "c++", "-", *flags]
     subprocess.run(command, input=text, text=True, check=True)
-
-
-def under_address_sanitizer(*arguments):
-    """Run Python with the preloaded library that a device with `sanitize` needs."""
-    library = subprocess.check_output(["g++", "-print-file-name=libasan.so"], text=True).strip()
-    environment = os.environ | {"LD_PRELOAD": library, "ASAN_OPTIONS": "detect_leaks=0"}
-    return subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True, check=False)
 
 
 def _built(text, options, sanitize):

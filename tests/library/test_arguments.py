@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, BadShapeError, Detector, InputError, NotFiniteError
+from boxwright import BadArgumentError, BadShapeError, Detector, InputError, NotFiniteError, ops
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 
@@ -128,3 +128,18 @@ def test_importing_the_library_imports_only_numpy():
         "print({name.partition('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names - {'numpy'})"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "{'boxwright'}"
+
+
+@pytest.mark.parametrize("batch", [1, 2, 16])
+@pytest.mark.parametrize("layout", [(0, 1, 2, 3), (0, 2, 3, 1)])
+def test_a_lone_array_is_one_head(batch, layout):
+    detector = Detector(**YOLO | {"strides": [32], "anchors": YOLO["anchors"][:1]})
+    head = yolo_heads(batch)[0].transpose(layout)
+    assert_same_detections(detector.detect(head), detector.detect([head]))
+    assert len(detector.evaluate(head, truth=[{"boxes": [], "class_ids": []}] * batch)) == batch
+    assert ops.inspect(head) == ops.inspect([head])
+
+
+def test_an_array_that_fits_only_as_a_stack_of_heads_is_read_so():
+    detector, heads = Detector(**SSD | {"num_classes": 4}), [ssd_heads(seed=seed)[0] for seed in (0, 1)]
+    assert_same_detections(detector.detect(np.array(heads)), detector.detect(heads))

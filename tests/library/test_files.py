@@ -5,7 +5,7 @@ import pytest
 
 from boxwright import Detector, InputError
 from boxwright.specs.files import find_detector, load_detectors, load_heads
-from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
+from tests.samples import HELMETS, SSD, YOLO, assert_same_detections, helmet_head, ssd_heads, yolo_heads
 
 TOML = """
 [faces]
@@ -97,3 +97,10 @@ def test_heads_that_cannot_be_read(tmp_path):
     for name, words in (("pickled", "Object arrays"), ("cut", "it is not a .npz file"), ("gone", "No such file")):
         with pytest.raises(InputError, match=f"{name}.npz: {words}"):
             load_heads(tmp_path / f"{name}.npz")
+
+
+def test_the_manuals_quantised_spec_works_from_a_file(tmp_path):
+    (tmp_path / "helmets.toml").write_text(HELMETS)
+    (found,) = Detector.from_file(tmp_path / "helmets.toml").detect([helmet_head()])
+    assert found.labels == ("helmet",)
+    np.testing.assert_allclose(found.boxes, [np.array([75, 75, 125, 125]) * 0.0042 * 640], rtol=1e-6)

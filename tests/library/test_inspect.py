@@ -1,3 +1,5 @@
+import inspect
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -193,3 +195,10 @@ def test_a_shape_error_names_the_likely_fix(spec, heads, ending):
     with pytest.raises(BadShapeError) as caught:
         Detector(**spec).detect(heads)
     assert str(caught.value).endswith(ending)
+
+
+def test_it_takes_a_back_end_as_every_operator_does(backend):
+    assert all("backend" in inspect.signature(getattr(ops, name)).parameters for name in ops.__all__)
+    assert ops.inspect(distances(3), backend=backend).candidates[0].detector["family"] == "yolov8"
+    with pytest.raises(BadArgumentError, match="backend must be"):
+        ops.inspect(distances(3), backend="gpu")

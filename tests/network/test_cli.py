@@ -13,7 +13,7 @@ from boxwright.backends.startup import CPU
 from boxwright_cli import scene
 from boxwright_client import Client
 from tests.network.conftest import NO_GPU
-from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
+from tests.samples import HELMETS, SSD, YOLO, assert_same_detections, helmet_head, ssd_heads, yolo_heads
 
 
 @pytest.fixture(autouse=True)
@@ -151,3 +151,21 @@ def test_a_port_that_is_taken(boxwright, url):
     port = url.rpartition(":")[2]
     complaint = boxwright(f"serve --backend numpy --port {port}", status=1).splitlines()[-1]
     assert complaint.startswith(f"boxwright: --host 127.0.0.1 --port {port}: Address already in use")
+
+
+def test_a_spec_file_with_quantization_works_in_each_command(boxwright, tmp_path, url):
+    (tmp_path / "helmets.toml").write_text(HELMETS)
+    (tmp_path / "detectors.toml").write_text(f"[helmets]{HELMETS}")
+    (tmp_path / "saved").mkdir()
+    np.savez(tmp_path / "saved/0.npz", helmet_head())
+    coco = {
+        "images": [{"id": 0, "file_name": "0.jpg", "height": 640, "width": 640}],
+        "categories": [{"id": 1, "name": "head"}, {"id": 2, "name": "helmet"}],
+        "annotations": [{"id": 1, "image_id": 0, "category_id": 2, "bbox": [201.6, 201.6, 134.4, 134.4]}],
+    }
+    (tmp_path / "coco.json").write_text(json.dumps(coco))
+    for detector in ("helmets.toml", f"helmets.toml --url {url}", "helmets --detectors detectors.toml"):
+        answer = json.loads(boxwright(f"detect saved/0.npz --json --resize stretch --detector {detector}"))
+        assert answer["results"][0]["labels"] == ["helmet"]
+        figures = json.loads(boxwright(f"eval saved --annotations coco.json --json --detector {detector}"))
+        assert figures["AP"] == pytest.approx(1)

@@ -230,3 +230,9 @@ def test_a_large_frame_arrives_whole_however_its_arrays_lie(call):
     with cpu_server() as url:
         got = call(url, "detect", YOLO, heads, max_detections=1, settings={"sparse": False})
     assert_same_detections(got, Detector(**YOLO).detect(heads, max_detections=1))
+
+
+def test_a_lone_array_is_one_head(call, url):
+    spec, head = YOLO | {"strides": [32], "anchors": YOLO["anchors"][:1]}, yolo_heads()[0]
+    assert_same_detections(call(url, "detect", spec, head), Detector(**spec).detect([head]))
+    assert call(url, "inspect", head) == ops.inspect([head])

@@ -49,7 +49,7 @@ def largest(values: Array) -> float:
 
 def not_under(values: Array, bound: Array | np.floating) -> Array:
     """Return the flat positions of the values that reach `bound`, and of the NaNs, which must not pass unseen."""
-    return np.flatnonzero(~(values < bound))
+    return (~(values < bound)).ravel().nonzero()[0]
 
 
 def ious(a: Array, b: Array) -> Array:

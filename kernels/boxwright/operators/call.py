@@ -1,7 +1,6 @@
 """What the back ends, the server and the SDK need of every operator."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
 from typing import Any, ClassVar, Generic, TypeVar
 
 from boxwright.base.fields import Extensible
@@ -34,22 +33,22 @@ class Call(ABC, Generic[Result]):
     tensor_fields: ClassVar[tuple[str, ...]] = ()
     """The arguments that hold a tensor, or a list of them. In process, these may be on a GPU."""
 
-    @classmethod
-    def tensors_among(cls, arguments: Mapping[str, Any]) -> list[Any]:
+    def list_tensors(self) -> list[Any]:
+        """Return the stored values of every tensor among the arguments."""
         tensors: list[Any] = []
-        for name in cls.tensor_fields:
-            if (value := arguments[name]) is not None:
+        for name in self.tensor_fields:
+            if (value := getattr(self, name)) is not None:
                 tensors += map(stored_values, value if isinstance(value, (list, tuple)) else (value,))
         return tensors
 
     @property
     def on_gpu(self) -> bool:
-        return GpuTensor in map(type, self.tensors_among(vars(self)))
+        return GpuTensor in map(type, self.list_tensors())
 
     @property
     def work(self) -> int:
         """A rough measure, in values, by which `auto` chooses a back end."""
-        return sum(tensor.size for tensor in self.tensors_among(vars(self)))
+        return sum(tensor.size for tensor in self.list_tensors())
 
     @property
     def is_quick(self) -> bool:

@@ -143,11 +143,10 @@ def yolo_box(call: YoloBox, budget: Budget) -> YoloBoxResponse:
     is_finite = True
     for image in range(call.batch if call.num_rows else 0):
         rows = not_under(head.widen(head.view(call.x, image, Span(0, first + OBJECTNESS)), real), real(call.gate))
-        logits = head.widen(head.gather(call.x, image, Span(0, first, CLASSES + call.class_num), rows), real)
+        ious, logits = np.hsplit(head.widen(head.gather(call.x, image, rows), real), [first])
         confidences = sigmoid(logits[:, OBJECTNESS, None])
         if call.iou_aware:
-            ious = sigmoid(head.widen(head.gather(call.x, image, Span(0, 0), rows), real))
-            confidences = iou_aware_confidence(confidences, ious, call.iou_aware_factor)
+            confidences = iou_aware_confidence(confidences, sigmoid(ious), call.iou_aware_factor)
         kept = not_under(confidences, real(call.conf_thresh))
         rows, logits = rows[kept], logits[kept]
         all_boxes[image, rows] = boxes = _decode_boxes(call, image, rows, logits[:, :OBJECTNESS])

@@ -39,19 +39,21 @@ class Head(NamedTuple):
         if isinstance(tensor, Sparse):
             values = tensor.values[self._sent_rows(tensor, image)]  # type: ignore[index]
         else:
-            values = tensor[image] if self.channels_last else np.moveaxis(tensor[image], 0, -1)
+            values = tensor[image] if self.channels_last else tensor[image].transpose(*range(1, tensor.ndim - 1), 0)
             if (anchors := self.shape.anchors) and tensor.ndim < 5:
                 if self.shape.has_ious:
                     values = values[..., anchors:] if span.first else values[..., :anchors]
                     span = span._replace(first=max(span.first - 1, 0))
-                values = np.moveaxis(values.reshape(*values.shape[:-1], anchors, -1), -2, 0)
+                values = values.reshape(*values.shape[:-1], anchors, -1)
+                values = values.transpose(-2, *range(values.ndim - 2), -1)
         return values[..., span.first : span.first + span.length]
 
-    def gather(self, tensor: Stored, image: int, span: Span, positions: Array) -> Array:
-        """Return `[G, span.length]` stored values, for `G` positions among the rows of `view`."""
-        values = self.view(tensor, image, span)
-        rows: Array = values[np.unravel_index(positions, values.shape[:-1])] if values.ndim > 2 else values[positions]
-        return rows
+    def gather(self, tensor: Stored, image: int, positions: Array) -> Array:
+        """Return `[G, depth]` stored values, for `G` positions among the rows of `view`."""
+        first = int(self.shape.has_ious)
+        values = self.view(tensor, image, Span(0, first, self.shape.depth - first))
+        index = np.unravel_index(positions, values.shape[:-1]) if values.ndim > 2 else positions
+        return np.hstack([self.view(tensor, image, Span(0, 0))[index], values[index]]) if first else values[index]
 
     def row_numbers(self, tensor: Stored, image: int, positions: Array) -> Array:
         """Return the numbers of the rows that lie at these positions in `view`."""

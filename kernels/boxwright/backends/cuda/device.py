@@ -1,7 +1,7 @@
 """The narrow interface through which Boxwright reaches a GPU, and CuPy's implementation of it."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from ctypes import Structure, sizeof
 from functools import cache
 from typing import Any, Protocol
@@ -106,14 +106,26 @@ class CupyDevice:
         with self.current():
             self._pool.set_limit(max_bytes or 0)
 
-    @contextmanager
-    def current(self) -> Iterator[None]:
+    def current(self) -> AbstractContextManager[None]:
+        return self
+
+    def __enter__(self) -> None:
         try:
-            with self._device:
-                yield
-        except self._cupy.cuda.memory.OutOfMemoryError as error:
+            self._device.__enter__()
+        except Exception as error:
+            self._explain(error)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._device.__exit__(kind, error, traceback)
+        if error:
+            self._explain(error)
+
+    def _explain(self, error: BaseException) -> None:
+        """If `error` is one of CuPy's, raise Boxwright's own in its place."""
+        if isinstance(error, self._cupy.cuda.memory.OutOfMemoryError):
             raise out_of_memory(str(error).rstrip(".")) from None
-        except (self._runtime.CUDARuntimeError, self._cupy.cuda.driver.CUDADriverError) as error:
+        if isinstance(error, (self._runtime.CUDARuntimeError, self._cupy.cuda.driver.CUDADriverError)):
             if error.status == _OUT_OF_MEMORY:
                 raise out_of_memory(error) from None
             raise BackendError(f"CUDA failed on {self.name} ({error}).") from error
@@ -152,11 +164,11 @@ class CupyDevice:
 
 
 def _for_cupy(argument: Argument) -> object:
-    if isinstance(argument, Structure):
-        return np.frombuffer(bytes(argument), _opaque(sizeof(argument)))  # an array of one element is passed by value
+    if isinstance(argument, Structure):  # an array of one element is passed by value
+        return np.ndarray(1, _opaque(type(argument)), argument)  # type: ignore[arg-type]
     return np.uintp(argument.address) if isinstance(argument, GpuTensor) else argument
 
 
 @cache
-def _opaque(size: int) -> np.dtype[np.void]:
-    return np.dtype((np.void, size))
+def _opaque(kind: type[Structure]) -> np.dtype[np.void]:
+    return np.dtype((np.void, sizeof(kind)))

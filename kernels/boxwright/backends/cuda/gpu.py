@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any, TypeVar
 from weakref import WeakKeyDictionary
 
@@ -48,28 +47,27 @@ class Gpu:
 
     def borrow(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """Turn a framework's GPU tensors, alone or in lists, into `GpuTensor`s. Other values stay as they are."""
+        borrowed = {}
         with self.device.current():
-            return {
-                name: [self._borrow(item, f"{name}[{at}]") for at, item in enumerate(value)]
-                if isinstance(value, (list, tuple))
-                else self._borrow(value, name)
-                for name, value in arguments.items()
-            }
+            for name, value in arguments.items():
+                if isinstance(value, (list, tuple)):
+                    borrowed[name] = [self._borrow(item, name, at) for at, item in enumerate(value)]
+                else:
+                    borrowed[name] = self._borrow(value, name, None)
+        return borrowed
 
-    def _borrow(self, value: Any, field: str) -> Any:
+    def _borrow(self, value: Any, name: str, at: int | None) -> Any:
         if isinstance(value, Quantized):
-            return replace(value, array=self._borrow(value.array, field))
+            return Quantized(self._borrow(value.array, name, at), value.scale, value.zero_point)
         if (ordinal := gpu_of(value)) is None:
             return value
         if ordinal != self.device.ordinal:
-            raise BadArgumentError(
-                f"{field} is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}.", field
-            )
+            raise _refusal(name, at, f"is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}.")
         try:
             tensor = self.device.borrow(value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:  # it needs a gradient, say
-            raise BadArgumentError(f"{field} cannot be shared through DLPack: {error}", field) from error
-        return tensor if tensor.size else np.empty(tensor.shape, tensor.dtype)
+            raise _refusal(name, at, f"cannot be shared through DLPack: {error}") from error
+        return np.empty(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor
 
     def _with_stream(self, work: Callable[..., T], *arguments: Any, on_callers_stream: bool) -> T:
         with self.device.current():
@@ -81,5 +79,10 @@ class Gpu:
                 stream.begin(on_callers_stream=on_callers_stream)
                 return work(stream, *arguments)
             finally:
-                stream.end()  # a stream whose stream fails here is not used again
+                stream.end()  # if this fails, the stream is not used again
                 self._idle.append(stream)
+
+
+def _refusal(name: str, at: int | None, reason: str) -> BadArgumentError:
+    field = name if at is None else f"{name}[{at}]"
+    return BadArgumentError(f"{field} {reason}", field)

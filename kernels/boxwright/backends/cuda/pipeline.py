@@ -56,17 +56,17 @@ class _Pass(NamedTuple):
 
 
 class _Prepared(NamedTuple):
-    geometry: list[int]
+    geometry: list[object]
     """All that the rest depends on, beside the plan."""
     model: Model
     first_pass: _Pass
 
 
 def select_rows(stream: Stream, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget) -> list[KeptRows]:
-    tensors, geometry = [], [CANDIDATE_ROOM, DETECTION_ROOM]
+    tensors, geometry = [], list[object]((CANDIDATE_ROOM, DETECTION_ROOM))
     for head, array in zip(plan.heads, arrays, strict=True):
         tensors.append(tensor := stream.upload(array.values if head.is_sparse else array))
-        geometry += (*array.shape, *tensor.strides)
+        geometry += array.shape, tensor.strides
     prepared: _Prepared | None = plan.prepared.get(_prepare)
     if prepared is None or prepared.geometry != geometry:
         prepared = plan.prepared[_prepare] = _prepare(plan, arrays, tensors, geometry)
@@ -93,7 +93,7 @@ def select_rows(stream: Stream, plan: Plan, arrays: list[Stored], fits: Array | 
     return _unpack(plan, run, summaries, answer)
 
 
-def _prepare(plan: Plan, arrays: list[Stored], tensors: list[GpuTensor], geometry: list[int]) -> _Prepared:
+def _prepare(plan: Plan, arrays: list[Stored], tensors: list[GpuTensor], geometry: list[object]) -> _Prepared:
     rows, options = sum(plan.count_rows(arrays)), plan.options
     if (scores := rows * plan.layout.num_classes) > LARGEST:
         raise OverLimitError(f"An image has {scores:,} scores, over the CUDA back end's limit of {LARGEST:,}.")

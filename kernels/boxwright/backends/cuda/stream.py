@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -50,16 +52,12 @@ class Stream:
         self._held.append(memory := self._device.allocate(size))
         return memory.ptr
 
-    def scratch_many(self, sizes: Sequence[int]) -> list[int]:
+    def scratch_many(self, sizes: tuple[int, ...]) -> list[int]:
         """Return the addresses of several buffers. They share one block, since each takes the pool microseconds."""
         if self._device.keeps_buffers_apart:
             return list(map(self.scratch, sizes))
-        offsets, end = [], 0
-        for size in sizes:
-            offsets.append(end)
-            end += size + -size % _ALIGNMENT
-        start = self.scratch(end)
-        return [start + offset for offset in offsets]
+        *offsets, total = _lay_out(sizes)
+        return list(map(self.scratch(total).__add__, offsets))
 
     def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
         """Return a new buffer on the GPU, in C order, which may hold anything."""
@@ -158,3 +156,9 @@ class Stream:
         while self._new_tables:  # only now may other streams read them
             layout, real, table = self._new_tables.pop()
             self._tables.setdefault(layout, {}).setdefault(real, table)
+
+
+@lru_cache(maxsize=64)
+def _lay_out(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Return where each buffer starts in a shared block, and then the block's size."""
+    return tuple(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))

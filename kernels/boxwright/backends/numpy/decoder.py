@@ -2,15 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import reduce
+from itertools import accumulate
+from typing import Any
 
 import numpy as np
 
 from boxwright.base.arrays import Array
-from boxwright.base.maths import less_top, not_under, scaled_sigmoid, sigmoid, softmax
+from boxwright.base.maths import largest, less_top, not_under, scaled_sigmoid, sigmoid, softmax
 from boxwright.operators.yolo_box import iou_aware_confidence
 from boxwright.plan import Plan
 from boxwright.specs.heads import Stored
-from boxwright.specs.layout import LARGEST_SIZE_LOGIT, PADDING_CLASS, Activation, Coding, Layout, Level, Span
+from boxwright.specs.layout import LARGEST_SIZE_LOGIT, PADDING_CLASS, Activation, Coding, Layout, Level
 
 
 def gate_level(plan: Plan, arrays: Sequence[Stored], level: Level, image: int) -> Array:
@@ -18,10 +20,13 @@ def gate_level(plan: Plan, arrays: Sequence[Stored], level: Level, image: int) -
     span, background = level.objectness or level.classes, None if level.objectness else plan.layout.background
     head = plan.heads[span.head]
     values = head.view(arrays[span.head], image, span)
-    parts = [values] if background is None else [values[..., :background], values[..., background + 1 :]]
-    bounds = head.widen(reduce(np.maximum, [part.max(axis=-1) for part in parts if part.shape[-1]]), plan.real)
-    if background is not None and plan.layout.activation == Activation.SOFTMAX:
-        bounds = bounds - head.widen(values[..., background], plan.real)
+    if background is None:
+        bounds = head.widen(values[..., 0] if span.length == 1 else values.max(axis=-1), plan.real)
+    else:
+        sides = (values[..., :background], values[..., background + 1 :])
+        bounds = head.widen(reduce(np.maximum, [side.max(axis=-1) for side in sides if side.shape[-1]]), plan.real)
+        if plan.layout.activation == Activation.SOFTMAX:
+            bounds = bounds - head.widen(values[..., background], plan.real)
     return not_under(bounds, plan.real(plan.gate))
 
 
@@ -50,34 +55,21 @@ class Survivors:
 
     def __init__(self, plan: Plan, arrays: Sequence[Stored], image: int, passing: Sequence[Array]) -> None:
         """`passing` is what `gate_level` gave for each level."""
-        layout, first_rows = plan.layout, np.cumsum([0, *plan.count_rows(arrays)])
-        levels = list(zip(layout.levels, passing, strict=True))
-
-        def read(span_of: Callable[[Level], Span | None]) -> Array | None:
-            parts = []
-            for level, positions in levels:
-                if span := span_of(level):
-                    head = plan.heads[span.head]
-                    parts.append(head.widen(head.gather(arrays[span.head], image, span, positions), plan.real))
-            return np.concatenate(parts) if parts else None
-
-        self._layout = layout
-        self.rows = np.concatenate(
-            [
-                plan.heads[level.box.head].row_numbers(arrays[level.box.head], image, positions) + first_row
-                for (level, positions), first_row in zip(levels, first_rows, strict=False)
-            ]
-        )
-        codes, values = read(lambda level: level.box), read(lambda level: level.classes)
-        assert codes is not None and values is not None  # noqa: PT018
-        self.codes, self.values = codes, values
-        self.scores = score_classes(layout, values, read(lambda level: level.objectness), read(lambda level: level.iou))
+        self._layout = layout = plan.layout
+        first_rows = accumulate(plan.count_rows(arrays), initial=0)
+        by_level = zip(layout.levels, passing, first_rows, strict=False)
+        parts = zip(*(_read_level(plan, arrays, image, *level) for level in by_level), strict=True)
+        self.rows, self.codes, self.values, objectness, ious, class_ids = map(_join, parts)
+        self.scores = score_classes(layout, self.values, objectness, ious)
         self.class_ids = None
-        if (span := layout.levels[0].class_id) and (named := read(lambda level: level.class_id)) is not None:
-            self.class_ids = _to_class_ids(named[:, 0], bool(plan.heads[span.head].quantization), layout.num_classes)
+        if span := layout.levels[0].class_id:
+            is_quantized = plan.heads[span.head].quantization is not None
+            self.class_ids = _to_class_ids(class_ids[:, 0], is_quantized, layout.num_classes)
 
     def first_faulty_row(self) -> int | None:
         """Return the first row with a NaN among its values, an infinite score, or a class id that is no class."""
+        if self.class_ids is None and largest(self.scores) < np.inf and largest(self.codes) <= np.inf:
+            return None
         is_faulty = np.isnan(self.codes).any(axis=1) | ~(self.scores < np.inf).all(axis=1)
         if self.class_ids is not None:
             is_faulty = (is_faulty | np.isnan(self.class_ids)) & (self.class_ids != PADDING_CLASS)
@@ -85,9 +77,10 @@ class Survivors:
 
     def boxes(self, positions: Array) -> Array:
         """Return `[4, K]` x1, y1, x2, y2 in input pixels, for `K` positions among the survivors."""
-        codes, layout = self.codes[positions], self._layout
-        priors = layout.prior_table(codes.dtype.type)[self.rows[positions]].T if layout.priors else np.empty((6, 0))
-        return decode_boxes(layout, codes.T, priors)
+        codes, layout = self.codes.take(positions, axis=0), self._layout
+        table = layout.prior_table(codes.dtype.type)
+        priors = table.take(self.rows[positions], axis=0) if layout.priors else table
+        return decode_boxes(layout, codes.T.copy(), priors.T.copy())
 
     def class_scores(self, positions: Array) -> Array:
         """Return `[K, C]`. A row that names its class scores 0 for the others."""
@@ -95,6 +88,23 @@ class Survivors:
         if self.class_ids is None:
             return scores
         return np.where(self.class_ids[positions, None] == np.arange(self._layout.num_classes), scores, 0)
+
+
+def _read_level(
+    plan: Plan, arrays: Sequence[Stored], image: int, level: Level, positions: Array, first_row: int
+) -> list[Array | None]:
+    """Return the numbers of a level's rows at `positions`, and then their values in each of its spans."""
+    gathered = {
+        at: plan.heads[at].widen(plan.heads[at].gather(arrays[at], image, positions), plan.real)
+        for at in {span.head for span in level if span}
+    }
+    rows = plan.heads[level.box.head].row_numbers(arrays[level.box.head], image, positions) + first_row
+    return [rows, *(span and gathered[span.head][:, span.first : span.first + span.length] for span in level)]
+
+
+def _join(parts: Sequence[Any]) -> Any:
+    """Concatenate the levels' values in one span, if they have it."""
+    return None if parts[0] is None else np.concatenate(parts)
 
 
 def score_classes(layout: Layout, values: Array, objectness: Array | None, ious: Array | None) -> Array:
@@ -114,7 +124,7 @@ def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
     """Return `[4, K]` corners from `[4 * bins, K]` codes and `[6, K]` priors. `Coding` describes each case."""
     if len(codes) > 4:
         codes = _mean_bins(codes.reshape(4, len(codes) // 4, codes.shape[1]).transpose(1, 0, 2))
-    codes = codes[[1, 0, 3, 2] if layout.y_first else [0, 1, 2, 3]] * np.array(layout.code_scales, codes.dtype)[:, None]
+    codes = (codes[[1, 0, 3, 2]] if layout.y_first else codes) * np.array(layout.code_scales, codes.dtype)[:, None]
     coding, first, second = layout.coding, codes[:2], codes[2:]
     point, step, half_size = priors[:2], priors[2:4], priors[4:]
     if coding == Coding.CORNERS:

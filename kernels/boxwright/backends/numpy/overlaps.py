@@ -1,7 +1,8 @@
 """Find the pairs of boxes that overlap, without testing them all.
 
-Two sets of boxes are first cut down to those that reach each other's bounds. If many pairs are still left, the larger
-set is halved along the edge that varies most, and each half is tried in turn. Nothing depends on the scene's extent.
+With the boxes sorted by group and left edge, those that start within a box's width are one run, and a sweep lists
+them. Where that would list too many, as on a tall scene, the boxes are first halved along y, and each half is swept
+by itself and against the part of the other that it touches. Nothing depends on the scene's extent.
 """
 
 from collections.abc import Iterator
@@ -10,67 +11,93 @@ import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.budget import Budget
-from boxwright.base.maths import ious
+from boxwright.base.maths import ious, runs
 
-_PAIRS_AT_ONCE = 2**16
-_TESTS_FOR_A_PAIR = 16  # the budget is charged one pair for so many that turn out not to touch
+_PAIRS_FOR_A_BOX, _PAIRS_FOR_A_SWEEP = 8, 2**14  # a sweep that lists no more than these is cheaper than halving
+_LISTED_FOR_A_PAIR = 3  # the budget is charged one pair for so many that are listed, but need no IoU
 
 Overlaps = Iterator[tuple[Array, Array, Array]]
 """In pieces, each pair once: the positions of the two boxes, the lower first, and their IoU."""
 
 
 class Scene:
-    """`[4, K]` boxes, and for each the group of rivals that it belongs to. Only rivals can overlap."""
+    """`[4, K]` boxes, each in a group of rivals. It finds the pairs of rivals whose IoU is above `threshold`.
 
-    def __init__(self, boxes: Array, groups: Array, budget: Budget) -> None:
-        self._boxes, self._groups, self._budget = boxes, groups, budget
+    Its private methods take sets of boxes as their places in the sweep's order, ascending.
+    """
 
-    def overlaps_within(self, members: Array) -> Overlaps:
-        """Yield the overlapping pairs among the boxes at these positions."""
-        if len(members) ** 2 <= _PAIRS_AT_ONCE:
-            yield self._test_pairs(members, members, members[:, None] < members)
+    def __init__(self, boxes: Array, groups: Array, threshold: float, budget: Budget) -> None:
+        starts = groups + 1j * boxes[0]  # complex numbers sort by their real parts, and then by their imaginary ones
+        self._order = starts.argsort()
+        self._boxes, self._threshold, self._budget = (
+            boxes.take(self._order, axis=1),
+            boxes.dtype.type(threshold),
+            budget,
+        )
+        # For an IoU above t, each box must start before the last t of the other's side. The 0.99 allows for rounding.
+        low, high = self._boxes[:2], self._boxes[2:]
+        right, self._bottoms = high - 0.99 * threshold * (high - low)
+        self._ends = starts[self._order].searchsorted(groups[self._order] + 1j * right, "right")
+
+    def overlaps_within(self, is_member: Array) -> Overlaps:
+        """Yield the pairs among the boxes that a `[K]` mask picks."""
+        return self._search_within(is_member[self._order].nonzero()[0])
+
+    def overlaps_between(self, is_one: Array, is_other: Array) -> Overlaps:
+        """Yield the pairs that have one box from each of two `[K]` masks, which share none."""
+        return self._search_between(is_one[self._order].nonzero()[0], is_other[self._order].nonzero()[0])
+
+    def _search_within(self, members: Array) -> Overlaps:
+        firsts, counts = self._find_runs(members, members)
+        if _is_cheap(counts.sum(), len(members)):
+            yield from self._sweep(members, members, firsts, counts)
             return
-        low, high = self._halve(members)
-        yield from self.overlaps_within(low)
-        yield from self.overlaps_within(high)
-        yield from self.overlaps_between(low, high)
+        upper, lower = self._halve(members)
+        yield from self._search_within(upper)
+        yield from self._search_within(lower)
+        yield from self._search_between(upper, lower)
 
-    def overlaps_between(self, some: Array, others: Array) -> Overlaps:
-        """Yield the overlapping pairs that have one box from each of two sets of positions."""
-        some = self._keep_near(some, others)
-        others = self._keep_near(others, some)
-        if not len(others):
+    def _search_between(self, some: Array, others: Array) -> Overlaps:
+        if not len(others) or not len(some := self._keep_level_with(some, others)):
             return
-        if len(some) * len(others) <= _PAIRS_AT_ONCE:
-            yield self._test_pairs(some, others, True)
+        others = self._keep_level_with(others, some)
+        onward, back = self._find_runs(some, others), self._find_runs(others, some)
+        if _is_cheap(onward[1].sum() + back[1].sum(), len(some) + len(others)):
+            yield from self._sweep(some, others, *onward)
+            yield from self._sweep(others, some, *back)
             return
         smaller, larger = sorted((some, others), key=len)
         for half in self._halve(larger):
-            yield from self.overlaps_between(smaller, half)
+            yield from self._search_between(smaller, half)
 
-    def _halve(self, members: Array) -> list[Array]:
-        keys = self._groups[members]
-        if keys.min() == keys.max():
-            edges = self._boxes.take(members, axis=1)
-            keys = edges[np.ptp(edges, axis=1).argmax()]
-        return np.split(members[keys.argpartition(len(keys) // 2)], [len(keys) // 2])
+    def _halve(self, members: Array) -> tuple[Array, Array]:
+        middle = len(members) // 2
+        by_height = members[self._boxes[1, members].argpartition(middle)]
+        return np.sort(by_height[:middle]), np.sort(by_height[middle:])
 
-    def _keep_near(self, members: Array, others: Array) -> Array:
-        """Return the members that reach into the bounds of the others, and of their groups."""
-        if not len(members) or not len(others):
-            return members[:0]
-        own, theirs = self._boxes.take(members, axis=1), self._boxes.take(others, axis=1)
-        low, high = theirs[:2].min(axis=1, keepdims=True), theirs[2:].max(axis=1, keepdims=True)
-        groups, their_groups = self._groups[members], self._groups[others]
-        is_near = ((own[2:] > low) & (own[:2] < high)).all(axis=0)
-        near: Array = members[is_near & (groups >= their_groups.min()) & (groups <= their_groups.max())]
+    def _keep_level_with(self, members: Array, others: Array) -> Array:
+        """Return the members that reach, along y, into the bounds of the others."""
+        tops, bottoms = self._boxes[1], self._bottoms
+        near: Array = members[(tops[members] <= bottoms[others].max()) & (bottoms[members] >= tops[others].min())]
         return near
 
-    def _test_pairs(self, some: Array, others: Array, is_wanted: Array | bool) -> tuple[Array, Array, Array]:
-        a, b = self._boxes.take(some, axis=1)[:, :, None], self._boxes.take(others, axis=1)
-        touch = (a[2] > b[0]) & (a[0] < b[2]) & (a[3] > b[1]) & (a[1] < b[3])
-        touch &= (self._groups[some, None] == self._groups[others]) & is_wanted
-        i, j = np.divmod(np.flatnonzero(touch), max(len(others), 1))
-        self._budget.spend_on_nms(max(len(i), touch.size // _TESTS_FOR_A_PAIR))
-        first, second = np.minimum(some[i], others[j]), np.maximum(some[i], others[j])
-        return first, second, ious(self._boxes.take(first, axis=1), self._boxes.take(second, axis=1))
+    def _find_runs(self, some: Array, others: Array) -> tuple[Array, Array]:
+        """For each of some boxes, return the first of the others that starts within its width, and how many do."""
+        firsts = others.searchsorted(some, "right")
+        return firsts, np.maximum(others.searchsorted(self._ends[some]) - firsts, 0)
+
+    def _sweep(self, some: Array, others: Array, firsts: Array, counts: Array) -> Overlaps:
+        boxes, tops, bottoms = self._boxes, self._boxes[1], self._bottoms
+        for i, j in runs(firsts, counts):
+            i, j = some[i], others[j]
+            near = ((tops[i] <= bottoms[j]) & (tops[j] <= bottoms[i])).nonzero()[0]
+            self._budget.spend_on_nms(max(len(near), len(i) // _LISTED_FOR_A_PAIR))
+            i, j = i[near], j[near]
+            iou = ious(boxes.take(i, axis=1), boxes.take(j, axis=1))
+            above = (iou > self._threshold).nonzero()[0]
+            i, j = self._order[i[above]], self._order[j[above]]
+            yield np.minimum(i, j), np.maximum(i, j), iou[above]
+
+
+def _is_cheap(pairs: int, boxes: int) -> bool:
+    return bool(pairs <= _PAIRS_FOR_A_BOX * boxes + _PAIRS_FOR_A_SWEEP)

@@ -1,5 +1,6 @@
 """From a batch's heads to its kept rows: gate, score, threshold, order, suppress, cap, and go back to the image."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -14,11 +15,11 @@ from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan
 from boxwright.results.images import to_image
 from boxwright.specs.heads import Stored
 
-_FIRST_BLOCK, _GROWTH = 512, 4
+_SMALLEST_BLOCK = 512
 
 
 class Candidates(NamedTuple):
-    """Pairs of a survivor and a class, as parallel arrays."""
+    """Pairs of a survivor and a class, as parallel arrays, in the order of their rows and then of their classes."""
 
     survivors: Array
     """Positions among the survivors."""
@@ -26,11 +27,7 @@ class Candidates(NamedTuple):
     scores: Array
 
     def take(self, positions: Array) -> "Candidates":
-        return Candidates(*(column[positions] for column in self))
-
-    def rank(self) -> "Candidates":
-        """Return them best first. A tie goes to the lower row, and then to the lower class."""
-        return self.take(np.lexsort((self.class_ids, self.survivors, -self.scores)))
+        return Candidates(self.survivors[positions], self.class_ids[positions], self.scores[positions])
 
 
 def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget) -> list[KeptRows]:
@@ -46,9 +43,9 @@ def _select_image(plan: Plan, arrays: list[Stored], image: int, fits: Array | No
     if (row := survivors.first_faulty_row()) is not None:
         raise FaultError(Fault.NON_FINITE_ROW, image, row)
 
-    candidates = _list_candidates(plan, survivors).rank()
+    candidates = _list_candidates(plan, survivors)
     if options.nms == "matrix":
-        candidates = _decay_scores(plan, survivors, candidates, image, budget).rank()
+        candidates = _decay_scores(plan, survivors, candidates, image, budget)
     kept, boxes = _keep_best(plan, survivors, candidates, image, budget)
     truncated = len(kept) > options.max_detections
     candidates, boxes = candidates.take(kept[: options.max_detections]), boxes[:, : options.max_detections].T.copy()
@@ -76,9 +73,9 @@ def _list_candidates(plan: Plan, survivors: Survivors) -> Candidates:
             plan, Candidates(positions, survivors.class_ids[positions].astype(np.int64), scores[positions, 0])
         )
     if plan.options.multi_label:
-        reaching = np.flatnonzero(scores >= plan.score_type(plan.lowest_threshold))
-        positions, class_ids = np.divmod(reaching, scores.shape[1])
-    elif background is None:
+        reaching = (scores >= plan.score_type(plan.lowest_threshold)).ravel().nonzero()[0]
+        return _apply_thresholds(plan, Candidates(*np.divmod(reaching, scores.shape[1]), scores.take(reaching)))
+    if background is None:
         positions, class_ids = np.arange(len(scores)), survivors.values.argmax(axis=1)
     else:
         positions, class_ids = np.arange(len(scores)), np.delete(survivors.values, background, axis=1).argmax(axis=1)
@@ -92,7 +89,7 @@ def _apply_thresholds(plan: Plan, candidates: Candidates) -> Candidates:
     passes = scores >= thresholds
     if plan.layout.background is not None:
         passes &= class_ids != plan.layout.background
-    return candidates.take(passes)
+    return candidates if passes.all() else candidates.take(passes.nonzero()[0])
 
 
 def _groups_of(plan: Plan, candidates: Candidates) -> Array:
@@ -104,35 +101,55 @@ def _are_huge(plan: Plan, boxes: Array) -> Array:
     return are_huge
 
 
-def _decay_scores(plan: Plan, survivors: Survivors, ranked: Candidates, image: int, budget: Budget) -> Candidates:
+def _rank(scores: Array) -> Array:
+    """Return the scores' positions, best first. A tie goes to the lower position."""
+    return (-scores).argsort(kind="stable")
+
+
+def _rank_in_blocks(scores: Array, size: int) -> Iterator[Array]:
+    """Yield `_rank(scores)` in blocks that double from `size`, sorting each only when it is asked for."""
+    done = 0
+    while done + size < len(scores):
+        least = np.partition(scores, -done - size)[-done - size]
+        best = (scores >= least).nonzero()[0]
+        yield best[_rank(scores[best])[done : done + size]]
+        done, size = done + size, 2 * size
+    if done < len(scores):
+        yield _rank(scores)[done:]
+
+
+def _decay_scores(plan: Plan, survivors: Survivors, candidates: Candidates, image: int, budget: Budget) -> Candidates:
     """Return the candidates that still reach their thresholds after Matrix NMS, with their new scores."""
-    groups = _groups_of(plan, ranked)
+    groups, boxes = _groups_of(plan, candidates), survivors.boxes(candidates.survivors)
     if (is_crowded := np.bincount(groups) > MOST_MATRIX_CANDIDATES).any():
         raise FaultError(Fault.CROWDED_CLASS, image, int(is_crowded.argmax()))
-    boxes = survivors.boxes(ranked.survivors)
     if (are_huge := _are_huge(plan, boxes)).any():
-        raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[ranked.survivors[are_huge].min()]))
-    return _apply_thresholds(plan, ranked._replace(scores=ranked.scores * find_decay_factors(boxes, groups, budget)))
+        raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[candidates.survivors[are_huge.argmax()]]))
+    order, scores = _rank(candidates.scores), candidates.scores.copy()
+    scores[order] *= find_decay_factors(boxes.take(order, axis=1), groups[order], budget)
+    return _apply_thresholds(plan, candidates._replace(scores=scores))
 
 
-def _keep_best(plan: Plan, survivors: Survivors, ranked: Candidates, image: int, budget: Budget) -> tuple[Array, Array]:
-    """Return the positions of the candidates that NMS keeps, and their `[4, K]` boxes.
+def _keep_best(
+    plan: Plan, survivors: Survivors, candidates: Candidates, image: int, budget: Budget
+) -> tuple[Array, Array]:
+    """Return the positions, best first, of the candidates that NMS keeps, and their `[4, K]` boxes.
 
-    A candidate's fate depends only on better ones. So they are taken in growing blocks, and the rest are never decoded
-    once one more than `max_detections` is kept.
+    A candidate's fate depends only on better ones. So they are taken in growing blocks, and the rest are never sorted
+    or decoded once one more than `max_detections` is kept.
     """
-    options, groups = plan.options, _groups_of(plan, ranked)
-    kept, boxes, start, size = np.empty(0, np.intp), np.empty((4, 0), plan.real), 0, _FIRST_BLOCK
-    while start < len(groups) and len(kept) <= options.max_detections:
-        block = np.arange(start, min(start + size, len(groups)))
-        new_boxes, already_kept = survivors.boxes(ranked.survivors[block]), len(kept)
+    options, groups = plan.options, _groups_of(plan, candidates)
+    kept, boxes = np.empty(0, np.intp), np.empty((4, 0), plan.real)
+    for block in _rank_in_blocks(candidates.scores, max(options.max_detections + 1, _SMALLEST_BLOCK)):
+        new_boxes, already_kept = survivors.boxes(candidates.survivors[block]), len(kept)
         are_huge = _are_huge(plan, new_boxes)
         usable = int(are_huge.argmax()) if are_huge.any() else len(block)
         kept, boxes = np.concatenate([kept, block[:usable]]), np.concatenate([boxes, new_boxes[:, :usable]], axis=1)
         if options.nms == "greedy":
             winners = suppress(boxes, groups[kept], already_kept, options.iou_threshold, budget)
             kept, boxes = kept[winners], boxes.take(winners, axis=1)
-        if usable < len(block) and len(kept) <= options.max_detections:  # the answer was not settled before its turn
-            raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[ranked.survivors[block[usable]]]))
-        start, size = start + size, size * _GROWTH
+        if len(kept) > options.max_detections:
+            break
+        if usable < len(block):  # the answer was not settled before its turn
+            raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[candidates.survivors[block[usable]]]))
     return kept, boxes

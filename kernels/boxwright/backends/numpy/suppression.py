@@ -6,37 +6,57 @@ from boxwright.backends.numpy.overlaps import Scene
 from boxwright.base.arrays import Array
 from boxwright.base.budget import Budget
 
-_MOST_RIVALS_EACH = 32
-_FEW = 256
+_RIVALRIES_FOR_A_BOX, _FEW_RIVALRIES = 8, 2**14  # with more than these, the boxes are a crowd
 
 
 def suppress(boxes: Array, groups: Array, already_kept: int, threshold: float, budget: Budget) -> Array:
     """Return the positions, ascending, that greedy NMS keeps. The first `already_kept` are known to be among them."""
-    scene, iou_threshold = Scene(boxes, groups, budget), boxes.dtype.type(threshold)
-    is_kept = np.ones(len(groups), bool)
+    scene, is_kept = Scene(boxes, groups, threshold, budget), np.ones(len(groups), bool)
 
-    def settle(winners: Array, challengers: Array) -> None:
-        """Decide the challengers, given the winners that they have not yet met. All of those are better."""
-        for _, worse, iou in scene.overlaps_between(winners, challengers):
-            is_kept[worse[iou > iou_threshold]] = False
-        challengers = challengers[is_kept[challengers]]
-        rivalries, count = [], 0
-        for better, worse, iou in scene.overlaps_within(challengers):
-            rivalries.append(np.array([better, worse])[:, iou > iou_threshold])
-            if (count := count + len(iou)) > _MOST_RIVALS_EACH * len(challengers) > _MOST_RIVALS_EACH * _FEW:
+    def kept_among(start: int, stop: int) -> Array:
+        mask = np.zeros(len(groups), bool)
+        mask[start:stop] = is_kept[start:stop]
+        return mask
+
+    def challenge(start: int, middle: int, stop: int) -> None:
+        """Drop the boxes from `middle` to `stop` that lose to one from `start` to `middle`, which are all decided."""
+        for _, worse, _ in scene.overlaps_between(kept_among(start, middle), kept_among(middle, stop)):
+            is_kept[worse] = False
+
+    def decide(start: int, stop: int) -> None:
+        """Decide the boxes from `start` to `stop`, which have met all the kept ones before them."""
+        members, rivalries, count = kept_among(start, stop), [], 0
+        size = np.count_nonzero(members)
+        for better, worse, _ in scene.overlaps_within(members):
+            rivalries.append((better, worse))
+            if (count := count + len(better)) > _RIVALRIES_FOR_A_BOX * size + _FEW_RIVALRIES:
                 # In a crowd, the best few clear away most of the others, whose pairs then need never be listed.
-                best, rest = np.split(challengers, [len(challengers) // 4])
-                settle(winners[:0], best)
-                settle(best[is_kept[best]], rest)
+                middle = members.nonzero()[0][size // 4]
+                decide(start, middle)
+                challenge(start, middle, stop)
+                decide(middle, stop)
                 return
-        pairs, beaten = np.concatenate(rivalries, axis=1), set[int]()
-        for better_one, worse_one in zip(*pairs[:, pairs[0].argsort()].tolist(), strict=True):
-            if better_one not in beaten:
-                beaten.add(worse_one)
-        is_kept[list(beaten)] = False
+        if count:
+            _settle_rivalries(is_kept, *map(np.concatenate, zip(*rivalries, strict=True)))
 
-    settle(np.arange(already_kept), np.arange(already_kept, len(groups)))
-    return np.flatnonzero(is_kept)
+    if already_kept:
+        challenge(0, already_kept, len(groups))
+    decide(already_kept, len(groups))
+    return is_kept.nonzero()[0]
+
+
+def _settle_rivalries(is_kept: Array, better: Array, worse: Array) -> None:
+    """Drop the worse box of each pair whose better box is kept."""
+    # Most boxes lose to one that has no better rival. That needs no loop, and leaves few pairs undecided.
+    is_safe = is_kept.copy()
+    is_safe[worse] = False
+    is_kept[worse[is_safe[better]]] = False
+    undecided = (is_kept[better] & is_kept[worse]).nonzero()[0]
+    undecided, beaten = undecided[better[undecided].argsort()], set[int]()
+    for better_one, worse_one in zip(better[undecided].tolist(), worse[undecided].tolist(), strict=True):
+        if better_one not in beaten:
+            beaten.add(worse_one)
+    is_kept[list(beaten)] = False
 
 
 def find_decay_factors(boxes: Array, groups: Array, budget: Budget) -> Array:
@@ -46,7 +66,7 @@ def find_decay_factors(boxes: Array, groups: Array, budget: Budget) -> Array:
     IoU of `j` with a box better still. The best box of a group has a `most` of 0, so no factor is above 1. A pair that
     does not overlap gives 1 or more, so only those that do are visited.
     """
-    scene, everything = Scene(boxes, groups, budget), np.arange(len(groups))
+    scene, everything = Scene(boxes, groups, 0, budget), np.ones(len(groups), bool)
     most, factors = np.zeros(len(groups), boxes.dtype), np.ones(len(groups), boxes.dtype)
     for _, worse, iou in scene.overlaps_within(everything):
         np.maximum.at(most, worse, iou)

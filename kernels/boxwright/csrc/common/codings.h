@@ -24,7 +24,9 @@ HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, co
                 prior.y + d * prior.step_y};
     }
     const bool takes_logits = coding == SIGMOID_EXP || coding == SIGMOID_SQUARE;
-    const auto scaled = [&](real code, real scale) { return takes_logits ? scaled_sigmoid(code, scale) : code * scale; };
+    const auto scaled = [&](real code, real scale) {
+        return takes_logits ? scaled_sigmoid(code, scale) : code * scale;
+    };
     const auto growth = [&](real code) {
         if (coding == OFFSET_EXP || coding == SIGMOID_EXP) return exponential(at_most(code, LARGEST_SIZE_LOGIT));
         const real doubled = scaled(code, 2);

@@ -14,10 +14,14 @@ typedef long long index_t;
 
 HOST_DEVICE inline real exponential(real x) { return exp(x); }
 
-template <class T> HOST_DEVICE inline T load(const char* address) { return *reinterpret_cast<const T*>(address); }
+template <class T>
+HOST_DEVICE inline T load(const char* address) {
+    return *reinterpret_cast<const T*>(address);
+}
 #endif
 
-template <class To, class From> HOST_DEVICE inline To bit_cast(From from) {
+template <class To, class From>
+HOST_DEVICE inline To bit_cast(From from) {
     static_assert(sizeof(To) == sizeof(From));
     To to;
     memcpy(&to, &from, sizeof to);
@@ -36,10 +40,12 @@ HOST_DEVICE inline real sigmoid(real x) { return scaled_sigmoid(x, 1); }
 HOST_DEVICE inline real less_top(real logit, real top) { return logit == top ? 0 : logit - top; }
 HOST_DEVICE inline real softmax_weight(real logit, real top) { return exponential(less_top(logit, top)); }
 
-template <int bytes> struct Unsigned {
+template <int bytes>
+struct Unsigned {
     typedef unsigned type;
 };
-template <> struct Unsigned<8> {
+template <>
+struct Unsigned<8> {
     typedef unsigned long long type;
 };
 typedef Unsigned<sizeof(real)>::type bits_t;

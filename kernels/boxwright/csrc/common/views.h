@@ -11,7 +11,8 @@ struct Half {
 };
 
 // What a stored value stands for. Only integers have a scale and a zero point.
-template <class Integer> HOST_DEVICE inline real widen(Integer value, real scale, real zero_point) {
+template <class Integer>
+HOST_DEVICE inline real widen(Integer value, real scale, real zero_point) {
     return (real(value) - zero_point) * scale;
 }
 HOST_DEVICE inline real widen(float value, real, real) { return value; }
@@ -23,7 +24,8 @@ HOST_DEVICE inline real widen(Half half, real, real) {
 }
 
 // Call `use` with a value of the type that `element` names.
-template <class Use> HOST_DEVICE inline auto with_element_type(int element, Use use) {
+template <class Use>
+HOST_DEVICE inline auto with_element_type(int element, Use use) {
     if (element == FLOAT32) return use(float());
     switch (element) {
         case FLOAT16: return use(Half());

@@ -37,7 +37,8 @@ public:
     index_t step(int axis) const { return buffer.strides[axis]; }
 
     // For an array that was held as contiguous.
-    template <class T> T* values(index_t count) const {
+    template <class T>
+    T* values(index_t count) const {
         require(buffer.itemsize == sizeof(T) && buffer.len == count * index_t(sizeof(T)));
         return static_cast<T*>(buffer.buf);
     }
@@ -84,7 +85,8 @@ public:
           int64s(numpy.attr("dtype")("int64").release()) {}
 
     // `[rows]`, or `[rows, columns]`, which `write` is given the memory of.
-    template <class T, class Write> nb::object make(index_t rows, index_t columns, Write write) const {
+    template <class T, class Write>
+    nb::object make(index_t rows, index_t columns, Write write) const {
         const nb::handle dtype = std::is_same_v<T, real> ? reals : sizeof(T) == 4 ? int32s : int64s;
         nb::object array = columns ? empty(nb::make_tuple(rows, columns), dtype) : empty(rows, dtype);
         write(Tensor(array, PyBUF_CONTIG).values<T>(rows * std::max<index_t>(columns, 1)));

@@ -15,12 +15,14 @@ namespace {
 
 ArrayMaker arrays;
 
-template <class Struct> Struct from_bytes(const nb::bytes& bytes) {
+template <class Struct>
+Struct from_bytes(const nb::bytes& bytes) {
     require(bytes.size() == sizeof(Struct));
     return load<Struct>(bytes.c_str());
 }
 
-template <class Work> auto without_lock(Work work) {
+template <class Work>
+auto without_lock(Work work) {
     nb::gil_scoped_release released;
     return work();
 }
@@ -156,12 +158,14 @@ bool run_yolo_box(nb::bytes problem_bytes, nb::handle x, nb::handle img_size, nb
     sizes.fill(problem.img_size, 1);
     const index_t rows = index_t(problem.images) * problem.x.rows();
     problem.anchors = held_anchors.values<real>(2 * index_t(problem.x.anchors));
-    problem.boxes = held_boxes.values<real>(4 * rows), problem.scores = held_scores.values<real>(problem.class_num * rows);
+    problem.boxes = held_boxes.values<real>(4 * rows),
+    problem.scores = held_scores.values<real>(problem.class_num * rows);
     return without_lock([&] { return yolo_box(problem); });
 }
 
 // The tensors come broadcast to `[M, 4]`, `[M, 4]` and `[N, M, 4]`, each with the bytes of a view of its dtype.
-bool run_box_coder(nb::list views, nb::list tensors, nb::handle output, bool priors_first, double offset, bool encodes) {
+bool run_box_coder(nb::list views, nb::list tensors, nb::handle output, bool priors_first, double offset,
+                   bool encodes) {
     require(views.size() == 3 && tensors.size() == 3);
     const Tensor priors(tensors[0]), variances(tensors[1]), targets(tensors[2]), held_output(output, PyBUF_CONTIG);
     require(priors.ndim() == 2 && variances.ndim() == 2 && targets.ndim() == 3);
@@ -197,7 +201,8 @@ bool use_avx2(bool is_wanted) { return uses_avx2 = is_wanted && has_avx2(); }
 DEFINE_MODULE(MODULE_NAME, module) {
     arrays = ArrayMaker(nb::module_::import_("numpy"));
     use_avx2(true);
-    module.def("select", run_select, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg());
+    module.def("select", run_select, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+               nb::arg());
     module.def("gate", run_gate);
     module.def("yolo_box", run_yolo_box);
     module.def("box_coder", run_box_coder);

@@ -21,7 +21,8 @@ struct Quads {
     Pair along(int axis, int at) const { return {values[axis * count + at], values[(2 + axis) * count + at]}; }
 };
 
-template <bool ENCODES> bool code_tile(const BoxCoderProblem& problem, index_t first, int count) {
+template <bool ENCODES>
+bool code_tile(const BoxCoderProblem& problem, index_t first, int count) {
     const Quads priors(problem.priors, problem.priors.at(first).first, problem.priors.steps[0], count);
     const Quads variances(problem.variances, problem.variances.at(first).first, problem.variances.steps[0], count);
     const real offset = problem.offset;
@@ -32,7 +33,8 @@ template <bool ENCODES> bool code_tile(const BoxCoderProblem& problem, index_t f
         for (int axis = 0; axis < 2; ++axis) {
             for (int at = 0; at < count; ++at) {
                 const PriorAxis prior(priors.along(axis, at), variances.along(axis, at), offset);
-                const Pair target = targets.along(axis, at), result = ENCODES ? prior.encode(target) : prior.decode(target);
+                const Pair target = targets.along(axis, at),
+                           result = ENCODES ? prior.encode(target) : prior.decode(target);
                 results[axis][at] = result.first, results[2 + axis][at] = result.second;
                 is_finite &= (fabs(result.first) < infinity()) & (fabs(result.second) < infinity());
             }

@@ -31,7 +31,8 @@ class BoxIndex {
     }
 
     // Call `use` with each tree that `box` belongs in, until it returns true.
-    template <class Use> bool any_tree(int group, const Box& box, Use use) {
+    template <class Use>
+    bool any_tree(int group, const Box& box, Use use) {
         if (!box.has_sides()) return false;  // it overlaps nothing
         if (!scale_x) return use(group % MOST_FOR_GROUPS);
         const Cells cells = cells_of(box);
@@ -87,7 +88,8 @@ public:
 
     // Call `visit(item, box)` for every box of `group` whose IoU with `box` is above `threshold`. It may be called
     // twice for one, and for others too, even of other groups. Stop and return true as soon as it does.
-    template <class Visit> bool search(int group, const Box& box, real threshold, Visit visit) {
+    template <class Visit>
+    bool search(int group, const Box& box, real threshold, Visit visit) {
         return any_tree(group, box, [&](int tree) { return trees.search(tree, box, threshold, visit); });
     }
 

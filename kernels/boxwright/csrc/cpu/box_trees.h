@@ -54,7 +54,8 @@ class BoxTrees {
                 const Box own = box(at);
                 const real stretch = at_least(own.x1 - other.x1, 0) + at_least(own.y1 - other.y1, 0) +
                                      at_least(other.x2 - own.x2, 0) + at_least(other.y2 - own.y2, 0);
-                const real apart = at_least(fabs(own.x1 + own.x2 - other.x1 - other.x2), fabs(own.y1 + own.y2 - other.y1 - other.y2));
+                const real apart =
+                    at_least(fabs(own.x1 + own.x2 - other.x1 - other.x2), fabs(own.y1 + own.y2 - other.y1 - other.y2));
                 const float cost = float(at_most(8 * stretch + apart, real(1e38)));
                 // Costs are positive, so they order as their bits do. The lowest bits carry the slot.
                 least = std::min(least, (bit_cast<int>(cost) & -FANOUT) | at | (at < count ? 0 : 0x7fffffff));
@@ -119,7 +120,8 @@ public:
 
     // Call `visit(item, box)` for every box in `tree` whose IoU with `box` is above `threshold`, and perhaps for
     // a few others. Stop and return true as soon as it does.
-    template <class Visit> bool search(int tree, const Box& box, real threshold, Visit visit) {
+    template <class Visit>
+    bool search(int tree, const Box& box, real threshold, Visit visit) {
         const real least_iou = threshold * real(0.999);  // a hair low, to allow for rounding
         int pending[MOST_DEPTH * FANOUT], waiting = 0;
         if (const int root = roots[tree]; root >= 0) pending[waiting++] = root;

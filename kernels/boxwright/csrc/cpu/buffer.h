@@ -11,7 +11,8 @@ void free_memory(void* memory);
 
 inline thread_local size_t buffer_bytes = 0;  // in all of this thread's buffers
 
-template <class T> class Buffer {
+template <class T>
+class Buffer {
     T* values = nullptr;
     size_t length = 0, capacity = 0;
 

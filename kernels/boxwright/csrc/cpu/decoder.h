@@ -29,7 +29,8 @@ struct Candidate {
 
 // Up to MOST_TILE_ROWS rows of one level of one image.
 class Tile {
-    template <class T> using ForEachRow = T[MOST_TILE_ROWS];
+    template <class T>
+    using ForEachRow = T[MOST_TILE_ROWS];
 
     const Model& model;
     const Level& level;
@@ -107,19 +108,84 @@ class Tile {
         }
     }
 
-    // Turn the classes' raw values into their scores.
-    void activate() {
-        if (model.activation == SOFTMAX) weigh(values, level.classes.count);
+    // Turn `channels` of raw values, or under a softmax of weights, into scores.
+    void activate(real* first, index_t channels) {
         with_constant<SOFTMAX + 1>(model.activation, [&](auto activation) {
-            for (int c = 0; c < level.classes.count; ++c) {
-                real* const scores = channel(c);
+            for (real* scores = first; scores < first + channels * count; scores += count) {
                 for (int at = 0; at < count; ++at) {
-                    scores[at] = class_score(activation, scores[at], confidences[at],
-                                             activation == SOFTMAX ? totals[at] : 1);
+                    const real total = activation == SOFTMAX ? totals[at] : 1;
+                    scores[at] = class_score(activation, scores[at], confidences[at], total);
                     is_faulty[at] |= !(scores[at] < infinity());
                 }
             }
         });
+    }
+
+    void activate_all() {
+        if (model.activation == SOFTMAX) weigh(values, level.classes.count);
+        activate(values, level.classes.count);
+    }
+
+    // Only a NaN makes a sigmoid's score faulty, so the other classes' faults are found without their scores.
+    void find_nans() {
+        for (int c = 0; c < level.classes.count; ++c) {
+            for (int at = 0; at < count; ++at) is_faulty[at] |= is_nan(channel(c)[at]);
+        }
+    }
+
+    // List each row with its one class, whose score is in `tops`.
+    void list_by_row(const Settings& settings, int first, Buffer<Candidate>& candidates) {
+        Candidate* const room = candidates.room_for(count);
+        int found = 0;
+        for (int at = 0; at < count; ++at) {
+            const int class_id = class_ids[at];
+            if (class_id < 0) {
+                is_faulty[at] = class_id != PADDING_CLASS;
+                continue;
+            }
+            room[found] = {sort_key_of(tops[at]), first + at, class_id};
+            found += tops[at] >= settings.threshold_of(class_id);
+        }
+        candidates.keep(found);
+    }
+
+    // List each row whose score for class `c` reaches `threshold`.
+    void list_class(int c, real threshold, int first, Buffer<Candidate>& candidates) const {
+        const real* const scores = channel(c);
+        unsigned long long reaching = 0;
+        for (int half = 0; half < count; half += 32) {
+            unsigned bits = 0;
+            for (int at = 0; at < std::min(count - half, 32); ++at) {
+                bits |= ONE_BIT.at[at] & -unsigned(scores[half + at] >= threshold);
+            }
+            reaching |= static_cast<unsigned long long>(bits) << half;
+        }
+        if (!reaching || c == model.background) return;
+        Candidate* const room = candidates.room_for(count);
+        int found = 0;
+        for (; reaching; reaching &= reaching - 1) {
+            const int at = __builtin_ctzll(reaching);
+            room[found++] = {sort_key_of(scores[at]), first + at, c};
+        }
+        candidates.keep(found);
+    }
+
+    // As `sigmoid(x) < exp(x)`, a score reaches its threshold only if `x + log(confidence) >= log(threshold)`. Most
+    // classes fail that in every row of a tile, and their sigmoids are never computed.
+    void list_sigmoid_classes(const Settings& settings, int first, Buffer<Candidate>& candidates) {
+        constexpr real SLACK = real(0.01), TINY = real(1e-30);  // under TINY, rounding could exceed SLACK
+        for (int at = 0; at < count; ++at) tops[at] = level.objectness.count ? log(confidences[at]) : 0;
+        real threshold = 0, least = -infinity();
+        for (int c = 0; c < level.classes.count; ++c) {
+            if (const real own = settings.threshold_of(c); own != threshold) {
+                threshold = own, least = own < TINY ? -infinity() : log(own) - SLACK;
+            }
+            int may_reach = 0;
+            for (int at = 0; at < count; ++at) may_reach |= -int(!(channel(c)[at] + tops[at] < least));
+            if (!may_reach) continue;  // a NaN is never passed over
+            activate(channel(c), 1);
+            list_class(c, threshold, first, candidates);
+        }
     }
 
     void read_class_ids() {
@@ -154,51 +220,35 @@ public:
             }
         });
         for (int at = 0; at < count; ++at) {
-            survivors[at] = {corners[0][at], corners[1][at], corners[2][at], corners[3][at], level.first_row + rows[at]};
+            survivors[at] = {corners[0][at], corners[1][at], corners[2][at], corners[3][at],
+                             level.first_row + rows[at]};
         }
     }
 
     // The tile's first row is survivor number `first`.
     void list_candidates(const Settings& settings, int first, Buffer<Candidate>& candidates) {
-        const bool names_classes = level.class_id.count, takes_best = !names_classes && !settings.multi_label;
         read_confidences();
         read(level.classes, values);
-        if (takes_best) find_best_classes();
-        activate();
-        if (names_classes) read_class_ids();
-        if (names_classes || takes_best) {
-            Candidate* const room = candidates.room_for(count);
-            int found = 0;
-            for (int at = 0; at < count; ++at) {
-                const int class_id = class_ids[at];
-                if (class_id < 0) {
-                    is_faulty[at] = class_id != PADDING_CLASS;
-                    continue;
-                }
-                const real score = channel(takes_best ? class_id : 0)[at];
-                room[found] = {sort_key_of(score), first + at, class_id};
-                found += score >= settings.threshold_of(class_id);
+        if (level.class_id.count) {
+            activate_all();
+            read_class_ids();
+            std::copy_n(values, count, tops);
+            list_by_row(settings, first, candidates);
+        } else if (!settings.multi_label) {
+            find_best_classes();
+            if (model.activation == SIGMOID) {
+                find_nans();
+                activate(tops, 1);
+            } else {
+                activate_all();
+                for (int at = 0; at < count; ++at) tops[at] = channel(class_ids[at])[at];
             }
-            return candidates.keep(found);
-        }
-        for (int c = 0; c < level.classes.count; ++c) {
-            const real *const scores = channel(c), threshold = settings.threshold_of(c);
-            unsigned long long reaching = 0;
-            for (int half = 0; half < count; half += 32) {
-                unsigned bits = 0;
-                for (int at = 0; at < std::min(count - half, 32); ++at) {
-                    bits |= ONE_BIT.at[at] & -unsigned(scores[half + at] >= threshold);
-                }
-                reaching |= static_cast<unsigned long long>(bits) << half;
-            }
-            if (!reaching || c == model.background) continue;
-            Candidate* const room = candidates.room_for(count);
-            int found = 0;
-            for (; reaching; reaching &= reaching - 1) {
-                const int at = __builtin_ctzll(reaching);
-                room[found++] = {sort_key_of(scores[at]), first + at, c};
-            }
-            candidates.keep(found);
+            list_by_row(settings, first, candidates);
+        } else if (model.activation == SIGMOID) {
+            list_sigmoid_classes(settings, first, candidates);
+        } else {
+            activate_all();
+            for (int c = 0; c < level.classes.count; ++c) list_class(c, settings.threshold_of(c), first, candidates);
         }
     }
 
@@ -212,7 +262,7 @@ public:
     void write_class_scores(real* scores) {
         read_confidences();
         read(level.classes, values);
-        activate();
+        activate_all();
         if (level.class_id.count) read_class_ids();
         for (int at = 0; at < count; ++at, scores += model.num_classes) {
             for (int c = 0; c < model.num_classes; ++c) {

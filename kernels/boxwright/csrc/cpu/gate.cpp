@@ -14,7 +14,8 @@ struct Run {
 };
 
 // Set `marks[row]` for each row in which `reaches(value, row)` holds for some value.
-template <class T, class Reaches> void mark_rows(Run run, Reaches reaches, unsigned char* __restrict marks) {
+template <class T, class Reaches>
+void mark_rows(Run run, Reaches reaches, unsigned char* __restrict marks) {
     // A flag as wide as the values keeps a vector's comparisons in their own lanes.
     using Flag = std::conditional_t<sizeof(T) == 1, unsigned char, std::conditional_t<sizeof(T) == 2, short, int>>;
     constexpr index_t SIZE = sizeof(T);
@@ -47,7 +48,8 @@ template <class T, class Reaches> void mark_rows(Run run, Reaches reaches, unsig
 }
 
 // The least whole number from `low` to `high` for which `reaches` holds, or `high + 1`.
-template <class Reaches> int least_reaching(int low, int high, Reaches reaches) {
+template <class Reaches>
+int least_reaching(int low, int high, Reaches reaches) {
     for (++high; low < high;) {
         const int middle = low + (high - low) / 2;
         if (reaches(middle)) high = middle;
@@ -57,7 +59,8 @@ template <class Reaches> int least_reaching(int low, int high, Reaches reaches) 
 }
 
 // `bound` is moved among the stored values, exactly, so that narrow ones are never widened.
-template <class T> void mark_reaching(const Run& run, const View& view, real bound, unsigned char* marks) {
+template <class T>
+void mark_reaching(const Run& run, const View& view, real bound, unsigned char* marks) {
     const real scale = real(view.scale), zero_point = real(view.zero_point);
     const auto reaches = [=](auto value, index_t = 0) { return !(widen(value, scale, zero_point) < bound); };
     if constexpr (std::is_same_v<T, Half>) {
@@ -80,7 +83,9 @@ template <class T> void mark_reaching(const Run& run, const View& view, real bou
     }
 }
 
-template <class T> void mark_run(const Run& run, const View& view, real bound, int background, bool by_margin, Buffer<real>& backgrounds, unsigned char* marks) {
+template <class T>
+void mark_run(const Run& run, const View& view, real bound, int background, bool by_margin, Buffer<real>& backgrounds,
+              unsigned char* marks) {
     if (background < 0) return mark_reaching<T>(run, view, bound, marks);
     const char* own = run.first + background * run.channel_step;
     const Run sides[] = {
@@ -100,7 +105,8 @@ template <class T> void mark_run(const Run& run, const View& view, real bound, i
 }
 
 // Append `number_of(row)` for each marked row.
-template <class Number> void list_marked(const unsigned char* marks, int rows, Number number_of, Buffer<int>& passing) {
+template <class Number>
+void list_marked(const unsigned char* marks, int rows, Number number_of, Buffer<int>& passing) {
     for (int start = 0; start < rows; start += 8) {
         auto word = load<unsigned long long>(reinterpret_cast<const char*>(&marks[start]));
         if (!word) continue;
@@ -114,13 +120,14 @@ template <class Number> void list_marked(const unsigned char* marks, int rows, N
 }  // namespace
 
 void Gate::scan(const Head& head, const Span& span, int image, real bound, int background, bool by_margin,
-          Buffer<int>& passing) {
+                Buffer<int>& passing) {
     const View& view = head.view;
     const auto scan_run = [&](const char* first, index_t row_step, int rows, auto number_of) {
         const Run run = {first, row_step, view.channel_step, rows, span.count};
         marks.assign(size_t(rows) + 8, 0);
         with_element_type(view.element, [&](auto type) {
-            vectorised([&] { mark_run<decltype(type)>(run, view, bound, background, by_margin, backgrounds, marks.begin()); });
+            vectorised(
+                [&] { mark_run<decltype(type)>(run, view, bound, background, by_margin, backgrounds, marks.begin()); });
         });
         list_marked(marks.begin(), rows, number_of, passing);
     };

@@ -17,9 +17,13 @@ __attribute__((noinline)) inline void gather(const View& view, const char* const
         using T = decltype(type);
         vectorised([&, step = view.channel_step] {
             for (index_t c = 0; c < channels; ++c) {
-                T stored[MOST_TILE_ROWS];
-                for (int at = 0; at < count; ++at) stored[at] = load<T>(firsts[at] + c * step);
-                for (int at = 0; at < count; ++at) tile[c * count + at] = widen(stored[at], scale, zero_point);
+                if constexpr (std::is_same_v<T, real>) {
+                    for (int at = 0; at < count; ++at) tile[c * count + at] = load<T>(firsts[at] + c * step);
+                } else {  // copied first, so that they are widened in vectors
+                    T stored[MOST_TILE_ROWS];
+                    for (int at = 0; at < count; ++at) stored[at] = load<T>(firsts[at] + c * step);
+                    for (int at = 0; at < count; ++at) tile[c * count + at] = widen(stored[at], scale, zero_point);
+                }
             }
         });
     });

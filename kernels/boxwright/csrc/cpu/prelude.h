@@ -12,7 +12,8 @@
 using std::fabs, std::log, std::pow, std::rint;
 
 // A caller's tensor need not be aligned.
-template <class T> inline T load(const char* address) {
+template <class T>
+inline T load(const char* address) {
     T value;
     std::memcpy(&value, address, sizeof value);
     return value;
@@ -29,7 +30,8 @@ inline float exponential(float x) {
     x = x > 89 ? 89 : x;
     const float rounded = x * LOG2_E + ROUNDER, n = rounded - ROUNDER;
     const float r = x - n * LN2_HIGH - n * LN2_LOW, r2 = r * r;  // exp(x) = 2^n * exp(r), and |r| < 0.35
-    const float tail = (1.f / 2 + r * (1.f / 6)) + r2 * ((1.f / 24 + r * (1.f / 120)) + r2 * (1.f / 720 + r * (1.f / 5040)));
+    const float tail =
+        (1.f / 2 + r * (1.f / 6)) + r2 * ((1.f / 24 + r * (1.f / 120)) + r2 * (1.f / 720 + r * (1.f / 5040)));
     // 2^n comes as two factors, since it may be out of a float's range when the result is not.
     const unsigned biased = load<unsigned>(reinterpret_cast<const char*>(&rounded)) - 0x4b400000u + 2 * 127;
     const unsigned halves[] = {biased / 2 << 23, (biased - biased / 2) << 23};
@@ -49,12 +51,19 @@ inline bool has_avx2() { return false; }
 
 inline bool uses_avx2 = false;  // the bindings set it as they load
 
-template <class Work> __attribute__((noinline, flatten, AVX2_TARGET)) auto with_avx2(Work& work) { return work(); }
+template <class Work>
+__attribute__((noinline, flatten, AVX2_TARGET)) auto with_avx2(Work& work) {
+    return work();
+}
 
-template <class Work> auto vectorised(Work work) { return uses_avx2 ? with_avx2(work) : work(); }
+template <class Work>
+auto vectorised(Work work) {
+    return uses_avx2 ? with_avx2(work) : work();
+}
 
 // Call `use` with a compile-time copy of `value`, which is under COUNT, so that the loops inside have no branch on it.
-template <int COUNT, class Use> inline void with_constant(int value, Use use) {
+template <int COUNT, class Use>
+inline void with_constant(int value, Use use) {
     if constexpr (COUNT > 1) {
         if (value != COUNT - 1) return with_constant<COUNT - 1>(value, use);
     }

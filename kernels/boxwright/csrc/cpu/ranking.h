@@ -34,7 +34,8 @@ public:
         dealt.resize(candidates.size());
         if (!dealt.size()) return;
         bits_t best = ~bits_t(0), worst = 0;
-        for (const Candidate& one : candidates) best = std::min(best, one.sort_key), worst = std::max(worst, one.sort_key);
+        for (const Candidate& one : candidates)
+            best = std::min(best, one.sort_key), worst = std::max(worst, one.sort_key);
         int shift = 0;
         while ((worst - best) >> shift > std::min(candidates.size(), MOST_BUCKETS)) ++shift;
         ends.assign(((worst - best) >> shift) + 1, 0);

@@ -190,9 +190,17 @@ class Selector {
 
 public:
     Selector(const Model& model, const Settings& settings, Budget budget, Workspace::Buffers& own)
-        : model(model), settings(settings), budget(budget), gate(own.gate), passing(own.passing),
-          tile_room(own.tile_room), survivors(own.survivors), candidates(own.candidates), ranking(own.ranking),
-          index(own.index), selection(own.selection) {
+        : model(model),
+          settings(settings),
+          budget(budget),
+          gate(own.gate),
+          passing(own.passing),
+          tile_room(own.tile_room),
+          survivors(own.survivors),
+          candidates(own.candidates),
+          ranking(own.ranking),
+          index(own.index),
+          selection(own.selection) {
         selection.summaries.resize(0), selection.detections.resize(0), selection.class_scores.resize(0);
         selection.most_candidates = selection.nms_pairs = index.pairs() = 0;
     }
@@ -224,7 +232,8 @@ Workspace::~Workspace() {
     if (buffer_bytes <= MOST_KEPT_BYTES) idle_buffers = std::move(buffers);
 }
 
-const Selection& Workspace::select_rows(const Model& model, const Settings& settings, int images, const double* fits, Budget budget) {
+const Selection& Workspace::select_rows(const Model& model, const Settings& settings, int images, const double* fits,
+                                        Budget budget) {
     Selector selector(model, settings, budget, *buffers);
     for (int image = 0; image < images; ++image) {
         if (!selector.select(image, fits ? fits + index_t(6) * image : nullptr)) break;

@@ -7,12 +7,11 @@
 
 __device__ inline Pair along(int axis, Channels values) { return {values[axis], values[2 + axis]}; }
 
-extern "C" __global__ void box_encode(
-    View priors,     // [M, 4]
-    View variances,  // [M, 4] or [4]
-    View targets,    // [N, 4]
-    index_t boxes, index_t columns, real offset,
-    real* codes  // [N, M, 4]
+extern "C" __global__ void box_encode(View priors,     // [M, 4]
+                                      View variances,  // [M, 4] or [4]
+                                      View targets,    // [N, 4]
+                                      index_t boxes, index_t columns, real offset,
+                                      real* codes  // [N, M, 4]
 ) {
     const index_t box = thread_index() / 2, row = box / columns, column = box % columns;
     const int axis = int(thread_index() % 2);
@@ -22,12 +21,11 @@ extern "C" __global__ void box_encode(
     codes[4 * box + axis] = code.first, codes[4 * box + 2 + axis] = code.second;
 }
 
-extern "C" __global__ void box_decode(
-    View priors,     // [M, 4]
-    View variances,  // [M, 4] or [4]
-    View codes,      // [N, M, 4], or [M, N, 4] if priors_by_row
-    index_t boxes, index_t columns, real offset, int priors_by_row,
-    real* corners  // shaped as codes
+extern "C" __global__ void box_decode(View priors,     // [M, 4]
+                                      View variances,  // [M, 4] or [4]
+                                      View codes,      // [N, M, 4], or [M, N, 4] if priors_by_row
+                                      index_t boxes, index_t columns, real offset, int priors_by_row,
+                                      real* corners  // shaped as codes
 ) {
     const index_t box = thread_index() / 2, row = box / columns, column = box % columns;
     const int axis = int(thread_index() % 2);

@@ -89,7 +89,9 @@ struct Scores {
     real confidence, top = 0, total = 0;
 
     __device__ explicit Scores(const Row& row)
-        : values(row.read(row.level.classes)), count(row.level.classes.count), activation(row.model.activation),
+        : values(row.read(row.level.classes)),
+          count(row.level.classes.count),
+          activation(row.model.activation),
           confidence(row.confidence()) {
         if (activation != SOFTMAX) return;
         top = best_class(-1).value;
@@ -142,10 +144,12 @@ extern "C" __global__ void decode(const __grid_constant__ Model model, const __g
             const real score = scores[c];
             const int class_id = names_class ? named : c;
             is_faulty |= !(score < infinity());
-            if ((takes_all ? class_id != model.background : c == best) && score >= batch.settings.threshold_of(class_id)) {
+            if ((takes_all ? class_id != model.background : c == best) &&
+                score >= batch.settings.threshold_of(class_id)) {
                 const unsigned slot = atomicAdd(&counts.candidates, 1u);
                 if (slot >= batch.candidate_room) continue;  // the host sees the count, and comes back with more room
-                batch.candidates[image * batch.candidate_room + slot] = Key::of(score, row.number * batch.classes + class_id);
+                batch.candidates[image * batch.candidate_room + slot] =
+                    Key::of(score, row.number * batch.classes + class_id);
             }
         }
         if (is_faulty || named == NOT_A_CLASS) atomicMax(&counts.non_finite_row, unsigned(batch.rows - row.number));
@@ -161,6 +165,7 @@ extern "C" __global__ void score_classes(const __grid_constant__ Model model, co
         const Scores scores(row);
         const int named = row.level.class_id.count ? batch.detections[slot].class_id : -1;
         real* const output = batch.class_scores + slot * batch.classes;
-        for (int c = lane(); c < batch.classes; c += WARP) output[c] = named < 0 ? scores[c] : c == named ? scores[0] : 0;
+        for (int c = lane(); c < batch.classes; c += WARP)
+            output[c] = named < 0 ? scores[c] : c == named ? scores[0] : 0;
     }
 }

@@ -14,7 +14,8 @@ struct Group {
     int classes;
 
     // Call `visit(slot, iou)` for each member that is better than `key`.
-    template <class Visit> __device__ void for_each_better(Key key, Visit visit) const {
+    template <class Visit>
+    __device__ void for_each_better(Key key, Visit visit) const {
         const Box box = boxes[key.pair / classes];
         for (unsigned at = 0; at < size; ++at) {
             const Key other = keys[slots[at]];
@@ -29,7 +30,8 @@ __device__ inline void decay(const Batch& batch, index_t image, const Group& gro
     for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
         const Key key = group.keys[group.slots[at]];
         const int row = key.pair / batch.classes;
-        if (!group.boxes[row].within(real(batch.settings.largest_coordinate))) atomicMax(&counts.huge_row, unsigned(batch.rows - row));
+        if (!group.boxes[row].within(real(batch.settings.largest_coordinate)))
+            atomicMax(&counts.huge_row, unsigned(batch.rows - row));
         real largest = 0;
         group.for_each_better(key, [&](unsigned, real iou) { largest = fmax(largest, iou); });
         most[group.slots[at]] = largest;
@@ -38,9 +40,8 @@ __device__ inline void decay(const Batch& batch, index_t image, const Group& gro
     for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
         const Key key = group.keys[group.slots[at]];
         real factor = 1;
-        group.for_each_better(key, [&](unsigned slot, real iou) {
-            factor = fmin(factor, decay_factor(iou, most[slot]));
-        });
+        group.for_each_better(key,
+                              [&](unsigned slot, real iou) { factor = fmin(factor, decay_factor(iou, most[slot])); });
         const real score = key.score() * factor;
         if (score >= batch.settings.threshold_of(key.pair % batch.classes)) {
             batch.spare[image * batch.candidate_room + atomicAdd(&counts.decayed, 1u)] = Key::of(score, key.pair);

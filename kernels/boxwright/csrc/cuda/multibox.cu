@@ -4,8 +4,8 @@
 #include "ranking.cuh"
 #include "reductions.cuh"
 
-constexpr real LEAST_IOU = 1e-6;        // as in operators/multibox/arguments.py
-constexpr real NOT_A_CANDIDATE = 2;     // more than any probability
+constexpr real LEAST_IOU = 1e-6;            // as in operators/multibox/arguments.py
+constexpr real NOT_A_CANDIDATE = 2;         // more than any probability
 constexpr int NEGATIVE = -1, IGNORED = -2;  // an owner that is not one of the M true boxes
 
 struct Problem {
@@ -17,7 +17,7 @@ struct Problem {
     int* owners;              // [N, P]
     real* claims;             // [N, P]: the IoU by which a true box holds the anchor as its own
     Key* ease;                // [N, P], when mining: the lowest are the hardest negatives
-    int* not_finite;             // [1], starting as 0: whether something is not finite
+    int* not_finite;          // [1], starting as 0: whether something is not finite
     real *loc_target, *loc_mask, *cls_target;
     real* sums;         // [2, N]
     int* num_positive;  // [N]
@@ -73,7 +73,8 @@ extern "C" __global__ void compare(const __grid_constant__ Problem problem) {
     problem.ease[at] = ease_of(candidate ? Softmax(problem, image, anchor).probability(0) : NOT_A_CANDIDATE, anchor);
 }
 
-// A block for each image: give each true box an anchor of its own, as `_pair_off` does in operators/multibox/matching.py.
+// A block for each image: give each true box an anchor of its own, as `_pair_off` does in
+// operators/multibox/matching.py.
 extern "C" __global__ void pair_off(const __grid_constant__ Problem problem) {
     const index_t image = blockIdx.x;
     int* const owners = problem.owners + image * problem.count;
@@ -90,7 +91,7 @@ extern "C" __global__ void pair_off(const __grid_constant__ Problem problem) {
             best = block_best(best);
             if (!best.value) break;
             const int anchor = best.index, displaced = claims[anchor] ? owners[anchor] : -1;
-            __syncthreads();  // all have seen who is displaced
+            __syncthreads();                           // all have seen who is displaced
             if (threadIdx.x == anchor % blockDim.x) {  // the thread that reads these in the loop above
                 claims[anchor] = best.value, owners[anchor] = box;
                 if (problem.ease) problem.ease[image * problem.count + anchor] = ease_of(NOT_A_CANDIDATE, anchor);

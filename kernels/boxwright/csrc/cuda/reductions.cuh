@@ -2,7 +2,8 @@
 
 #include "prelude.cuh"
 
-template <class T> __device__ inline T warp_sum(T value) {
+template <class T>
+__device__ inline T warp_sum(T value) {
     for (int across = WARP / 2; across; across /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, across);
     return value;
 }
@@ -26,7 +27,8 @@ __device__ inline Best warp_best(Best best) {
 }
 
 // Hands each warp's value to that lane of every warp. The lanes left over get `nothing`.
-template <class T> __device__ inline T across_warps(T value, T nothing) {
+template <class T>
+__device__ inline T across_warps(T value, T nothing) {
     __shared__ T values[WARP];
     __syncthreads();  // the last call's values have been read
     if (lane() == 0) values[threadIdx.x / WARP] = value;
@@ -34,6 +36,9 @@ template <class T> __device__ inline T across_warps(T value, T nothing) {
     return lane() < blockDim.x / WARP ? values[lane()] : nothing;
 }
 
-template <class T> __device__ inline T block_sum(T value) { return warp_sum(across_warps(warp_sum(value), T(0))); }
+template <class T>
+__device__ inline T block_sum(T value) {
+    return warp_sum(across_warps(warp_sum(value), T(0)));
+}
 
 __device__ inline Best block_best(Best best) { return warp_best(across_warps(warp_best(best), {-infinity(), 0})); }

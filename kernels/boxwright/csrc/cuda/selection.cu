@@ -5,7 +5,8 @@
 #include "suppression.cuh"
 
 // One warp moves the `count` boxes into the image, in place, and closes up over those that clipping empties.
-__device__ inline void move_to_image(Detection* detections, int count, const ImageFit& fit, bool clip, Summary& summary) {
+__device__ inline void move_to_image(Detection* detections, int count, const ImageFit& fit, bool clip,
+                                     Summary& summary) {
     for (int first = 0; first < count; first += WARP) {
         Detection mine = {};
         bool stays = lane() < count - first, finite = true;
@@ -34,7 +35,7 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
     Key* const listed = batch.candidates + image * batch.candidate_room;
     Key* const spare = batch.spare + image * batch.candidate_room;
     Ranking ranking = batch.settings.matrix ? Ranking(spare, counts.decayed, listed)
-                                 : Ranking(listed, usable ? counts.candidates : 0, spare);
+                                            : Ranking(listed, usable ? counts.candidates : 0, spare);
     Suppressor nms = {batch, batch.boxes + image * batch.rows, batch.detections + image * batch.detection_room};
     while (ranking.has_more() && !nms.is_done()) {
         const Round round = ranking.next();
@@ -53,7 +54,8 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
         summary.fault = HUGE_BOX, summary.culprit = counts.huge_row ? batch.rows - counts.huge_row : nms.huge_row;
     } else {
         const ImageFit fit = batch.fits ? batch.fits[image] : batch.settings.unmoved();
-        move_to_image(nms.kept, summary.truncated ? batch.detection_room : nms.count, fit, batch.settings.clip, summary);
+        move_to_image(nms.kept, summary.truncated ? batch.detection_room : nms.count, fit, batch.settings.clip,
+                      summary);
     }
     if (threadIdx.x == 0) batch.summaries[image] = summary;
 }

@@ -26,7 +26,8 @@ struct Suppressor {
     __device__ bool is_done() const { return count > batch.detection_room || huge_row >= 0; }
 
     __device__ bool beats(const Box& box, int class_id, const Detection& other) const {
-        return (batch.settings.class_agnostic || class_id == other.class_id) && box.iou(other.box) > real(batch.settings.iou_threshold);
+        return (batch.settings.class_agnostic || class_id == other.class_id) &&
+               box.iou(other.box) > real(batch.settings.iou_threshold);
     }
 
     // Take the first `TILE` keys, or all if there are fewer. It ends with a barrier.

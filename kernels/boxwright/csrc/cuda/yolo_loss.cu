@@ -68,8 +68,10 @@ __device__ inline real mask_of(const Problem& problem, int image, int number, co
     if (first == end) return 0;
     const real scale = real(problem.scale_x_y), *anchor = problem.anchors + 2 * row.cell.anchor;
     const CentredBox box = {
-        yolo_centre(row.cell.x, row.logits[0], scale) / problem.width, yolo_centre(row.cell.y, row.logits[1], scale) / problem.height,
-        exp(row.logits[2]) * anchor[0], exp(row.logits[3]) * anchor[1],
+        yolo_centre(row.cell.x, row.logits[0], scale) / problem.width,
+        yolo_centre(row.cell.y, row.logits[1], scale) / problem.height,
+        exp(row.logits[2]) * anchor[0],
+        exp(row.logits[3]) * anchor[1],
     };
     if (const real all = box.x + box.y + box.width + box.height; is_nan(all)) return all;
     real mask = 0;

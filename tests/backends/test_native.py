@@ -1,0 +1,89 @@
+"""What only the native core has: its own exp, the SDK's gate, and threads that run at once."""
+
+import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import pytest
+
+from boxwright import Detector, ops
+from boxwright.backends import native, startup
+from boxwright.backends.numpy import decoder
+from boxwright.plan import plan_detect
+from boxwright.specs.options import read_options
+from tests.family_samples import FAMILIES
+from tests.samples import LEVEL, YOLO, assert_same_detections, yolo_heads
+from tests.sparse_samples import random_case
+
+pytestmark = [pytest.mark.native, pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")]
+
+
+def test_it_is_the_default_and_numpy_still_means_numpy():
+    assert [startup.open_backend(name).name for name in (None, "native", "numpy")] == ["native", "native", "numpy"]
+
+
+def test_its_sigmoid_is_right_to_a_few_bits_over_the_whole_range():
+    logits = np.concatenate([np.linspace(-87, 20, 100_001), [-np.inf, -1e30, -200, 200, 1e30, np.inf]], dtype="f4")
+    x = np.zeros((1, 5 + len(logits), 1, 1), "f4")
+    x[0, 4, 0, 0], x[0, 5:, 0, 0] = np.inf, logits
+    scores = ops.yolo_box(x, [[9, 9]], [1, 1], len(logits), 0.5, 32, backend="native").scores[0, 0]
+    with np.errstate(over="ignore"):
+        np.testing.assert_allclose(scores, 1 / (1 + np.exp(-logits.astype("f8"))), rtol=2**-22, atol=1e-45)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_its_gate_passes_the_rows_that_numpys_does(family):
+    passed = left = 0
+    for seed in range(40):
+        detector, heads, options = random_case(np.random.default_rng(seed), family)
+        plan, arrays = plan_detect(detector.spec, heads, read_options(options, "options"))
+        got = [rows.tolist() for rows in native.gate_rows(plan, arrays)]
+        assert got == [rows.tolist() for rows in decoder.gate_rows(plan, arrays)], f"seed {seed}"
+        passed += sum(map(len, got))
+        left += len(arrays[0]) * sum(plan.count_rows(arrays)) - sum(map(len, got))
+    assert min(passed, left) > 100, "the cases would prove little"
+
+
+def test_threads_that_share_a_detector_each_get_their_own_answer():
+    detector, frames = Detector(**YOLO), [yolo_heads(seed=seed) for seed in range(8)]
+    wanted = [Detector(**YOLO).detect(heads) for heads in frames]
+    with ThreadPoolExecutor(4) as pool:
+        for got, own in zip(pool.map(detector.detect, frames * 200), wanted * 200, strict=True):
+            assert_same_detections(got, own)
+
+
+@pytest.mark.parametrize("name", ["select", "gate", "yolo_box", "box_coder"])
+def test_other_threads_run_while_it_computes(name, monkeypatch):
+    """Python is told never to switch threads, so the other one can run only if the core lets go of the lock."""
+    detector, heads = Detector(**YOLO), yolo_heads(batch=200)
+    call = {
+        "select": partial(detector.detect, heads),
+        "gate": partial(native.gate_rows, *plan_detect(detector.spec, heads, read_options({}, "options"))),
+        "yolo_box": partial(ops.yolo_box, heads[0], np.ones((200, 2), "i4"), **LEVEL),
+        "box_coder": partial(ops.box_coder, np.float32([[0, 0, 1, 1]] * 99), np.float32([[0, 0, 2, 2]] * 99)),
+    }[name]
+    core, is_wanted, has_run, ran_meanwhile = native.CORES[np.float32], threading.Event(), threading.Event(), []
+
+    compute = getattr(core, name)
+
+    def watched(*arguments):
+        is_wanted.set()
+        for _ in range(10_000):
+            result = compute(*arguments)
+            if has_run.is_set():
+                break
+        ran_meanwhile.append(has_run.is_set())
+        return result
+
+    monkeypatch.setattr(core, name, watched)
+    usual = sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        (other := threading.Thread(target=lambda: is_wanted.wait(60) and has_run.set())).start()
+        call()
+    finally:
+        sys.setswitchinterval(usual)
+    other.join()
+    assert ran_meanwhile == [True]

@@ -1,0 +1,55 @@
+"""A program written against a release gives the same answers today, and its SDK works with today's server."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from benchmarks.servers import BOXWRIGHT, serving
+from tests.conftest import lacking
+from tests.installs.elsewhere import PYTHON, ROOT, environment_with
+from tests.samples import YOLO
+
+RELEASES = ["55e11ec"]
+PROGRAM = ["-W", "ignore", "-m", "tests.installs.released_program"]
+
+
+@pytest.fixture(scope="module")
+def url(tmp_path_factory):
+    (detectors := tmp_path_factory.mktemp("detectors") / "detectors.json").write_text(json.dumps({"street": YOLO}))
+    with serving([*BOXWRIGHT, "serve", "--detectors", detectors], CUDA_VISIBLE_DEVICES="") as server:
+        yield server.url
+
+
+def assert_keeps(now, then, place):
+    """Today's answer may have more fields, and its numbers may round differently."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert_keeps(now[name], value, f"{place}.{name}")
+    elif isinstance(then, list):
+        assert len(now) == len(then), place
+        for at, value in enumerate(then):
+            assert_keeps(now[at], value, f"{place}[{at}]")
+    else:
+        assert now == (pytest.approx(then, rel=1e-5, abs=1e-4) if isinstance(then, float) else then), place
+
+
+@pytest.mark.needs("git", "tar")
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_released_program_still_works(release, url, tmp_path):
+    archive = subprocess.run(["git", "archive", release], cwd=ROOT, capture_output=True, check=False)
+    if archive.returncode:
+        lacking(f"this checkout's history lacks {release}")
+    subprocess.run(["tar", "-x"], input=archive.stdout, cwd=tmp_path, check=True)
+    old = environment_with(*(tmp_path / folder for folder in ("kernels", "service", "clients")))
+    then = json.loads(subprocess.check_output([*PYTHON, *PROGRAM, url], cwd=ROOT, env=os.environ | old))
+    new = {"NO_PROXY": "127.0.0.1"}
+    now = json.loads(subprocess.check_output([sys.executable, *PROGRAM, url], cwd=ROOT, env=os.environ | new))
+
+    assert [str(tmp_path) in one["file"] for one in (then, now)] == [True, False]
+    assert_keeps(now["answers"], then["answers"], "answers")
+    assert_keeps(then["answers"]["through the server"], then["answers"]["in process"], "the old SDK")
+    for name, parameters in then["interface"].items():
+        assert [one for one in now["interface"][name] if one in parameters] == parameters, name
