@@ -63,6 +63,12 @@ def random_options(random, num_classes):
     }
 
 
+def assert_close(got, wanted, *tolerances, **keywords):
+    """`assert_allclose` with `strict`, which NumPy 1.24 lacks."""
+    assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+    np.testing.assert_allclose(got, wanted, *tolerances, **keywords)
+
+
 def assert_same_detections(got, wanted):
     assert len(got) == len(wanted)
     assert any(map(len, wanted)), "an empty result would prove nothing"

@@ -15,7 +15,7 @@ from boxwright.backends.numpy import NUMPY
 from tests.conftest import putter
 from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
-from tests.samples import LEVEL, pick, random_options
+from tests.samples import LEVEL, assert_close, pick, random_options
 
 # Each side of a warp, a block, a tile of NMS and a round of the ranking.
 ODD_COUNTS = (1, 31, 33, 255, 257, 511, 513, 1025, 2047, 2049)
@@ -36,7 +36,7 @@ def assert_agree(got, wanted, tolerance=0):
         for name, value in vars(other).items():
             if tolerance and name in ("boxes", "scores", "class_scores") and value is not None:
                 atol = 300 * tolerance if name == "boxes" else 0
-                np.testing.assert_allclose(getattr(one, name), value, tolerance, atol, err_msg=name, strict=True)
+                assert_close(getattr(one, name), value, tolerance, atol, err_msg=name)
             else:
                 np.testing.assert_array_equal(getattr(one, name), value, err_msg=name, strict=True)
 
@@ -185,13 +185,13 @@ def test_the_dense_operators(compiled, put, seed):
     for got, wanted in zip(
         ops.yolo_box(put(x), put(sizes), **LEVEL, backend=compiled), ops.yolo_box(x, sizes, **LEVEL), strict=True
     ):
-        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-3, strict=True)
+        assert_close(got, wanted, rtol=1e-5, atol=1e-3)
 
     priors = (random.uniform(0, 1, (count, 4)) + np.array([0, 0, 2, 2])).astype(dtype)
     for target, code_type in ((priors[:3], "encode"), (random.normal(size=(3, count, 4)).astype(dtype), "decode")):
         tensors, kind = (priors, target, priors / 8 + 0.125), f"{code_type}_center_size"
         got = ops.box_coder(*map(put, tensors), code_type=kind, backend=compiled)
-        np.testing.assert_allclose(got, ops.box_coder(*tensors, code_type=kind), rtol=1e-5, atol=1e-5, strict=True)
+        assert_close(got, ops.box_coder(*tensors, code_type=kind), rtol=1e-5, atol=1e-5)
 
 
 def arrays_of(response):
@@ -225,4 +225,4 @@ def test_the_losses(compiled, put, name, seed):
         assert got == wanted
         return
     for one, other in zip(arrays_of(got), arrays_of(wanted), strict=True):
-        np.testing.assert_allclose(one, other, 1e-5, 1e-5, strict=True)
+        assert_close(one, other, 1e-5, 1e-5)

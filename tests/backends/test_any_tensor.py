@@ -9,7 +9,7 @@ from boxwright import Detector, Quantized, ops
 from tests.backends.test_against_numpy import assert_agree, outcome, tied_boxes, tied_detector
 from tests.conftest import putter
 from tests.family_samples import FAMILIES, quantised
-from tests.samples import LEVEL, pick, random_options
+from tests.samples import LEVEL, assert_close, pick, random_options
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 
@@ -67,7 +67,7 @@ def test_the_operators(backend, scramble, seed):
     run = partial(ops.yolo_box, **LEVEL, iou_aware=True)
     got = run(scramble(random, x), scramble(random, sizes.astype(pick(random, "i2", "i8", "f4"))), backend=backend)
     for one, wanted in zip(got, run(x, sizes, backend="numpy"), strict=True):
-        np.testing.assert_allclose(one, wanted, rtol=1e-5, atol=1e-4, strict=True)
+        assert_close(one, wanted, rtol=1e-5, atol=1e-4)
 
     priors = (random.integers(0, 9, (131, 4)) + np.array([0, 0, 9, 9])).astype(pick(random, "i2", "f2", "f8"))
     axis, variances = pick(random, 0, 1), random.uniform(0.1, 0.3, pick(random, 4, (131, 4)))
@@ -76,7 +76,7 @@ def test_the_operators(backend, scramble, seed):
         run = partial(ops.box_coder, code_type=f"{code_type}_center_size", axis=axis)
         got = run(*(scramble(random, one) for one in (priors, target, variances)), backend=backend)
         wanted = run(priors, target, variances, backend="numpy")
-        np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=1e-5, strict=True)
+        assert_close(got, wanted, rtol=1e-5, atol=1e-5)
 
 
 @pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i2"])

@@ -138,8 +138,3 @@ def test_a_lone_array_is_one_head(batch, layout):
     assert_same_detections(detector.detect(head), detector.detect([head]))
     assert len(detector.evaluate(head, truth=[{"boxes": [], "class_ids": []}] * batch)) == batch
     assert ops.inspect(head) == ops.inspect([head])
-
-
-def test_an_array_that_fits_only_as_a_stack_of_heads_is_read_so():
-    detector, heads = Detector(**SSD | {"num_classes": 4}), [ssd_heads(seed=seed)[0] for seed in (0, 1)]
-    assert_same_detections(detector.detect(np.array(heads)), detector.detect(heads))

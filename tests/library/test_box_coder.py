@@ -3,6 +3,7 @@ import pytest
 
 from boxwright import BadArgumentError, BadShapeError, NotFiniteError, ops
 from tests.recorded import from_paddle
+from tests.samples import assert_close
 
 PRIORS = np.array([[10.0, 10, 30, 50], [0, 5, 8, 9], [40, 40, 90, 60]])
 TARGETS = np.array([[12.0, 8, 28, 44], [1, 2, 3, 4]])
@@ -13,7 +14,7 @@ DECODE = {"code_type": "decode_center_size"}
 def test_matches_paddle(backend, arguments, wanted):
     got = ops.box_coder(**arguments, backend=backend)
     tolerance = 1e-12 if got.dtype == np.float64 else 2e-5
-    np.testing.assert_allclose(got, wanted["output_box"], rtol=tolerance, atol=tolerance, strict=True)
+    assert_close(got, wanted["output_box"], rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize(("normalized", "shift"), [(True, 0), (False, -0.5)])

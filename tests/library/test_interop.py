@@ -21,7 +21,13 @@ NOTHING = Detections(np.zeros((0, 4), "f4"), np.zeros(0, "f4"), np.zeros(0, int)
 
 def exposing(array, *names):
     """Something that is no array, but has those of an array's attributes."""
-    return type("Foreign", (), {name: property(lambda _, name=name: getattr(array, name)) for name in names})()
+
+    def passed_on(name):
+        if callable(attribute := getattr(array, name)):
+            return lambda _, *arguments, **keywords: attribute(*arguments, **keywords)
+        return property(lambda _: getattr(array, name))
+
+    return type("Foreign", (), {name: passed_on(name) for name in names})()
 
 
 @pytest.mark.parametrize("names", [["__array__"], ["__array_interface__"], ["__dlpack__", "__dlpack_device__"]])

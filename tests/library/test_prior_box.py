@@ -1,8 +1,8 @@
-import numpy as np
 import pytest
 
 from boxwright import InputError, ops
 from tests.recorded import from_paddle
+from tests.samples import assert_close
 
 SIZES = {"feature_size": {"height": 2, "width": 3}, "image_size": {"height": 60, "width": 90}, "min_sizes": [30]}
 
@@ -10,7 +10,7 @@ SIZES = {"feature_size": {"height": 2, "width": 3}, "image_size": {"height": 60,
 @pytest.mark.parametrize(("arguments", "wanted"), from_paddle("prior_box"))
 def test_matches_paddle(arguments, wanted):
     for name, value in ops.prior_box(**arguments)._asdict().items():
-        np.testing.assert_allclose(value, wanted[name], atol=1e-6, strict=True)
+        assert_close(value, wanted[name], atol=1e-6)
 
 
 def test_every_back_end_has_it(backend):

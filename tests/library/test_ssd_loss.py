@@ -10,6 +10,7 @@ from boxwright import InputError, NotFiniteError, ops
 from tests import reference_losses as reference
 from tests.loss_samples import random_ssd_loss
 from tests.recorded import from_mxnet
+from tests.samples import assert_close
 
 STRIPS = [[at / 8, 0, (at + 1) / 8, 1] for at in range(8)]
 PADDING = [-1] * 5
@@ -31,14 +32,14 @@ def test_targets_match_mxnet(backend, arguments, wanted):
     got = ops.multibox_target(**arguments, backend=backend)
     np.testing.assert_array_equal(got.cls_target, wanted["cls_target"], strict=True)
     np.testing.assert_array_equal(got.loc_mask, wanted["loc_mask"], strict=True)
-    np.testing.assert_allclose(got.loc_target, wanted["loc_target"], 1e-5, 1e-5, strict=True)
+    assert_close(got.loc_target, wanted["loc_target"], 1e-5, 1e-5)
 
 
 @pytest.mark.parametrize(("arguments", "wanted"), from_mxnet("ssd_loss"))
 def test_the_loss_matches_mxnet(backend, arguments, wanted):
     got = ops.ssd_loss(**arguments, backend=backend)
     for name, value in (*vars(got.parts).items(), ("num_positive", got.num_positive)):
-        np.testing.assert_allclose(value, wanted[name], 1e-5, strict=True)
+        assert_close(value, wanted[name], 1e-5)
 
 
 @pytest.mark.parametrize("seed", range(60))

@@ -3,7 +3,7 @@ import pytest
 
 from boxwright import BadArgumentError, BadShapeError, NotFiniteError, ops
 from tests.recorded import from_paddle
-from tests.samples import LEVEL, yolo_heads
+from tests.samples import LEVEL, assert_close, yolo_heads
 
 SIZES = [[100, 200], [300, 150]]
 
@@ -21,8 +21,8 @@ def x():
 def test_matches_paddle(backend, arguments, wanted):
     boxes, scores = ops.yolo_box(**arguments, backend=backend)
     tolerance = 1e-11 if boxes.dtype == np.float64 else 1e-5
-    np.testing.assert_allclose(boxes, wanted["boxes"], rtol=tolerance, atol=20 * tolerance, strict=True)
-    np.testing.assert_allclose(scores, wanted["scores"], rtol=tolerance, strict=True)
+    assert_close(boxes, wanted["boxes"], rtol=tolerance, atol=20 * tolerance)
+    assert_close(scores, wanted["scores"], rtol=tolerance)
 
 
 def test_a_confidence_on_the_threshold_is_kept_and_one_just_under_is_not(backend, x):

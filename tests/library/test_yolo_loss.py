@@ -8,6 +8,7 @@ from boxwright import InputError, NotFiniteError, ops
 from tests import reference_losses as reference
 from tests.loss_samples import random_yolo_loss
 from tests.recorded import from_paddle
+from tests.samples import assert_close
 
 LEVEL = {"anchors": [16, 16], "anchor_mask": [0], "class_num": 2, "ignore_thresh": 0.5, "downsample_ratio": 16}
 BOX = [0.375, 0.625, 0.25, 0.25]  # on a grid of 4, exactly what zeros predict in row 2, column 1
@@ -28,8 +29,8 @@ def loss(backend):
 @pytest.mark.parametrize(("arguments", "wanted"), from_paddle("yolo_loss"))
 def test_matches_paddle(backend, arguments, wanted):
     got, tolerance = ops.yolo_loss(**arguments, return_grad=True, backend=backend), 1e-5
-    np.testing.assert_allclose(got.loss, wanted["loss"], tolerance, strict=True)
-    np.testing.assert_allclose(got.x_grad, wanted["x_grad"], tolerance, tolerance, strict=True)
+    assert_close(got.loss, wanted["loss"], tolerance)
+    assert_close(got.x_grad, wanted["x_grad"], tolerance, tolerance)
 
 
 @pytest.mark.parametrize("seed", range(30))
@@ -220,7 +221,7 @@ def test_yolov3_loss_is_the_batchs_mean_with_every_anchor_and_no_smoothing(backe
     level = {"anchors": [10, 13, 33.5, 23], "class_num": 2, "ignore_thresh": 0.4, "return_grad": True}
     got = ops.yolov3_loss(x, np.dstack([labels, boxes]), img_height=80, **level, backend=backend)
     wanted = ops.yolo_loss(x, boxes, labels, anchor_mask=[0, 1], downsample_ratio=16, use_label_smooth=False, **level)
-    np.testing.assert_allclose(got.loss, wanted.loss.mean(keepdims=True), rtol=1e-12, strict=True)
+    assert_close(got.loss, wanted.loss.mean(keepdims=True), rtol=1e-12)
     np.testing.assert_allclose(got.x_grad, wanted.x_grad / 3, rtol=1e-12)
     assert ops.yolov3_loss(x[:0], [], img_height=80, **level, backend=backend).loss.tolist() == [0]
 

@@ -13,7 +13,7 @@ struct Quads {
     int count;
 
     Quads(const View& view, const char* first, index_t step, int count) : count(count) {
-        const char* firsts[MOST_TILE_ROWS];
+        const char* firsts[MOST_TILE_ROWS] = {};
         for (int at = 0; at < count; ++at) firsts[at] = first + at * step;
         gather(view, firsts, count, 4, values);
     }
