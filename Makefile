@@ -20,7 +20,7 @@ INSTALLED := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(CSRC)/co
 HEADERS = $(shell $(BIN)/python -c 'import nanobind as n, sysconfig as s; print(n.include_dir(), s.get_path("include"))')
 STRICTLY = -std=c++17 -fvisibility=hidden -Wall -Wextra -Wpedantic -Werror -DMODULE_NAME=core $(addprefix -isystem ,$(HEADERS))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
-SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check
+SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 
 .PHONY: demo test lint arm small-install serve serve-emulated conformance bench trials traffic gpu-check record clean
 
