@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 _CALLS_A_TURN = 5
+_KEPT_BY_MALLOC = 31 * 2**20
 
 
 class Race(NamedTuple):
@@ -28,6 +29,11 @@ def milliseconds(*rivals: Callable[[], object], turns: int) -> list[float]:
                 rival()
                 own.append(time.perf_counter() - start)
     return [1000 * statistics.median(own) for own in times]
+
+
+def keep_freed_memory() -> None:
+    """Once glibc has freed a block of this size, it keeps smaller ones, which spares Paddle its page faults."""
+    bytearray(_KEPT_BY_MALLOC)
 
 
 def peak_megabytes(work: Callable[[], object]) -> float:

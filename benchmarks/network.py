@@ -15,7 +15,7 @@ import numpy as np
 from benchmarks import workloads
 from benchmarks.chart import draw_load
 from benchmarks.load import Load, as_http, call_once, measure_load
-from benchmarks.measure import milliseconds
+from benchmarks.measure import keep_freed_memory, milliseconds
 from benchmarks.races import paddle_yolo, same_boxes
 from benchmarks.servers import BOXWRIGHT, serving
 from benchmarks.tables import print_table, race_cells
@@ -26,8 +26,6 @@ from boxwright_client import Client
 
 _CALLERS = (1, 8, 64)
 _CHART = Path("build/load.png")
-_KEPT_BY_MALLOC = 31 * 2**20
-"""Once glibc has freed a block of this size, it keeps smaller ones, which spares Paddle its page faults."""
 
 
 def _beside_paddle(workload: Workload, url: str, socket_url: str) -> Iterator[tuple[str, ...]]:
@@ -45,7 +43,7 @@ def _beside_paddle(workload: Workload, url: str, socket_url: str) -> Iterator[tu
     yield race("Threshold 0.001", Client(url), 0.001, 2)
     yield race("Threshold 0.25, on a Unix socket", Client(socket_url), 0.25)
     yield race("Threshold 0.25, `sparse=False`", Client(url, sparse=False), 0.25)
-    np.ones(_KEPT_BY_MALLOC, np.uint8)
+    keep_freed_memory()
     yield race("Threshold 0.25, Paddle's memory kept", Client(url), 0.25)
     yield race("Threshold 0.001, Paddle's memory kept", Client(url), 0.001)
 

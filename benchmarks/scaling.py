@@ -72,7 +72,7 @@ def thread_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:
         calls = [partial(detect, [head.repeat(batch, axis=0) for head in workload.heads]) for _ in range(2)]
         with ThreadPoolExecutor(2) as pool:
             one, two = milliseconds(
-                partial(_call_on_threads, pool, calls[:1]), partial(_call_on_threads, pool, calls), turns=3
+                partial(_call_on_threads, pool, calls[:1]), partial(_call_on_threads, pool, calls), turns=6
             )
         rates = 1000 * _CALLS_A_THREAD / one, 2000 * _CALLS_A_THREAD / two
         yield f"{name}, threshold {threshold}", f"{rates[0]:,.0f}", f"{rates[1]:,.0f}", f"{rates[1] / rates[0]:.2f}"
