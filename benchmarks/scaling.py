@@ -15,7 +15,7 @@ from boxwright import Detector, ops
 from boxwright.backends.startup import BackendName
 
 _FEW_BOXES, _MANY_BOXES = 5000, 50_000
-_CALLS_A_THREAD = 200
+_CALLS_A_THREAD = 500
 
 
 def batch_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:

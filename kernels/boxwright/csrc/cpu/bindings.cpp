@@ -3,6 +3,7 @@
 #include <new>
 
 #include "arrays.h"
+#include "unlocked.h"
 
 void* resize_memory(void* memory, size_t bytes) {
     if (void* resized = PyMem_RawRealloc(memory, bytes)) return resized;
@@ -19,12 +20,6 @@ template <class Struct>
 Struct from_bytes(const nb::bytes& bytes) {
     require(bytes.size() == sizeof(Struct));
     return load<Struct>(bytes.c_str());
-}
-
-template <class Work>
-auto without_lock(Work work) {
-    nb::gil_scoped_release released;
-    return work();
 }
 
 // A model whose heads point at one call's tensors. A sparse one is a tuple of its batch, values and indices.
