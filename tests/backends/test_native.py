@@ -87,3 +87,17 @@ def test_other_threads_run_while_it_computes(name, monkeypatch):
         sys.setswitchinterval(usual)
     other.join()
     assert ran_meanwhile == [True]
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize("spread", [1, 10, 60])
+def test_skipping_sigmoids_loses_no_score_that_is_exactly_on_the_threshold(dtype, spread):
+    """The scores run from 1 down through the denormals."""
+    detector, heads = Detector(**YOLO), [spread * head.astype(dtype) for head in yolo_heads(1)]
+    for head in heads:
+        head.reshape(2, 8, -1)[:, :4] = 0
+    detect = partial(detector.detect, heads, multi_label=True, nms="none", clip=False)
+    scores = detect(score_threshold=0)[0].scores
+    assert len(scores) == 180
+    for threshold in scores.tolist():
+        assert detect(score_threshold=threshold)[0].scores.tolist() == scores[scores >= threshold].tolist()

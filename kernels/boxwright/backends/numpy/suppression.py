@@ -6,7 +6,7 @@ from boxwright.backends.numpy.overlaps import Scene
 from boxwright.base.arrays import Array
 from boxwright.base.budget import Budget
 
-_RIVALRIES_FOR_A_BOX, _FEW_RIVALRIES = 8, 2**14  # with more than these, the boxes are a crowd
+_FEW_RIVALRIES = 2**14  # with so many more overlapping pairs than boxes, they are a crowd
 
 
 def suppress(boxes: Array, groups: Array, already_kept: int, threshold: float, budget: Budget) -> Array:
@@ -25,24 +25,32 @@ def suppress(boxes: Array, groups: Array, already_kept: int, threshold: float, b
 
     def decide(start: int, stop: int) -> None:
         """Decide the boxes from `start` to `stop`, which have met all the kept ones before them."""
-        members, rivalries, count = kept_among(start, stop), [], 0
-        size = np.count_nonzero(members)
-        for better, worse, _ in scene.overlaps_within(members):
-            rivalries.append((better, worse))
-            if (count := count + len(better)) > _RIVALRIES_FOR_A_BOX * size + _FEW_RIVALRIES:
-                # In a crowd, the best few clear away most of the others, whose pairs then need never be listed.
-                middle = members.nonzero()[0][size // 4]
-                decide(start, middle)
-                challenge(start, middle, stop)
-                decide(middle, stop)
-                return
-        if count:
-            _settle_rivalries(is_kept, *map(np.concatenate, zip(*rivalries, strict=True)))
+        members = kept_among(start, stop)
+        size = int(np.count_nonzero(members))
+        if (rivalries := _list_rivalries(scene, members, size + _FEW_RIVALRIES)) is not None:
+            _settle_rivalries(is_kept, *rivalries)
+            return
+        # In a crowd, the best few clear away most of the others, whose pairs then need never be listed.
+        middle = members.nonzero()[0][size // 4]
+        decide(start, middle)
+        challenge(start, middle, stop)
+        decide(middle, stop)
 
     if already_kept:
         challenge(0, already_kept, len(groups))
     decide(already_kept, len(groups))
     return is_kept.nonzero()[0]
+
+
+def _list_rivalries(scene: Scene, members: Array, most: int) -> tuple[Array, Array] | None:
+    """Return the better and the worse box of each overlapping pair, or None if there are more than `most`."""
+    betters, worses, count = [np.empty(0, np.intp)], [np.empty(0, np.intp)], 0
+    for better, worse, _ in scene.overlaps_within(members):
+        if (count := count + len(better)) > most:
+            return None
+        betters.append(better)
+        worses.append(worse)
+    return np.concatenate(betters), np.concatenate(worses)
 
 
 def _settle_rivalries(is_kept: Array, better: Array, worse: Array) -> None:

@@ -36,7 +36,7 @@ bool code_tile(const BoxCoderProblem& problem, index_t first, int count) {
                 const Pair target = targets.along(axis, at),
                            result = ENCODES ? prior.encode(target) : prior.decode(target);
                 results[axis][at] = result.first, results[2 + axis][at] = result.second;
-                is_finite &= (fabs(result.first) < infinity()) & (fabs(result.second) < infinity());
+                is_finite &= int(fabs(result.first) < infinity()) & int(fabs(result.second) < infinity());
             }
         }
         real* const output = problem.output + 4 * (row * problem.row_step + first * problem.prior_step);

@@ -49,7 +49,7 @@ public:
 
     // Room for `count` more values at the end. `keep` then says how many of them were used.
     T* room_for(size_t count) {
-        if (length + count > capacity) grow(length + count + length / 2);
+        if (length + count > capacity) grow(length + count + length / 8);
         return end();
     }
     void keep(size_t count) { length += count; }
