@@ -1,10 +1,8 @@
 """Time Boxwright beside PaddlePaddle, MXNet and OpenCV on one core, and print Markdown tables."""
 
-import os
 import platform
 import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 from importlib.metadata import version
 
 from benchmarks import scaling, workloads
@@ -12,7 +10,7 @@ from benchmarks.cuda_host import cuda_host_milliseconds
 from benchmarks.family_races import family_rows
 from benchmarks.family_workloads import family_workloads
 from benchmarks.loss_races import loss_races
-from benchmarks.measure import Race, keep_freed_memory, milliseconds
+from benchmarks.measure import Race, keep_freed_memory, milliseconds, on_one_core
 from benchmarks.nms_races import nms_races
 from benchmarks.races import races
 from benchmarks.tables import print_table, race_cells
@@ -27,17 +25,6 @@ def _race_rows(title: str, peer: str, entries: Iterable[Race], turns: int) -> It
         yield race.name, *race_cells(ours, theirs, race.target)
 
 
-@contextmanager
-def _on_one_core() -> Iterator[None]:
-    if not hasattr(os, "sched_setaffinity"):
-        yield
-        return
-    cores = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {max(cores)})
-    yield
-    os.sched_setaffinity(0, cores)
-
-
 def main() -> None:
     if WHY_NO_CORE:
         sys.exit(WHY_NO_CORE)
@@ -45,7 +32,7 @@ def main() -> None:
     versions = f"Python {platform.python_version()}, NumPy {version('numpy')}, Paddle {version('paddlepaddle')}"
     print(f"{kind} heads; {versions}. Results are checked to be equal before timing.")
     opencv = f"OpenCV {version('opencv-python-headless')}"
-    with _on_one_core():
+    with on_one_core():
         print_table(_race_rows("In a fresh process", "Paddle", races(heads), turns=40))
         keep_freed_memory()
         print_table(_race_rows("With freed memory kept", "Paddle", races(heads), turns=40))
@@ -55,7 +42,6 @@ def main() -> None:
         for rows in (scaling.batch_rows(heads), scaling.nms_rows(), scaling.loss_rows()):
             print_table(rows)
         print(f"\nThe Python around a CUDA `detect` takes {cuda_host_milliseconds(heads.large):.3f} ms.")
-    print_table(scaling.thread_rows(heads))
 
 
 if __name__ == "__main__":

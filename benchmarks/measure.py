@@ -1,10 +1,12 @@
 """Clocks and memory gauges."""
 
+import os
 import statistics
 import time
 import tracemalloc
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 _CALLS_A_TURN = 5
@@ -29,6 +31,18 @@ def milliseconds(*rivals: Callable[[], object], turns: int) -> list[float]:
                 rival()
                 own.append(time.perf_counter() - start)
     return [1000 * statistics.median(own) for own in times]
+
+
+@contextmanager
+def on_one_core(position: int = -1) -> Iterator[None]:
+    """Pin this thread to one of the cores that it may use, where the system can."""
+    if not hasattr(os, "sched_setaffinity"):
+        yield
+        return
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, {cores[position % len(cores)]})
+    yield
+    os.sched_setaffinity(0, cores)
 
 
 def keep_freed_memory() -> None:

@@ -1,7 +1,6 @@
-"""How time and memory grow with the batch, the candidates, the threads and the true boxes."""
+"""How time and memory grow with the batch, the candidates and the true boxes."""
 
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ProcessPoolExecutor, ThreadPoolExecutor
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -15,10 +14,6 @@ from boxwright import Detector, ops
 from boxwright.backends.startup import BackendName
 
 _FEW_BOXES, _MANY_BOXES = 5000, 50_000
-_CALLS_A_THREAD = 500
-
-_held_calls: list[Callable[[], object]] = []
-"""Each process has its own, so that no heads are sent while the clock runs."""
 
 
 def batch_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:
@@ -60,43 +55,6 @@ def nms_rows() -> Iterator[tuple[str, ...]]:
             )
         assert len(kept) == 1, "the back ends differ"
         yield name, f"{len(many()[0]):,}", *cells
-
-
-def thread_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:
-    """Each thread has heads of its own, and they share a detector. Two processes show what the machine allows."""
-    yield "`detect` on threads", "Calls a second on 1", "Growth on 2", "Growth on 2 processes"
-    for name, workload, batch, threshold in (
-        ("640 px", workloads.large, 1, 0.25),
-        ("640 px", workloads.large, 1, 0.001),
-        ("640 px, batch 4", workloads.large, 4, 0.25),
-        ("320 px", workloads.small, 1, 0.25),
-    ):
-        detect = partial(Detector(**workload.spec).detect, score_threshold=threshold, multi_label=True, clip=False)
-        calls = [partial(detect, [head.repeat(batch, axis=0) for head in workload.heads]) for _ in range(2)]
-        _hold_calls(calls)
-        with (
-            ProcessPoolExecutor(2, initializer=_hold_calls, initargs=(calls,)) as processes,
-            ThreadPoolExecutor(2) as threads,
-        ):
-            on_processes, one, two = milliseconds(
-                *(partial(_call_at_once, pool, count) for pool, count in ((processes, 2), (threads, 1), (threads, 2))),
-                turns=4,
-            )
-        rate, growths = 1000 * _CALLS_A_THREAD / one, (f"{2 * one / time:.2f}" for time in (two, on_processes))
-        yield f"{name}, threshold {threshold}", f"{rate:,.0f}", *growths
-
-
-def _hold_calls(calls: Sequence[Callable[[], object]]) -> None:
-    _held_calls[:] = calls
-
-
-def _repeat_call(position: int) -> None:
-    for _ in range(_CALLS_A_THREAD):
-        _held_calls[position]()
-
-
-def _call_at_once(pool: Executor, count: int) -> None:
-    list(pool.map(_repeat_call, range(count)))
 
 
 def loss_rows() -> Iterator[tuple[str, ...]]:
