@@ -118,6 +118,19 @@ def test_100_000_candidates_need_no_table_of_all_pairs(spread):
     assert peak < 200e6
 
 
+def test_numpy_suppresses_a_long_ranking_a_piece_at_a_time():
+    count, random = 500_000, np.random.default_rng(0)
+    spots = random.integers(0, 200, count)
+    boxes = (20 * spots[:, None] + SQUARE).astype(np.float32)
+    scores = (1 - spots / 400).astype(np.float32)  # so that winners come at every depth of the ranking
+    tracemalloc.start()
+    (found,) = ops.nms(boxes[None], scores[None, :, None], backend="numpy")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found.indices.tolist() == np.unique(spots, return_index=True)[1].tolist()
+    assert peak < 150 * count
+
+
 @pytest.mark.parametrize(
     ("box", "scores", "words"),
     [

@@ -16,6 +16,7 @@ from boxwright.results.images import to_image
 from boxwright.specs.heads import Stored
 
 _SMALLEST_BLOCK = 512
+_LARGEST_BLOCK = 2**16  # NMS takes some 200 bytes for each box of a block
 
 
 class Candidates(NamedTuple):
@@ -107,15 +108,18 @@ def _rank(scores: Array) -> Array:
 
 
 def _rank_in_blocks(scores: Array, size: int) -> Iterator[Array]:
-    """Yield `_rank(scores)` in blocks that double from `size`, sorting each only when it is asked for."""
-    done = 0
-    while done + size < len(scores):
-        least = np.partition(scores, -done - size)[-done - size]
-        best = (scores >= least).nonzero()[0]
-        yield best[_rank(scores[best])[done : done + size]]
+    """Yield `_rank(scores)` in blocks that double from `size` up to a limit, sorting no further than is asked for."""
+    done, largest = 0, max(size, _LARGEST_BLOCK)
+    while done < len(scores):
+        if done + size < len(scores):
+            least = np.partition(scores, -done - size)[-done - size]
+            best = (scores >= least).nonzero()[0]
+            ranked = best[_rank(scores[best])[done : done + size]]
+        else:
+            ranked = _rank(scores)[done:]
+        for start in range(0, len(ranked), largest):
+            yield ranked[start : start + largest]
         done, size = done + size, 2 * size
-    if done < len(scores):
-        yield _rank(scores)[done:]
 
 
 def _decay_scores(plan: Plan, survivors: Survivors, candidates: Candidates, image: int, budget: Budget) -> Candidates:
