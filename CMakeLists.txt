@@ -35,9 +35,7 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 if(BOXWRIGHT_SANITIZE)
-    set(tuning -O1 -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
-else()
-    set(tuning -O3)
+    set(sanitizers -g1 -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
 endif()
 
 function(add_core name real)
@@ -46,8 +44,8 @@ function(add_core name real)
     nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN boxwright ${sources})
     target_compile_definitions(${name} PRIVATE MODULE_NAME=${name} REAL=${real})
     # With no fused multiply-add and no fast maths, each step rounds as it does in NumPy, on every processor.
-    target_compile_options(${name} PRIVATE ${tuning} -ffp-contract=off -fno-math-errno -fno-trapping-math)
-    target_link_options(${name} PRIVATE ${tuning})
+    target_compile_options(${name} PRIVATE ${sanitizers} -ffp-contract=off -fno-math-errno -fno-trapping-math)
+    target_link_options(${name} PRIVATE ${sanitizers})
     install(TARGETS ${name} LIBRARY DESTINATION boxwright/backends)
 endfunction()
 

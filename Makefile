@@ -27,8 +27,9 @@ SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-ver
 demo: .venv/.base
 	$(BIN)/boxwright demo
 
+# A file stays on one worker, so that its back ends share each slow reference answer. The sanitizers start early.
 test: .venv/.with-dev
-	$(BIN)/pytest -q -n 3
+	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .
@@ -43,13 +44,14 @@ arm: .venv/.with-dev
 	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -O2 -DREAL=float -c $$file -o /dev/null || exit; done
 
 # The library and the SDK with nothing but the oldest NumPy and httpx, and then the library's tests on that NumPy.
+# The core is left unoptimised, which compiles in a sixth of the time.
 small-install: .venv/.base
 	$(OLD_PYTHON) -m venv --clear .venv-small
-	$(SMALL_INSTALL) --no-deps .
+	$(SMALL_INSTALL) --no-deps --config-settings cmake.build-type=Debug .
 	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
 	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
-	.venv-small/bin/pytest -q -m "not emulated and not gpu" tests/library tests/backends --ignore-glob '*/test_sanitizers.py'
+	.venv-small/bin/pytest -q --seeds 6 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
 
 serve: .venv/.base
 	$(BIN)/boxwright serve --port $(PORT)

@@ -5,6 +5,7 @@ import importlib.util
 import itertools
 import os
 import shutil
+import sys
 from functools import cache
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def lacking(what):
 def pytest_addoption(parser):
     parser.addoption("--sanitized", action="store_true", help="this run is under AddressSanitizer or compute-sanitizer")
     parser.addoption("--cores", type=Path, help="a folder with another build of the native core, to use instead")
+    parser.addoption("--seeds", type=int, default=sys.maxsize, help="run only so many of each test's seeds")
 
 
 def pytest_configure(config):
@@ -60,6 +62,11 @@ def pytest_configure(config):
             spec = importlib.util.spec_from_file_location(name, next(folder.glob(f"{name}.*.so")))
             spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
             native.CORES[real] = module
+
+
+def pytest_collection_modifyitems(config, items):
+    seeds = config.getoption("seeds")
+    items[:] = [item for item in items if not hasattr(item, "callspec") or item.callspec.params.get("seed", 0) < seeds]
 
 
 def pytest_runtest_setup(item):

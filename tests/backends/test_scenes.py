@@ -1,5 +1,7 @@
 """NMS on scenes of every shape: the right boxes, for work that grows in line with them."""
 
+from functools import cache
+
 import numpy as np
 import pytest
 
@@ -10,7 +12,13 @@ from boxwright.base.fields import read
 from boxwright.operators.nms import Nms
 
 
-def keep_by_testing_every_pair(boxes, scores, threshold):
+def make_scene(name):
+    return SCENES[name](np.random.default_rng(1), 3000)
+
+
+@cache
+def keep_by_testing_every_pair(scene, threshold):
+    boxes, scores = make_scene(scene)
     areas, kept, is_alive = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), [], np.ones(len(boxes), bool)
     for row in np.argsort(-scores, kind="stable"):
         if is_alive[row]:
@@ -24,9 +32,9 @@ def keep_by_testing_every_pair(boxes, scores, threshold):
 @pytest.mark.parametrize("threshold", [0, 0.45, 0.9])
 @pytest.mark.parametrize("scene", SCENES)
 def test_the_same_boxes_as_testing_every_pair(cpu, scene, threshold):
-    boxes, scores = SCENES[scene](np.random.default_rng(1), 3000)
+    boxes, scores = make_scene(scene)
     (found,) = ops.nms(boxes[None], scores[None, :, None], iou_threshold=threshold, max_detections=10**6, backend=cpu)
-    assert found.indices.tolist() == keep_by_testing_every_pair(boxes, scores, threshold)
+    assert found.indices.tolist() == keep_by_testing_every_pair(scene, threshold)
 
 
 @pytest.mark.parametrize("scene", SCENES)

@@ -1,5 +1,5 @@
 import tracemalloc
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -37,8 +37,8 @@ def test_matches_paddle(nms, arguments, wanted):
     assert found.class_ids.tolist() == wanted["class_ids"].tolist()
 
 
-@pytest.mark.parametrize("seed", range(120))
-def test_matches_the_obvious_version(nms, seed):
+@cache
+def obvious_case(seed):
     """Whole coordinates and a few distinct scores make ties, and IoUs exactly on the threshold, common."""
     random = np.random.default_rng(seed)
     count, classes, dtype = pick(random, 1, 9, 70, 161, 400), pick(random, 1, 2, 4), pick(random, "f2", "f4", "f8")
@@ -46,10 +46,14 @@ def test_matches_the_obvious_version(nms, seed):
     boxes = np.hstack([corner, corner + random.integers(-1, 13, (count, 2))]).astype(dtype)
     scores = (random.integers(0, 17, (count, classes)) / 16).astype(dtype)
     options = random_options(random, classes)
+    rows = list(zip(boxes.tolist(), *[scores.tolist()] * 2, strict=True))
+    return boxes, scores, options, *reference.select(rows, options)
 
+
+@pytest.mark.parametrize("seed", range(120))
+def test_matches_the_obvious_version(nms, seed):
+    boxes, scores, options, wanted, truncated = obvious_case(seed)
     (found,) = nms(boxes[None], scores[None], options)
-
-    wanted, truncated = reference.select(list(zip(boxes.tolist(), *[scores.tolist()] * 2, strict=True)), options)
     assert list(zip(found.scores, found.indices, found.class_ids, strict=True)) == wanted
     assert found.truncated is truncated
     np.testing.assert_array_equal(found.boxes, boxes[found.indices])

@@ -1,5 +1,5 @@
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pytest
@@ -46,16 +46,13 @@ def test_matches_the_obvious_version(backend, seed):
     assert (got.loss.dtype, got.x_grad) == (tensors["x"].dtype, None)
 
 
-@pytest.mark.parametrize("seed", range(10))
-def test_the_gradient_matches_finite_differences(backend, seed):
-    """Every value of `x` is nudged up and down, each nudge as an image of one large batch."""
+@cache
+def case_with_finite_differences(seed):
+    """A call's arguments, and `x`'s gradient. Each value is nudged up and down, as an image of one large batch."""
     random = np.random.default_rng(seed)
     tensors, level = random_yolo_loss(random, "f8", grids=[(1, 1), (2, 3)])
     tensors["gt_score"][:, :2] = 1, 0.5
-    loss_grad, step = random.normal(size=2), 1e-6
-    got = ops.yolo_loss(**tensors, **level, return_masks=True, return_grad=True, loss_grad=loss_grad, backend=backend)
-    assert got.gt_match_mask[0, 0] == got.gt_match_mask[0, 1] >= 0, "two boxes must share an anchor"
-
+    loss_grad, step, slopes = random.normal(size=2), 1e-6, []
     for image in range(2):
         x, *truth = (tensor[image : image + 1] for tensor in tensors.values())
         nudges = step * np.eye(x.size).reshape(-1, *x.shape[1:])
@@ -63,7 +60,16 @@ def test_the_gradient_matches_finite_differences(backend, seed):
         up, down = (
             ops.yolo_loss(x + by, gt_box, gt_label, gt_score=gt_score, **level).loss for by in (nudges, -nudges)
         )
-        np.testing.assert_allclose(got.x_grad[image].ravel(), loss_grad[image] * (up - down) / (2 * step), atol=1e-6)
+        slopes.append(loss_grad[image] * (up - down) / (2 * step))
+    return {**tensors, **level, "loss_grad": loss_grad}, slopes
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_gradient_matches_finite_differences(backend, seed):
+    arguments, slopes = case_with_finite_differences(seed)
+    got = ops.yolo_loss(**arguments, return_masks=True, return_grad=True, backend=backend)
+    assert got.gt_match_mask[0, 0] == got.gt_match_mask[0, 1] >= 0, "two boxes must share an anchor"
+    np.testing.assert_allclose(got.x_grad.reshape(2, -1), slopes, atol=1e-6)
 
 
 def test_two_boxes_in_one_cell_both_count_and_the_later_sets_the_mask(loss):

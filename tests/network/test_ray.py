@@ -17,13 +17,14 @@ from tests.network.probes import until
 from tests.samples import YOLO, assert_same_detections, yolo_heads
 
 ONE_GPU = {"RAY_OVERRIDE_RESOURCES": json.dumps({"CPU": 4, "GPU": 1})}
+PATIENT = {"RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S": "30"}  # beside other tests, Ray's proxy can be slow to start
 
 
 def test_two_replicas_share_a_gpu_and_callers_outlive_one(detectors_file):
     command = [*BOXWRIGHT, "serve-ray", "--gpus", "0.5", "--backend", CPU.name, "--detectors", detectors_file]
     wanted = Detector(**YOLO, labels=LABELS).detect(yolo_heads())
     with (
-        serving(command, BOXWRIGHT_API_KEY="s3cret", **RAY_ALONE, **ONE_GPU) as server,
+        serving(command, BOXWRIGHT_API_KEY="s3cret", **RAY_ALONE, **ONE_GPU, **PATIENT) as server,
         Client(server.url, api_key="s3cret") as client,
         ThreadPoolExecutor(4) as pool,
     ):
