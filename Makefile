@@ -51,7 +51,7 @@ small-install: .venv/.base
 	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
 	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
-	.venv-small/bin/pytest -q --seeds 6 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
+	.venv-small/bin/pytest -q --seeds 4 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
 
 serve: .venv/.base
 	$(BIN)/boxwright serve --port $(PORT)

@@ -19,12 +19,13 @@ def make_scene(name):
 @cache
 def keep_by_testing_every_pair(scene, threshold):
     boxes, scores = make_scene(scene)
-    areas, kept, is_alive = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1), [], np.ones(len(boxes), bool)
+    low, high = boxes.T.copy().reshape(2, 2, -1)
+    areas, kept, is_alive = np.multiply(*(high - low)), [], np.ones(len(boxes), bool)
     for row in np.argsort(-scores, kind="stable"):
         if is_alive[row]:
             kept.append(row)
-            sides = np.minimum(boxes[row, 2:], boxes[:, 2:]) - np.maximum(boxes[row, :2], boxes[:, :2])
-            shared = sides.clip(0).prod(axis=1)
+            sides = np.minimum(high[:, row, None], high) - np.maximum(low[:, row, None], low)
+            shared = np.multiply(*np.maximum(sides, 0))
             is_alive &= shared / (areas[row] + areas - shared) <= np.float32(threshold)
     return kept
 

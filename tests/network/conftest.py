@@ -1,6 +1,7 @@
 """Every test here talks to a real uvicorn on a loopback port."""
 
 import asyncio
+import gc
 import json
 import os
 import subprocess
@@ -45,6 +46,13 @@ def http(url):
 @pytest.fixture(autouse=True)
 def _no_proxy(monkeypatch):
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _leave_no_garbage():
+    """httpcore does not close a Unix socket that failed to connect, and a later file might record its warning."""
+    yield
+    gc.collect()
 
 
 @pytest.fixture(params=["sync", "async"])
