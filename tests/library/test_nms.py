@@ -1,9 +1,9 @@
-import tracemalloc
 from functools import cache, partial
 
 import numpy as np
 import pytest
 
+from benchmarks.measure import peak_megabytes
 from boxwright import BadArgumentError, BadShapeError, NotFiniteError, ops
 from tests import reference
 from tests.recorded import from_paddle
@@ -109,15 +109,19 @@ def test_nothing_found_is_an_ordinary_value(nms):
         assert (found.boxes.shape, found.class_scores.shape, len(found), found.truncated) == ((0, 4), (0, 1), 0, False)
 
 
+def nms_with_peak_bytes(boxes, scores, **options):
+    results = []
+    megabytes = peak_megabytes(lambda: results.extend(ops.nms(boxes, scores, **options)))
+    (found,) = results
+    return found, 1e6 * megabytes
+
+
 @pytest.mark.parametrize("spread", [0, 3000])
 def test_100_000_candidates_need_no_table_of_all_pairs(spread):
     random = np.random.default_rng(0)
     boxes = (np.tile(random.random((100_000, 2)) * spread, 2) + SQUARE).astype(np.float32)
     scores = random.uniform(0.3, 1, (1, 100_000, 1))
-    tracemalloc.start()
-    (found,) = ops.nms(boxes[None], scores, max_detections=100_000)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    found, peak = nms_with_peak_bytes(boxes[None], scores, max_detections=100_000)
     assert len(found) > 80_000 if spread else len(found) == 1
     assert peak < 200e6
 
@@ -127,10 +131,7 @@ def test_numpy_suppresses_a_long_ranking_a_piece_at_a_time():
     spots = random.integers(0, 200, count)
     boxes = (20 * spots[:, None] + SQUARE).astype(np.float32)
     scores = (1 - spots / 400).astype(np.float32)  # so that winners come at every depth of the ranking
-    tracemalloc.start()
-    (found,) = ops.nms(boxes[None], scores[None, :, None], backend="numpy")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+    found, peak = nms_with_peak_bytes(boxes[None], scores[None, :, None], backend="numpy")
     assert found.indices.tolist() == np.unique(spots, return_index=True)[1].tolist()
     assert peak < 150 * count
 

@@ -1,8 +1,7 @@
-import tracemalloc
-
 import numpy as np
 import pytest
 
+from benchmarks.measure import peak_megabytes
 from boxwright import BadArgumentError, Detector, Quantized, ops
 from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, random_options, ssd_heads, yolo_heads
@@ -65,11 +64,7 @@ def test_only_survivors_are_widened(preset, shapes):
     heads = [Quantized(np.zeros(shape, np.uint8), 1 / 255) for shape in shapes]
     detector = Detector(preset=preset)
     detector.detect(heads)  # the first call imports the decoder and fills its tables
-    tracemalloc.start()
-    detector.detect(heads)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < heads[0].array.nbytes / 4
+    assert 1e6 * peak_megabytes(lambda: detector.detect(heads)) < heads[0].array.nbytes / 4
 
 
 def test_every_operator_takes_a_quantised_tensor(backend):
