@@ -43,7 +43,7 @@ lint: .venv/.with-dev
 arm: .venv/.with-dev
 	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -O2 -DREAL=float -c $$file -o /dev/null || exit; done
 
-# The library and the SDK with nothing but the oldest NumPy and httpx, and then the library's tests on that NumPy.
+# The library and the SDK with nothing but the oldest NumPy and httpx, and then a sample of their tests on that NumPy.
 # The core is left unoptimised, which compiles in a sixth of the time.
 small-install: .venv/.base
 	$(OLD_PYTHON) -m venv --clear .venv-small
