@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.tables import print_table
-from benchmarks.trials import faults, limits, mixed, overload
+from benchmarks.trials import costs, faults, limits, mixed, overload
 from benchmarks.trials.callers import Bench
 from benchmarks.wire_forms import NAME
 
@@ -17,4 +17,5 @@ if __name__ == "__main__":
         bench = Bench(heads.small, detectors)
         for rows in (overload.rows(bench), mixed.rows(bench), faults.stop_rows(bench), faults.kill_rows(bench)):
             print_table(rows)
-        print_table(limits.rows(bench))
+        for rows in (limits.rows(bench), *costs.tables(bench)):
+            print_table(rows)

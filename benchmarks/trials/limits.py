@@ -11,53 +11,46 @@ from typing import Any, cast
 import numpy as np
 
 from benchmarks.trials.callers import Bench, Rows, connected
+from benchmarks.trials.costly import frame, heap
 from benchmarks.wire_forms import Form
-from boxwright.wire import frames
 
 _CAP, _MIB = 2**30, 2**20
 
 
-def _frame(route: str, **message: Any) -> Form:
-    return Form(f"/v1/{route}", {"Content-Type": frames.MEDIA_TYPE}, frames.pack(message))
-
-
 def _requests() -> Iterator[tuple[str, str, Form]]:
-    def heap(*shape: int) -> Any:
-        return np.tile(np.array([0, 0, 1, 1], "f2"), (*shape, 1))
-
     yield "max_body_bytes", "300 MiB, declared", Form("/v1/nms", {}, bytes(300 * _MIB))
     yield "max_body_bytes", "300 MiB, chunked", Form("/v1/nms", {}, cast(bytes, repeat(bytes(_MIB), 300)))
     bomb = gzip.compress(bytes(1024 * _MIB))
     yield "max_body_bytes", "1 GiB, as 1 MB of gzip", Form("/v1/nms", {"Content-Encoding": "gzip"}, bomb)
     yield "max_json_depth", "A million `[`", Form("/v1/nms", {}, b"[" * 10**6)
     yield "max_json_values", "80 million `[]`", Form("/v1/nms", {}, b"[" + b"[]," * 80_000_000)
-    yield "max_list_items", "4 million `classes`", _frame("nms", options={"classes": [0] * 4_000_000})
-    yield "max_heads", "A million heads", _frame("inspect", heads=[[1]] * 10**6)
-    yield "max_batch", "100 million empty images", _frame("nms", boxes=heap(10**8, 0), scores=np.ones((10**8, 0, 1)))
+    yield "max_list_items", "4 million `classes`", frame("nms", options={"classes": [0] * 4_000_000})
+    yield "max_heads", "A million heads", frame("inspect", heads=[[1]] * 10**6)
+    yield "max_batch", "100 million empty images", frame("nms", boxes=heap(10**8, 0), scores=np.ones((10**8, 0, 1)))
     yield (
         "max_answer_values",
         "100,000 boxes by as many",
-        _frame("box_coder", prior_box=heap(10**5), target_box=heap(10**5)),
+        frame("box_coder", prior_box=heap(10**5), target_box=heap(10**5)),
     )
     options: dict[str, Any] = {"multi_label": True}
     scores = np.ones((1, 500_000, 80), "f2")
     yield (
         "max_candidates",
         "40 million scores of 1",
-        _frame("nms", boxes=heap(1, 500_000), scores=scores, options=options),
+        frame("nms", boxes=heap(1, 500_000), scores=scores, options=options),
     )
     options = {"iou_threshold": 1, "max_detections": 10**6}
     scores = np.ones((1, 10**6, 1), "f2")
     yield (
         "max_nms_pairs",
         "A million boxes in a heap, all kept",
-        _frame("nms", boxes=heap(1, 10**6), scores=scores, options=options),
+        frame("nms", boxes=heap(1, 10**6), scores=scores, options=options),
     )
     label, logits = np.dstack([np.zeros((1, 10**5), "f2"), heap(1, 10**5)]), np.zeros((1, 2, 10**5), "f2")
     yield (
         "max_box_pairs",
         "100,000 true boxes by as many anchors",
-        _frame("multibox_target", anchor=heap(10**5), label=label, cls_pred=logits),
+        frame("multibox_target", anchor=heap(10**5), label=label, cls_pred=logits),
     )
 
 

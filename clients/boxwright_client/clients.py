@@ -9,25 +9,23 @@ from typing import Any, Concatenate, Generic, TypeVar
 import anyio
 import httpx
 
-from boxwright import BadArgumentError, BoxwrightError, Detections, Detector, Evaluation
-from boxwright.errors import describe_value
+from boxwright import BoxwrightError, Detections, Detector, Evaluation
 from boxwright.evaluation.arguments import Evaluate
 from boxwright.operators.detect import Detect, Heads
 from boxwright.specs.options import merge_options
 from boxwright.wire.keys import read_key
 from boxwright_client import exchanges
+from boxwright_client.connections import AsyncConnections, Connections
 from boxwright_client.detecting import Detecting
 from boxwright_client.exchanges import Exchange, P, T
 from boxwright_client.retries import Retries
 from boxwright_client.sending import Requests
 
-Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
-_UNIX = "unix://"
+Pools = TypeVar("Pools", Connections, AsyncConnections)
 
 
-class _Base(Generic[Http]):
-    _http_class: type[Http]
-    _transport_class: Callable[..., Any]
+class _Base(Generic[Pools]):
+    _connections_class: type[Pools]
 
     def __init__(
         self,
@@ -43,26 +41,12 @@ class _Base(Generic[Http]):
         or write. A 503 or a failed connection is tried again `retries` times. Without `sparse`, `detect` sends
         whole heads. Other keywords, such as `headers` or `verify`, go to httpx.
         """
-        socket = url[len(_UNIX) :] if url.lower().startswith(_UNIX) else None
-        if socket:
-            pool = {"limits": http.pop("limits")} if "limits" in http else {}
-            url, http["transport"] = "http://localhost", self._transport_class(uds=socket, **pool)
-        elif not url.lower().startswith(("http://", "https://")):
-            raise BadArgumentError(
-                f"url must start with http://, https:// or {_UNIX}, but is {describe_value(url)}.", "url"
-            )
-        headers = http.pop("headers", None)
-        try:
-            self._http: Http = self._http_class(base_url=url, timeout=timeout, **http)
-        except httpx.InvalidURL as error:
-            raise BadArgumentError(f"url is {describe_value(url)}: {error}.", "url") from None
-        for idle in ("Accept", "Accept-Encoding", "Connection"):  # each header costs both sides time
-            del self._http.headers[idle]
-        self._http.headers.update(headers)
+        headers = httpx.Headers(http.pop("headers", None))
         if api_key is not None:
-            self._http.headers["Authorization"] = f"Bearer {read_key(api_key)}"
-        self._retries = partial(Retries, retries, socket or self._http.base_url.netloc.decode())
-        self._requests, self._detecting = Requests(self._http), Detecting(sparse=sparse)
+            headers["Authorization"] = f"Bearer {read_key(api_key)}"
+        self._connections: Pools = self._connections_class(url, {"timeout": timeout, **http})
+        self._retries = partial(Retries, retries, self._connections.server)
+        self._requests, self._detecting = Requests(self._connections.template, headers), Detecting(sparse=sparse)
 
 
 def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -94,10 +78,10 @@ def _copy_documentation(method: T, build: Callable[..., object]) -> T:
     return method
 
 
-class Client(_Base[httpx.Client]):
-    """A connection pool to one server, safe to share between threads. Each route is a method."""
+class Client(_Base[Connections]):
+    """A connection pool to one server, safe to share between threads and forked processes. Each route is a method."""
 
-    _http_class, _transport_class = httpx.Client, httpx.HTTPTransport
+    _connections_class = Connections
 
     inspect = _blocking(exchanges.inspect)
     nms = _blocking(exchanges.nms)
@@ -160,17 +144,19 @@ class Client(_Base[httpx.Client]):
     def _send(self, exchange: Exchange[T]) -> T:
         retries = self._retries()
         while True:
+            request, call_id = self._requests.build(exchange)
             try:
-                response = self._http.send(self._requests.of(exchange))
+                response = self._connections.send(request)
             except httpx.RequestError as error:
                 time.sleep(retries.pause_after(error))
                 continue
+            self._requests.check_answer(response, call_id)
             if response.is_success:
                 return exchange.result(response)
             time.sleep(retries.pause_after(response))
 
     def close(self) -> None:
-        self._http.close()
+        self._connections.close()
 
     def __enter__(self: T) -> T:
         return self
@@ -179,10 +165,13 @@ class Client(_Base[httpx.Client]):
         self.close()
 
 
-class AsyncClient(_Base[httpx.AsyncClient]):
-    """A connection pool to one server, for asyncio. Each route is a method to await, with `Client`'s arguments."""
+class AsyncClient(_Base[AsyncConnections]):
+    """A connection pool to one server, for asyncio. Each route is a method to await, with `Client`'s arguments.
 
-    _http_class, _transport_class = httpx.AsyncClient, httpx.AsyncHTTPTransport
+    A call may be cancelled at any moment, and the client may serve several event loops.
+    """
+
+    _connections_class = AsyncConnections
 
     inspect = _awaitable(exchanges.inspect)
     nms = _awaitable(exchanges.nms)
@@ -244,17 +233,19 @@ class AsyncClient(_Base[httpx.AsyncClient]):
     async def _send(self, exchange: Exchange[T]) -> T:
         retries = self._retries()
         while True:
+            request, call_id = self._requests.build(exchange)
             try:
-                response = await self._http.send(self._requests.of(exchange))
+                response = await self._connections.send(request)
             except httpx.RequestError as error:
                 await anyio.sleep(retries.pause_after(error))
                 continue
+            self._requests.check_answer(response, call_id)
             if response.is_success:
                 return exchange.result(response)
             await anyio.sleep(retries.pause_after(response))
 
     async def aclose(self) -> None:
-        await self._http.aclose()
+        await self._connections.aclose()
 
     async def __aenter__(self: T) -> T:
         return self

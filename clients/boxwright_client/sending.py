@@ -1,14 +1,19 @@
-"""Turn an exchange into an httpx request, without the parsing and copying that httpx would repeat each time."""
+"""Turn an exchange into an httpx request, and check that an answer is that request's own."""
 
-from collections.abc import AsyncIterator, Iterator
+import os
+from collections.abc import AsyncIterator, Iterator, Mapping
 from typing import Any
 
 import httpx
 
+from boxwright.errors import describe_value
 from boxwright.wire import frames
+from boxwright.wire.headers import CALL_ID, REQUEST_ID
+from boxwright_client.errors import ServerError
 from boxwright_client.exchanges import Exchange
 
 _CHUNK_BYTES = 2**20  # each is copied on its way to the socket, which is cheap while it fits the cache
+_IDLE_HEADERS = ("Accept", "Accept-Encoding", "Connection")  # httpx's defaults. Each costs both sides time
 
 
 class _Frame(httpx.SyncByteStream, httpx.AsyncByteStream):
@@ -30,26 +35,38 @@ class _Frame(httpx.SyncByteStream, httpx.AsyncByteStream):
             yield chunk
 
 
-class _Cookies(httpx.Cookies):
-    def extract_cookies(self, response: httpx.Response) -> None:
-        """Skip an answer that sets no cookie. httpx would take a twentieth of a `detect` to find that out."""
-        if "set-cookie" in response.headers:
-            super().extract_cookies(response)
-
-
 class Requests:
-    def __init__(self, http: httpx.Client | httpx.AsyncClient) -> None:
-        http.cookies.__class__ = _Cookies  # assigning an instance would copy it into the base class
-        self._http = http
+    """Builds requests without the parsing and copying that httpx would repeat for each."""
+
+    def __init__(self, template: httpx.Client | httpx.AsyncClient, headers: Mapping[str, str]) -> None:
+        for name in _IDLE_HEADERS:
+            del template.headers[name]
+        template.headers.update(headers)
+        self._template = template
+        self._id_headers = (CALL_ID,) if REQUEST_ID in template.headers else (CALL_ID, REQUEST_ID)
         self._models: dict[str, httpx.Request] = {}
 
-    def of(self, exchange: Exchange[Any]) -> httpx.Request:
+    def build(self, exchange: Exchange[Any]) -> tuple[httpx.Request, str]:
+        """Return the request for one attempt, and its id."""
+        own = dict.fromkeys(self._id_headers, call_id := os.urandom(8).hex())
         if exchange.frame is None:
-            return self._http.build_request("GET", exchange.path)
-        if (model := self._models.get(exchange.path)) is None or self._http.cookies:  # those may have changed
-            model = self._http.build_request("POST", exchange.path, headers={"Content-Type": frames.MEDIA_TYPE})
+            return self._template.build_request("GET", exchange.path, headers=own), call_id
+        if (model := self._models.get(exchange.path)) is None or self._template.cookies:  # those may have changed
+            model = self._template.build_request("POST", exchange.path, headers={"Content-Type": frames.MEDIA_TYPE})
+            del model.headers["Content-Length"]
             self._models[exchange.path] = model
         frame = _Frame(exchange.frame)
-        request = httpx.Request("POST", model.url, headers=model.headers, stream=frame, extensions=model.extensions)
-        request.headers["Content-Length"] = str(frame.size)
-        return request
+        headers = [*model.headers.raw, (b"Content-Length", b"%d" % frame.size)]
+        headers += [(name.encode(), call_id.encode()) for name in own]
+        return httpx.Request("POST", model.url, headers=headers, stream=frame, extensions=model.extensions), call_id
+
+    def check_answer(self, response: httpx.Response, call_id: str) -> None:
+        """Refuse an answer that carries another request's id. A proxy may have put its own in `X-Request-ID`."""
+        for name in self._id_headers:
+            if ids := response.headers.get_list(name, split_commas=True):
+                if call_id in ids:
+                    return
+                raise ServerError(
+                    f"The answer to {response.url.path} is another request's: its {name} is {describe_value(ids[0])}, "
+                    f"not {call_id!r}. Something on the way is sharing a connection, or caching answers."
+                )

@@ -178,9 +178,8 @@ def _check_sparse_heads(plan: Plan, arrays: list[Stored]) -> list[Stored]:
         _check_sparse_head(head, array) if head.is_sparse else array
         for head, array in zip(plan.heads, arrays, strict=True)
     ]
-    for level in plan.layout.levels:
-        first, *others = sorted({span.head for span in level if span})
-        for other in others:
+    for other, level in enumerate(levels := plan.layout.level_of_head):
+        if (first := levels.index(level)) != other:
             sent = [arrays[at].indices for at in (first, other) if plan.heads[at].is_sparse]
             if sent and (len(sent) == 1 or not np.array_equal(sent[0], sent[1])):
                 names = f"{plan.heads[first].field} and {plan.heads[other].field}"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from fastapi import FastAPI, Request, Response
+from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from boxwright import __version__
@@ -32,14 +33,17 @@ def create_app(
         backend=open_backend(backend or settings.backend, settings.max_device_bytes),
         limits=Limits.of(settings),
     )
-    app = FastAPI(title="Boxwright", version=__version__, summary="Raw detector tensors in, boxes and scores out.")
+    app = FastAPIOffline(  # it serves the scripts of /docs itself
+        title="Boxwright", version=__version__, summary="Raw detector tensors in, boxes and scores out."
+    )
     app.state.engine = engine
-    app.router.routes[:0] = [*routes.operator_routes(engine), infer_route(engine)]
+    app.router.routes[:0] = [*(operators := routes.operator_routes(engine)), infer_route(engine)]
     app.include_router(routes.server_routes(engine))
     app.include_router(metadata_routes(engine))
+    app.add_middleware(routes.Shortcut, routes=operators)
     if settings.api_key:
-        app.add_middleware(RequireKey, settings.api_key)
-    app.add_middleware(Tracing, engine.metrics.traffic)  # the last is the outermost
+        app.add_middleware(RequireKey, key=settings.api_key)
+    app.add_middleware(Tracing, traffic=engine.metrics.traffic)  # the last is the outermost
     app.add_exception_handler(HTTPException, _pass_on)
     openapi.add_schemas(app, needs_key=bool(settings.api_key))
     return app

@@ -2,52 +2,55 @@
 
 import codecs
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
-import numpy as np
 import orjson
-from starlette.requests import Request
 
+from boxwright.base.budget import Budget
 from boxwright.errors import BadBodyError, OverLimitError, describe_value
 from boxwright.wire import frames
 from boxwright.wire.json_text import dump_json
-from boxwright_service.limits import Limits
+from boxwright_service.large_json import CutText, dump_in_pieces
+from boxwright_service.limits import MAX_JSON_DEPTH, Limits
 
 Body = bytes | memoryview
+Headers = dict[bytes, bytes]
+"""A request's, by their names in lower case."""
 
-MAX_JSON_DEPTH = 1024
-"""orjson's own. No request needs more than a dozen."""
-_COUNTED_AT_ONCE = 2**18
+_SMALL_TEXT, _SMALL_ANSWER_VALUES = 2**17, 2**16
+
+
+class Room(NamedTuple):
+    """What bounds the writing of one answer."""
+
+    values: int
+    """The most that it can hold."""
+    text_bytes: float
+    limits: Limits
+    budget: Budget
 
 
 class Format(NamedTuple):
     media_type: str
-    load: Callable[[Body], Any]
-    dump: Callable[[object], bytes]
-    json_in: Callable[[Body], Body]
+    load: Callable[[Body, Limits, Budget], Any]
+    dump: Callable[[object, Room], frames.Pieces]
 
-    def message(self, body: Body, limits: Limits) -> dict[str, Any]:
-        _count_values(self.json_in(body), limits)
-        message = self.load(body)
+    def message(self, body: Body, limits: Limits, budget: Budget) -> dict[str, Any]:
+        message = self.load(body, limits, budget)
         if not isinstance(message, dict):
             raise BadBodyError(f"The body must be an object of arguments, not {describe_value(message)}.")
+        if len(body) > min(limits.max_list_items, _SMALL_TEXT):
+            limits.check_contents(message, budget)
         return message
 
 
-def _count_values(text: Body, limits: Limits) -> None:
-    """Once parsed, a value of two bytes can take eighty. Each follows a comma or an opening bracket."""
-    if len(text) <= limits.max_json_values:
-        return
-    characters, count = np.frombuffer(text, np.uint8), 0
-    for start in range(0, len(text), _COUNTED_AT_ONCE):
-        some = characters[start : start + _COUNTED_AT_ONCE]
-        count += sum(int(np.count_nonzero(some == mark)) for mark in b",[{")
-        limits.check_json(count)
-
-
-def _load_json(body: Body) -> Any:
+def _load_json(body: Body, limits: Limits, budget: Budget) -> Any:
+    text, cut = body[3:] if body[:3] == codecs.BOM_UTF8 else body, None
     try:
-        return orjson.loads(body[3:] if body[:3] == codecs.BOM_UTF8 else body)
+        if len(text) <= min(limits.max_json_values, _SMALL_TEXT):
+            return orjson.loads(text)
+        return (cut := CutText(memoryview(text), limits, budget)).load(orjson.loads)
     except orjson.JSONDecodeError as error:
         if "depth limit" in error.msg:
             raise OverLimitError(f"The JSON is nested over {MAX_JSON_DEPTH:,} deep (max_json_depth).") from None
@@ -60,18 +63,49 @@ def _load_json(body: Body) -> Any:
             hint = f" A binary frame needs the Content-Type {frames.MEDIA_TYPE}."
         else:
             hint = ""
-        raise BadBodyError(f"The body is not JSON: {error}.{hint}") from None
+        cause = f"{error.msg}, at byte {cut.locate(len(error.doc[: error.pos].encode())):,}" if cut else error
+        raise BadBodyError(f"The body is not JSON: {cause}.{hint}") from None
 
 
-JSON = Format("application/json", _load_json, dump_json, lambda body: body)
-FRAME = Format(frames.MEDIA_TYPE, frames.unpack, frames.pack, lambda body: frames.split(body)[0])
+def _dump_json(message: object, room: Room) -> frames.Pieces:
+    pieces: frames.Pieces = []
+    size = 0
+    for piece in [dump_json(message)] if room.values <= _SMALL_ANSWER_VALUES else dump_in_pieces(message):
+        if (size := size + len(piece)) > room.text_bytes:
+            raise OverLimitError(
+                f"The answer's JSON is longer than the request by over the limit of {room.limits.max_answer_bytes:,} "
+                "bytes (max_answer_bytes). Ask for its tensors as bytes, or send less at a time."
+            )
+        if len(piece) > _SMALL_TEXT:
+            room.budget.check_time()
+        pieces.append(piece)
+    return pieces
 
 
-def formats_of(request: Request) -> tuple[Format, Format]:
+def _load_frame(body: Body, limits: Limits, budget: Budget) -> Any:
+    header, data = frames.split(body)
+    if len(header) <= min(limits.max_json_values, _SMALL_TEXT):
+        return frames.read_header(bytes(header), data)
+    return CutText(header, limits, budget).load(partial(frames.read_header, data=data))
+
+
+def _dump_header(message: object, describe: Callable[[Any], Any]) -> bytes:
+    return orjson.dumps(message, describe, orjson.OPT_PASSTHROUGH_DATACLASS)
+
+
+JSON = Format("application/json", _load_json, _dump_json)
+FRAME = Format(frames.MEDIA_TYPE, _load_frame, lambda message, _: frames.pieces(message, _dump_header))
+
+
+def formats_of(headers: Headers) -> tuple[Format, Format]:
     """The body's and the answer's. Anything not labelled as a frame is JSON, since `curl -d` labels a form."""
-    given = FRAME if _media_type(request, "content-type") == FRAME.media_type else JSON
-    return given, JSON if _media_type(request, "accept") == JSON.media_type else given
+    given = FRAME if _media_type(headers, b"content-type") == FRAME.media_type else JSON
+    return given, JSON if b"accept" in headers and _media_type(headers, b"accept") == JSON.media_type else given
 
 
-def _media_type(request: Request, header: str) -> str:
-    return request.headers.get(header, "").partition(";")[0].strip().lower()
+def read_header(headers: Headers, name: bytes) -> str:
+    return headers.get(name, b"").decode("latin-1")
+
+
+def _media_type(headers: Headers, name: bytes) -> str:
+    return read_header(headers, name).partition(";")[0].strip().lower()

@@ -9,7 +9,7 @@ from boxwright.errors import StaleDetectorError, describe_value
 from boxwright.specs.files import find_detector
 from boxwright.specs.reading import preset
 from boxwright.specs.spec import Spec
-from boxwright_service.bodies import JSON
+from boxwright.wire.json_text import dump_json
 
 
 class Catalogue:
@@ -32,7 +32,7 @@ class Catalogue:
         return find_detector(self.own, name)
 
     def document(self, name: str) -> bytes:
-        return JSON.dump(find_detector(self.own, name))
+        return dump_json(find_detector(self.own, name))
 
     def summarise(self) -> dict[str, Any]:
         return {"detectors": _summarise(self.own), "presets": _summarise(self.presets)}

@@ -3,16 +3,18 @@
 import re
 import zlib
 
+from boxwright.base.budget import Budget
 from boxwright.errors import BadBodyError, describe_value
 from boxwright_service.bodies import Body
 from boxwright_service.limits import Limits
+from boxwright_service.transfer import Answer, in_chunks
 
 _WINDOWS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}  # each also picks zlib's container
-_PIECE = 2**16  # zlib holds its output twice, which for one piece is at most 64 MiB
+_PIECE = 2**14  # zlib holds its output twice, which for one piece is at most 16 MiB
 _REFUSED = re.compile(r"\s*q=0(\.0*)?\s*")
 
 
-def decompress(body: Body, encoding: str, limits: Limits) -> Body:
+def decompress(body: Body, encoding: str, limits: Limits, budget: Budget) -> Body:
     """Decompress a body, and stop as soon as the result is over the limit on a body."""
     encoding = encoding.strip().lower()
     if encoding in ("", "identity"):
@@ -24,19 +26,26 @@ def decompress(body: Body, encoding: str, limits: Limits) -> Body:
         for start in range(0, len(body), _PIECE):
             plain += stream.decompress(body[start : start + _PIECE], limits.max_body_bytes + 1 - len(plain))
             limits.check_body(len(plain), "The decompressed body")
+            budget.check_memory(len(plain))
+            budget.check_time()
             if stream.unused_data:
                 raise BadBodyError(f"The body goes on after its {encoding} stream ends.")
     except zlib.error as error:
         raise BadBodyError(f"The body is not {encoding}, as Content-Encoding says: {error}.") from None
     if not stream.eof:
         raise BadBodyError(f"The body stops before its {encoding} stream ends.")
+    budget.reserve(len(plain))
     return memoryview(plain)
 
 
-def compress(body: bytes, accepted: str) -> tuple[bytes, dict[str, str]]:
-    """The body in the first encoding that `accepted` allows, if there is one, and the header that says so."""
+def compress(answer: Answer, accepted: str, budget: Budget) -> Answer:
+    """Return the answer in the first encoding that `accepted` allows, if there is one."""
     for offer in accepted.lower().split(","):
         name, _, weight = offer.partition(";")
         if (name := name.strip()) in _WINDOWS and not _REFUSED.fullmatch(weight):
-            return zlib.compress(body, 1, _WINDOWS[name]), {"Content-Encoding": name}
-    return body, {}
+            stream, pieces = zlib.compressobj(1, wbits=_WINDOWS[name]), []
+            for chunk in in_chunks(answer.pieces):
+                budget.check_time()
+                pieces.append(stream.compress(chunk))
+            return Answer([*pieces, stream.flush()], {**answer.headers, "Content-Encoding": name})
+    return answer

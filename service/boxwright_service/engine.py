@@ -7,25 +7,24 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from starlette.requests import Request
-from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from boxwright.backends.backend import Backend
+from boxwright.base.budget import Budget
 from boxwright.base.fields import read
 from boxwright.errors import OverloadedError
 from boxwright.operators.call import Call
 from boxwright.operators.detect import Detect
-from boxwright.operators.selecting import DetectionsResponse
 from boxwright_service import transfer
 from boxwright_service.admission import Admission, Ticket
-from boxwright_service.bodies import Body
+from boxwright_service.bodies import Body, Room, read_header
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.compression import decompress
 from boxwright_service.limits import Limits
 from boxwright_service.metrics import Metrics
 from boxwright_service.threads import Threads
 from boxwright_service.tracing import Trace, trace_of
+from boxwright_service.transfer import Answer
 
 _SMALL_BODY = 2**17
 
@@ -34,11 +33,18 @@ class ParsedRequest(NamedTuple):
     """A request that has been parsed: what to compute, and how to write the answer."""
 
     call: Call[Any]
-    write: Callable[[Any], Response]
+    write: Callable[[Any, Room], Answer]
     """Takes the call's response."""
 
 
-Parse = Callable[[Body], ParsedRequest]
+Parse = Callable[[Body, Budget], ParsedRequest]
+
+
+class _Outcome(NamedTuple):
+    answer: Answer
+    detector: object = None
+    results: Any = ()
+    """For the detector's metrics, if the call has one."""
 
 
 class Engine:
@@ -50,46 +56,52 @@ class Engine:
         self._threads = Threads(self.metrics.traffic.queue_depth)
         self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
 
-    async def handle(self, request: Request, send: Send, parse: Parse) -> None:
+    async def handle(self, trace: Trace, receive: Receive, send: Send, parse: Parse) -> None:
         """Admit the request, receive its body, check what it asks, compute and answer."""
-        self.limits.check_body(claimed := int(request.headers.get("content-length", 0)))
+        self.limits.check_body(claimed := int(trace.request_headers.get(b"content-length", 0)))
         with Ticket(self._admission, claimed) as ticket:
-            await transfer.deliver(await self._answer(request, claimed, ticket, parse), send, ticket, self.limits)
+            answer, detector, results = await self._answer(trace, receive, claimed, ticket, parse)
+            await transfer.deliver(answer, send, ticket, self.limits)
+            if results:  # only now, since a caller that is refused sends the same images again
+                self.metrics.quality.record(detector, results)
 
-    async def _answer(self, request: Request, claimed: int, ticket: Ticket, parse: Parse) -> Response:
+    async def _answer(self, trace: Trace, receive: Receive, claimed: int, ticket: Ticket, parse: Parse) -> _Outcome:
         """The work is done in a thread, unless it is known to be quick: the trip would then take as long."""
-        body, trace = await transfer.receive(request, claimed, ticket, self.limits), trace_of(request.scope)
+        body = await transfer.receive_body(receive, claimed, ticket, self.limits)
         trace.end("receive")
-        encoding, parsed = request.headers.get("content-encoding", ""), None
+        encoding, parsed = read_header(trace.request_headers, b"content-encoding"), None
+        budget = self.limits.make_budget(len(body))
         if not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
-            parsed = parse(body)
+            parsed = parse(body, budget)
             if parsed.call.is_quick:
-                return self._compute_and_write(parsed, trace)
+                return self._compute_and_write(parsed, len(body), budget, trace)
             trace.end("parse")
-        async with self._threads.turn(request.receive) as pool:
+
+        def work() -> _Outcome:
+            budget.start_clock()
+            request = parsed or parse(decompress(body, encoding, self.limits, budget), budget)
+            return self._compute_and_write(request, len(body), budget, trace)
+
+        async with self._threads.turn(receive) as pool:
             trace.end("queue")
-            return await asyncio.get_running_loop().run_in_executor(
-                pool,
-                copy_context().run,
-                lambda: self._compute_and_write(parsed or parse(decompress(body, encoding, self.limits)), trace),
-            )
+            return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
 
     def read(self, kind: type[Call[Any]], message: dict[str, Any]) -> Call[Any]:
         self.limits.check_message(message)
-        if issubclass(kind, Detect) and isinstance(name := message.get("detector"), str):
+        if isinstance(name := message.get("detector"), str) and issubclass(kind, Detect):
             message["detector"] = self.detectors.spec(name, message.pop("detector_sha256", None))
         return read(kind, message)
 
-    def _compute_and_write(self, parsed: ParsedRequest, trace: Trace) -> Response:
-        self.limits.check_call(parsed.call, budget := self.limits.make_budget())
+    def _compute_and_write(self, parsed: ParsedRequest, body_bytes: int, budget: Budget, trace: Trace) -> _Outcome:
+        call, limits = parsed.call, self.limits
+        room = Room(limits.check_call(call, budget), body_bytes + limits.max_answer_bytes, limits, budget)
+        budget.reserve(call.count_working_bytes(room.values))
         trace.end("parse")
-        found = self.backend.run(parsed.call, budget)
-        if isinstance(parsed.call, Detect) and isinstance(found, DetectionsResponse):
-            self.metrics.quality.record(parsed.call.detector, found.results)
+        found: Any = self.backend.run(call, budget)
         trace.end("compute")
-        response = parsed.write(found)
+        answer = parsed.write(found, room)
         trace.end("write")
-        return response
+        return _Outcome(answer, call.detector, found.results) if isinstance(call, Detect) else _Outcome(answer)
 
     async def check_ready(self) -> None:
         """Raise if the server is stopping, or its GPU no longer answers. One that is only busy is still ready."""
@@ -103,7 +115,7 @@ class Engine:
 class Endpoint:
     """A route that computes, as an ASGI app."""
 
-    handle: Callable[[Request, Send], Awaitable[None]]
+    handle: Callable[[Scope, Trace, Receive, Send], Awaitable[None]]
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.handle(Request(scope, receive), send)
+        await self.handle(scope, trace_of(scope), receive, send)

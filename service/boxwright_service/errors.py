@@ -10,6 +10,7 @@ from starlette.responses import Response
 from starlette.types import Scope
 
 from boxwright.errors import BoxwrightError, OverloadedError, describe_value
+from boxwright.wire.json_text import dump_json
 from boxwright_service.bodies import JSON
 
 STATUSES = {
@@ -47,7 +48,7 @@ class Refusal(NamedTuple):
     headers: Mapping[str, str] | None
 
     def response(self) -> Response:
-        return Response(JSON.dump(self.error), self.status, self.headers, JSON.media_type)
+        return Response(dump_json(self.error), self.status, self.headers, JSON.media_type)
 
 
 def refusal(error: Exception, scope: Scope) -> Refusal:

@@ -4,11 +4,12 @@ import hashlib
 import hmac
 
 from pydantic import SecretStr
-from starlette.datastructures import Headers
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from boxwright.errors import UnauthorizedError
-from boxwright_service.paths import HEALTH, own_path
+from boxwright_service.bodies import read_header
+from boxwright_service.paths import HEALTH
+from boxwright_service.tracing import trace_of
 
 
 class RequireKey:
@@ -16,8 +17,8 @@ class RequireKey:
         self._app, self._digest = app, _digest(key.get_secret_value())
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "http" and own_path(scope) not in HEALTH:
-            scheme, _, key = Headers(scope=scope).get("authorization", "").partition(" ")
+        if scope["type"] == "http" and (trace := trace_of(scope)).path not in HEALTH:
+            scheme, _, key = read_header(trace.request_headers, b"authorization").partition(" ")
             if scheme.lower() != "bearer":
                 raise UnauthorizedError("This server needs an API key, sent as 'Authorization: Bearer KEY'.")
             if not hmac.compare_digest(_digest(key.strip()), self._digest):

@@ -9,14 +9,24 @@ from boxwright.base.budget import Budget
 from boxwright.calls import CALLS
 from boxwright.errors import OverLimitError
 from boxwright.operators.call import Call
+from boxwright.wire.tensors import WIRE_DTYPES, NumberLists
 from boxwright_service.settings import Settings
 
+MAX_JSON_DEPTH = 1024
+"""orjson's own. No request needs more than a dozen."""
+MAX_LOOSE_VALUES, MAX_LOOSE_BYTES = 2**21, 2**26
+"""Of JSON outside long tensors. It is parsed in one go, which these keep well under a second."""
+
+_SMALL_BODY, _SHARE_OF_SMALL = 2**20, 1 / 3
 _COSTLY = ("heads", "images", "truth")
-_TENSORS = {
+TENSOR_FIELDS = {
     *(name for kind in CALLS for name in kind.tensor_fields if name != "heads"),
     *("priors", "class_ids", "data", "indices", "values"),
 }
 """The fields, at any depth, in which a list is a tensor. So is each list in `heads`."""
+_CHECKED_TENSORS = ("anchor", "label", "gt_box", "gt_label", "gt_score", "img_size", "priors", "class_ids", "indices")
+_BYTES_TO_CHECK, _BYTES_TO_WIDEN = 48, 4
+"""For each value of those tensors and of true boxes, which reading checks in float64; and of a quantised one."""
 
 
 @dataclass(frozen=True)
@@ -29,9 +39,12 @@ class Limits:
     max_heads: int
     max_batch: int
     max_answer_values: int
+    max_answer_bytes: int
     max_candidates: int
     max_nms_pairs: int
     max_box_pairs: int
+    max_cpu_seconds: float
+    max_working_bytes: int
     max_requests: int
     max_bytes_in_flight: int
     stall_seconds: float
@@ -51,23 +64,39 @@ class Limits:
                 "Send tensors as base64 or as bytes."
             )
 
+    def check_loose_json(self, values: int, size: int) -> None:
+        if values > MAX_LOOSE_VALUES or size > MAX_LOOSE_BYTES:
+            limit = f"{MAX_LOOSE_VALUES:,} values (max_loose_values)"
+            if size > MAX_LOOSE_BYTES:
+                limit = f"{MAX_LOOSE_BYTES:,} bytes (max_loose_bytes)"
+            raise OverLimitError(
+                f"Outside its tensors, the JSON is over the limit of {limit}. Lists that are ragged, or that hold null "
+                "or anything else but numbers, are not a tensor. Nor is text that is not base64."
+            )
+
     def check_batch(self, batch: int) -> None:
         if batch > self.max_batch:
             raise OverLimitError(f"A batch of {batch:,} is over the limit of {self.max_batch:,} (max_batch).")
 
     def check_message(self, message: Mapping[str, Any]) -> None:
-        """Refuse a message whose lists are too long, before it is read. Heads, images and truth cost most."""
+        """Refuse a message with too many heads or images, before it is read."""
         lengths = {name: len(value) for name in _COSTLY if isinstance(value := message.get(name), list)}
         if (heads := lengths.pop("heads", 0)) > self.max_heads:
             raise OverLimitError(f"{heads:,} heads are over the limit of {self.max_heads:,} (max_heads).", "heads")
         self.check_batch(max(lengths.values(), default=0))
-        self.check_lists(message)
 
-    def check_lists(self, message: Mapping[str, Any]) -> None:
-        """Count the items of the lists that are not tensors. Each takes as long to read as a hundred of a tensor's."""
+    def check_contents(self, message: Mapping[str, Any], budget: Budget) -> None:
+        """Refuse a message that would take too long to read, or too much memory.
+
+        An item of a list that is not a tensor takes as long as a hundred of a tensor's.
+        """
         pending, count = deque[tuple[str, Any]]([("", message)]), 0
         while pending:
             field, value = pending.popleft()
+            if type(value) is NumberLists or (type(value) is dict and "data" in value):
+                budget.reserve(_count_bytes_to_read(field, value))
+            if type(value) is NumberLists:
+                continue
             is_list = type(value) is list
             if is_list or next(iter(value), "").isdecimal():  # an object keyed by id is as good as a list
                 count += len(value)
@@ -78,17 +107,36 @@ class Limits:
                     field,
                 )
             for key, item in enumerate(value) if is_list else value.items():
-                if type(item) is dict or (type(item) is list and field != "heads" and key not in _TENSORS):
+                is_other_list = type(item) is list and field != "heads" and key not in TENSOR_FIELDS
+                if is_other_list or type(item) is dict or (type(item) is NumberLists and key != "data"):
                     pending.append((f"{field}[{key}]" if is_list else f"{field}.{key}".removeprefix("."), item))
 
-    def make_budget(self) -> Budget:
-        return Budget(self.max_candidates, self.max_nms_pairs, self.max_box_pairs)
+    def make_budget(self, body_bytes: int) -> Budget:
+        """Return what a request may spend, which is in proportion to the bytes that it sent."""
+        memory = self.max_working_bytes * (_SHARE_OF_SMALL if body_bytes <= _SMALL_BODY else 1)
+        seconds = self.max_cpu_seconds * max(body_bytes / _SMALL_BODY, 1)
+        return Budget(self.max_candidates, self.max_nms_pairs, self.max_box_pairs, memory, seconds)
 
-    def check_call(self, call: Call[Any], budget: Budget) -> None:
+    def check_call(self, call: Call[Any], budget: Budget) -> int:
+        """Refuse a call that is too large by its shapes. Return the most values in its answer."""
         self.check_batch(call.batch)
-        if call.answer_values > self.max_answer_values:
+        if (values := call.answer_values) > self.max_answer_values:
             raise OverLimitError(
-                f"The answer could hold {call.answer_values:,} values, over the limit of "
+                f"The answer could hold {values:,} values, over the limit of "
                 f"{self.max_answer_values:,} (max_answer_values). {call.answer_hint}"
             )
         budget.spend_on_matching(call.box_pairs)
+        return values
+
+
+def _count_bytes_to_read(field: str, tensor: NumberLists | dict[str, Any]) -> int:
+    """Return the memory that reading a tensor takes, beyond its data. Nothing in it has been checked yet."""
+    each = _BYTES_TO_CHECK if field.startswith("truth") or field.endswith(_CHECKED_TENSORS) else 0
+    if isinstance(tensor, NumberLists):
+        return each * tensor.values.size
+    if "scale" in tensor and not field.startswith("heads"):
+        each += _BYTES_TO_WIDEN
+    if isinstance(data := tensor["data"], NumberLists):
+        return each * data.values.size
+    dtype = WIRE_DTYPES.get(name) if isinstance(name := tensor.get("dtype"), str) else None
+    return each * len(data) // dtype.itemsize if dtype is not None and isinstance(data, str | memoryview) else 0

@@ -1,37 +1,53 @@
 """The routes under /v1, and the health checks. They are thin: the library checks and computes."""
 
+from collections.abc import Awaitable
 from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
 from starlette.responses import PlainTextResponse
 from starlette.routing import Route
-from starlette.types import Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from boxwright import __version__
 from boxwright.backends.native import WHY_NO_CORE
+from boxwright.base.budget import Budget
 from boxwright.calls import CALLS
 from boxwright.operators.call import Call
 from boxwright_service import bodies, metrics
 from boxwright_service.engine import Endpoint, Engine, ParsedRequest
+from boxwright_service.limits import MAX_JSON_DEPTH, MAX_LOOSE_BYTES, MAX_LOOSE_VALUES
+from boxwright_service.tracing import Trace, trace_of
+from boxwright_service.transfer import Answer
 
 
 def operator_routes(engine: Engine) -> list[Route]:
     """These are Starlette's, since FastAPI's would add a tenth to a call. `openapi` describes them."""
 
-    async def operate(kind: type[Call[Any]], request: Request, send: Send) -> None:
-        given, wanted = bodies.formats_of(request)
+    def operate(kind: type[Call[Any]], _: Scope, trace: Trace, receive: Receive, send: Send) -> Awaitable[None]:
+        given, wanted = bodies.formats_of(trace.request_headers)
 
-        def write(found: object) -> Response:
-            return Response(wanted.dump(found), media_type=wanted.media_type)
+        def write(found: object, room: bodies.Room) -> Answer:
+            return Answer(wanted.dump(found, room), {"Content-Type": wanted.media_type})
 
-        def parse(body: bodies.Body) -> ParsedRequest:
-            return ParsedRequest(engine.read(kind, given.message(body, engine.limits)), write)
+        def parse(body: bodies.Body, budget: Budget) -> ParsedRequest:
+            return ParsedRequest(engine.read(kind, given.message(body, engine.limits, budget)), write)
 
-        await engine.handle(request, send, parse)
+        return engine.handle(trace, receive, send, parse)
 
     return [Route(f"/v1/{kind.name}", Endpoint(partial(operate, kind)), methods=["POST"]) for kind in CALLS]
+
+
+class Shortcut:
+    """Takes a POST straight to its operator. The layers that it skips have nothing to do for one, but take time."""
+
+    def __init__(self, app: ASGIApp, routes: list[Route]) -> None:
+        self._app, self._operators = app, {route.path: route.app for route in routes}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        operator = self._operators.get(trace_of(scope).path) if scope.get("method") == "POST" else None
+        await (operator or self._app)(scope, receive, send)
 
 
 def server_routes(engine: Engine) -> APIRouter:
@@ -50,7 +66,8 @@ def server_routes(engine: Engine) -> APIRouter:
     @router.get("/v1/info")
     async def info() -> dict[str, Any]:
         """The version, the back end and its device, the limits on a request, and `warnings` if it has no core."""
-        backend, limits = engine.backend, asdict(engine.limits) | {"max_json_depth": bodies.MAX_JSON_DEPTH}
+        backend, limits = engine.backend, asdict(engine.limits)
+        limits.update(max_json_depth=MAX_JSON_DEPTH, max_loose_values=MAX_LOOSE_VALUES, max_loose_bytes=MAX_LOOSE_BYTES)
         if backend.gpu:
             limits["max_device_bytes"] = backend.gpu.device.max_bytes
         facts = {"version": __version__, "backend": backend.name, "device": backend.device, "limits": limits}

@@ -3,13 +3,13 @@
 import gc
 import logging
 import multiprocessing
-import os
+import socket
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager, suppress
+from functools import partial
 from logging.config import dictConfig
-from tempfile import TemporaryDirectory
 
 import uvicorn
 from fastapi import FastAPI
@@ -21,12 +21,9 @@ from boxwright.errors import BackendError
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
-from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.settings import Settings
 from boxwright_service.sockets import check_certificate, tcp_listener, unix_listener, url_of
-
-_LONGEST_SILENCE = 30
-"""Seconds until a worker is taken for hung, and replaced. Parsing the largest JSON silences one for several."""
+from boxwright_service.workers import Supervisor
 
 _log = logging.getLogger("boxwright")
 
@@ -37,36 +34,46 @@ def serve(settings: Settings) -> None:
     stopping.exit_cleanly_on_sigterm()
     check_certificate(settings.ssl_certfile, settings.ssl_keyfile)
     if settings.workers == 1:
-        app = _own_app(settings)
-        engine = app.state.engine
+        engine = (app := create_app(settings)).state.engine
         _announce(settings, engine.backend.name, engine.backend.device, len(engine.detectors.own))
-        _run(app, settings)
+        with _listening(settings) as listener:
+            _run(app, settings, listener)
         return
     # Both are tried here first, so that a fault is reported once and plainly.
     detectors = settings.load_detectors()
     settings, device = _settle_backend(settings)
     _announce(settings, "cuda" if settings.backend == "auto" else settings.backend, device, len(detectors))
-    # Each worker is a fresh process, which builds its own app from the environment.
-    with TemporaryDirectory(prefix="boxwright-metrics-") as folder:
-        os.environ.update(settings.as_environment() | {SHARED_FOLDER: folder})
-        _run(f"{__name__}:{_own_app.__name__}", settings)
+    with _listening(settings) as listener:
+        Supervisor(partial(_work, settings), listener, settings.workers).run()
 
 
-def _own_app(settings: Settings | None = None) -> FastAPI:
-    """Build the app for a process that does nothing else."""
-    stopping.turn_unready_on_sigterm(app := create_app(settings))
-    # A frame as nested lists is 35,000 lists, and walking them for cycles would add half to its time.
+@contextmanager
+def _listening(settings: Settings) -> Iterator[socket.socket]:
+    with unix_listener(settings.uds) if settings.uds else tcp_listener(settings.host, settings.port) as listener:
+        _log.info("Listening on %s.", url_of(listener, secure=bool(settings.ssl_certfile)))
+        with suppress(KeyboardInterrupt):
+            yield listener
+
+
+def _work(settings: Settings, listener: socket.socket, beat: Callable[[], None]) -> None:
+    """Be one of several workers, in a fresh process."""
+    dictConfig(log_configuration(settings.log_level))
+    stopping.exit_cleanly_on_sigterm()
+    _run(create_app(settings), settings, listener, beat)
+
+
+def _run(app: FastAPI, settings: Settings, listener: socket.socket, beat: Callable[[], None] = lambda: None) -> None:
+    """Serve from a process that does nothing else. `beat` is called every second or two, while the event loop turns."""
+
+    async def notify() -> None:
+        beat()
+
+    # Parsing JSON makes many lists and no cycles, and searching them for one would add half to its time.
     gc.freeze()
     gc.set_threshold(100_000)
-    return app
-
-
-def _run(app: ASGIApp | str, settings: Settings) -> None:
     config = uvicorn.Config(
         app,
-        factory=isinstance(app, str),
         workers=settings.workers,
-        http=stopping.Connection,
         ws="none",
         log_config=log_configuration(settings.log_level),
         log_level=settings.log_level,
@@ -74,17 +81,10 @@ def _run(app: ASGIApp | str, settings: Settings) -> None:
         server_header=False,
         ssl_certfile=settings.ssl_certfile,
         ssl_keyfile=settings.ssl_keyfile,
-        timeout_lame_duck=settings.drain_seconds,
-        timeout_graceful_shutdown=stopping.LONGEST_STOP,
-        timeout_worker_healthcheck=_LONGEST_SILENCE,
+        callback_notify=notify,
+        timeout_notify=1,
     )
-    with unix_listener(settings.uds) if settings.uds else tcp_listener(settings.host, settings.port) as listener:
-        _log.info("Listening on %s.", url_of(listener, secure=bool(settings.ssl_certfile)))
-        with suppress(KeyboardInterrupt):
-            if settings.workers == 1:
-                uvicorn.Server(config).run([listener])
-            else:
-                stopping.Supervisor(config, [listener]).run()
+    stopping.GentleServer(config, app.state.engine, settings.drain_seconds).run([listener])
 
 
 def _announce(settings: Settings, backend: str, device: str, detectors: int) -> None:

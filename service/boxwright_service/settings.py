@@ -36,9 +36,12 @@ class Settings(BaseSettings):
     max_heads: PositiveInt = 100
     max_batch: PositiveInt = 4096
     max_answer_values: PositiveInt = 2**25
+    max_answer_bytes: PositiveInt = 128 * 2**20
     max_candidates: PositiveInt = 2**24
     max_nms_pairs: PositiveInt = 2**27
     max_box_pairs: PositiveInt = 2**29
+    max_cpu_seconds: Annotated[float, Field(gt=0, le=86_400)] = 1
+    max_working_bytes: PositiveInt = 896 * 2**20
     max_device_bytes: PositiveInt = 2 * 2**30
     max_requests: PositiveInt = 256
     max_bytes_in_flight: PositiveInt = 512 * 2**20

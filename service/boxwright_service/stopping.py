@@ -1,57 +1,46 @@
-"""Stop gently. uvicorn goes on serving for `drain_seconds`, closes its port, and finishes what it has accepted."""
+"""Stop gently: go on serving for `drain_seconds`, close the port, and finish what has been accepted."""
 
+import asyncio
 import signal
+import socket
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
 
-from fastapi import FastAPI
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
-from uvicorn.supervisors import Multiprocess
+import uvicorn
+
+from boxwright_service.engine import Engine
 
 LONGEST_STOP = 60
 """Seconds, after the port has closed. Requests that are still unanswered are then given up."""
-_FIRST_REQUEST_SECONDS = 2
+_FIRST_REQUEST_SECONDS = 1
 
 
-class Connection(HttpToolsProtocol):
-    def shutdown(self) -> None:
-        """One that has only just been accepted has its first request on the way, which closing now would lose."""
-        if self.cycle is None:
-            self.loop.call_later(_FIRST_REQUEST_SECONDS, super().shutdown)
-        else:
-            super().shutdown()
+class GentleServer(uvicorn.Server):
+    """uvicorn closes idle connections with its port, though one that it has just accepted has a request on the way.
 
+    So the port is closed here first, a little before uvicorn's own last phase of serving ends.
+    """
 
-class Supervisor(Multiprocess):
-    def terminate_all(self) -> None:
-        """While this process holds the port open, late callers would wait on it for nothing, and not be refused."""
-        for listener in self.sockets:
-            listener.close()
-        super().terminate_all()
+    def __init__(self, config: uvicorn.Config, engine: Engine, drain_seconds: int) -> None:
+        config.timeout_lame_duck = drain_seconds + _FIRST_REQUEST_SECONDS
+        config.timeout_graceful_shutdown = LONGEST_STOP
+        super().__init__(config)
+        self._engine, self._drain_seconds = engine, drain_seconds
 
-
-def turn_unready_on_sigterm(app: FastAPI) -> None:
-    async def wrap_uvicorns_handler() -> None:
-        stop = signal.getsignal(signal.SIGTERM)
-
-        def handle(number: int, frame: FrameType | None) -> None:
-            app.state.engine.stopping = True
-            if callable(stop):
-                stop(number, frame)
-
-        _on_sigterm(handle)
-
-    app.router.on_startup.append(wrap_uvicorns_handler)
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._engine.stopping = True
+        for port in self.servers:
+            asyncio.get_running_loop().call_later(self._drain_seconds, port.close)
+        await super().shutdown(sockets)
 
 
 def exit_cleanly_on_sigterm() -> None:
     """uvicorn raises the signal again when it has finished, which by default would skip all cleaning up."""
-    _on_sigterm(lambda *_: sys.exit(0))
+    on_signal("SIGTERM", lambda: sys.exit(0))
 
 
-def _on_sigterm(handler: Callable[[int, FrameType | None], None]) -> None:
+def on_signal(name: str, handle: Callable[[], object]) -> None:
     """A server in another thread leaves signals to the program that started it, as uvicorn does."""
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, handler)
+    if hasattr(signal, name) and threading.current_thread() is threading.main_thread():
+        signal.signal(getattr(signal, name), lambda *_: handle())

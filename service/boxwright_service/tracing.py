@@ -7,24 +7,31 @@ import time
 import traceback
 from typing import Any
 
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from boxwright.errors import BackendError
+from boxwright.wire.headers import CALL_ID, REQUEST_ID
 from boxwright_service import errors
+from boxwright_service.bodies import Headers
 from boxwright_service.metrics.traffic import CALLER_GONE, Traffic
 from boxwright_service.paths import HEALTH, own_path, route_name
 
-_SOUND_ID = re.compile(r"[\w.:/+=-]{1,128}", re.ASCII)
+_SOUND_ID = re.compile(rb"[\w.:/+=-]{1,128}")
+_REQUEST_ID, _CALL_ID = REQUEST_ID.lower().encode(), CALL_ID.lower().encode()
 _LONGEST_PATH = 200
 
 _log, _access = logging.getLogger("boxwright"), logging.getLogger("boxwright.access")
 
 
 class Trace:
-    def __init__(self, given_id: str) -> None:
-        self.id = given_id if _SOUND_ID.fullmatch(given_id) else os.urandom(8).hex()
+    """What is known of one request, from its headers on."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.path = own_path(scope)
+        self.request_headers: Headers = dict(reversed(list(scope["headers"])))  # the first of repeated ones counts
+        given = self.request_headers.get(_REQUEST_ID, b"")
+        self.id = given.decode() if _SOUND_ID.fullmatch(given) else os.urandom(8).hex()
         self.status: int | None = None
         self.code: str | None = None
         self.stages: dict[str, float] = {}
@@ -35,12 +42,18 @@ class Trace:
         now = time.perf_counter()
         self.stages[stage], self._mark = self.stages.get(stage, 0) + now - self._mark, now
 
-    def seconds(self) -> dict[str, float]:
-        return {**self.stages, "total": time.perf_counter() - self._start}
+    @property
+    def seconds(self) -> float:
+        return time.perf_counter() - self._start
 
-    def headers(self) -> list[tuple[bytes, bytes]]:
-        timing = ", ".join([f"{name};dur={1000 * seconds:.2f}" for name, seconds in self.seconds().items()])
-        return [(b"x-request-id", self.id.encode()), (b"server-timing", timing.encode())]
+    def write_headers(self) -> list[tuple[bytes, bytes]]:
+        """Return the headers that every answer has."""
+        timing = "".join([f"{name};dur={1000 * seconds:.2f}, " for name, seconds in self.stages.items()])
+        timing += f"total;dur={1000 * self.seconds:.2f}"
+        headers = [(_REQUEST_ID, self.id.encode()), (b"server-timing", timing.encode())]
+        if (call_id := self.request_headers.get(_CALL_ID)) and _SOUND_ID.fullmatch(call_id):
+            headers.append((_CALL_ID, call_id))
+        return headers
 
 
 def trace_of(scope: Scope) -> Trace:
@@ -55,11 +68,11 @@ class Tracing:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return await self._app(scope, receive, send)
-        trace = scope["boxwright.trace"] = Trace(Headers(scope=scope).get("x-request-id", ""))
+        trace = scope["boxwright.trace"] = Trace(scope)
 
         async def noting(message: Message) -> None:
             if message["type"] == "http.response.start":
-                trace.status, message["headers"] = message["status"], [*message["headers"], *trace.headers()]
+                trace.status, message["headers"] = message["status"], [*message["headers"], *trace.write_headers()]
             await send(message)
 
         try:
@@ -80,10 +93,12 @@ class Tracing:
 
     def _record(self, scope: Scope, trace: Trace) -> None:
         """Log and count a request. This runs after the answer has gone, so that the caller does not wait for it."""
-        path, status, seconds = own_path(scope), trace.status or CALLER_GONE, trace.seconds()
+        path, status, seconds = trace.path, trace.status or CALLER_GONE, trace.seconds
         if path in HEALTH and status == 200:
             return
-        self._traffic.record(route_name(path), status, trace.stages, seconds["total"])
+        self._traffic.record(route_name(path), status, trace.stages, seconds)
+        if not _access.isEnabledFor(logging.INFO):
+            return
         fields: dict[str, Any] = {
             "request_id": trace.id,
             "client": scope["client"][0] if scope.get("client") else None,
@@ -91,6 +106,9 @@ class Tracing:
             "path": path[:_LONGEST_PATH],
             "status": status,
             "code": trace.code,
-            "ms": {name: round(1000 * value, 2) for name, value in seconds.items()},
+            "ms": {name: round(1000 * value, 2) for name, value in (*trace.stages.items(), ("total", seconds))},
         }
-        _access.info("request", extra={"fields": fields})
+        # `info` would first search the stack for a file and a line, which no reader needs.
+        _access.handle(
+            _access.makeRecord(_access.name, logging.INFO, "", 0, "request", (), None, extra={"fields": fields})
+        )

@@ -1,13 +1,15 @@
 """Receive a body and send an answer, within a ticket, and never wait long for a caller that has stalled."""
 
 import asyncio
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.types import Send
+from starlette.requests import ClientDisconnect
+from starlette.types import Receive, Send
 
 from boxwright.errors import TimedOutError
+from boxwright.wire.frames import Pieces
 from boxwright_service.admission import Ticket
 from boxwright_service.limits import Limits
 
@@ -16,40 +18,67 @@ _STRIDE = 2**16
 _SMALL_ANSWER = 2**20
 
 
-async def receive(request: Request, claimed: int, ticket: Ticket, limits: Limits) -> memoryview:
+class Answer(NamedTuple):
+    """The body of a success, and the headers that describe it."""
+
+    pieces: Pieces
+    headers: Mapping[str, str]
+
+
+async def receive_body(receive: Receive, claimed: int, ticket: Ticket, limits: Limits) -> bytes | memoryview:
     """Chunks go straight to their place. Room that is only claimed takes no memory until it is written."""
-    room, size, clock = np.empty(claimed, np.uint8), 0, asyncio.get_running_loop().time
+    room, size, clock = np.empty(0, np.uint8), 0, asyncio.get_running_loop().time
     try:
-        async with asyncio.timeout(limits.stall_seconds) as deadline:
-            async for chunk in request.stream():
+        async with asyncio.timeout_at(clock() + limits.stall_seconds) as deadline:
+            while (message := await receive())["type"] == "http.request":
+                chunk: bytes = message.get("body", b"")
+                if not size and len(chunk) == claimed and not message.get("more_body"):
+                    return chunk
                 limits.check_body(end := size + len(chunk))
-                if end > len(room):  # it has no Content-Length
-                    ticket.resize(wanted := min(2 * end, limits.max_body_bytes))
-                    room.resize(wanted, refcheck=False)
+                if end > len(room):
+                    if end <= claimed:
+                        room = np.empty(claimed, np.uint8)
+                    else:  # it has no Content-Length
+                        ticket.resize(wanted := min(2 * end, limits.max_body_bytes))
+                        room.resize(wanted, refcheck=False)
+                room.data[size:end] = chunk
+                if not message.get("more_body"):
+                    return room.data[:end]
                 if end // _STRIDE > size // _STRIDE:
                     deadline.reschedule(clock() + limits.stall_seconds)
-                room.data[size:end], size = chunk, end
+                size = end
     except TimeoutError:
         raise TimedOutError(
             f"The body stalled after {size:,} bytes: {_STRIDE:,} more, or its end, must come every "
             f"{limits.stall_seconds:g} seconds (stall_seconds)."
         ) from None
-    return room.data[:size]
+    raise ClientDisconnect
 
 
-async def deliver(response: Response, send: Send, ticket: Ticket, limits: Limits) -> None:
+async def deliver(answer: Answer, send: Send, ticket: Ticket, limits: Limits) -> None:
     """A large answer goes at the caller's pace, so that it counts as in flight for as long as it takes memory."""
-    body, start = response.body, {"status": response.status_code, "headers": response.raw_headers}
-    if len(body) <= _SMALL_ANSWER:
-        await send({"type": "http.response.start", **start})
-        await send({"type": "http.response.body", "body": body})
-        return
-    ticket.resize(len(body))
-    await send({"type": "http.response.start", **start})
+    if (size := sum(map(len, answer.pieces))) > _SMALL_ANSWER:
+        ticket.resize(size)
+    headers = [(name.lower().encode(), value.encode()) for name, value in answer.headers.items()]
+    await send({"type": "http.response.start", "status": 200, "headers": [*headers, (b"content-length", b"%d" % size)]})
+    if size <= _SMALL_ANSWER:
+        return await send({"type": "http.response.body", "body": b"".join(answer.pieces)})
     try:
-        for at in range(0, len(body), _STRIDE):
-            piece = {"body": body[at : at + _STRIDE], "more_body": at + _STRIDE < len(body)}
+        for chunk in in_chunks(answer.pieces):
             async with asyncio.timeout(limits.stall_seconds):
-                await send({"type": "http.response.body", **piece})
+                await send({"type": "http.response.body", "body": chunk, "more_body": (size := size - len(chunk)) > 0})
+            await asyncio.sleep(0)  # a caller that reads quickly never makes `send` wait
     except TimeoutError:
         raise ClientDisconnect from None
+
+
+def in_chunks(pieces: Pieces) -> Iterator[bytes]:
+    """Yield the pieces' bytes, about `_STRIDE` at a time."""
+    chunk = b""
+    for piece in pieces:
+        for start in range(0, len(piece), _STRIDE):
+            if len(chunk := chunk + piece[start : start + _STRIDE]) >= _STRIDE:
+                yield chunk
+                chunk = b""
+    if chunk:
+        yield chunk

@@ -74,7 +74,7 @@ class Backend:
             tuple(results), check_heads(call.plan, call.arrays) if isinstance(call, Detect) else ()
         )
         if isinstance(call, Evaluate):
-            return evaluate(call, response, lambda loss: self.operators[type(loss)](loss, budget))
+            return evaluate(call, response, lambda loss: self.operators[type(loss)](loss, budget), budget)
         return response
 
     def find_detections(self, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget) -> list[Detections]:

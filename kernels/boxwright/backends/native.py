@@ -4,6 +4,7 @@ The core is two modules, compiled from the same code for float32 and for float64
 installed on a machine with a compiler.
 """
 
+import math
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -24,6 +25,8 @@ from boxwright.specs.heads import Stored
 CORES: dict[Real, Any] = {}
 WHY_NO_CORE: str | None = None
 """If there is no core, what a user needs to know."""
+
+_NO_LIMITS = (math.inf,) * 3
 
 try:
     CORES = {np.float32: import_module(f"{__package__}._core32"), np.float64: import_module(f"{__package__}._core64")}
@@ -55,8 +58,11 @@ def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Bu
             (len(array), array.values, array.indices) if head.is_sparse else array
             for head, array in zip(plan.heads, arrays, strict=True)
         ]
+    left = _NO_LIMITS
+    if budget is not UNLIMITED:
+        left = budget.candidates_left, budget.max_nms_pairs - budget.nms_pairs, budget.seconds_left
     outcome: tuple[list[KeptRows], int, int, int, int] = core.select(
-        model, settings, channels_last, arrays, fits, budget.max_candidates, budget.max_nms_pairs - budget.nms_pairs
+        model, settings, channels_last, arrays, fits, *left
     )
     kept, fault, culprit, most_candidates, pairs = outcome
     if budget is not UNLIMITED:  # if the core stopped for the budget, one of these raises
@@ -72,6 +78,14 @@ def gate_rows(plan: Plan, arrays: list[Stored]) -> list[Array]:
     program = plan.prepared.get(_write_program) or plan.prepare(_write_program, arrays)
     numbers: list[Array] = program.core.gate(program.model, program.channels_last, arrays, plan.gate)
     return numbers
+
+
+def copy_rows(plan: Plan, arrays: list[Stored], numbers: list[Array]) -> list[Array]:
+    """Return, for each dense head, the `[G, depth]` stored values of the rows that `gate_rows` numbered."""
+    program = plan.prepared.get(_write_program) or plan.prepare(_write_program, arrays)
+    rows = [np.empty((len(own), head.shape.depth), head.dtype) for head, own in zip(plan.heads, numbers, strict=True)]
+    program.core.copy_rows(program.model, program.channels_last, arrays, numbers, rows)
+    return rows
 
 
 def _write_program(plan: Plan, arrays: list[Stored]) -> _Program:

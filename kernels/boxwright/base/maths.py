@@ -67,13 +67,13 @@ def chunks(count: int, width: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, count, step))
 
 
-def runs(firsts: Array, counts: Array) -> Iterator[tuple[Array, Array]]:
+def runs(firsts: Array, counts: Array, at_once: int = _PAIRS_AT_ONCE) -> Iterator[tuple[Array, Array]]:
     """Yield every `(i, firsts[i] + k)` with `k < counts[i]`, in pieces."""
     ends = counts.cumsum()
     shifts = firsts + counts - ends
     start = done = 0
     while start < len(counts):
-        stop = max(int(ends.searchsorted(done + _PAIRS_AT_ONCE, "right")), start + 1)
+        stop = max(int(ends.searchsorted(done + at_once, "right")), start + 1)
         i = np.arange(start, stop).repeat(counts[start:stop])
         yield i, np.arange(done, done + len(i)) + shifts[i]
         start, done = stop, done + len(i)

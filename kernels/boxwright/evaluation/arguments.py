@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field, fields
 from typing import Annotated
 
+import numpy as np
+
 from boxwright.base.arrays import Array
 from boxwright.base.fields import Between, Divisor, Fraction, Index, Positive, as_mapping
 from boxwright.diagnosis.warnings import Notice
@@ -10,11 +12,14 @@ from boxwright.errors import BadArgumentError, BadShapeError
 from boxwright.evaluation.results import Evaluation
 from boxwright.evaluation.true_boxes import TrueBoxes, refuse_row
 from boxwright.operators.detect import Detect
+from boxwright.operators.multibox.arguments import count_matching_values
 from boxwright.operators.selecting import DetectionsResponse
 from boxwright.operators.truth import LARGEST_SIDE
+from boxwright.operators.yolo_loss.arguments import count_loss_values
 from boxwright.specs.families import Ssd, YoloV3
 
 _PAIRS_FOR_PADDING = 256  # the loss pads each image's boxes to the longest list, which `box_pairs` must bound too
+_BYTES_FOR_A_BOX = 300
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -148,6 +153,17 @@ class Evaluate(Detect):
         if self.has_loss:
             pairs += sum(counts) * (self.num_rows + classes) + self.batch * max(counts, default=0) * _PAIRS_FOR_PADDING
         return pairs
+
+    def count_working_bytes(self, answer_values: int) -> int:
+        size = super().count_working_bytes(answer_values) + sum(len(one.boxes) for one in self.truth) * _BYTES_FOR_A_BOX
+        if not (self.has_loss and self.batch):
+            return size
+        is_ssd, classes = isinstance(self.spec, Ssd), self.spec.num_classes
+        values = (count_matching_values if is_ssd else count_loss_values)(self.num_rows, classes)
+        for head, array in zip(self.plan.heads, self.arrays, strict=True):  # the loss reads a copy of such a head
+            values += array.size * (2 if is_ssd or head.channels_last or head.quantization else 0)
+        padded = self.batch * max(len(one.boxes) for one in self.truth)
+        return size + values * np.dtype(self.plan.real).itemsize + padded * _BYTES_FOR_A_BOX
 
     @property
     def answer_values(self) -> int:

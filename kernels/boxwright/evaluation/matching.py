@@ -1,13 +1,15 @@
 """`evaluate`: match a back end's detections to the true boxes, and add up the loss that it computes."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
 from boxwright.base.arrays import Array, not_finite_error
-from boxwright.base.maths import chunks, ious
+from boxwright.base.budget import UNLIMITED, Budget
+from boxwright.base.maths import chunks, ious, runs
 from boxwright.errors import NotFiniteError
 from boxwright.evaluation.arguments import Evaluate, EvaluateResponse
 from boxwright.evaluation.losses import loss_terms
@@ -19,11 +21,15 @@ from boxwright.results.detections import Detections
 
 ComputeLoss = Callable[[Call[Any]], Any]
 
+_FAR = 1e100  # beyond any true box
 
-def evaluate(call: Evaluate, detected: DetectionsResponse, compute_loss: ComputeLoss) -> EvaluateResponse:
+
+def evaluate(
+    call: Evaluate, detected: DetectionsResponse, compute_loss: ComputeLoss, budget: Budget
+) -> EvaluateResponse:
     losses, results = _loss_parts(call, compute_loss) if call.has_loss and call.batch else {}, []
     for image, (found, truth) in enumerate(zip(detected.results, call.truth, strict=True)):
-        matches, crowd = match(found, truth, call.match_iou), truth.is_crowd
+        matches, crowd = match(found, truth, call.match_iou, budget), truth.is_crowd
         hits = int((~crowd[matches[matches >= 0]]).sum())
         parts = {name: values.item(image) for name, values in losses.items()}
         results.append(
@@ -40,24 +46,69 @@ def evaluate(call: Evaluate, detected: DetectionsResponse, compute_loss: Compute
     return EvaluateResponse(tuple(results), (*detected.warnings, *call.own_notices()))
 
 
-def match(found: Detections, truth: TrueBoxes, least_iou: float) -> Array:
+def match(found: Detections, truth: TrueBoxes, least_iou: float, budget: Budget = UNLIMITED) -> Array:
     """Best first, each detection takes the free true box of its class that it overlaps most; the first wins a tie.
 
     Failing that, it takes the crowd region that covers most of it, which stays free.
     """
-    matches, crowd = np.full(len(found), -1), truth.is_crowd
-    free, true_boxes = ~crowd, truth.boxes.T[:, None]
-    for chunk in chunks(len(found) if len(crowd) else 0, len(crowd) or 1):
-        boxes = found.boxes[chunk].T.astype(np.float64)[..., None]
-        overlaps = ious(boxes, true_boxes)  # [K, M]
-        overlaps[:, crowd] = _share_covered(boxes, true_boxes[..., crowd])
-        overlaps = np.fmax(overlaps, 0)
-        near = (overlaps >= least_iou) & (found.class_ids[chunk, None] == truth.class_ids)
-        for at in near.any(axis=1).nonzero()[0].tolist():
-            if (choices := near[at] & free).any() or (choices := near[at] & crowd).any():
-                matches[chunk.start + at] = best = np.where(choices, overlaps[at], -1).argmax()
-                free[best] = False
+    budget.check_time()
+    matches, boxes, crowd = np.full(len(found), -1), found.boxes.T.astype(np.float64), truth.is_crowd
+    if len(found) and not crowd.all():
+        free = _FreeBoxes(truth, (~crowd).nonzero()[0])
+        for at, kinds, overlaps in free.find_near(boxes, found.class_ids, least_iou, budget):
+            matches[at] = free.take_best(kinds, overlaps)
+    regions, left = crowd.nonzero()[0], (matches < 0).nonzero()[0]
+    for chunk in chunks(len(left), len(regions)) if len(regions) else ():
+        budget.check_time()
+        some = left[chunk]
+        shares = np.fmax(_share_covered(boxes[:, some, None], truth.boxes[regions].T[:, None]), 0)
+        shares[(shares < least_iou) | (found.class_ids[some, None] != truth.class_ids[regions])] = -1
+        matches[some] = np.where(shares.max(axis=1) >= 0, regions[shares.argmax(axis=1)], -1)
     return matches
+
+
+class _FreeBoxes:
+    """The true boxes that no detection has taken. Equal ones are one kind, so that they are compared only once."""
+
+    def __init__(self, truth: TrueBoxes, members: Array) -> None:
+        rows = np.vstack([truth.class_ids[members], truth.boxes[members].T])
+        order = np.lexsort(rows[::-1])  # by class, then by left edge, and equals by index
+        rows, self._indices = rows[:, order], members[order]
+        self._next = np.flatnonzero(np.append(True, (rows[:, 1:] != rows[:, :-1]).any(axis=0)))
+        self._ends = np.append(self._next[1:], len(order))
+        """Each kind's free boxes are those of `_indices` from its `_next` to its end."""
+        self._class_ids, self._boxes = rows[0, self._next], rows[1:, self._next]
+
+    def find_near(
+        self, boxes: Array, class_ids: Array, least_iou: float, budget: Budget
+    ) -> Iterator[tuple[int, Array, Array]]:
+        """Yield each of `[4, K]` boxes that has any, with the kinds of its class that it overlaps enough, and its IoUs.
+
+        A true box is at most `1 / least_iou` times as wide as its match, so only those that start nearby are tested.
+        """
+        left, right = np.full((2, len(class_ids)), [[-_FAR], [_FAR]])
+        if least_iou > 1 / _FAR:
+            left, right = boxes[0] - 1.01 * (boxes[2] - boxes[0]) * (1.01 / least_iou - 1), boxes[2]
+        starts = self._class_ids + 1j * self._boxes[0]  # complex numbers sort by their real parts first
+        firsts = starts.searchsorted(class_ids + 1j * left)
+        for at, kinds in runs(firsts, np.maximum(starts.searchsorted(class_ids + 1j * right, "right") - firsts, 0)):
+            budget.check_time()
+            overlaps = np.fmax(ious(boxes.take(at, axis=1), self._boxes.take(kinds, axis=1)), 0)
+            near = (overlaps >= least_iou).nonzero()[0]
+            at, kinds, overlaps = at[near], kinds[near], overlaps[near]
+            for start, end in pairwise([*np.flatnonzero(np.diff(at, prepend=-1)).tolist(), len(at)]):
+                yield at.item(start), kinds[start:end], overlaps[start:end]
+
+    def take_best(self, kinds: Array, overlaps: Array) -> int:
+        """Take the free box of these kinds that has the highest overlap, and return its index, or else -1."""
+        if len(kinds) > 1:
+            overlaps = np.where(self._next[kinds] < self._ends[kinds], overlaps, -1)
+            kinds = kinds[overlaps == overlaps.max()]
+        kind = kinds.item(self._indices.take(self._next[kinds], mode="clip").argmin() if len(kinds) > 1 else 0)
+        if (place := self._next.item(kind)) == self._ends.item(kind):
+            return -1
+        self._next[kind] = place + 1
+        return int(self._indices.item(place))
 
 
 def _share_covered(boxes: Array, regions: Array) -> Array:

@@ -93,6 +93,9 @@ class BoxCoder(Call[Array]):
         rows, columns, _ = self.output_shape
         return rows * max(columns * 4, 1)  # JSON writes even an empty row
 
+    def count_working_bytes(self, answer_values: int) -> int:
+        return 2 * (answer_values + self.prior_box.size + self.target_box.size) * np.dtype(self.real).itemsize
+
     @property
     def work(self) -> int:
         return self.answer_values  # encoding makes much from little

@@ -70,5 +70,9 @@ class Call(ABC, Generic[Result]):
     def answer_values(self) -> int:
         """The most values that the answer can hold, known before any is computed."""
 
+    def count_working_bytes(self, answer_values: int) -> int:
+        """Return the most memory that computing takes on a CPU, with the answer's arrays."""
+        return 4 * answer_values
+
     answer_hint: ClassVar[str] = "Send less at a time."
     """How a caller can make the answer smaller."""

@@ -1,5 +1,6 @@
 """The arguments of `detect`."""
 
+import json
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from boxwright.base.fields import ReadWith
-from boxwright.base.quantized import Quantized, stored_values
+from boxwright.base.quantized import Quantized
 from boxwright.diagnosis.hints import fits_spec, suggest_fix
 from boxwright.errors import BadArgumentError, BadShapeError, UnknownDetectorError, describe_value
 from boxwright.operators.selecting import Selecting
@@ -28,7 +29,7 @@ from boxwright.wire.tensors import is_array_like
 Heads = Sequence[ArrayLike | Quantized] | Mapping[str, ArrayLike | Quantized] | ArrayLike | Quantized
 """A network's outputs, as a runtime gives them: in a list, by name, or alone."""
 
-_CHARACTERS_A_VALUE = 8
+_BYTES_A_VALUE = 4
 
 
 def list_heads(heads: Any, spec: Spec | None = None) -> Any:
@@ -114,11 +115,23 @@ class Detect(Selecting):
 
     @property
     def is_quick(self) -> bool:
-        values = sum(stored_values(one.values if isinstance(one, Sparse) else one).size for one in self.heads)
+        values = sum(
+            [
+                (one.values if head.is_sparse else one).size
+                for head, one in zip(self.plan.heads, self.arrays, strict=True)
+            ]
+        )
         options, num_classes = self.plan.options, self.plan.layout.num_classes
         small = max(values, self.batch * self.num_rows) <= 2**15 and self.batch <= 8 and num_classes <= 2**10
-        return small and options.nms != "matrix" and options.max_detections <= Options.max_detections
+        is_usual = options.nms != "matrix" and options.max_detections <= Options.max_detections
+        return small and is_usual and self.answer_values <= 2**16
 
     @property
     def answer_values(self) -> int:
-        return self.count_answer_values(extra=math.ceil(max(map(len, self.plan.labels or [""])) / _CHARACTERS_A_VALUE))
+        extra = self.plan.prepared.get(_measure_labels)
+        return self.count_answer_values(self.plan.prepare(_measure_labels) if extra is None else extra)
+
+
+def _measure_labels(plan: Plan) -> int:
+    """Return how many values the longest label counts for. In JSON, one character can take twelve bytes."""
+    return math.ceil(max(map(len, map(json.dumps, plan.labels or ())), default=0) / _BYTES_A_VALUE)

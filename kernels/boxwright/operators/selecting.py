@@ -7,9 +7,13 @@ from boxwright.base.arrays import Array
 from boxwright.diagnosis.warnings import Notice
 from boxwright.errors import warn
 from boxwright.operators.call import Call, Response
-from boxwright.plan import Plan
+from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan
 from boxwright.results.detections import Detections
 from boxwright.specs.heads import Stored
+
+# The most working memory for each of these, by measurement. Candidates are counted as they are found.
+_BYTES_FOR_A_ROW, _BYTES_FOR_A_PRIOR, _BYTES_FOR_A_CLASS = 48, 96, 64
+_BYTES_FOR_A_KEPT_BOX, _BYTES_FOR_AN_ANSWER_VALUE = 240, 12
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,9 +50,28 @@ class Selecting(Call[list[Detections]]):
         """The rows in one image."""
         return sum(self.plan.count_rows(self.arrays))
 
+    @property
+    def most_candidates(self) -> int:
+        """The most that one image can have."""
+        rows, levels = self.num_rows, self.plan.layout.levels
+        if self.plan.has_sparse_heads and all(head.is_sparse for head in self.plan.heads):
+            rows = min(rows, sum([len(self.arrays[level.box.head].indices) for level in levels]))
+        return rows * (levels[0].classes.length if self.plan.options.multi_label else 1)
+
     def count_answer_values(self, extra: int) -> int:
         """Return the most values in the answer, if each detection has `extra` beside its box, score and class."""
-        options, num_classes = self.plan.options, self.plan.layout.num_classes
-        candidates = self.num_rows * (num_classes if options.multi_label else 1)
-        each = 6 + extra + (num_classes if options.return_class_scores else 0)
-        return self.batch * min(candidates, options.max_detections) * each
+        options = self.plan.options
+        each = 6 + extra + (self.plan.layout.num_classes if options.return_class_scores else 0)
+        return self.batch * min(self.most_candidates, options.max_detections) * each
+
+    def count_working_bytes(self, answer_values: int) -> int:
+        layout, options = self.plan.layout, self.plan.options
+        if not self.batch:
+            return 0
+        kept = max(options.max_detections, MOST_MATRIX_CANDIDATES * layout.num_classes * (options.nms == "matrix"))
+        return (
+            self.num_rows * (_BYTES_FOR_A_ROW + _BYTES_FOR_A_PRIOR * bool(layout.priors))
+            + layout.num_classes * _BYTES_FOR_A_CLASS
+            + min(self.most_candidates, kept) * _BYTES_FOR_A_KEPT_BOX
+            + answer_values * _BYTES_FOR_AN_ANSWER_VALUE
+        )

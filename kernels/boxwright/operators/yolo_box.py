@@ -112,6 +112,10 @@ class YoloBox(Call[BoxesAndScores]):
     def answer_values(self) -> int:
         return self.batch * self.num_rows * (4 + self.class_num)
 
+    def count_working_bytes(self, answer_values: int) -> int:
+        one_image = self.num_rows * (3 * self.class_num + 40) if self.batch else 0
+        return (answer_values + one_image) * np.dtype(self.real).itemsize
+
     def make_outputs(self) -> tuple[Array, Array]:
         """Return the boxes and the scores, as zeros."""
         return np.zeros((self.batch, self.num_rows, 4), self.real), np.zeros(
@@ -142,6 +146,7 @@ def yolo_box(call: YoloBox, budget: Budget) -> YoloBoxResponse:
     head, real, first, (all_boxes, all_scores) = call.head, call.real, int(call.iou_aware), call.make_outputs()
     is_finite = True
     for image in range(call.batch if call.num_rows else 0):
+        budget.check_time()
         rows = not_under(head.widen(head.view(call.x, image, Span(0, first + OBJECTNESS)), real), real(call.gate))
         ious, logits = np.hsplit(head.widen(head.gather(call.x, image, rows), real), [first])
         confidences = sigmoid(logits[:, OBJECTNESS, None])

@@ -55,6 +55,19 @@ class Head(NamedTuple):
         index = np.unravel_index(positions, values.shape[:-1]) if values.ndim > 2 else positions
         return np.hstack([self.view(tensor, image, Span(0, 0))[index], values[index]]) if first else values[index]
 
+    def copy_rows(self, array: Array, numbers: Array) -> Array:
+        """Return `[G, depth]` stored values of a dense head, for `G` numbers of the form `image * rows + row`."""
+        shape, anchors = self.shape, self.shape.anchors or 1
+        image, anchor, *cell = np.unravel_index(
+            numbers, (len(array), anchors, *(shape.grid or [self.count_rows(array)]))
+        )
+        if array.ndim == 5:
+            return np.asarray(array[(image, anchor, *cell)])
+        channels = array if self.channels_last else array.transpose(0, *range(2, array.ndim), 1)
+        by_anchor = channels[..., anchors * shape.has_ious :].reshape(*channels.shape[:-1], anchors, -1)
+        values: Array = by_anchor[(image, *cell, anchor)]
+        return np.column_stack([channels[(image, *cell, anchor)], values]) if shape.has_ious else values
+
     def row_numbers(self, tensor: Stored, image: int, positions: Array) -> Array:
         """Return the numbers of the rows that lie at these positions in `view`."""
         if not isinstance(tensor, Sparse):

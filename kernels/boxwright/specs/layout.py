@@ -171,6 +171,12 @@ class Layout:
         order = self.channel_order
         return head.axes(self.usually_channels_last if order == "auto" else order == "channels_last")
 
+    @cached_property
+    def level_of_head(self) -> list[int]:
+        """For each head, the position of the level whose rows it holds."""
+        levels = {span.head: at for at, level in enumerate(self.levels) for span in level if span}
+        return [levels[head] for head in range(len(self.heads))]
+
     def prior_table(self, real: Real) -> Array:
         """Return `priors` as `[rows, 6]`. It is built on first use, since a spec alone can imply any size."""
         if (table := self._prior_tables.get(real)) is None:

@@ -2,9 +2,9 @@
 
 import io
 import pickle
-import threading
 from collections import OrderedDict
 from collections.abc import Callable
+from contextlib import suppress
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +16,7 @@ from boxwright.specs.spec import Spec
 _MOST_SPECS, _MOST_BYTES, _MOST_ROWS = 32, 2**21, 2**17
 
 _specs: OrderedDict[bytes, Spec] = OrderedDict()
-_lock = threading.Lock()
+"""Least recently used first. Each step on it is atomic, so there is no lock for a forked process to find taken."""
 
 
 class _Fingerprinter(pickle.Pickler):
@@ -36,14 +36,12 @@ def remembered_spec(value: object, field: str) -> Spec:
     except NOT_PICKLABLE:
         return read_spec(value, field)
     key = file.getvalue()
-    with _lock:
-        if key in _specs:
-            _specs.move_to_end(key)
-            return _specs[key]
+    with suppress(KeyError):
+        _specs.move_to_end(key)
+        return _specs[key]
     spec = read_spec(value, field)
     if len(key) <= _MOST_BYTES and sum(head.rows for head in spec.head_layout.heads) <= _MOST_ROWS:
-        with _lock:
-            _specs[key] = spec
-            if len(_specs) > _MOST_SPECS:
-                _specs.popitem(last=False)
+        _specs[key] = spec
+        if len(_specs) > _MOST_SPECS:
+            _specs.popitem(last=False)
     return spec

@@ -1,1 +1,1 @@
-"""What both sides of a connection share: the forms of a tensor, the binary frame, and the form of a key."""
+"""What both sides of a connection share: the forms of a tensor, the binary frame, and keys and ids."""

@@ -2,6 +2,7 @@
 
 import json
 import struct
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -28,8 +29,15 @@ def pack(message: object) -> bytes:
     return b"".join(pieces(message))
 
 
-def pieces(message: object) -> Pieces:
-    """Write a message as the pieces of a frame, with its arrays left where they lie."""
+def _dump_json(message: object, describe: Callable[[Any], Any]) -> bytes:
+    return json.dumps(message, check_circular=False, default=describe, separators=(",", ":")).encode()
+
+
+def pieces(message: object, dump: Callable[[object, Callable[[Any], Any]], bytes] = _dump_json) -> Pieces:
+    """Write a message as the pieces of a frame, with its arrays left where they lie.
+
+    `dump` writes the header. It is given a function that describes whatever is not a JSON value.
+    """
     chunks: Pieces = []
     size = 0
 
@@ -51,7 +59,7 @@ def pieces(message: object) -> Pieces:
             return place(value.array) | as_mapping(value.quantization)
         return vars(value) if type(value) is Sparse else as_mapping(value)
 
-    header = json.dumps(message, check_circular=False, default=describe, separators=(",", ":")).encode()
+    header = dump(message, describe)
     header += b" " * (-len(header) % _ALIGNMENT)
     return [_PREFIX.pack(MAGIC, len(header)) + header, *chunks]
 
@@ -68,7 +76,13 @@ def split(frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview
 
 def unpack(frame: bytes | bytearray | memoryview) -> Any:
     """Read a message. Each tensor's `data` becomes a view of `frame`, which `read_tensor` takes."""
-    (header, data), claimed = split(frame), 0
+    header, data = split(frame)
+    return read_header(bytes(header), data)
+
+
+def read_header(header: bytes, data: memoryview) -> Any:
+    """Do what `unpack` does, for a frame that has been split."""
+    claimed = 0
 
     def resolve(node: dict[str, Any]) -> object:
         nonlocal claimed
@@ -82,7 +96,7 @@ def unpack(frame: bytes | bytearray | memoryview) -> Any:
         return data[start : start + length]
 
     try:
-        return json.loads(bytes(header), object_hook=resolve)
+        return json.loads(header, object_hook=resolve)
     except BadBodyError:
         raise
     except RecursionError:

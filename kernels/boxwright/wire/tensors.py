@@ -23,7 +23,7 @@ DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "
 DTYPE_NAMES = {np.dtype(name): name for name in get_args(DtypeName)}  # `dtype.name` takes microseconds
 WIRE_DTYPES = {name: dtype.newbyteorder("<") for dtype, name in DTYPE_NAMES.items()}
 
-_MOST_AXES = 8
+MOST_AXES = 8
 _ROWS = {list, tuple, np.ndarray}
 
 
@@ -41,6 +41,16 @@ class TensorObject:
     """0 by default."""
 
 
+@dataclass(frozen=True, eq=False)
+class NumberLists:
+    """Nested lists that a server has already parsed. They are read just as the lists themselves would be."""
+
+    values: Array
+    """As float64."""
+    is_whole: bool
+    """Whether every number was written as an integer."""
+
+
 def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
     """Return `value` as an array. Arrays and the bytes of a frame are not copied, unless they are quantised."""
     tensor = read_as_stored(value, field, lists_as)
@@ -55,6 +65,8 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
         return _from_array(value, field)
     if isinstance(value, (dict, Mapping)):  # the first is the quicker test
         return _from_mapping(value, field)
+    if isinstance(value, NumberLists):
+        return _narrow(value, field, lists_as)
     if isinstance(value, Quantized):
         return _read_quantized(read_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
     if isinstance(value, GpuTensor):
@@ -132,7 +144,7 @@ def _from_mapping(value: Mapping[str, Any], field: str) -> Array | Quantized:
         # A frame's usual tensor takes a third of the time this way. The long way explains any fault.
         with suppress(KeyError, TypeError, ValueError):
             array = np.frombuffer(data, WIRE_DTYPES[value["dtype"]]).reshape(value["shape"])
-            if [*array.shape] == value["shape"] and 0 < array.size <= LARGEST and array.ndim <= _MOST_AXES:
+            if [*array.shape] == value["shape"] and 0 < array.size <= LARGEST and array.ndim <= MOST_AXES:
                 return _from_array(array, field)
     if "indices" in value:
         raise BadArgumentError(f"{field} is sparse, which only the heads of detect and evaluate may be.", field)
@@ -145,7 +157,11 @@ def _from_object(tensor: TensorObject, field: str) -> Array:
     shape, data, dtype = tensor.shape, tensor.data, WIRE_DTYPES[tensor.dtype]
     check_shape(shape, field)
     count = math.prod(shape)
-    if isinstance(data, list):
+    if isinstance(data, NumberLists):
+        if data.values.shape == (count,):
+            return _narrow(data, field, tensor.dtype).reshape(shape)
+        fault = f"a flat list of {count} values, but its data has shape {shape_text(data.values.shape)}"
+    elif isinstance(data, list):
         if len(data) == count:
             return _from_rows([data], field, tensor.dtype).reshape(shape)
         fault = f"{count} values, but its data is a list of {len(data)}"
@@ -170,8 +186,8 @@ def _bytes_of(data: object, field: str) -> bytes | memoryview:
 
 
 def check_shape(shape: Sequence[int], field: str) -> None:
-    if len(shape) > _MOST_AXES:
-        raise BadShapeError(f"{field} has more than {_MOST_AXES} axes.", field)
+    if len(shape) > MOST_AXES:
+        raise BadShapeError(f"{field} has more than {MOST_AXES} axes.", field)
     # An empty axis counts as 1, or it would let the other axes claim any length for free.
     if math.prod(filter(None, shape)) > LARGEST:
         raise OverLimitError(f"{field} has shape {shape_text(shape)}, over the limit of {LARGEST} values.", field)
@@ -204,9 +220,14 @@ def _from_rows(rows: Sequence[Sequence[Any]], field: str, dtype: DtypeName | Non
         raise BadArgumentError(f"{field} holds a number that does not fit {dtype or 'float32'}.", field) from None
     wide = np.frombuffer(packed).reshape(len(rows), -1)
     _refuse_non_numbers(list(compress(rows, ((wide == 0) | (wide == 1)).any(axis=1).tolist())), field)
+    is_whole = dtype is None and all(type(item) is int for row in rows for item in row)
+    return _narrow(NumberLists(wide, is_whole), field, dtype)
+
+
+def _narrow(lists: NumberLists, field: str, dtype: DtypeName | None) -> Array:
+    wide = lists.values
     if dtype is None:
-        whole = all(type(item) is int for row in rows for item in row)
-        dtype = "int32" if whole and wide.size and np.abs(wide).max() <= LARGEST else "float32"
+        dtype = "int32" if lists.is_whole and wide.size and np.abs(wide).max() <= LARGEST else "float32"
     with np.errstate(all="ignore"):
         array = wide.astype(dtype)
     spoilt = np.isinf(array) & np.isfinite(wide) if array.dtype.kind == "f" else array != wide

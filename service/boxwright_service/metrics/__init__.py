@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import NamedTuple
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
-from prometheus_client.multiprocess import MultiProcessCollector, mark_process_dead
+from prometheus_client.multiprocess import MultiProcessCollector
 
 from boxwright.specs.spec import Spec
-from boxwright_service.metrics.quality import Quality
+from boxwright_service.metrics.quality import SCORE_COUNTER, Quality, to_score_histogram
 from boxwright_service.metrics.traffic import Traffic
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -27,8 +26,7 @@ class Metrics:
 
     def exposition(self) -> bytes:
         registry = self._registry
-        if folder := os.environ.get(SHARED_FOLDER):
-            _forget_dead_workers(Path(folder))
+        if os.environ.get(SHARED_FOLDER):
             MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
         return generate_latest(_Labelled(registry.collect(), self.labels))
 
@@ -39,15 +37,7 @@ class _Labelled(NamedTuple):
 
     def collect(self) -> Iterator[Metric]:
         for metric in self.metrics:
-            kept = (one for one in metric.samples if not one.name.endswith("_created"))  # workers have none
-            metric.samples = [one._replace(labels=one.labels | self.labels) for one in kept]
-            yield metric
-
-
-def _forget_dead_workers(folder: Path) -> None:
-    """Their counts stay, but what they had in flight is gone. Windows has no harmless way to ask after a process."""
-    for path in folder.glob("gauge_livesum_*.db") if os.name == "posix" else ():
-        try:
-            os.kill(pid := int(path.stem.rpartition("_")[2]), 0)
-        except (ProcessLookupError, PermissionError):
-            mark_process_dead(pid)  # type: ignore[no-untyped-call]
+            metric.samples = [one for one in metric.samples if not one.name.endswith("_created")]  # workers have none
+            shown = to_score_histogram(metric) if metric.name == SCORE_COUNTER else metric
+            shown.samples = [one._replace(labels=one.labels | self.labels) for one in shown.samples]
+            yield shown

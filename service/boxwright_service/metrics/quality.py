@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
-from prometheus_client import Counter, Histogram
+from prometheus_client import Counter, Histogram, Metric
+from prometheus_client.core import HistogramMetricFamily
 
 from boxwright import Detections, Evaluation
 from boxwright.base.arrays import Array
@@ -15,9 +17,12 @@ from boxwright.specs.spec import Spec
 
 UNNAMED = "(inline)"
 """The label of every spec that comes with its request."""
+SCORE_COUNTER = "boxwright_scores"
 
+_SUM = "sum"
 _COUNT_BUCKETS = (0, 1, 2, 5, 10, 20, 50, 100, 300)
 _SCORE_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
+_SCORE_EDGES = {real: np.array(_SCORE_BUCKETS, real) for real in (np.float32, np.float64)}
 _LOSS_BUCKETS = (0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 3000)
 _TALLIES = {
     "true_positives": "Detections that took a true box.",
@@ -26,40 +31,58 @@ _TALLIES = {
 }
 
 
-class _BulkHistogram(Histogram):
-    def observe_all(self, values: Array) -> None:
-        """Calling `observe` for each of 300 scores would take longer than detecting them."""
-        self._sum.inc(values.sum(dtype=np.float64).item())
-        counts = np.bincount(np.array(self._upper_bounds, values.dtype).searchsorted(values))
+class _Scores:
+    """A histogram with a counter for each bucket, since observing 300 scores takes longer than detecting them."""
+
+    def __init__(self, counter: Counter, detector: str) -> None:
+        self._buckets = [counter.labels(detector, str(edge)) for edge in (*_SCORE_BUCKETS, "+Inf")]
+        self._sum = counter.labels(detector, _SUM)
+
+    def observe_all(self, scores: Array) -> None:
+        self._sum.inc(np.add.reduce(scores, dtype=np.float64).item())
+        counts = np.bincount(_SCORE_EDGES[scores.dtype.type].searchsorted(scores))
         for bucket, count in zip(self._buckets, counts.tolist(), strict=False):
             if count:
                 bucket.inc(count)
 
 
+def to_score_histogram(counter: Metric) -> Metric:
+    """Turn the samples of `SCORE_COUNTER` into the histogram that they stand for."""
+    histogram = HistogramMetricFamily(SCORE_COUNTER.removesuffix("s"), counter.documentation, labels=["detector"])
+    counts: dict[str, dict[str, float]] = {}
+    for sample in counter.samples:
+        counts.setdefault(sample.labels["detector"], {})[sample.labels["bucket"]] = sample.value
+    for detector, own in counts.items():
+        total, edges = own.pop(_SUM), sorted(own, key=float)
+        histogram.add_metric([detector], list(zip(edges, accumulate(map(own.__getitem__, edges)), strict=True)), total)
+    return histogram
+
+
 class Quality:
     def __init__(self, detectors: Mapping[str, Spec], own: Mapping[str, Any]) -> None:
         by = ["detector"]
-        self._counts = Histogram("detections_per_image", "Detections in an image.", by, buckets=_COUNT_BUCKETS, **own)
-        self._scores = _BulkHistogram("score", "Detections' scores.", by, buckets=_SCORE_BUCKETS, **own)
+        counts = Histogram("detections_per_image", "Detections in an image.", by, buckets=_COUNT_BUCKETS, **own)
+        scores = Counter("scores", "Detections' scores.", [*by, "bucket"], **own)
         self._losses = Histogram("loss", "Evaluated images' losses.", by, buckets=_LOSS_BUCKETS, **own)
         self._evaluated = Counter("evaluated_images", "Images that came with their true boxes.", by, **own)
         self._tallies = {name: Counter(name, meaning, by, **own) for name, meaning in _TALLIES.items()}
         self._parts = Counter("loss_part", "The sum of each part of the losses.", [*by, "part"], **own)
         self._names: dict[object, str] = {spec: name for name, spec in detectors.items()}
-        for name in (*detectors, UNNAMED):
-            for metric in (self._counts, self._scores, self._losses, self._evaluated, *self._tallies.values()):
+        self._series = {name: (counts.labels(name), _Scores(scores, name)) for name in (*detectors, UNNAMED)}
+        for name in self._series:
+            for metric in (self._losses, self._evaluated, *self._tallies.values()):
                 metric.labels(name)
             for part in fields(LossParts):
                 self._parts.labels(name, part.name)
 
     def record(self, detector: object, results: Sequence[Detections]) -> None:
         name = self._names.get(detector, UNNAMED)
-        counts, scores = self._counts.labels(name), self._scores.labels(name)
+        counts, scores = self._series[name]
         for found in results:
-            counts.observe(len(found))
-            scores.observe_all(found.scores)
+            counts.observe(len(found.scores))
             if isinstance(found, Evaluation):
                 self._record_evaluation(name, found)
+        scores.observe_all(results[0].scores if len(results) == 1 else np.concatenate([one.scores for one in results]))
 
     def _record_evaluation(self, name: str, found: Evaluation) -> None:
         self._evaluated.labels(name).inc()

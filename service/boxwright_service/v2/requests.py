@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-import orjson
-
 from boxwright.base.arrays import shape_text, with_shape
+from boxwright.base.budget import Budget
 from boxwright.base.fields import read, reader_for
 from boxwright.base.quantized import Quantized
 from boxwright.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, describe_value
-from boxwright.wire.tensors import read_as_stored, read_tensor
+from boxwright.wire.tensors import NumberLists, read_as_stored, read_tensor
 from boxwright_service.bodies import JSON, Body
 from boxwright_service.limits import Limits
 from boxwright_service.v2.protocol import (
@@ -38,13 +37,14 @@ class Inference(NamedTuple):
     id: str | None
 
 
-def read_inference(body: Body, header_length: str | None, limits: Limits) -> Inference:
+def read_inference(body: Body, header_length: str | None, limits: Limits, budget: Budget) -> Inference:
     end = len(body) if header_length is None else _end_of_json(header_length, len(body))
-    limits.check_lists(message := JSON.message(body[:end], limits))
-    request = read(InferRequest, message)
+    request = read(InferRequest, JSON.message(body[:end], limits, budget))
     tensors = _tensors(request.inputs, memoryview(body)[end:])
     sizes = tensors.pop(IMAGE_SIZE, None)
-    options = {name: _option(name, value) for name, value in request.parameters.items() if name not in _IGNORED}
+    options = {
+        name: _option(name, value, limits, budget) for name, value in request.parameters.items() if name not in _IGNORED
+    }
     binary = _read_flag(options.pop("binary_data_output", False), "parameters.binary_data_output")
     outputs = {}
     for output in request.outputs or ():
@@ -99,10 +99,10 @@ def _tensors(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str, Any]
 
 
 def _from_json(one: InferInput) -> Any:
-    if not isinstance(one.data, list):
+    if not isinstance(data := one.data, list | NumberLists):
         raise BadArgumentError(f"{one.name} needs a list as its data, or a binary_data_size.", one.name)
     dtype = DTYPES[one.datatype]
-    if not one.data or not isinstance(one.data[0], list):
+    if data.values.ndim == 1 if isinstance(data, NumberLists) else not data or not isinstance(data[0], list):
         return read_tensor({"dtype": dtype, "shape": one.shape, "data": one.data}, one.name)
     array = read_tensor(one.data, one.name, dtype)
     if array.shape != one.shape:
@@ -126,14 +126,16 @@ def _images(tensor: Any, limits: Limits) -> list[dict[str, Any]]:
     return [{"height": height, "width": width} for height, width in sizes.tolist()]
 
 
-def _option(name: str, value: object) -> object:
+def _option(name: str, value: object, limits: Limits, budget: Budget) -> object:
     """The protocol's parameters are only numbers, flags and strings, and some clients have only strings."""
     if not isinstance(value, str) or name == "nms":
         return value
     try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError:
+        option = JSON.load(value.encode(), limits, budget)
+    except BadBodyError:
         return value  # which reading the options refuses, by name
+    limits.check_contents({"parameters": {name: option}}, budget)
+    return option
 
 
 @contextmanager

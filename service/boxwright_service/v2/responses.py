@@ -9,7 +9,9 @@ from boxwright.base.arrays import Array
 from boxwright.operators.selecting import DetectionsResponse
 from boxwright.results.detections import Detections
 from boxwright.specs.spec import Spec
-from boxwright_service.bodies import JSON
+from boxwright.wire.json_text import dump_json
+from boxwright_service.bodies import JSON, Room
+from boxwright_service.transfer import Answer
 from boxwright_service.v2.protocol import DTYPES, HEADER_LENGTH, IMAGE_SIZE, OUTPUTS, VERSION
 from boxwright_service.v2.requests import Inference
 
@@ -38,27 +40,44 @@ def metadata(name: str, spec: Spec) -> dict[str, Any]:
     }
 
 
+def configuration(name: str, spec: Spec, max_batch: int) -> dict[str, Any]:
+    """Return the metadata as Triton's `get_model_config` expects it, with no batch axis in its shapes."""
+    model = metadata(name, spec)
+
+    def describe(tensor: dict[str, Any]) -> dict[str, Any]:
+        described = {"name": tensor["name"], "data_type": f"TYPE_{tensor['datatype']}", "dims": tensor["shape"][1:]}
+        return described if described["dims"] else described | {"dims": [1], "reshape": {"shape": []}}
+
+    return {
+        "name": name,
+        "platform": model["platform"],
+        "max_batch_size": max_batch,
+        "input": [describe(one) | {"optional": one["name"] == IMAGE_SIZE} for one in model["inputs"]],
+        "output": list(map(describe, model["outputs"])),
+    }
+
+
 def _describe_tensors(tensors: dict[str, tuple[str, tuple[int, ...]]]) -> list[dict[str, Any]]:
     return [{"name": name, "datatype": datatype, "shape": (-1, *shape)} for name, (datatype, shape) in tensors.items()]
 
 
-def write_inference(name: str, spec: Spec, asked: Inference, found: DetectionsResponse) -> tuple[bytes, dict[str, str]]:
-    """Return the body and its headers."""
+def write_inference(name: str, spec: Spec, asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
     outputs, chunks, kinds = [], [], _outputs(spec)
     for output, binary in asked.outputs.items():
         tensor = _pad_output(output, *kinds[output], found.results)
         data = {"parameters": {"binary_data_size": tensor.nbytes}} if binary else {"data": tensor.ravel()}
         outputs.append({"name": output, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape, **data})
         if binary:
-            chunks.append(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).tobytes())
+            chunks.append(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
     parameters: dict[str, Any] = {"truncated": any(one.truncated for one in found.results)}
     if found.warnings:
-        parameters["warnings"] = JSON.dump(found.warnings).decode()
+        parameters["warnings"] = dump_json(found.warnings).decode()
     message = {"model_name": name, "model_version": VERSION, "parameters": parameters, "outputs": outputs}
-    text = JSON.dump(message if asked.id is None else {"id": asked.id, **message})
+    text = JSON.dump(message if asked.id is None else {"id": asked.id, **message}, room)
     if not chunks:
-        return text, {"Content-Type": JSON.media_type}
-    return b"".join([text, *chunks]), {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(len(text))}
+        return Answer(text, {"Content-Type": JSON.media_type})
+    headers = {"Content-Type": "application/octet-stream", HEADER_LENGTH: str(sum(map(len, text)))}
+    return Answer([*text, *chunks], headers)
 
 
 def _pad_output(output: str, datatype: str, shape: tuple[int, ...], results: Sequence[Detections]) -> Array:

@@ -3,21 +3,29 @@
 from functools import partial
 from typing import Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Response
+from starlette.exceptions import HTTPException
 from starlette.routing import Route
-from starlette.types import Send
+from starlette.types import Receive, Scope, Send
 
 from boxwright import BackendError, OverloadedError, UnknownDetectorError, __version__
+from boxwright.base.budget import Budget
 from boxwright.errors import describe_value
 from boxwright.operators.detect import Detect
 from boxwright.operators.selecting import DetectionsResponse
 from boxwright.specs.spec import Spec
-from boxwright_service.bodies import Body
+from boxwright_service.bodies import Body, Room, read_header
 from boxwright_service.compression import compress
 from boxwright_service.engine import Endpoint, Engine, ParsedRequest
+from boxwright_service.tracing import Trace
+from boxwright_service.transfer import Answer
 from boxwright_service.v2.protocol import HEADER_LENGTH, TAG, VERSION
 from boxwright_service.v2.requests import Inference, in_protocol_words, read_inference
-from boxwright_service.v2.responses import metadata, write_inference
+from boxwright_service.v2.responses import configuration, metadata, write_inference
+
+_HEADER_LENGTH = HEADER_LENGTH.lower().encode()
+_TRITONS_OWN = ("config", "stats", "setting")
+"""How Triton's other routes under a model end."""
 
 
 def _find(engine: Engine, model: str) -> tuple[str, Spec]:
@@ -33,20 +41,20 @@ def _find(engine: Engine, model: str) -> tuple[str, Spec]:
 
 
 def infer_route(engine: Engine) -> Route:
-    async def infer(request: Request, send: Send) -> None:
-        (name, spec), headers = _find(engine, request.path_params["model"]), request.headers
+    async def infer(scope: Scope, trace: Trace, receive: Receive, send: Send) -> None:
+        (name, spec), headers = _find(engine, scope["path_params"]["model"]), trace.request_headers
 
-        def parse(body: Body) -> ParsedRequest:
-            asked = read_inference(body, headers.get(HEADER_LENGTH), engine.limits)
+        def parse(body: Body, budget: Budget) -> ParsedRequest:
+            length = read_header(headers, _HEADER_LENGTH) if _HEADER_LENGTH in headers else None
+            asked = read_inference(body, length, engine.limits, budget)
             return ParsedRequest(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
 
-        def write(asked: Inference, found: DetectionsResponse) -> Response:
-            content, description = write_inference(name, spec, asked, found)
-            content, encoding = compress(content, headers.get("accept-encoding", ""))
-            return Response(content, headers=description | encoding)
+        def write(asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
+            answer = write_inference(name, spec, asked, found, room)
+            return compress(answer, read_header(headers, b"accept-encoding"), room.budget)
 
         with in_protocol_words():
-            await engine.handle(request, send, parse)
+            await engine.handle(trace, receive, send, parse)
 
     return Route("/v2/models/{model:path}/infer", Endpoint(infer), methods=["POST"])
 
@@ -84,7 +92,12 @@ def metadata_routes(engine: Engine) -> APIRouter:
 
     @router.get("/models/{model:path}")
     async def model_metadata(model: str) -> dict[str, Any]:
-        """The model's inputs and outputs."""
+        """The model's inputs and outputs. With `/config` after `model`, they are in the form that Triton gives."""
+        name, _, last = model.rpartition("/")
+        if name and last in _TRITONS_OWN and model not in engine.detectors.own:
+            if last == "config":
+                return configuration(*find(name), engine.limits.max_batch)
+            raise HTTPException(404)
         return metadata(*find(model))
 
     return router

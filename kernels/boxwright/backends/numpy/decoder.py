@@ -11,7 +11,7 @@ from boxwright.base.arrays import Array
 from boxwright.base.maths import largest, less_top, not_under, scaled_sigmoid, sigmoid, softmax
 from boxwright.operators.yolo_box import iou_aware_confidence
 from boxwright.plan import Plan
-from boxwright.specs.heads import Stored
+from boxwright.specs.heads import Head, Stored
 from boxwright.specs.layout import LARGEST_SIZE_LOGIT, PADDING_CLASS, Activation, Coding, Layout, Level
 
 
@@ -37,6 +37,11 @@ def gate_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Array]:
             np.concatenate([gate_level(plan, arrays, level, image) + image * rows for image in range(len(arrays[0]))])
             for level, rows in zip(plan.layout.levels, plan.count_rows(arrays), strict=True)
         ]
+
+
+def copy_rows(plan: Plan, arrays: Sequence[Stored], numbers: list[Array]) -> list[Array]:
+    """Return, for each dense head, the `[G, depth]` stored values of the rows that `gate_rows` numbered."""
+    return list(map(Head.copy_rows, plan.heads, arrays, numbers))
 
 
 class Survivors:

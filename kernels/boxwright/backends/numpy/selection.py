@@ -9,7 +9,7 @@ from boxwright.backends.backend import KeptRows
 from boxwright.backends.numpy.decoder import Survivors, gate_level
 from boxwright.backends.numpy.suppression import find_decay_factors, suppress
 from boxwright.base.arrays import Array
-from boxwright.base.budget import Budget
+from boxwright.base.budget import UNLIMITED, Budget
 from boxwright.diagnosis.faults import Fault, FaultError
 from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan
 from boxwright.results.images import to_image
@@ -17,6 +17,7 @@ from boxwright.specs.heads import Stored
 
 _SMALLEST_BLOCK = 512
 _LARGEST_BLOCK = 2**16  # NMS takes some 200 bytes for each box of a block
+_COPIES_OF_A_VALUE, _BYTES_FOR_A_CANDIDATE = 4, 56  # at most, by measurement
 
 
 class Candidates(NamedTuple):
@@ -39,7 +40,8 @@ def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Bu
 def _select_image(plan: Plan, arrays: list[Stored], image: int, fits: Array | None, budget: Budget) -> KeptRows:
     options, levels = plan.options, plan.layout.levels
     passing = [gate_level(plan, arrays, level, image) for level in levels]
-    budget.check_candidates(sum(map(len, passing)) * (levels[0].classes.length if options.multi_label else 1))
+    if budget is not UNLIMITED:
+        _check_room(plan, sum(map(len, passing)), budget)
     survivors = Survivors(plan, arrays, image, passing)
     if (row := survivors.first_faulty_row()) is not None:
         raise FaultError(Fault.NON_FINITE_ROW, image, row)
@@ -63,6 +65,16 @@ def _select_image(plan: Plan, arrays: list[Stored], image: int, fits: Array | No
     positions, class_ids, scores = candidates
     class_scores = survivors.class_scores(positions) if options.return_class_scores else None
     return KeptRows(boxes, scores, class_ids, truncated, class_scores, survivors.rows[positions])
+
+
+def _check_room(plan: Plan, survivors: int, budget: Budget) -> None:
+    candidates = survivors * (plan.layout.levels[0].classes.length if plan.options.multi_label else 1)
+    values = survivors * sum(span.length for span in plan.layout.levels[0] if span)
+    budget.check_candidates(candidates)
+    budget.check_memory(
+        values * _COPIES_OF_A_VALUE * np.dtype(plan.real).itemsize + candidates * _BYTES_FOR_A_CANDIDATE
+    )
+    budget.check_time()
 
 
 def _list_candidates(plan: Plan, survivors: Survivors) -> Candidates:
@@ -145,6 +157,7 @@ def _keep_best(
     options, groups = plan.options, _groups_of(plan, candidates)
     kept, boxes = np.empty(0, np.intp), np.empty((4, 0), plan.real)
     for block in _rank_in_blocks(candidates.scores, max(options.max_detections + 1, _SMALLEST_BLOCK)):
+        budget.check_time()
         new_boxes, already_kept = survivors.boxes(candidates.survivors[block]), len(kept)
         are_huge = _are_huge(plan, new_boxes)
         usable = int(are_huge.argmax()) if are_huge.any() else len(block)

@@ -26,12 +26,13 @@ Struct from_bytes(const nb::bytes& bytes) {
 struct BoundModel {
     Model model;
     int images = 0;
+    index_t depths[MOST_HEADS];  // the values in each head's rows
     Tensor values[MOST_HEADS], indices[MOST_HEADS];
 
     BoundModel(const nb::bytes& bytes, unsigned channels_last, const nb::list& tensors)
         : model(from_bytes<Model>(bytes)) {
         require(tensors.size() == size_t(model.num_heads) && model.num_heads <= MOST_HEADS);
-        index_t depths[MOST_HEADS], rows = 0;
+        index_t rows = 0;
         for (int at = 0; at < model.num_heads; ++at) {
             depths[at] = bind(at, tensors[at], channels_last >> at & 1);
         }
@@ -95,7 +96,7 @@ nb::tuple to_python(const Summary& summary, const Detection* first, const real* 
 
 // Returns each image's kept rows, up to any that has a fault; that fault and its culprit; and the work done.
 nb::tuple run_select(nb::bytes model_bytes, nb::bytes settings_bytes, unsigned channels_last, nb::list tensors,
-                     nb::handle fits, double max_candidates, double max_nms_pairs) {
+                     nb::handle fits, double max_candidates, double max_nms_pairs, double seconds) {
     const BoundModel bound(model_bytes, channels_last, tensors);
     const auto settings = from_bytes<Settings>(settings_bytes);
     require(!has_priors(bound.model.coding) || bound.model.priors);
@@ -107,7 +108,8 @@ nb::tuple run_select(nb::bytes model_bytes, nb::bytes settings_bytes, unsigned c
     }
     Workspace workspace;
     const Selection& selection = *without_lock([&] {
-        return &workspace.select_rows(bound.model, settings, bound.images, fit_values, {max_candidates, max_nms_pairs});
+        return &workspace.select_rows(bound.model, settings, bound.images, fit_values,
+                                      {max_candidates, max_nms_pairs, seconds});
     });
 
     nb::list kept;
@@ -140,6 +142,25 @@ nb::list run_gate(nb::bytes model_bytes, unsigned channels_last, nb::list tensor
         levels.append(arrays.make<int>(numbers[at].size(), 0, copy));
     }
     return levels;
+}
+
+// Fill each head's `[G, depth]` array with the rows that its `[G]` numbers, as `run_gate` gives them, pick.
+void run_copy_rows(nb::bytes model_bytes, unsigned channels_last, nb::list tensors, nb::list numbers,
+                   nb::list outputs) {
+    const BoundModel bound(model_bytes, channels_last, tensors);
+    require(numbers.size() == tensors.size() && outputs.size() == tensors.size());
+    for (int at = 0; at < bound.model.num_heads; ++at) {
+        const Head& head = bound.model.heads[at];
+        const Tensor held_numbers(numbers[at], PyBUF_CONTIG_RO), output(outputs[at], PyBUF_CONTIG);
+        require(!head.is_sparse && output.ndim() == 2 && output.length(1) == bound.depths[at]);
+        const index_t count = output.length(0), total = index_t(bound.images) * head.rows();
+        const int* picked = held_numbers.values<int>(count);
+        require(std::all_of(picked, picked + count, [&](int number) { return number >= 0 && number < total; }));
+        char* values = with_element_type(head.view.element, [&](auto type) {
+            return reinterpret_cast<char*>(output.values<decltype(type)>(count * bound.depths[at]));
+        });
+        without_lock([&] { copy_rows(head, picked, count, bound.depths[at], values); });
+    }
 }
 
 bool run_yolo_box(nb::bytes problem_bytes, nb::handle x, nb::handle img_size, nb::handle anchors, nb::handle boxes,
@@ -196,9 +217,10 @@ bool use_avx2(bool is_wanted) { return uses_avx2 = is_wanted && has_avx2(); }
 DEFINE_MODULE(MODULE_NAME, module) {
     arrays = ArrayMaker(nb::module_::import_("numpy"));
     use_avx2(true);
-    module.def("select", run_select, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(),
+    module.def("select", run_select, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none(), nb::arg(), nb::arg(),
                nb::arg());
     module.def("gate", run_gate);
+    module.def("copy_rows", run_copy_rows);
     module.def("yolo_box", run_yolo_box);
     module.def("box_coder", run_box_coder);
     module.def("use_avx2", use_avx2);

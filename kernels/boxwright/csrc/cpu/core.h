@@ -10,10 +10,11 @@
 #include "../common/yolo.h"
 #include "buffer.h"
 
-// What is left of a request's budget. Either may be infinite.
+// What is left of a request's budget. Any may be infinite.
 struct Budget {
     double candidates;  // for one image
     double nms_pairs;
+    double seconds;  // of this thread's time
 };
 
 // What `select_rows` finds. It stops at the first image that has a fault, whose summary is then the last.
@@ -43,6 +44,9 @@ private:
 
 // List `image * rows + row` for each of a level's rows that passes the gate.
 void gate_rows(const Model& model, const Level& level, int images, real gate, Buffer<int>& numbers);
+
+// Copy a dense head's rows, by those numbers, into `[count, depth]` values as they are stored.
+void copy_rows(const Head& head, const int* numbers, index_t count, index_t depth, char* values);
 
 // These two return whether the whole output is finite.
 bool yolo_box(const YoloBoxProblem& problem);

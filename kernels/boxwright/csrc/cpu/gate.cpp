@@ -4,6 +4,8 @@
 
 #include <limits>
 
+#include "core.h"
+
 namespace {
 
 // Rows that lie at equal steps, each with `channels` values to test.
@@ -152,4 +154,26 @@ void Gate::scan(const Model& model, const Level& level, int image, real bound, B
     }
     const Span& span = level.classes;
     scan(model.heads[span.head], span, image, bound, model.background, model.gates_on_margin(), passing);
+}
+
+void copy_rows(const Head& head, const int* numbers, index_t count, index_t depth, char* values) {
+    constexpr int BLOCK = 32;  // rows that are copied a channel at a time, since neighbours share lines of the cache
+    with_element_type(head.view.element, [&](auto type) {
+        constexpr index_t SIZE = sizeof type;
+        const index_t step = head.view.channel_step, skipped = head.has_ious;
+        for (index_t first = 0; first < count; first += BLOCK, values += BLOCK * depth * SIZE) {
+            const int rows = int(std::min<index_t>(BLOCK, count - first));
+            const char* starts[BLOCK];
+            for (int at = 0; at < rows; ++at) {
+                const int image = numbers[first + at] / head.rows(), row = numbers[first + at] % head.rows();
+                std::memcpy(values + at * depth * SIZE, head.row(image, row, 0).first, SIZE);  // an IoU lies apart
+                starts[at] = head.row(image, row, head.has_ious).first;
+            }
+            for (index_t c = 1; c < depth; ++c) {
+                for (int at = 0; at < rows; ++at) {
+                    std::memcpy(values + (at * depth + c) * SIZE, starts[at] + (c - skipped) * step, SIZE);
+                }
+            }
+        }
+    });
 }

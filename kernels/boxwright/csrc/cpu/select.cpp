@@ -1,5 +1,7 @@
 // `detect` and `nms`: gate, decode, order, suppress, and go back to the image.
 
+#include <ctime>
+
 #include "box_index.h"
 #include "core.h"
 #include "decoder.h"
@@ -24,11 +26,20 @@ thread_local std::unique_ptr<Workspace::Buffers> idle_buffers;
 
 constexpr int TILE_VALUES = 6 * 1024;  // so that a tile stays in the processor's first cache
 
+constexpr unsigned STEPS_BETWEEN_CLOCKS = 1024;
+
+double thread_seconds() {
+    timespec now;
+    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+    return double(now.tv_sec) + 1e-9 * double(now.tv_nsec);
+}
+
 // Takes a call's images in turn.
 class Selector {
     const Model& model;
     const Settings& settings;
     const Budget budget;
+    const double deadline = budget.seconds + (std::isfinite(budget.seconds) ? thread_seconds() : 0);
     Gate& gate;
     Buffer<int>& passing;
     Buffer<real>& tile_room;
@@ -39,11 +50,18 @@ class Selector {
     Selection& selection;
 
     int image = 0;
+    unsigned steps = 0;
     Summary summary = {};
 
     bool fail(Fault fault, int culprit = 0) {
         summary.fault = fault, summary.culprit = culprit;
         return false;
+    }
+
+    // Call it for each candidate or tile.
+    bool is_over_budget() {
+        if (index.pairs() > budget.nms_pairs) return true;
+        return ++steps % STEPS_BETWEEN_CLOCKS == 0 && std::isfinite(deadline) && thread_seconds() > deadline;
     }
 
     int num_groups() const { return settings.class_agnostic ? 1 : model.num_classes; }
@@ -82,6 +100,7 @@ class Selector {
                     return tile.first_faulty_row();
                 });
                 if (faulty_row >= 0) return fail(NON_FINITE_ROW, faulty_row);
+                if (is_over_budget()) return fail(OVER_BUDGET);
                 first += count;
             }
         }
@@ -118,7 +137,7 @@ class Selector {
                 most = at_least(most, iou), factor = at_most(factor, decay_factor(iou, betters[item].most));
                 return false;
             });
-            if (index.pairs() > budget.nms_pairs) return fail(OVER_BUDGET);
+            if (is_over_budget()) return fail(OVER_BUDGET);
             index.insert(group, box, int(betters.size()));
             betters.push_back({group, most});
             const real score = score_of(next->sort_key) * factor;
@@ -149,7 +168,7 @@ class Selector {
                     return its_group == group && box.iou(kept) > threshold;
                 };
                 const bool is_beaten = index.search(group, box, threshold, beats);
-                if (index.pairs() > budget.nms_pairs) return fail(OVER_BUDGET);
+                if (is_over_budget()) return fail(OVER_BUDGET);
                 if (is_beaten) continue;
                 index.insert(group, box, group);
             }

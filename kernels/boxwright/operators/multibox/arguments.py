@@ -29,7 +29,13 @@ LEAST_IOU = 1e-6
 """A true box claims an anchor of its own only if their IoU is above this."""
 
 _PADDING = -1
+_BYTES_FOR_A_BOX = 200
 _FARTHEST_CORNER = 10  # an anchor may overhang the image a long way, but not by this much
+
+
+def count_matching_values(anchors: int, classes: int) -> int:
+    """Return the most numbers that one image's matching and loss hold at once."""
+    return anchors * (3 * classes + 40)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -113,6 +119,10 @@ class Matching(Call[Result]):
     @property
     def box_pairs(self) -> int:
         return len(self.truth.labels) * (len(self.priors) + PAIRS_FOR_A_TURN)
+
+    def count_working_bytes(self, answer_values: int) -> int:
+        values = answer_values + count_matching_values(len(self.priors), self.cls_pred.shape[1])
+        return values * np.dtype(self.real).itemsize + len(self.truth.labels) * _BYTES_FOR_A_BOX
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,8 @@ from boxwright.base.budget import Budget
 from boxwright.base.maths import chunks
 from boxwright.operators.multibox.arguments import LEAST_IOU, PAIRS_FOR_A_TURN
 
+_ALL = slice(None)
+
 
 class Matches(NamedTuple):
     """How one image's true boxes were matched, with an entry for each anchor."""
@@ -31,6 +33,7 @@ class Matcher:
         owners, best_ious = np.full(len(self._areas), -1), np.zeros_like(self._areas)
         wishes: list[tuple[float, int]] = []  # each box's best IoU, and the lowest anchor that has it
         for chunk in chunks(len(boxes), len(self._areas)):
+            self._budget.check_time()
             ious = self._ious(boxes[chunk])
             favourites, top = ious.argmax(axis=1), ious.max(axis=0)
             wishes += zip(ious[np.arange(len(ious)), favourites].tolist(), favourites.tolist(), strict=True)
@@ -43,36 +46,41 @@ class Matcher:
     def _pair_off(self, boxes: Array, wishes: list[tuple[float, int]], owners: Array) -> None:
         """Give each box an anchor of its own, as if the best remaining pair were taken again and again.
 
-        A box takes the best anchor that no better claim holds, and a box that it displaces tries again. All pairs
-        are ranked in one order, so this ends in the same matching whichever box goes first. Best first is quickest.
+        A box and an anchor that are each other's best would be taken so, whatever else is. If a box's anchor has gone,
+        a chain leads from it to its best free anchor, to that anchor's best free box, and so on, each pair better than
+        the last, until it reaches such a couple. So there are at most three searches for each box.
         """
         least = self._areas.dtype.type(LEAST_IOU)
-        claims, holders = np.full_like(self._areas, least), np.full(len(owners), -1)
-        for box in sorted(range(len(boxes)), key=lambda box: -wishes[box][0]):
-            iou, anchor = wishes[box]
-            while box >= 0:
-                if holders[anchor] >= 0:
-                    self._budget.spend_on_matching(len(owners) + PAIRS_FOR_A_TURN)
-                    (ious,) = self._ious(boxes[box : box + 1])
-                    ious *= (ious > claims) | ((ious == claims) & (box < holders))
-                    anchor = int(ious.argmax())
-                    iou = ious[anchor]
-                if not iou > least:
-                    break
-                displaced = int(holders[anchor])
-                claims[anchor], holders[anchor], owners[anchor] = iou, box, box
-                box = displaced
+        is_free, is_waiting = np.ones(len(owners), bool), np.ones(len(boxes), bool)
+        for first in sorted(range(len(boxes)), key=lambda box: -wishes[box][0]):
+            iou, anchor = wishes[first]
+            if not iou > least:
+                break
+            if is_waiting[first] and is_free[anchor]:  # no pair that is left is better
+                owners[anchor], is_free[anchor], is_waiting[first] = first, False, False
+            chain = [first] if is_waiting[first] else []
+            while chain:
+                self._budget.spend_on_matching(len(owners) + PAIRS_FOR_A_TURN)
+                box = chain[-1]
+                (ious,) = self._ious(boxes[box : box + 1])
+                ious *= is_free
+                if not ious[anchor := int(ious.argmax())] > least:
+                    is_waiting[chain.pop()] = False
+                elif (rival := int((self._ious(boxes, slice(anchor, anchor + 1))[:, 0] * is_waiting).argmax())) != box:
+                    chain.append(rival)
+                else:
+                    owners[anchor], is_free[anchor], is_waiting[chain.pop()] = box, False, False
 
-    def _ious(self, boxes: Array) -> Array:
+    def _ious(self, boxes: Array, anchors: slice = _ALL) -> Array:
         """`[B, P]`, with the bits that MXNet gets. `clip` is twice as quick as `minimum` and `maximum` here."""
         x1, y1, x2, y2 = boxes.T[:, :, None]
-        shared: Array = self._x2.clip(x1, x2)
-        shared -= (spare := self._x1.clip(x1, x2))
-        heights = self._y2.clip(y1, y2)
-        heights -= self._y1.clip(y1, y2, out=spare)
+        shared: Array = self._x2[anchors].clip(x1, x2)
+        shared -= (spare := self._x1[anchors].clip(x1, x2))
+        heights = self._y2[anchors].clip(y1, y2)
+        heights -= self._y1[anchors].clip(y1, y2, out=spare)
         shared *= heights
         areas = np.maximum((x2 - x1) * (y2 - y1), np.finfo(boxes.dtype).tiny)  # or two empty boxes would give 0 / 0
-        unions = np.add(self._areas, areas, out=spare)
+        unions = np.add(self._areas[anchors], areas, out=spare)
         unions -= shared
         shared /= unions
         return shared

@@ -40,6 +40,7 @@ def multibox_target(call: MultiboxTarget, budget: Budget) -> MultiboxTargetRespo
 def assignments(call: Matching[Any], budget: Budget) -> Iterator[Assignment]:
     matcher = Matcher(call.priors, call.positive_iou, budget)
     for image in range(call.batch):
+        budget.check_time()
         span = call.truth.span(image)
         boxes, labels = call.truth.boxes[span], call.truth.labels[span]
         matches = matcher.match(boxes)

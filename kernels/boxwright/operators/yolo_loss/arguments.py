@@ -81,6 +81,16 @@ class LevelCall(Call[Result]):
         problem, (_, anchors, height, width) = self.problem, self.problem.mask_shape
         return len(problem.scores) * (anchors * height * width + len(problem.anchors) + problem.class_num)
 
+    def count_working_bytes(self, answer_values: int) -> int:
+        problem, (_, anchors, height, width) = self.problem, self.problem.mask_shape
+        values = count_loss_values(anchors * height * width, problem.class_num) + 48 * len(problem.scores)
+        return (answer_values + values) * np.dtype(problem.real).itemsize
+
+
+def count_loss_values(rows: int, classes: int) -> int:
+    """Return the most numbers that one image's loss holds at once."""
+    return 36 * rows + 16 * classes
+
 
 def check_head(x: Array, num_anchors: int, class_num: int, why: str) -> Array:
     x = with_shape(x, "x", ("N", num_anchors * (5 + class_num), "H", "W"), why)

@@ -11,17 +11,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from boxwright.base.arrays import Array
+from boxwright.base.budget import Budget
 from boxwright.base.maths import chunks, runs, scaled_sigmoid
 from boxwright.operators.yolo_loss.arguments import LevelProblem
 
 _HAIR = 1e-3  # both bounds are loosened by this share, so that rounding cannot lose a pair
+_VALUES_IN_WINDOWS = 3 * 2**14  # at once, for all the anchors
 _WIDE = 1 / 4  # of the grid: picking pairs from a larger window can cost more than trying them all
 
 
 class IgnoredRows:
     """Finds the ignored predictions, from one image's `[A, 4, H * W]` codes and its `[B, 4]` true boxes."""
 
-    def __init__(self, problem: LevelProblem) -> None:
+    def __init__(self, problem: LevelProblem, budget: Budget) -> None:
+        self._budget = budget
         self._anchors, self._scale = problem.own_anchors, problem.real(problem.scale_x_y)
         self._grid = np.array(problem.x.shape[:1:-1])  # width, height
         self._threshold, loose = problem.real(problem.ignore_thresh), problem.ignore_thresh * (1 - _HAIR)
@@ -42,13 +45,15 @@ class IgnoredRows:
         anchor, cell = np.indices((len(codes), codes.shape[2])).reshape(2, -1)
         centres, sizes = self._decode(codes.transpose(1, 0, 2).reshape(4, -1), anchor, cell)
         for chunk in chunks(len(boxes), len(cell)):
+            self._budget.check_time()
             above = _ious(centres[:, None], sizes[:, None], boxes[chunk].T[..., None]) > self._threshold
             yield np.flatnonzero(above.any(axis=0))
 
     def _in_windows(self, codes: Array, boxes: Array, firsts: Array, spans: Array) -> Iterator[Array]:
         ideal = np.log(boxes[:, 2:].T / self._anchors[:, :, None])  # [A, 2, B]
         corners, counts = firsts[:, 1] * self._grid[0] + firsts[:, 0], spans[:, 0] * spans[:, 1]
-        for box, place in runs(np.zeros_like(counts), counts):
+        for box, place in runs(np.zeros_like(counts), counts, _VALUES_IN_WINDOWS // len(codes)):
+            self._budget.check_time()
             down, across = np.divmod(place, spans[:, 0][box])
             cell = corners[box] + down * self._grid[0] + across
             misses = np.abs(codes[:, 2].take(cell, axis=1) - ideal[:, 0].take(box, axis=1))

@@ -19,14 +19,15 @@ _LEAST_SCORE = 1e-5  # a prediction whose true box scores no more than this coun
 
 
 def yolo_loss(call: LevelCall[Any], budget: Budget) -> Response[Any]:
-    problem, targets, ignored = call.problem, assign(call.problem), IgnoredRows(call.problem)
+    problem, targets, ignored = call.problem, assign(call.problem, budget), IgnoredRows(call.problem, budget)
     parts = np.empty((4, call.batch), problem.real)
     masks = np.empty(problem.mask_shape, problem.real) if problem.return_masks else None
     x_grad = None if problem.loss_grad is None else np.zeros(problem.x.shape, problem.real)
     for number in range(call.batch):
+        budget.check_time()
         image = _Image(problem, targets, number, x_grad)
         mask = image.objectness_mask(ignored)
-        xy, wh, classification = image.box_losses()
+        xy, wh, classification = image.box_losses(budget)
         parts[:, number] = xy, wh, image.objectness_loss(mask), classification
         if not math.isfinite(parts[:, number].sum()):
             raise not_finite_error(image.suspects)
@@ -75,11 +76,12 @@ class _Image:
             self._slopes[:, OBJECTNESS] = (slopes * self._loss_grad).reshape(self._problem.mask_shape[1:])
         return terms.sum()
 
-    def box_losses(self) -> Array:
+    def box_losses(self, budget: Budget) -> Array:
         """Return the parts xy, wh and classification."""
         problem, targets, depth = self._problem, self._targets, self._logits.shape[1]
         totals = np.zeros(depth, problem.real)
         for chunk in chunks(len(self._owners), depth):
+            budget.check_time()
             owners = self._owners[chunk]
             anchors, down, across = np.unravel_index(targets.rows[owners], problem.mask_shape[1:])
             logits = self._logits[anchors, :, down, across].astype(problem.real, copy=False)  # [B, 5 + C]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.base.arrays import Array
+from boxwright.base.budget import UNLIMITED, Budget
 from boxwright.base.maths import chunks
 from boxwright.operators.yolo_loss.arguments import LevelProblem
 
@@ -22,9 +23,9 @@ class Targets(NamedTuple):
     """Of those four terms. Small boxes count for more."""
 
 
-def assign(problem: LevelProblem) -> Targets:
+def assign(problem: LevelProblem, budget: Budget = UNLIMITED) -> Targets:
     centres, sizes, (height, width) = problem.truth.boxes[:, :2], problem.truth.boxes[:, 2:], problem.x.shape[2:]
-    best = _best_anchors(sizes, problem.anchors)
+    best = _best_anchors(sizes, problem.anchors, budget)
     positions = np.full(len(problem.anchors), -1, np.int32)
     positions[list(problem.anchor_mask[::-1])] = np.arange(len(problem.anchor_mask))[::-1]  # the first of equals wins
     matches = positions[best]
@@ -36,10 +37,11 @@ def assign(problem: LevelProblem) -> Targets:
     return Targets(matches, rows, codes, (2 - sizes[:, 0] * sizes[:, 1]) * problem.scores)
 
 
-def _best_anchors(sizes: Array, anchors: Array) -> Array:
+def _best_anchors(sizes: Array, anchors: Array, budget: Budget) -> Array:
     """Return the anchor whose shape has the highest IoU with each size. The first wins a tie."""
     best, (anchor_widths, anchor_heights) = np.empty(len(sizes), np.intp), anchors.T
     for chunk in chunks(len(sizes), len(anchors)):
+        budget.check_time()
         widths, heights = sizes[chunk, :1], sizes[chunk, 1:]
         shared = np.minimum(widths, anchor_widths) * np.minimum(heights, anchor_heights)
         best[chunk] = (shared / (anchor_widths * anchor_heights + widths * heights - shared)).argmax(axis=1)

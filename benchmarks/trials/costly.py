@@ -1,0 +1,197 @@
+"""Made-up requests that cost as much as they can for their size."""
+
+import base64
+import gzip
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from benchmarks.wire_forms import Form
+from boxwright.base.arrays import Array
+from boxwright.base.quantized import Quantized
+from boxwright.wire import frames
+
+Requests = Iterator[tuple[str, Form]]
+
+_SIZE = {"height": 640, "width": 640}
+_AS_JSON = {"Accept": "application/json"}
+
+
+def frame(route: str, headers: dict[str, str] | None = None, **message: Any) -> Form:
+    return Form(f"/v1/{route}", {"Content-Type": frames.MEDIA_TYPE, **(headers or {})}, frames.pack(message))
+
+
+def heap(*shape: int, dtype: str = "f2") -> Array:
+    """Return equal boxes."""
+    return np.tile(np.array([0, 0, 1, 1], dtype), (*shape, 1))
+
+
+def _text(route: str, *parts: bytes) -> Form:
+    return Form(f"/v1/{route}", {}, b"".join(parts))
+
+
+def _zipped(form: Form) -> Form:
+    return form._replace(headers=form.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(form.body, 4))
+
+
+def _near(count: int, dtype: str = "f4") -> Array:
+    """Return boxes that are nearly equal, in fractions."""
+    return np.asarray([0.3, 0.3, 0.7, 0.7] + np.random.default_rng(0).uniform(-0.01, 0.01, (count, 4)), dtype)
+
+
+def _labelled(boxes: Array) -> Array:
+    return np.insert(boxes, 0, 0, axis=1)[None]
+
+
+def _spec(family: str, num_classes: int, **fields: Any) -> dict[str, Any]:
+    return {"family": family, "input_size": _SIZE, "num_classes": num_classes, **fields}
+
+
+def _ones(*shape: int) -> Quantized:
+    return Quantized(np.ones(shape, "i1"), 1.0)
+
+
+def _evaluation(boxes: Array) -> Form:
+    head = np.hstack([boxes, np.tile(np.array([1, 0], boxes.dtype), (len(boxes), 1))])[None]
+    truth = [{"boxes": boxes, "class_ids": np.zeros(len(boxes), "i1")}]
+    return frame(
+        "evaluate", detector=_spec("end_to_end", 1), heads=[head], truth=truth, options={"max_detections": 10**6}
+    )
+
+
+def _yolo_loss(images: int, side: int, boxes: int, classes: int = 1, anchors: int = 3, **more: Any) -> Form:
+    return frame(
+        "yolo_loss",
+        x=np.zeros((images, anchors * (5 + classes), side, side), "f2"),
+        gt_box=np.full((images, boxes, 4), 0.4, "f2"),
+        gt_label=np.zeros((images, boxes), "i1"),
+        **{"anchors": [9, 9] * anchors, "anchor_mask": list(range(anchors)), "class_num": classes},
+        **{"ignore_thresh": 0, "downsample_ratio": 8} | more,
+    )
+
+
+def _every_row(rows: int, classes: int = 11, **options: Any) -> Form:
+    return frame(
+        "detect", detector=_spec("yolov8_decoded", classes), heads=[_ones(1, 4 + classes, rows)], options=options
+    )
+
+
+def small_requests() -> Requests:
+    """Each is under 1 MB."""
+    grid = {"feature_size": {"height": 2000, "width": 2000}, "image_size": _SIZE, "min_sizes": [30]}
+    yield "`prior_box` for a 2,000 by 2,000 grid", _text("prior_box", json.dumps(grid).encode())
+    yield "The same, as a frame", frame("prior_box", **grid)
+    boxes = _near(2000, "f8")
+    yield (
+        "`box_coder`, 2,000 boxes by as many, to JSON",
+        frame("box_coder", _AS_JSON, prior_box=boxes, target_box=boxes),
+    )
+    yield "`evaluate`, 21,000 equal detections and true boxes", _evaluation(9 * heap(21_000))
+    yield "The same, nearly equal", _evaluation(640 * _near(21_000))
+    spec, rows = _spec("end_to_end", 1, labels=["\x01" * 40_000]), np.tile(np.float16([0, 0, 9, 9, 1, 0]), (1, 6000, 1))
+    yield "A label of 40,000 control characters", frame("detect", _AS_JSON, detector=spec, heads=[rows])
+    options: dict[str, Any] = {"max_detections": 6000}
+    yield "The same, on 6,000 boxes", frame("detect", _AS_JSON, detector=spec, heads=[rows], options=options)
+    for count in (2000, 30_000):
+        truth, logits = _labelled(_near(count)), np.zeros((1, 2, 8732), "f2")
+        yield (
+            f"`multibox_target`, {count:,} nearly equal boxes",
+            frame("multibox_target", anchor=_near(8732) * 0.9, label=truth, cls_pred=logits),
+        )
+    options = {"iou_threshold": 1, "max_detections": 10**6}
+    yield (
+        "`nms`, 90,000 boxes in a heap, all kept",
+        frame("nms", boxes=heap(1, 90_000), scores=np.ones((1, 90_000, 1), "f2"), options=options),
+    )
+    options = {"nms": "matrix", "multi_label": True, "score_threshold": 0}
+    yield (
+        "Matrix NMS, 100 classes of 4,096 boxes in a heap",
+        frame("nms", boxes=_near(4096)[None], scores=np.ones((1, 4096, 100), "f2"), options=options),
+    )
+    yield "`yolo_loss`, 50,000 true boxes that are near every cell", _yolo_loss(1, 58, 50_000)
+    yield "`yolo_loss`, 4,096 images", _yolo_loss(4096, 1, 1)
+    levels = _spec("yolov3", 1, strides=[640], anchors=[[[9, 9]]], layout="channels_first")
+    truths = [{"boxes": [[0, 0, 9, 9]], "class_ids": [0]}] * 4096
+    yield (
+        "`evaluate`, 4,096 images",
+        frame("evaluate", _AS_JSON, detector=levels, heads=[np.full((4096, 6, 1, 1), 3, "f2")], truth=truths),
+    )
+    spec, options = _spec("end_to_end", 2**31 - 1), {"classes": [0], "class_thresholds": {"0": 0.5}}
+    yield "Two billion classes", frame("detect", detector=spec, heads=[rows], options=options)
+    spec = _spec("yolox", 1, strides=[1], input_size={"height": 1448, "width": 1448})
+    nothing = {"indices": np.zeros(1, "i4"), "values": np.ones((1, 6)), "gated_at": 0.25}
+    yield (
+        "A sparse head of two million rows",
+        frame("detect", detector=spec, heads=[{"shape": [1, 1448**2, 6], **nothing}]),
+    )
+    yield (
+        "`inspect`, 100 heads",
+        frame("inspect", heads=[np.ones((1, 18, side, 13), "i1") for side in range(1, 51)] * 2),
+    )
+    yield "400,000 `classes`", frame("nms", boxes=heap(1, 1), scores=[[[1]]], options={"classes": [0] * 400_000})
+    yield "300,000 empty lists", _text("nms", b'{"boxes":[[', b"[]," * 300_000, b'[]]],"scores":[]}')
+    yield "gzip of 15 million numbers", _zipped(_text("nms", b'{"boxes":[', b"0," * 15_000_000, b"0]}"))
+    yield "gzip of 250 MB of int8 heads, every row passing", _zipped(_every_row(2**24))
+    yield "gzip of 8 MB of them, with `multi_label`", _zipped(_every_row(550_000, multi_label=True))
+    yield "gzip of 45 MB of them", _zipped(_every_row(3_000_000))
+
+
+def large_requests() -> Requests:
+    """Each is near a limit on its size."""
+    for rows in (2**24, 2**23):
+        yield f"int8 heads, all {rows:,} rows passing", _every_row(rows)
+    yield "The same, 3 million rows of 80 classes", _every_row(3_000_000, 80)
+    yield "The same, 800,000 rows", _every_row(800_000, 80)
+    yield "16 million candidates", _every_row(200_000, 80, multi_label=True)
+    yield (
+        "2 million boxes, all kept, to JSON",
+        frame(
+            "nms",
+            _AS_JSON,
+            boxes=(heap(1, 2 * 10**6, dtype="f4") + 2 * np.arange(2 * 10**6, dtype="f4")[:, None]),
+            scores=np.ones((1, 2 * 10**6, 1), "f4"),
+            options={"max_detections": 2 * 10**6},
+        ),
+    )
+    yield "250 million quantised scores", frame("nms", boxes=heap(1, 1000), scores=_ones(1, 1000, 250_000))
+    numbers = b"0.1234567890123," * 3 + b"0.1234567890123"
+    yield (
+        "16 million numbers as lists",
+        _text(
+            "nms",
+            b'{"scores":[[',
+            (b"[" + b",".join([numbers] * 20) + b"],") * 199_999,
+            b"[" + b",".join([numbers] * 20) + b"]]],",
+            b'"boxes":[]}',
+        ),
+    )
+    yield "8 million empty lists", _text("nms", b'{"boxes":[', b"[]," * 8_000_000, b"[]]}")
+    yield "A million empty lists", _text("nms", b'{"options":[', b"[]," * 1_000_000, b"[]]}")
+    yield "A million keys", _text("nms", b"{", b"".join(b'"%d":0,' % key for key in range(10**6)), b'"":0}')
+    yield "A string of 64 MB", _text("nms", b'{"boxes":"', b"\\u00e9" * 11_000_000, "😀".encode(), b'"}')
+    yield "250 MB of escaped quotes", _text("nms", b'{"boxes":"', b'\\"' * 125_000_000, b'"}')
+    head = b'{"detector":"yolov8","heads":[{"dtype":"float32","shape":[64,84,8400],"data":"'
+    data = base64.encodebytes(bytes(64 * 84 * 8400 * 4))
+    yield "64 frames in base64", _text("detect", head, data.replace(b"\n", b""), b'"}]}')
+    yield "The same, in lines", _text("detect", head, data.replace(b"\n", b"\\n"), b'"}]}')
+    x = np.random.default_rng(0).random((19, 255, 80, 80), "f4")
+    level = {"anchors": [9] * 6, "class_num": 80, "conf_thresh": 0, "downsample_ratio": 8}
+    yield "`yolo_box`, 30 million scores, to JSON", frame("yolo_box", _AS_JSON, x=x, img_size=[[9, 9]] * 19, **level)
+    yield "`yolo_loss`, 5 million rows", _yolo_loss(1, 1300, 2)
+    yield "`yolo_loss`, 10 million classes", _yolo_loss(1, 1, 2, classes=10**7, anchors=1)
+    yield "`yolo_loss`, 25 million true boxes", _yolo_loss(1, 1, 25 * 10**6)
+    yield "`yolo_loss`, 2 million true boxes", _yolo_loss(1, 1, 2 * 10**6)
+    for anchors, classes in ((2 * 10**6, 2), (600_000, 100)):
+        yield (
+            f"`ssd_loss`, {anchors:,} anchors of {classes} classes",
+            frame(
+                "ssd_loss",
+                anchor=heap(anchors),
+                label=_labelled(heap(1)),
+                cls_pred=np.zeros((1, classes, anchors), "f2"),
+                loc_pred=heap(1, anchors),
+            ),
+        )
+    yield "`inspect`, 250 MB", frame("inspect", heads=[np.ones((1, 255, 1000, 1000), "i1")])

@@ -1,0 +1,97 @@
+"""Keep several worker processes on one listener. None outlives the process that started it."""
+
+import logging
+import multiprocessing
+import os
+import shutil
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from prometheus_client.multiprocess import mark_process_dead
+
+from boxwright.errors import BoxwrightError
+from boxwright_service.metrics import SHARED_FOLDER
+from boxwright_service.stopping import on_signal
+
+LONGEST_SILENCE = 30
+"""Seconds until a worker is taken for hung, and replaced."""
+
+Work = Callable[[socket.socket, Callable[[], None]], None]
+"""Serves on a listener until SIGTERM. It calls the function often, to show that it is not hung."""
+
+_spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
+_log = logging.getLogger("boxwright")
+
+
+class _Worker:
+    def __init__(self, work: Work, listener: socket.socket) -> None:
+        self.last_beat = _spawn.RawValue("d", 0)
+        """0 until it is serving."""
+        self.process = _spawn.Process(target=_live, args=(work, listener, self.last_beat))
+        self.process.start()
+
+
+def _live(work: Work, listener: socket.socket, last_beat: Any) -> None:
+    def beat() -> None:
+        last_beat.value = time.monotonic()
+
+    def stop_when_orphaned(supervisor: BaseProcess) -> None:
+        supervisor.join()
+        shutil.rmtree(os.environ[SHARED_FOLDER], ignore_errors=True)
+        signal.raise_signal(signal.SIGTERM)
+
+    threading.Thread(target=stop_when_orphaned, args=[multiprocessing.parent_process()], daemon=True).start()
+    with suppress(KeyboardInterrupt):
+        work(listener, beat)
+
+
+class Supervisor:
+    """Replaces a worker that dies or hangs, and on SIGHUP all of them. It stops them when it is told to stop."""
+
+    def __init__(self, work: Work, listener: socket.socket, count: int) -> None:
+        self._work, self._listener, self._count = work, listener, count
+        self._workers: list[_Worker] = []
+        self._is_stopping = False
+
+    def run(self) -> None:
+        for name in ("SIGINT", "SIGTERM"):
+            on_signal(name, lambda: setattr(self, "_is_stopping", True))
+        on_signal("SIGHUP", self._terminate_all)
+        with TemporaryDirectory(prefix="boxwright-metrics-") as os.environ[SHARED_FOLDER]:
+            try:
+                while not self._is_stopping:
+                    while len(self._workers) < self._count:
+                        self._workers.append(_Worker(self._work, self._listener))
+                    wait([worker.process.sentinel for worker in self._workers], 0.2)
+                    self._workers = [worker for worker in self._workers if self._is_stopping or self._check(worker)]
+            finally:
+                self._listener.close()  # or late callers would wait on it for nothing, and not be refused
+                self._terminate_all()
+                for worker in self._workers:
+                    worker.process.join()
+                del os.environ[SHARED_FOLDER]
+
+    def _terminate_all(self) -> None:
+        for worker in self._workers:
+            worker.process.terminate()
+
+    def _check(self, worker: _Worker) -> bool:
+        """Return whether a worker is still there. If it is not, clear up after it."""
+        process, last_beat = worker.process, worker.last_beat.value
+        if last_beat and time.monotonic() > last_beat + LONGEST_SILENCE:
+            process.kill()
+        if (status := process.exitcode) is None:
+            return True
+        if status > 0 and not any(one.last_beat.value for one in self._workers):  # the next would fail in the same way
+            raise BoxwrightError(f"A worker could not start, and exited with status {status}. Its log says why.")
+        _log.info("Worker %d exited with status %d, and is being replaced.", process.pid, status)
+        mark_process_dead(process.pid)  # type: ignore[no-untyped-call]  # its counts stay, but its gauges go
+        return False
