@@ -29,5 +29,6 @@ export async function detect(url, detector, output, shape, image, threshold = 0.
   const response = await fetch(`${url}/v1/detect`, { method: "POST", headers, body });
   const answer = await response.json();
   if (!response.ok) throw new Error(`${answer.code}: ${answer.error}`);
+  for (const { code, message } of answer.warnings) console.warn(`${code}: ${message}`);
   return answer.results[0];
 }

@@ -19,7 +19,7 @@ _SIZE = {"height": 640, "width": 640}
 _AS_JSON = {"Accept": "application/json"}
 
 
-def frame(route: str, headers: dict[str, str] | None = None, **message: Any) -> Form:
+def frame(route: str, headers: dict[str, str] | None = None, /, **message: Any) -> Form:
     return Form(f"/v1/{route}", {"Content-Type": frames.MEDIA_TYPE, **(headers or {})}, frames.pack(message))
 
 
@@ -38,7 +38,7 @@ def _zipped(form: Form) -> Form:
 
 def _near(count: int, dtype: str = "f4") -> Array:
     """Return boxes that are nearly equal, in fractions."""
-    return np.asarray([0.3, 0.3, 0.7, 0.7] + np.random.default_rng(0).uniform(-0.01, 0.01, (count, 4)), dtype)
+    return np.add([0.3, 0.3, 0.7, 0.7], np.random.default_rng(0).uniform(-0.01, 0.01, (count, 4))).astype(dtype)
 
 
 def _labelled(boxes: Array) -> Array:
@@ -90,7 +90,10 @@ def small_requests() -> Requests:
     )
     yield "`evaluate`, 21,000 equal detections and true boxes", _evaluation(9 * heap(21_000))
     yield "The same, nearly equal", _evaluation(640 * _near(21_000))
-    spec, rows = _spec("end_to_end", 1, labels=["\x01" * 40_000]), np.tile(np.float16([0, 0, 9, 9, 1, 0]), (1, 6000, 1))
+    spec, rows = (
+        _spec("end_to_end", 1, labels=["\x01" * 40_000]),
+        np.tile(np.array([0, 0, 9, 9, 1, 0], "f2"), (1, 6000, 1)),
+    )
     yield "A label of 40,000 control characters", frame("detect", _AS_JSON, detector=spec, heads=[rows])
     options: dict[str, Any] = {"max_detections": 6000}
     yield "The same, on 6,000 boxes", frame("detect", _AS_JSON, detector=spec, heads=[rows], options=options)

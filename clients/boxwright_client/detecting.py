@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from boxwright import Detector, InputError
 from boxwright.backends.sparse_heads import to_sparse_heads
 from boxwright.base.fields import read
-from boxwright.diagnosis.warnings import check_heads
+from boxwright.diagnosis.warnings import CODES, check_heads
 from boxwright.errors import StaleDetectorError
 from boxwright.operators.detect import Detect, list_heads, may_be_stack
 from boxwright.operators.selecting import DetectionsResponse
@@ -89,8 +89,8 @@ def _send_gated(call: Detect, **naming: object) -> _Exchanges:
     message = {field.name: getattr(call, field.name) for field in fields(call)}
     message |= {**naming, "heads": sparse or call.heads, "options": call.options.changes}
     response: DetectionsResponse = yield exchanges.post(type(call), message)
-    return (
-        type(response)(response.results, (*check_heads(call.plan, call.arrays), *response.warnings))
-        if sparse
-        else response
-    )
+    if not sparse:
+        return response
+    # The server has seen only the rows that were sent, and the whole heads are better evidence.
+    others = [notice for notice in response.warnings if notice.code not in CODES]
+    return type(response)(response.results, (*check_heads(call.plan, call.arrays), *others))

@@ -42,6 +42,9 @@ spec:
             seccompProfile: { type: RuntimeDefault }
           volumeMounts:
             - { name: socket, mountPath: /run/boxwright }
+            # CuPy compiles in the first and keeps its kernels in the second. Several workers need the first too.
+            - { name: scratch, mountPath: /tmp, subPath: tmp }
+            - { name: scratch, mountPath: /home/boxwright, subPath: home }
       containers:
         # Yours. It calls Client("unix:///run/boxwright/socket").
         - name: detector
@@ -50,3 +53,4 @@ spec:
             - { name: socket, mountPath: /run/boxwright }
       volumes:
         - { name: socket, emptyDir: {} }
+        - { name: scratch, emptyDir: {} }

@@ -88,6 +88,12 @@ class GpuMemoryError(OverloadedError, MemoryError):
     """The GPU has too little memory free for this call. Later calls are unharmed."""
 
 
+class GpuLimitError(GpuMemoryError, OverLimitError):
+    """The call needs more GPU memory than there can ever be for it, so that trying again cannot help."""
+
+    code = "over_limit"
+
+
 class BackendError(BoxwrightError):
     """A back end cannot start, fails its self-test, or has lost its GPU."""
 

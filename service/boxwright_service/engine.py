@@ -56,22 +56,25 @@ class Engine:
         self._threads = Threads(self.metrics.traffic.queue_depth)
         self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
 
-    async def handle(self, trace: Trace, receive: Receive, send: Send, parse: Parse) -> None:
-        """Admit the request, receive its body, check what it asks, compute and answer."""
+    async def handle(self, trace: Trace, receive: Receive, send: Send, kind: type[Call[Any]], parse: Parse) -> None:
+        """Admit a request for that kind of call, receive its body, check what it asks, compute and answer."""
         self.limits.check_body(claimed := int(trace.request_headers.get(b"content-length", 0)))
         with Ticket(self._admission, claimed) as ticket:
-            answer, detector, results = await self._answer(trace, receive, claimed, ticket, parse)
+            body = await transfer.receive_body(receive, claimed, ticket, self.limits)
+            trace.end("receive")
+            answer, detector, results = await self._answer(trace, receive, body, kind, parse)
+            del body  # the ticket is about to count the answer in its place
             await transfer.deliver(answer, send, ticket, self.limits)
             if results:  # only now, since a caller that is refused sends the same images again
                 self.metrics.quality.record(detector, results)
 
-    async def _answer(self, trace: Trace, receive: Receive, claimed: int, ticket: Ticket, parse: Parse) -> _Outcome:
+    async def _answer(
+        self, trace: Trace, receive: Receive, body: Body, kind: type[Call[Any]], parse: Parse
+    ) -> _Outcome:
         """The work is done in a thread, unless it is known to be quick: the trip would then take as long."""
-        body = await transfer.receive_body(receive, claimed, ticket, self.limits)
-        trace.end("receive")
         encoding, parsed = read_header(trace.request_headers, b"content-encoding"), None
         budget = self.limits.make_budget(len(body))
-        if not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
+        if kind is Detect and not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
             parsed = parse(body, budget)
             if parsed.call.is_quick:
                 return self._compute_and_write(parsed, len(body), budget, trace)

@@ -34,7 +34,7 @@ def operator_routes(engine: Engine) -> list[Route]:
         def parse(body: bodies.Body, budget: Budget) -> ParsedRequest:
             return ParsedRequest(engine.read(kind, given.message(body, engine.limits, budget)), write)
 
-        return engine.handle(trace, receive, send, parse)
+        return engine.handle(trace, receive, send, kind, parse)
 
     return [Route(f"/v1/{kind.name}", Endpoint(partial(operate, kind)), methods=["POST"]) for kind in CALLS]
 

@@ -40,7 +40,7 @@ class Settings(BaseSettings):
     max_candidates: PositiveInt = 2**24
     max_nms_pairs: PositiveInt = 2**27
     max_box_pairs: PositiveInt = 2**29
-    max_cpu_seconds: Annotated[float, Field(gt=0, le=86_400)] = 1
+    max_cpu_seconds: Annotated[float, Field(gt=0, le=86_400)] = 1.25
     max_working_bytes: PositiveInt = 896 * 2**20
     max_device_bytes: PositiveInt = 2 * 2**30
     max_requests: PositiveInt = 256

@@ -18,6 +18,7 @@ from typing import Any
 from prometheus_client.multiprocess import mark_process_dead
 
 from boxwright.errors import BoxwrightError
+from boxwright.specs.files import naming_source
 from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.stopping import on_signal
 
@@ -65,7 +66,9 @@ class Supervisor:
         for name in ("SIGINT", "SIGTERM"):
             on_signal(name, lambda: setattr(self, "_is_stopping", True))
         on_signal("SIGHUP", self._terminate_all)
-        with TemporaryDirectory(prefix="boxwright-metrics-") as os.environ[SHARED_FOLDER]:
+        with naming_source("--workers needs a temporary folder for its metrics", field="workers"):
+            folder = TemporaryDirectory(prefix="boxwright-metrics-")
+        with folder as os.environ[SHARED_FOLDER]:
             try:
                 while not self._is_stopping:
                     while len(self._workers) < self._count:

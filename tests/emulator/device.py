@@ -73,7 +73,7 @@ class Tensor:
 
 
 class EmulatedDevice:
-    name = "emulator"
+    name, total_bytes = "emulator", 2**33
 
     def __init__(self, ordinal=None, max_bytes=None, *, reverse=False, sanitize=False, sources=source):
         """`reverse` runs blocks and threads last first. `sanitize` needs AddressSanitizer to be preloaded."""
@@ -123,6 +123,9 @@ class EmulatedDevice:
             self._blocks.add(block := Memory(size))
         self.traffic["allocated"] += size
         return block
+
+    def empty_pool(self):
+        self.traffic["emptied pools"] += 1
 
     def allocate_pinned(self, size):
         self.traffic["pinned"] += size

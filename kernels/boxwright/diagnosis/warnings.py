@@ -4,7 +4,7 @@ Each check has a probe, which reads a few values and clears nearly all right inp
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -18,7 +18,11 @@ from boxwright.base.gpu_tensors import GpuTensor, fetch_to_host
 from boxwright.plan import Plan
 from boxwright.specs.gates import PROBABILITY_SLACK
 from boxwright.specs.heads import Head, Stored
-from boxwright.specs.layout import Activation, Layout, Span
+from boxwright.specs.layout import Activation, HeadShape, Layout, Span
+from boxwright.wire.sparse import Sparse
+
+CODES = frozenset({"already_activated", "not_activated", "already_normalized", "not_normalized"})
+"""Of the warnings that `check_heads` can give."""
 
 _LOW, _HIGH = -PROBABILITY_SLACK, 1 + PROBABILITY_SLACK
 _SAMPLED = 32
@@ -38,11 +42,8 @@ class Notice(Extensible):
 def check_heads(plan: Plan, arrays: Sequence[Stored]) -> tuple[Notice, ...]:
     """Return at most one warning about scores and one about boxes.
 
-    Sparse heads are no fair sample, so whoever gates them must look first. Heads on a GPU must be fetched for this, so
-    only a spec's first are: the rest come from the same graph.
+    Heads on a GPU must be fetched for this, so only a spec's first are: the rest come from the same graph.
     """
-    if plan.has_sparse_heads:
-        return ()
     for array in arrays:
         if type(array) is GpuTensor:
             if plan.layout in _checked_on_gpu:
@@ -64,7 +65,10 @@ def _prepare_checks(plan: Plan, arrays: Sequence[Array]) -> tuple[list[tuple[int
     check_scores = _check_probabilities if layout.activation == Activation.NONE else _check_logits
     for span in _list_score_spans(layout):
         head, array = plan.heads[span.head], arrays[span.head]
-        if array.size:
+        if head.is_sparse:
+            if sparse_check := _prepare_sparse_scores(head, span, layout):
+                score_checks.append((span.head, sparse_check))
+        elif array.size:
             probe: Array | int = _flat_position(head, array, -1, span.first + span.length - 1)
             if layout.activation == Activation.NONE:
                 probe = _sample_positions(head, array, span)
@@ -73,11 +77,36 @@ def _prepare_checks(plan: Plan, arrays: Sequence[Array]) -> tuple[list[tuple[int
     span = layout.levels[0].box
     head, array = plan.heads[span.head], arrays[span.head]
     if layout.normalized is not None and len(array) and head.count_rows(array) >= _FEWEST_BOXES:
-        probes = _flat_position(head, array, -1, span.first), _flat_position(head, array, 0, span.first + 2)
-        box_checks.append(
-            (span.head, partial(_check_units, head, span, *probes, _stored_range(head)[1], layout.normalized))
-        )
+        rule = _stored_range(head)[1], layout.normalized
+        if head.is_sparse:
+            check = partial(
+                _check_sent_rows, partial(_check_units, _as_rows(head), span, span.first, span.first + 2, *rule)
+            )
+        else:
+            probes = _flat_position(head, array, -1, span.first), _flat_position(head, array, 0, span.first + 2)
+            check = partial(_check_units, head, span, *probes, *rule)
+        box_checks.append((span.head, check))
     return score_checks, box_checks
+
+
+def _prepare_sparse_scores(head: Head, span: Span, layout: Layout) -> Callable[[Sparse], Notice | None] | None:
+    """The rows that were sent are the high scorers. With few classes, their logits could well all lie in [0, 1]."""
+    rule = *_stored_range(head), layout.activation_remedy
+    if layout.activation == Activation.NONE:
+        probe = slice(span.first, span.first + min(span.length, _SAMPLED))
+        return partial(_check_sent_rows, partial(_check_probabilities, _as_rows(head), span, probe, *rule))
+    if span.length < _FEWEST_SCORES:
+        return None
+    return partial(_check_sent_rows, partial(_check_logits, _as_rows(head), span, span.first + span.length - 1, *rule))
+
+
+def _as_rows(head: Head) -> Head:
+    """Describe a sparse head's values as a dense head with one image."""
+    return head._replace(shape=HeadShape(head.shape.name, head.shape.depth, None), channels_last=True, is_sparse=False)
+
+
+def _check_sent_rows(check: Callable[[Any], Notice | None], sparse: Any) -> Notice | None:
+    return check(sparse.values[None]) if len(sparse.indices) else None
 
 
 def _list_score_spans(layout: Layout) -> Iterator[Span]:

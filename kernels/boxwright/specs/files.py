@@ -4,6 +4,7 @@ import json
 import sys
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -44,7 +45,7 @@ def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
 
 
 def find_detector(detectors: Mapping[str, Spec], name: str) -> Spec:
-    """HeadSample a detector up in what `load_detectors` gave, and then among the presets."""
+    """Look a detector up in what `load_detectors` gave, and then among the presets."""
     if name in detectors:
         return detectors[name]
     if name in PRESETS:
@@ -78,6 +79,18 @@ def naming_source(place: str, *others: type[Exception], field: str | None = None
         raise BadArgumentError(f"{place}: {cause.rstrip('.')}.", field) from None
 
 
+def _parse_json(text: str) -> Any:
+    """Refuse a name that an object has twice, as TOML does. JSON alone would keep the last, and say nothing."""
+
+    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        for name, count in Counter(name for name, _ in pairs).most_common(1):
+            if count > 1:
+                raise BadArgumentError(f"{describe_value(name)} is given {count} times in one object.")
+        return dict(pairs)
+
+    return json.loads(text, object_pairs_hook=to_object)
+
+
 def _parse_toml(text: str) -> dict[str, Any]:
     if sys.version_info >= (3, 11):
         import tomllib
@@ -90,7 +103,7 @@ def _parse_toml(text: str) -> dict[str, Any]:
 
 
 def _table(path: Path) -> dict[str, Any]:
-    parsers: dict[str, Callable[[str], Any]] = {".json": json.loads, ".toml": _parse_toml}
+    parsers: dict[str, Callable[[str], Any]] = {".json": _parse_json, ".toml": _parse_toml}
     parse = parsers.get(path.suffix.lower())
     if parse is None:
         raise BadArgumentError("its name must end in .json or .toml.")

@@ -54,7 +54,7 @@ def infer_route(engine: Engine) -> Route:
             return compress(answer, read_header(headers, b"accept-encoding"), room.budget)
 
         with in_protocol_words():
-            await engine.handle(trace, receive, send, parse)
+            await engine.handle(trace, receive, send, Detect, parse)
 
     return Route("/v2/models/{model:path}/infer", Endpoint(infer), methods=["POST"])
 

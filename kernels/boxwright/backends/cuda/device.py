@@ -17,6 +17,9 @@ Argument = GpuTensor | Structure | np.generic
 """A tensor is passed as its address. A scalar must carry its type: CuPy passes a Python `int` or `float` as 64
 bits, whatever the kernel takes."""
 
+OLDEST_ARCHITECTURE = 70
+"""Volta. The kernels take their structs as `__grid_constant__`, which Pascal lacks."""
+
 _OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and its driver
 
 
@@ -44,6 +47,8 @@ class Device(Protocol):
     ordinal: int
     max_bytes: int | None
     """The most that `allocate` may hold at once."""
+    total_bytes: int
+    """The card's whole memory."""
     keeps_buffers_apart: bool
     """Whether each buffer should be a block of its own, so that a sanitizer sees an overrun."""
 
@@ -61,6 +66,9 @@ class Device(Protocol):
 
     def allocate(self, size: int) -> Memory:
         """Allocate bytes on the GPU, which may hold anything."""
+
+    def empty_pool(self) -> None:
+        """Give back the blocks that `allocate` keeps for reuse."""
 
     def allocate_pinned(self, size: int) -> Array:
         """Allocate bytes on the host that the GPU can copy to and from while the host goes on."""
@@ -89,18 +97,26 @@ class CupyDevice:
     def __init__(self, ordinal: int | None = None, max_bytes: int | None = None) -> None:
         try:
             import cupy
-        except ImportError as error:
+        except Exception as error:  # it loads libraries and makes a folder, so more can go wrong than an ImportError
+            remedy = "Install the cuda12 or cuda13 extra."
+            if isinstance(error, OSError):
+                remedy = "It keeps compiled kernels in the home folder: set CUPY_CACHE_DIR to one that can be written."
             cause = " ".join(str(error).split())
-            raise BackendError(
-                f"CUDA needs CuPy, which cannot be imported ({cause}). Install the cuda12 or cuda13 extra."
-            ) from error
+            raise BackendError(f"CUDA needs CuPy, which cannot be imported ({cause}). {remedy}") from error
         self._cupy, self._runtime = cupy, cupy.cuda.runtime
         try:
             self._device = cupy.cuda.Device(ordinal)
             self.ordinal: int = self._device.id
-            self.name: str = self._runtime.getDeviceProperties(self.ordinal)["name"].decode()
+            card = self._runtime.getDeviceProperties(self.ordinal)
         except RuntimeError as error:
             raise BackendError(f"CUDA found no usable GPU ({error}).") from error
+        self.name: str = card["name"].decode()
+        self.total_bytes: int = card["totalGlobalMem"]
+        if 10 * card["major"] + card["minor"] < OLDEST_ARCHITECTURE:
+            raise BackendError(
+                f"{self.name} has compute capability {card['major']}.{card['minor']}, but the kernels need "
+                f"{OLDEST_ARCHITECTURE / 10} (Volta) or later."
+            )
         self._pool, self.max_bytes = cupy.cuda.MemoryPool(), max_bytes
         self._kernels: dict[Kernel, Any] = {}
         with self.current():
@@ -143,6 +159,9 @@ class CupyDevice:
 
     def allocate(self, size: int) -> Any:
         return self._pool.malloc(size)
+
+    def empty_pool(self) -> None:
+        self._pool.free_all_blocks()
 
     def allocate_pinned(self, size: int) -> Array:
         return np.frombuffer(self._cupy.cuda.PinnedMemoryPointer(self._cupy.cuda.PinnedMemory(size), 0), np.uint8)

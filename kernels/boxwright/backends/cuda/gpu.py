@@ -15,7 +15,7 @@ from boxwright.base.arrays import Array
 from boxwright.base.budget import Budget
 from boxwright.base.gpu_tensors import GpuTensor, gpu_of
 from boxwright.base.quantized import Quantized
-from boxwright.errors import BadArgumentError, GpuMemoryError
+from boxwright.errors import BadArgumentError, GpuLimitError, GpuMemoryError
 from boxwright.operators.call import Call, Response
 from boxwright.plan import Plan
 from boxwright.specs.heads import Stored
@@ -70,6 +70,22 @@ class Gpu:
         return np.empty(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor
 
     def _with_stream(self, work: Callable[..., T], *arguments: Any, on_callers_stream: bool) -> T:
+        """If memory runs out, give back all that is only kept for reuse, and try once more.
+
+        The pool cuts a small buffer out of a large free block, and cannot then free that block to make a larger one.
+        So a call that fits could otherwise fail for ever, only because of the calls before it.
+        """
+        try:
+            return self._try_with_stream(work, arguments, on_callers_stream)
+        except GpuLimitError:
+            raise
+        except GpuMemoryError:
+            self._tables.clear()
+        with self.device.current():  # by now the error has gone too, and with it its frames' tensors
+            self.device.empty_pool()
+        return self._try_with_stream(work, arguments, on_callers_stream)
+
+    def _try_with_stream(self, work: Callable[..., T], arguments: tuple[Any, ...], on_callers_stream: bool) -> T:
         with self.device.current():
             try:
                 stream = self._idle.pop()

@@ -13,12 +13,14 @@ from boxwright.backends.cuda.device import Argument, Device, Memory
 from boxwright.backends.cuda.kernel import Kernel
 from boxwright.base.arrays import Array, Real
 from boxwright.base.gpu_tensors import GpuTensor
+from boxwright.errors import GpuLimitError
 from boxwright.specs.layout import Layout
 
 PINNED_BYTES = 16 * 2**20
 """Enough for a 640 px frame. What does not fit is copied straight from where it lies, which makes the host wait."""
 
 _ALIGNMENT = 256
+_POOL_UNIT = 512  # CuPy rounds each size up to a multiple of this
 
 Tables = WeakKeyDictionary[Layout, dict[Real, GpuTensor]]
 
@@ -31,7 +33,8 @@ class Stream:
         self._stream = self._own_stream = device.new_stream()
         self._pinned, self._pinned_used = device.allocate_pinned(PINNED_BYTES), 0
         self._pinned_address: int = self._pinned.ctypes.data
-        self._held: list[Memory | Array] = []  # all that queued work may touch
+        self._held: list[Memory | Array | GpuTensor] = []  # all that queued work may touch
+        self._held_bytes, self._most_bytes = 0, min(device.max_bytes or device.total_bytes, device.total_bytes)
         self._new_tables: list[tuple[Layout, Real, GpuTensor]] = []
         self._busy = False
 
@@ -45,10 +48,18 @@ class Stream:
                 self._wait()
         finally:
             self._held.clear()
+            self._held_bytes = 0
             self._new_tables.clear()
 
     def scratch(self, size: int) -> int:
         """Return the address of new bytes on the GPU, which may hold anything."""
+        self._held_bytes += size + -size % _POOL_UNIT
+        if self._held_bytes > self._most_bytes:
+            limit = "the limit of {:,} (max_device_bytes)" if self._most_bytes == self._device.max_bytes else "its {:,}"
+            raise GpuLimitError(
+                f"The call needs at least {self._held_bytes:,} bytes on the GPU, which is more than "
+                f"{limit.format(self._most_bytes)}. Send less at a time."
+            )
         self._held.append(memory := self._device.allocate(size))
         return memory.ptr
 
@@ -107,6 +118,7 @@ class Stream:
             table = self.upload(layout.prior_table(real))
             table.owner = self._held[first]
             self._new_tables.append((layout, real, table))
+        self._held.append(table)  # another thread may drop the tables, to make room
         return table
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: Argument) -> None:

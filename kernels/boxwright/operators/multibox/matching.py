@@ -52,24 +52,29 @@ class Matcher:
         """
         least = self._areas.dtype.type(LEAST_IOU)
         is_free, is_waiting = np.ones(len(owners), bool), np.ones(len(boxes), bool)
-        for first in sorted(range(len(boxes)), key=lambda box: -wishes[box][0]):
-            iou, anchor = wishes[first]
-            if not iou > least:
-                break
-            if is_waiting[first] and is_free[anchor]:  # no pair that is left is better
+        boxes, first_wishes = np.asfortranarray(boxes), wishes.copy()
+        for first in sorted(range(len(boxes)), key=lambda box: -first_wishes[box][0]):
+            iou, anchor = first_wishes[first]
+            if is_waiting[first] and is_free[anchor] and iou > least:  # no pair that is left is better
                 owners[anchor], is_free[anchor], is_waiting[first] = first, False, False
             chain = [first] if is_waiting[first] else []
             while chain:
-                self._budget.spend_on_matching(len(owners) + PAIRS_FOR_A_TURN)
                 box = chain[-1]
-                (ious,) = self._ious(boxes[box : box + 1])
-                ious *= is_free
-                if not ious[anchor := int(ious.argmax())] > least:
+                iou, anchor = wishes[box]
+                if iou > least and not is_free[anchor]:
+                    self._budget.spend_on_matching(len(owners) + PAIRS_FOR_A_TURN)
+                    ious = self._ious(boxes[box : box + 1])[0] * is_free
+                    iou, anchor = wishes[box] = ious.item(best := int(ious.argmax())), best
+                if not iou > least:
                     is_waiting[chain.pop()] = False
-                elif (rival := int((self._ious(boxes, slice(anchor, anchor + 1))[:, 0] * is_waiting).argmax())) != box:
-                    chain.append(rival)
-                else:
+                elif (rival := self._find_best_box(boxes, is_waiting, anchor)) == box:
                     owners[anchor], is_free[anchor], is_waiting[chain.pop()] = box, False, False
+                else:
+                    chain.append(rival)
+
+    def _find_best_box(self, boxes: Array, is_waiting: Array, anchor: int) -> int:
+        self._budget.check_time()
+        return int((self._ious(boxes, slice(anchor, anchor + 1))[:, 0] * is_waiting).argmax())
 
     def _ious(self, boxes: Array, anchors: slice = _ALL) -> Array:
         """`[B, P]`, with the bits that MXNet gets. `clip` is twice as quick as `minimum` and `maximum` here."""
