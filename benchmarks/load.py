@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.wire_forms import Form
 
-_LEAST_SECONDS, _LEAST_CALLS_EACH = 3.0, 2
+_LEAST_CALLS_EACH = 2
 _GREETING = b"GET /v1/info HTTP/1.1\r\nHost: localhost\r\n\r\n"  # so that connecting is not timed
 
 
@@ -59,12 +59,12 @@ def call_once(url: str, request: bytes) -> bytes:
         caller.close()
 
 
-async def measure_load(url: str, request: bytes, callers: int) -> Load:
+async def measure_load(url: str, request: bytes, callers: int, least_seconds: float = 3) -> Load:
     seconds: list[float] = []
 
     async def keep_calling(caller: Caller) -> None:
         calls = 0
-        while calls < _LEAST_CALLS_EACH or time.perf_counter() < start + _LEAST_SECONDS:
+        while calls < _LEAST_CALLS_EACH or time.perf_counter() < start + least_seconds:
             sent = time.perf_counter()
             await caller.call(request)
             seconds.append(time.perf_counter() - sent)

@@ -25,6 +25,7 @@ from boxwright import Detector
 from boxwright_client import Client
 
 _CALLERS = (1, 8, 64)
+_EMPTY = Form("/empty", {}, b"")
 _CHART = Path("build/load.png")
 
 
@@ -39,8 +40,8 @@ def _beside_paddle(workload: Workload, url: str, socket_url: str) -> Iterator[tu
         return name, *race_cells(mine, theirs, target)
 
     yield "`Client.detect`", "Boxwright, ms", "Paddle in process, ms", "Times faster", "Target"
-    yield race("Threshold 0.25", Client(url), 0.25, 6)
-    yield race("Threshold 0.001", Client(url), 0.001, 2)
+    yield race("Threshold 0.25", Client(url), 0.25, 8)
+    yield race("Threshold 0.001", Client(url), 0.001, 5)
     yield race("Threshold 0.25, on a Unix socket", Client(socket_url), 0.25)
     yield race("Threshold 0.25, `sparse=False`", Client(url, sparse=False), 0.25)
     keep_freed_memory()
@@ -48,14 +49,39 @@ def _beside_paddle(workload: Workload, url: str, socket_url: str) -> Iterator[tu
     yield race("Threshold 0.001, Paddle's memory kept", Client(url), 0.001)
 
 
-def _bytes_sent(workload: Workload, url: str) -> Iterator[tuple[str, ...]]:
-    yield "Bytes", "Sent", "In the tensors", "Times fewer", "Target"
+def _count_bytes(workload: Workload, url: str, threshold: float) -> int:
     sent: list[httpx.Request] = []
     with Client(url, event_hooks={"request": [sent.append]}) as client:
-        for threshold, target in ((0.25, 100), (0.001, None)):
-            client.detect(NAME, workload.heads, None, OPTIONS, score_threshold=threshold)
-            size, dense = len(sent[-1].read()), sum(head.nbytes for head in workload.heads)
-            yield f"Threshold {threshold}", f"{size:,}", f"{dense:,}", *race_cells(size, dense, target)[2:]
+        client.detect(NAME, workload.heads, None, OPTIONS, score_threshold=threshold)
+    return len(sent[-1].read())
+
+
+def _beside_httpx(workload: Workload, url: str, peer_url: str) -> Iterator[tuple[str, ...]]:
+    yield (
+        "`Client.detect`",
+        "Bytes",
+        "Times fewer",
+        "Boxwright, ms",
+        "httpx to an empty route, ms",
+        "Times as long",
+        "Target",
+    )
+    dense = sum(head.nbytes for head in workload.heads)
+    with Client(url) as client, httpx.Client() as http:
+        for threshold in (0.25, 0.001):
+            size = _count_bytes(workload, url, threshold)
+            ours = partial(client.detect, NAME, workload.heads, None, OPTIONS, score_threshold=threshold)
+            mine, theirs = milliseconds(ours, partial(http.post, f"{peer_url}/empty", content=bytes(size)), turns=100)
+            yield f"Threshold {threshold}", f"{size:,}", f"{dense / size:.3g}", *_overhead_cells(mine, theirs, 1.4)
+
+
+def _overhead_cells(ours: float, floor: float, most: float) -> tuple[str, ...]:
+    return (
+        f"{ours:.3f}",
+        f"{floor:.3f}",
+        f"{ours / floor:.2f}",
+        f"at most {most:g}" + ", missed" * (ours > most * floor),
+    )
 
 
 def _beside_pydantic(form: Form, url: str, peer_url: str) -> Iterator[tuple[str, ...]]:
@@ -64,14 +90,36 @@ def _beside_pydantic(form: Form, url: str, peer_url: str) -> Iterator[tuple[str,
     assert form.boxes
     np.testing.assert_array_equal(form.boxes(ours()), form.boxes(theirs()))
     mine, peers = milliseconds(ours, theirs, turns=2)
-    yield "Nested lists", *race_cells(mine, peers, 3)
+    yield "Nested lists", *race_cells(mine, peers, 5)
+
+
+def _beside_dense_frame(forms: dict[str, Form], url: str) -> Iterator[tuple[str, ...]]:
+    yield "JSON", "Its time, ms", "The dense frame's, ms", "Times as long", "Target"
+    rivals = (partial(call_once, url, as_http(forms[name])) for name in ("Base64", "Dense frame"))
+    text, frame = milliseconds(*rivals, turns=20)
+    yield "Base64", *_overhead_cells(text, frame, 3)
+
+
+def _beside_empty_route(form: Form, url: str, peer_url: str) -> Iterator[tuple[str, ...]]:
+    yield "Callers", "Sparse frames a second", "The empty route's rate", "Share", "Target"
+    rivals = (url, as_http(form)), (peer_url, as_http(_EMPTY))
+    for count in _CALLERS:
+        turns = [[asyncio.run(measure_load(*rival, count, 0.5)).per_second for rival in rivals] for _ in range(9)]
+        ours, empty = np.median(turns, axis=0)
+        yield (
+            str(count),
+            f"{ours:,.0f}",
+            f"{empty:,.0f}",
+            f"{ours / empty:.0%}",
+            "40%" + ", missed" * int(ours < 0.4 * empty),
+        )
 
 
 def _under_load(workload: Workload, forms: dict[str, Form], url: str, peer_url: str) -> Iterator[tuple[str, ...]]:
     yield "Form", "Bytes", *(f"{what} at {count}" for count in _CALLERS for what in ("A second", "p50", "p99"))
     (wanted,) = Detector(**workload.spec).detect(workload.heads, None, OPTIONS)
     loads: dict[str, dict[int, Load]] = {}
-    for name, form in {"An empty FastAPI route": Form("/empty", {}, b""), **forms}.items():
+    for name, form in {"An empty FastAPI route": _EMPTY, **forms}.items():
         server, request = url if form.boxes else peer_url, as_http(form)
         if form.boxes:
             np.testing.assert_array_equal(form.boxes(call_once(server, request)), wanted.boxes)
@@ -95,9 +143,11 @@ def main() -> None:
             serving([sys.executable, "-m", "benchmarks.peer_server"]) as peer,
         ):
             print_table(_beside_paddle(workload, server.url, sidecar.url))
-            print_table(_bytes_sent(workload, server.url))
+            print_table(_beside_httpx(workload, server.url, peer.url))
             forms = wire_forms(workload)
             print_table(_beside_pydantic(forms["Nested lists"], server.url, peer.url))
+            print_table(_beside_dense_frame(forms, server.url))
+            print_table(_beside_empty_route(forms["Sparse frame"], server.url, peer.url))
             print_table(_under_load(workload, forms, server.url, peer.url))
     print(f"\nThe chart is {_CHART}.")
 

@@ -79,6 +79,8 @@ class Plan:
 
     def count_rows(self, arrays: Sequence[Stored]) -> list[int]:
         """Return each level's rows in one image."""
+        if all(rows := self.layout.rows_of_level):
+            return rows
         return [self.heads[level.box.head].count_rows(arrays[level.box.head]) for level in self.layout.levels]
 
     def prepare(self, build: Callable[..., T], *arguments: Any) -> T:
@@ -114,7 +116,7 @@ def plan_nms(boxes: Array, scores: Array, options: Options) -> Plan:
 
 
 def within_sparse_limits(plan: Plan, arrays: Sequence[Stored]) -> bool:
-    deepest = max(head.depth for head in plan.layout.heads)
+    deepest = max([head.depth for head in plan.layout.heads])
     return sum(plan.count_rows(arrays)) <= MOST_SPARSE_ROWS and deepest <= MOST_SPARSE_DEPTH
 
 

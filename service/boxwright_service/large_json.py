@@ -6,6 +6,7 @@ the parser gets the rest.
 """
 
 import os
+import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from itertools import chain
@@ -133,15 +134,18 @@ class CutText:
                 return None
             axes = axes or len(marks) - len(marks.lstrip(b"["))
             before, depth = depth, int(depths[len(marks) - 1])
-            self._limits.check_json(values := values + len(marks) - marks.count(b"]"))
-            if marks.translate(None, b"[],") or (part := _parse_numbers(piece, before, depth, axes)) is None:
+            count = marks.count(b",") + (not depth)
+            self._limits.check_json(values := values + marks.count(b",") + marks.count(b"["))
+            if axes > MOST_AXES or marks.translate(None, b"[],"):
+                return None
+            if (part := _parse_numbers(b"[" * before + piece + b"]" * depth, axes, count)) is None:
                 return None
             self._budget.reserve(2 * part.nbytes)
             parts.append(part)
             structure += marks
             is_whole = is_whole and not (b"." in piece or b"e" in piece or b"E" in piece)
             start, size = start + len(piece) + bool(depth), _PIECE_BYTES
-        if (shape := _read_shape(structure, axes)) is None or sum(map(len, parts)) != np.prod(shape):
+        if (shape := _read_shape(structure, axes)) is None:
             return None
         self._values = values
         return start, NumberLists(np.concatenate(parts).reshape(shape), is_whole)
@@ -178,16 +182,14 @@ def _find_list(text: memoryview, start: int, stop: int) -> int | None:
     return None if at < 0 else start + at
 
 
-def _parse_numbers(piece: bytes, depth_before: int, depth_after: int, axes: int) -> Array | None:
-    """Return the numbers in a piece of nested lists, if it is sound JSON and they all lie `axes` deep."""
-    if axes > MOST_AXES or not piece.strip(_SPACES) or b"[" in piece.rstrip(_SPACES)[-1:]:
-        return None
+def _parse_numbers(text: bytes, axes: int, count: int) -> Array | None:
+    """Return the numbers in nested lists, if they are sound JSON, and hold so many that all lie `axes` deep."""
     try:
-        values = orjson.loads(b"[" * depth_before + piece + b"]" * depth_after)
+        values = orjson.loads(text)
         for _ in range(axes - 1):
             values = chain.from_iterable(values)
-        return np.fromiter(values, np.float64) if piece.lstrip(_SPACES)[0] != _CLOSE else None
-    except (TypeError, ValueError):
+        return np.frombuffer(struct.pack(f"{count}d", *values))
+    except (TypeError, ValueError, struct.error):
         return None
 
 

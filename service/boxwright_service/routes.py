@@ -15,15 +15,19 @@ from boxwright.backends.native import WHY_NO_CORE
 from boxwright.base.budget import Budget
 from boxwright.calls import CALLS
 from boxwright.operators.call import Call
+from boxwright.operators.detect import Detect
 from boxwright_service import bodies, metrics
 from boxwright_service.engine import Endpoint, Engine, ParsedRequest
 from boxwright_service.limits import MAX_JSON_DEPTH, MAX_LOOSE_BYTES, MAX_LOOSE_VALUES
+from boxwright_service.repeats import Repeats
 from boxwright_service.tracing import Trace, trace_of
 from boxwright_service.transfer import Answer
 
 
 def operator_routes(engine: Engine) -> list[Route]:
     """These are Starlette's, since FastAPI's would add a tenth to a call. `openapi` describes them."""
+
+    repeats = Repeats()
 
     def operate(kind: type[Call[Any]], _: Scope, trace: Trace, receive: Receive, send: Send) -> Awaitable[None]:
         given, wanted = bodies.formats_of(trace.request_headers)
@@ -32,7 +36,12 @@ def operator_routes(engine: Engine) -> list[Route]:
             return Answer(wanted.dump(found, room), {"Content-Type": wanted.media_type})
 
         def parse(body: bodies.Body, budget: Budget) -> ParsedRequest:
-            return ParsedRequest(engine.read(kind, given.message(body, engine.limits, budget)), write)
+            def read() -> Call[Any]:
+                return engine.read(kind, given.message(body, engine.limits, budget))
+
+            return ParsedRequest(
+                repeats.read(body, read) if kind is Detect and given is bodies.FRAME else read(), write
+            )
 
         return engine.handle(trace, receive, send, kind, parse)
 

@@ -45,9 +45,9 @@ def compile_to_ptx(source, options, architecture=ARCHITECTURES[0]):
 
 
 def _compile(source, options, architecture):
-    """Compile all the way to machine code, with the flag that CuPy adds, and treat a warning as an error."""
+    """Compile all the way to machine code, with the flags that CuPy adds, and treat a warning as an error."""
     nvrtc, program = library(), ctypes.c_void_p()
-    flags = [flag.encode() for flag in (*options, "-ftz=true", f"-arch=sm_{architecture}")]
+    flags = [flag.encode() for flag in (*options, "-ftz=true", "-default-device", f"-arch=sm_{architecture}")]
 
     def fetch(part):
         size = ctypes.c_size_t()

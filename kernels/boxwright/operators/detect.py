@@ -97,9 +97,16 @@ class Detect(Selecting):
             return  # only the server knows the spec, and it puts that in place of the name and its digest
         if self.detector_sha256 is not None:
             raise BadArgumentError("detector_sha256 goes with a detector's name, not with a spec.", "detector_sha256")
-        self.plan, self.arrays = plan_or_suggest(cast(Spec, self.detector), self.heads, self.options)
+        self.use_plan(*plan_or_suggest(cast(Spec, self.detector), self.heads, self.options))
         canvas = cast(Canvas, self.plan.canvas)
         self.fits = None if self.images is None else fit_images(self.images, canvas, self.batch)
+
+    def with_sparse_heads(self, arrays: list[Sparse]) -> "Detect":
+        """Return this call for another frame, whose heads the caller has checked and put in the plan's order."""
+        call = object.__new__(type(self))
+        vars(call).update(vars(self), heads=arrays)
+        call.use_plan(self.plan, arrays)
+        return call
 
     @property
     def spec(self) -> Spec:
@@ -115,16 +122,12 @@ class Detect(Selecting):
 
     @property
     def is_quick(self) -> bool:
-        values = sum(
-            [
-                (one.values if head.is_sparse else one).size
-                for head, one in zip(self.plan.heads, self.arrays, strict=True)
-            ]
-        )
-        options, num_classes = self.plan.options, self.plan.layout.num_classes
-        small = max(values, self.batch * self.num_rows) <= 2**15 and self.batch <= 8 and num_classes <= 2**10
+        options, values = self.plan.options, 0
+        for array in self.arrays:
+            values += array.values.size if type(array) is Sparse else array.size  # type: ignore[union-attr]
+        is_small = values <= 2**15 and (batch := self.batch) <= 8 and batch * self.num_rows <= 2**15
         is_usual = options.nms != "matrix" and options.max_detections <= Options.max_detections
-        return small and is_usual and self.answer_values <= 2**16
+        return is_small and is_usual and self.plan.layout.num_classes <= 2**10 and self.answer_values <= 2**16
 
     @property
     def answer_values(self) -> int:

@@ -31,7 +31,7 @@ class Nms(Selecting):
             raise BadShapeError("scores has no classes: its last axis is empty.", "scores")
         if self.boxes.size:  # empty nested lists do not show the number of classes
             self.options.check_classes(num_classes)
-        self.plan, self.arrays = plan_nms(self.boxes, self.scores, self.options), [self.boxes, self.scores]
+        self.use_plan(plan_nms(self.boxes, self.scores, self.options), [self.boxes, self.scores])
 
     @property
     def answer_values(self) -> int:

@@ -10,6 +10,7 @@ from boxwright.operators.call import Call, Response
 from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan
 from boxwright.results.detections import Detections
 from boxwright.specs.heads import Stored
+from boxwright.wire.sparse import Sparse
 
 # The most working memory for each of these, by measurement. Candidates are counted as they are found.
 _BYTES_FOR_A_ROW, _BYTES_FOR_A_PRIOR, _BYTES_FOR_A_CLASS = 48, 96, 64
@@ -40,23 +41,22 @@ class Selecting(Call[list[Detections]]):
     """The stored values of each of the plan's heads."""
     fits: Array | None = None
     """Each image's `ImageFit`, if boxes go back to their images."""
+    num_rows: int
+    most_candidates: int
+    """In one image, as `num_rows` is."""
+
+    def use_plan(self, plan: Plan, arrays: list[Stored]) -> None:
+        self.plan, self.arrays, levels = plan, arrays, plan.layout.levels
+        self.num_rows = rows = 0
+        for level, own in zip(levels, plan.count_rows(arrays), strict=True):
+            array = arrays[level.box.head]
+            self.num_rows += own
+            rows += min(own, len(array.indices)) if type(array) is Sparse else own
+        self.most_candidates = rows * (levels[0].classes.length if plan.options.multi_label else 1)
 
     @property
     def batch(self) -> int:
         return len(self.arrays[0])
-
-    @property
-    def num_rows(self) -> int:
-        """The rows in one image."""
-        return sum(self.plan.count_rows(self.arrays))
-
-    @property
-    def most_candidates(self) -> int:
-        """The most that one image can have."""
-        rows, levels = self.num_rows, self.plan.layout.levels
-        if self.plan.has_sparse_heads and all(head.is_sparse for head in self.plan.heads):
-            rows = min(rows, sum([len(self.arrays[level.box.head].indices) for level in levels]))
-        return rows * (levels[0].classes.length if self.plan.options.multi_label else 1)
 
     def count_answer_values(self, extra: int) -> int:
         """Return the most values in the answer, if each detection has `extra` beside its box, score and class."""

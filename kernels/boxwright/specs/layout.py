@@ -172,6 +172,11 @@ class Layout:
         return head.axes(self.usually_channels_last if order == "auto" else order == "channels_last")
 
     @cached_property
+    def rows_of_level(self) -> list[int]:
+        """Each level's rows in one image, or 0 if there may be any number."""
+        return [self.heads[level.box.head].rows for level in self.levels]
+
+    @cached_property
     def level_of_head(self) -> list[int]:
         """For each head, the position of the level whose rows it holds."""
         levels = {span.head: at for at, level in enumerate(self.levels) for span in level if span}

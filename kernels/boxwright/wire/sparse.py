@@ -19,7 +19,7 @@ MOST_SPARSE_ROWS, MOST_SPARSE_DEPTH = 2**21, 2**16
 _OWN_FIELDS = frozenset({"indices", "values"})
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Sparse:
     """A head's rows that could reach a score of `gated_at`. A row is one anchor's values in one cell."""
 

@@ -1,5 +1,6 @@
 """How each named detector is doing."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import fields
 from itertools import accumulate
@@ -22,7 +23,8 @@ SCORE_COUNTER = "boxwright_scores"
 _SUM = "sum"
 _COUNT_BUCKETS = (0, 1, 2, 5, 10, 20, 50, 100, 300)
 _SCORE_BUCKETS = (0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
-_SCORE_EDGES = {real: np.array(_SCORE_BUCKETS, real) for real in (np.float32, np.float64)}
+_SCORE_EDGES = {size: [*np.array(_SCORE_BUCKETS, f"f{size}").tolist(), np.inf] for size in (4, 8)}
+"""Rounded as scores of so many bytes are."""
 _LOSS_BUCKETS = (0.5, 1, 2, 3, 5, 10, 20, 30, 50, 100, 200, 300, 500, 1000, 3000)
 _TALLIES = {
     "true_positives": "Detections that took a true box.",
@@ -39,11 +41,13 @@ class _Scores:
         self._sum = counter.labels(detector, _SUM)
 
     def observe_all(self, scores: Array) -> None:
-        self._sum.inc(np.add.reduce(scores, dtype=np.float64).item())
-        counts = np.bincount(_SCORE_EDGES[scores.dtype.type].searchsorted(scores))
-        for bucket, count in zip(self._buckets, counts.tolist(), strict=False):
-            if count:
+        """Count one image's scores, which are sorted, best first."""
+        ascending, counted = scores[::-1].tolist(), 0
+        self._sum.inc(sum(ascending))
+        for bucket, edge in zip(self._buckets, _SCORE_EDGES[scores.itemsize], strict=True):
+            if count := bisect_right(ascending, edge, counted) - counted:
                 bucket.inc(count)
+                counted += count
 
 
 def to_score_histogram(counter: Metric) -> Metric:
@@ -80,9 +84,9 @@ class Quality:
         counts, scores = self._series[name]
         for found in results:
             counts.observe(len(found.scores))
+            scores.observe_all(found.scores)
             if isinstance(found, Evaluation):
                 self._record_evaluation(name, found)
-        scores.observe_all(results[0].scores if len(results) == 1 else np.concatenate([one.scores for one in results]))
 
     def _record_evaluation(self, name: str, found: Evaluation) -> None:
         self._evaluated.labels(name).inc()
