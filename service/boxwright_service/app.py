@@ -43,7 +43,7 @@ def create_app(
     app.add_middleware(routes.Shortcut, routes=operators)
     if settings.api_key:
         app.add_middleware(RequireKey, key=settings.api_key)
-    app.add_middleware(Tracing, traffic=engine.metrics.traffic)  # the last is the outermost
+    app.add_middleware(Tracing, metrics=engine.metrics)  # the last is the outermost
     app.add_exception_handler(HTTPException, _pass_on)
     openapi.add_schemas(app, needs_key=bool(settings.api_key))
     return app

@@ -1,7 +1,7 @@
 """What every route that computes shares: the back end, the detectors, the limits, the metrics and the threads."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from starlette.types import Receive, Scope, Send
 
+from boxwright import Detections
 from boxwright.backends.backend import Backend
 from boxwright.base.budget import Budget
 from boxwright.base.fields import read
@@ -42,9 +43,8 @@ Parse = Callable[[Body, Budget], ParsedRequest]
 
 class _Outcome(NamedTuple):
     answer: Answer
-    detector: object = None
-    results: Any = ()
-    """For the detector's metrics, if the call has one."""
+    found: tuple[object, Sequence[Detections]] | None
+    """The call's detector and results, if it has a detector."""
 
 
 class Engine:
@@ -62,11 +62,10 @@ class Engine:
         with Ticket(self._admission, claimed) as ticket:
             body = await transfer.receive_body(receive, claimed, ticket, self.limits)
             trace.end("receive")
-            answer, detector, results = await self._answer(trace, receive, body, kind, parse)
+            answer, found = await self._answer(trace, receive, body, kind, parse)
             del body  # the ticket is about to count the answer in its place
             await transfer.deliver(answer, send, ticket, self.limits)
-            if results:  # only now, since a caller that is refused sends the same images again
-                self.metrics.quality.record(detector, results)
+            trace.found = found  # only now, since a caller that is refused sends the same images again
 
     async def _answer(
         self, trace: Trace, receive: Receive, body: Body, kind: type[Call[Any]], parse: Parse
@@ -104,7 +103,7 @@ class Engine:
         trace.end("compute")
         answer = parsed.write(found, room)
         trace.end("write")
-        return _Outcome(answer, call.detector, found.results) if isinstance(call, Detect) else _Outcome(answer)
+        return _Outcome(answer, (call.detector, found.results) if isinstance(call, Detect) else None)
 
     async def check_ready(self) -> None:
         """Raise if the server is stopping, or its GPU no longer answers. One that is only busy is still ready."""

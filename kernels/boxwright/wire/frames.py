@@ -44,7 +44,8 @@ def pieces(message: object, dump: Callable[[object, Callable[[Any], Any]], bytes
     def place(array: Array) -> dict[str, Any]:
         nonlocal size
         name = DTYPE_NAMES.get(array.dtype) or array.dtype.name
-        data = np.ascontiguousarray(array, WIRE_DTYPES[name]).ravel().view(np.uint8).data
+        stored = np.ascontiguousarray(array, WIRE_DTYPES[name])
+        data = stored.data.cast("B") if stored.size else b""
         span = {"start": size, "length": len(data)}
         padding = bytes(-len(data) % _ALIGNMENT)
         chunks.extend((data, padding))
