@@ -2,9 +2,9 @@
 
 import inspect
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from functools import partial
-from typing import Any, Concatenate, Generic, TypeVar
+from typing import Any, Concatenate
 
 import anyio
 import httpx
@@ -15,18 +15,16 @@ from boxwright.operators.detect import Detect, Heads
 from boxwright.specs.options import merge_options
 from boxwright.wire.keys import read_key
 from boxwright_client import exchanges
+from boxwright_client.addresses import Address, read_address
 from boxwright_client.connections import AsyncConnections, Connections
 from boxwright_client.detecting import Detecting
+from boxwright_client.direct import DirectConnections, is_direct
 from boxwright_client.exchanges import Exchange, P, T
+from boxwright_client.messages import Request
 from boxwright_client.retries import Retries
-from boxwright_client.sending import Requests
-
-Pools = TypeVar("Pools", Connections, AsyncConnections)
 
 
-class _Base(Generic[Pools]):
-    _connections_class: type[Pools]
-
+class _Base(ABC):
     def __init__(
         self,
         url: str = "http://127.0.0.1:8000",
@@ -44,9 +42,12 @@ class _Base(Generic[Pools]):
         headers = httpx.Headers(http.pop("headers", None))
         if api_key is not None:
             headers["Authorization"] = f"Bearer {read_key(api_key)}"
-        self._connections: Pools = self._connections_class(url, {"timeout": timeout, **http})
-        self._retries = partial(Retries, retries, self._connections.server)
-        self._requests, self._detecting = Requests(self._connections.template, headers), Detecting(sparse=sparse)
+        self._retries, self._detecting, self._header_names = retries, Detecting(sparse=sparse), set(headers)
+        self._connect(read_address(url), headers, {"timeout": timeout, **http})
+
+    @abstractmethod
+    def _connect(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
+        """Make the pool. It opens connections as they are needed."""
 
 
 def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
@@ -78,10 +79,15 @@ def _copy_documentation(method: T, build: Callable[..., object]) -> T:
     return method
 
 
-class Client(_Base[Connections]):
+class Client(_Base):
     """A connection pool to one server, safe to share between threads and forked processes. Each route is a method."""
 
-    _connections_class = Connections
+    def _connect(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
+        self._connections = (
+            DirectConnections(address, headers, settings["timeout"])
+            if is_direct(address, headers, settings)
+            else Connections(address, headers, settings)
+        )
 
     inspect = _blocking(exchanges.inspect)
     nms = _blocking(exchanges.nms)
@@ -142,18 +148,16 @@ class Client(_Base[Connections]):
         return step.result()
 
     def _send(self, exchange: Exchange[T]) -> T:
-        retries = self._retries()
+        retries = Retries(self._retries, exchange.path)
         while True:
-            request, call_id = self._requests.build(exchange)
             try:
-                response = self._connections.send(request)
-            except httpx.RequestError as error:
+                reply = self._connections.send(Request(exchange.path, exchange.frame, self._header_names))
+            except BoxwrightError as error:
                 time.sleep(retries.pause_after(error))
                 continue
-            self._requests.check_answer(response, call_id)
-            if response.is_success:
-                return exchange.result(response)
-            time.sleep(retries.pause_after(response))
+            if 200 <= reply.status < 300:
+                return exchange.result(reply.body)
+            time.sleep(retries.pause_after(reply))
 
     def close(self) -> None:
         self._connections.close()
@@ -165,13 +169,14 @@ class Client(_Base[Connections]):
         self.close()
 
 
-class AsyncClient(_Base[AsyncConnections]):
+class AsyncClient(_Base):
     """A connection pool to one server, for asyncio. Each route is a method to await, with `Client`'s arguments.
 
     A call may be cancelled at any moment, and the client may serve several event loops.
     """
 
-    _connections_class = AsyncConnections
+    def _connect(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
+        self._connections = AsyncConnections(address, headers, settings)
 
     inspect = _awaitable(exchanges.inspect)
     nms = _awaitable(exchanges.nms)
@@ -231,18 +236,16 @@ class AsyncClient(_Base[AsyncConnections]):
         return step.result()
 
     async def _send(self, exchange: Exchange[T]) -> T:
-        retries = self._retries()
+        retries = Retries(self._retries, exchange.path)
         while True:
-            request, call_id = self._requests.build(exchange)
             try:
-                response = await self._connections.send(request)
-            except httpx.RequestError as error:
+                reply = await self._connections.send(Request(exchange.path, exchange.frame, self._header_names))
+            except BoxwrightError as error:
                 await anyio.sleep(retries.pause_after(error))
                 continue
-            self._requests.check_answer(response, call_id)
-            if response.is_success:
-                return exchange.result(response)
-            await anyio.sleep(retries.pause_after(response))
+            if 200 <= reply.status < 300:
+                return exchange.result(reply.body)
+            await anyio.sleep(retries.pause_after(reply))
 
     async def aclose(self) -> None:
         await self._connections.aclose()

@@ -1,19 +1,34 @@
-"""Keep connections to the process and the event loop that opened them, and never reuse one that was interrupted."""
+"""Connections by httpx. Each is kept to the process and the event loop that opened it."""
 
 import os
-from collections.abc import AsyncGenerator, Callable, Hashable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, Generic, TypeVar
 
 import anyio
 import httpx
 
-from boxwright import BadArgumentError
-from boxwright.errors import TimedOutError, describe_value
+from boxwright.errors import BadArgumentError, TimedOutError
+from boxwright_client.addresses import Address
+from boxwright_client.errors import Reply, from_failure
+from boxwright_client.messages import Request
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)
 
-_UNIX = "unix://"
 _USUAL_LIMITS = httpx.Limits(max_connections=100, max_keepalive_connections=20)  # as httpx's own
+_IDLE_HEADERS = ("Accept", "Accept-Encoding", "Connection")  # httpx's defaults. Each costs both sides time
+
+
+class _Body(httpx.SyncByteStream, httpx.AsyncByteStream):
+    def __init__(self, request: Request) -> None:
+        self._request = request
+
+    def __iter__(self) -> Iterator[bytes]:
+        return map(bytes, self._request.chunks())
+
+    async def __aiter__(self) -> AsyncIterator[bytes]:
+        for chunk in self:
+            yield chunk
 
 
 class _Connections(Generic[Http]):
@@ -22,34 +37,49 @@ class _Connections(Generic[Http]):
     _http_class: type[Http]
     _transport_class: Callable[..., Any]
 
-    def __init__(self, url: str, settings: dict[str, Any]) -> None:
+    def __init__(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
         """`settings` are httpx's keywords."""
-        self._socket = url[len(_UNIX) :] if url.lower().startswith(_UNIX) else None
-        if not (self._socket or url.lower().startswith(("http://", "https://"))):
-            raise BadArgumentError(
-                f"url must start with http://, https:// or {_UNIX}, but is {describe_value(url)}.", "url"
-            )
         tls = {name: settings.pop(name) for name in ("verify", "cert") if name in settings}
+        self._address = address
         self._settings: dict[str, Any] = {"limits": _USUAL_LIMITS, **settings} | {
-            "base_url": "http://localhost" if self._socket else url,
+            "base_url": address.url,
             "cookies": httpx.Cookies(settings.get("cookies")).jar,
             "verify": httpx.create_ssl_context(**tls, trust_env=settings.get("trust_env", True)),  # it is slow to make
         }
         given = [settings.get("transport"), *(settings.get("mounts") or {}).values()]
         self._given_transports: list[Any] = list(filter(None, given))
         """The caller's own. They cannot be made again, so all these clients share them."""
-        try:
-            self.template: Http = self._make_client()
-            """A client that only builds requests."""
-        except httpx.InvalidURL as error:
-            raise BadArgumentError(f"url is {describe_value(url)}: {error}.", "url") from None
-        self.server = self._socket or self.template.base_url.netloc.decode()
+        self._builder: Http = self._make_client()
+        for name in _IDLE_HEADERS:
+            del self._builder.headers[name]
+        self._builder.headers.update(headers)
+        self._models: dict[str, httpx.Request] = {}
 
     def _make_client(self) -> Http:
-        if not self._socket:
+        if not (socket := self._address.socket):
             return self._http_class(**self._settings)
         shared = {name: self._settings[name] for name in ("limits", "verify")}
-        return self._http_class(**self._settings | {"transport": self._transport_class(uds=self._socket, **shared)})
+        return self._http_class(**self._settings | {"transport": self._transport_class(uds=socket, **shared)})
+
+    def _build(self, request: Request) -> httpx.Request:
+        """A POST's URL and headers are worked out once, which httpx would do for each."""
+        if request.method == "GET":
+            return self._builder.build_request("GET", request.path, headers=request.headers)
+        if (model := self._models.get(request.path)) is None or self._builder.cookies:  # those may have changed
+            model = self._models[request.path] = self._builder.build_request("POST", request.path)
+        built = httpx.Request(
+            "POST", model.url, headers=model.headers, stream=_Body(request), extensions=model.extensions
+        )
+        built.headers.update(request.headers)
+        return built
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.RequestError as error:
+            timed_out = isinstance(error, httpx.TimeoutException) and not isinstance(error, httpx.ConnectTimeout)
+            raise from_failure(error, self._address.name, timed_out=timed_out) from error
 
 
 class Connections(_Connections[httpx.Client]):
@@ -57,12 +87,14 @@ class Connections(_Connections[httpx.Client]):
 
     _http_class, _transport_class = httpx.Client, httpx.HTTPTransport
 
-    def __init__(self, url: str, settings: dict[str, Any]) -> None:
-        super().__init__(url, settings)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._pools: dict[int, httpx.Client] = {}  # a parent's is never touched: a lost thread may hold its lock
 
-    def send(self, request: httpx.Request) -> httpx.Response:
-        return (self._pools.get(os.getpid()) or self._open_pool()).send(request)
+    def send(self, request: Request) -> Reply:
+        with self._explaining():
+            response = (self._pools.get(os.getpid()) or self._open_pool()).send(self._build(request))
+        return request.check_reply(Reply(response.status_code, response.headers, response.content))
 
     def _open_pool(self) -> httpx.Client:
         if self._pools.keys() - {os.getpid()}:
@@ -94,17 +126,19 @@ class AsyncConnections(_Connections[httpx.AsyncClient]):
 
     _http_class, _transport_class = httpx.AsyncClient, httpx.AsyncHTTPTransport
 
-    def __init__(self, url: str, settings: dict[str, Any]) -> None:
-        super().__init__(url, settings)
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
         self._pools: dict[Hashable, _Pool] = {}
 
-    async def send(self, request: httpx.Request) -> httpx.Response:
+    async def send(self, request: Request) -> Reply:
         pool = self._pools.get(_identify_loop()) or await self._open_pool()
         await self._take_turn(pool)
         try:
             http = pool.idle.pop() if pool.idle else self._make_client()
             try:
-                response = await http.send(request)
+                with self._explaining():
+                    response = await http.send(self._build(request))
+                reply = request.check_reply(Reply(response.status_code, response.headers, response.content))
             except BaseException:
                 await self._discard(http)
                 raise
@@ -112,18 +146,19 @@ class AsyncConnections(_Connections[httpx.AsyncClient]):
                 pool.idle.append(http)
             else:
                 await self._discard(http)
-            return response
+            return reply
         finally:
             pool.turns.release()
 
     async def _take_turn(self, pool: _Pool) -> None:
         if pool.turns.value:
             return pool.turns.acquire_nowait()
-        with anyio.move_on_after(seconds := self.template.timeout.pool):
+        with anyio.move_on_after(seconds := self._builder.timeout.pool):
             return await pool.turns.acquire()
         raise TimedOutError(
-            f"All {self._settings['limits'].max_connections} of this client's connections to {self.server} were busy "
-            f"for {seconds:g} seconds. Make fewer calls at once, or raise max_connections in its limits."
+            f"All {self._settings['limits'].max_connections} of this client's connections to "
+            f"{self._address.name} were busy for {seconds:g} seconds. Make fewer calls at once, or raise "
+            "max_connections in its limits."
         )
 
     async def _discard(self, http: httpx.AsyncClient) -> None:

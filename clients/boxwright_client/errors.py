@@ -1,6 +1,8 @@
 """The errors that only a network brings, and the way from an HTTP failure to a typed error."""
 
-import httpx
+import json
+from collections.abc import Mapping
+from typing import NamedTuple
 
 from boxwright.errors import (
     BackendError,
@@ -12,6 +14,15 @@ from boxwright.errors import (
     UnauthorizedError,
     describe_value,
 )
+
+
+class Reply(NamedTuple):
+    """What a server, or something on the way to it, answered."""
+
+    status: int
+    headers: Mapping[str, str]
+    """By their names in lower case. Repeated ones are joined with commas."""
+    body: bytes
 
 
 class ConnectionFailedError(BoxwrightError, ConnectionError):
@@ -38,22 +49,23 @@ _BY_STATUS = {401: UnauthorizedError, 413: OverLimitError, 503: OverloadedError}
 """A proxy may send these in words of its own."""
 
 
-def is_a_lost_backend(response: httpx.Response) -> bool:
+def is_a_lost_backend(reply: Reply) -> bool:
     """Whether a proxy is saying that the server behind it died. Boxwright's own answers have a Server-Timing."""
-    return response.status_code in (500, 502) and "server-timing" not in response.headers
+    return reply.status in (500, 502) and "server-timing" not in reply.headers
 
 
-def from_response(response: httpx.Response) -> BoxwrightError:
+def from_reply(reply: Reply, path: str) -> BoxwrightError:
     try:
-        body = response.json()
+        body = json.loads(reply.body)
         return _BY_CODE[body["code"]](body["error"], body.get("field"))
     except (ValueError, KeyError, TypeError):
-        message = f"{response.url.path} answered with status {response.status_code}: {describe_value(response.text)}."
-        return _BY_STATUS.get(response.status_code, ServerError)(message)
+        text = describe_value(reply.body.decode(errors="replace"))
+        return _BY_STATUS.get(reply.status, ServerError)(f"{path} answered with status {reply.status}: {text}.")
 
 
-def from_transport(error: httpx.RequestError, server: str) -> BoxwrightError:
+def from_failure(error: Exception, server: str, *, timed_out: bool) -> BoxwrightError:
+    """`timed_out` says that the server was reached, and then was silent."""
     cause = str(error) or type(error).__name__
-    if isinstance(error, httpx.TimeoutException) and not isinstance(error, httpx.ConnectTimeout):
+    if timed_out:
         return TimedOutError(f"{server} did not answer in time ({cause}).")
     return ConnectionFailedError(f"The connection to {server} failed ({cause}).")

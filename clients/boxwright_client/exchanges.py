@@ -8,7 +8,6 @@ from inspect import signature
 from typing import Any, Generic, ParamSpec, TypeVar
 from urllib.parse import quote
 
-import httpx
 from numpy.typing import ArrayLike
 
 from boxwright import Detections, ops
@@ -40,9 +39,9 @@ class Exchange(Generic[T]):
     parse: Callable[[bytearray], T]
     frame: frames.Pieces | None = None
 
-    def result(self, response: httpx.Response) -> T:
+    def result(self, body: bytes) -> T:
         try:
-            return self.parse(bytearray(response.content))  # a copy, so that the arrays can be written to
+            return self.parse(bytearray(body))  # a copy, so that the arrays can be written to
         except (ValueError, KeyError, TypeError) as error:
             raise ServerError(f"The answer to {self.path} is not Boxwright's: {error}") from error
 

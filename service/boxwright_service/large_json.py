@@ -9,7 +9,8 @@ import os
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from itertools import chain
+from functools import reduce
+from operator import iadd
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,9 @@ LONG = 2**13
 _PIECE_BYTES, _PIECE_VALUES = 2**17, 2**16
 _VALUES_FOR_A_CUT = 32  # cutting out even a tiny tensor takes as long as parsing so many
 _SPACES = b" \t\r\n"
-_NOT_STRUCTURE = b"0123456789+-.eE" + _SPACES
 _LISTS_KEYS = {f'"{name}"'.encode() for name in TENSOR_FIELDS}
 _LONGEST_KEY = max(map(len, _LISTS_KEYS))
-_QUOTE, _BACKSLASH, _OPEN, _CLOSE = b'"\\[]'
+_QUOTE, _BACKSLASH, _OPEN, _CLOSE, _COMMA, _NINE = b'"\\[],9'
 
 
 class CutText:
@@ -120,26 +120,14 @@ class CutText:
         values, depth, axes, size, is_whole = self._values, 0, 0, LONG, True
         while depth or not parts:
             self._budget.check_time()
-            piece = bytes(self._text[start : min(start + size, stop)])
-            marks = piece.translate(None, _NOT_STRUCTURE)
-            codes = np.frombuffer(marks, np.uint8)
-            depths = depth + ((codes == _OPEN).view(np.int8) - (codes == _CLOSE).view(np.int8)).cumsum()
-            if len(closed := (depths == 0).nonzero()[0]):
-                marks = marks[: closed[0] + 1]
-                ends = (np.frombuffer(piece, np.uint8) == _CLOSE).nonzero()[0]
-                piece = piece[: ends[marks.count(b"]") - 1] + 1]
-            elif b"," in marks:
-                piece, marks = piece[: piece.rindex(b",")], marks[: marks.rindex(b",") + 1]
-            else:
+            piece, marks, after = _take_piece(bytes(self._text[start : min(start + size, stop)]), depth)
+            axes, commas = axes or len(marks) - len(marks.lstrip(b"[")), marks.count(b",")
+            self._limits.check_json(values := values + commas + marks.count(b"["))
+            if not 0 < axes <= MOST_AXES or not marks or marks.translate(None, b"[],"):
                 return None
-            axes = axes or len(marks) - len(marks.lstrip(b"["))
-            before, depth = depth, int(depths[len(marks) - 1])
-            count = marks.count(b",") + (not depth)
-            self._limits.check_json(values := values + marks.count(b",") + marks.count(b"["))
-            if axes > MOST_AXES or marks.translate(None, b"[],"):
+            if (part := _parse_numbers(b"[" * depth + piece + b"]" * after, axes, commas + (not after))) is None:
                 return None
-            if (part := _parse_numbers(b"[" * before + piece + b"]" * depth, axes, count)) is None:
-                return None
+            depth = after
             self._budget.reserve(2 * part.nbytes)
             parts.append(part)
             structure += marks
@@ -182,13 +170,31 @@ def _find_list(text: memoryview, start: int, stop: int) -> int | None:
     return None if at < 0 else start + at
 
 
+def _take_piece(text: bytes, depth: int) -> tuple[bytes, bytes, int]:
+    """Cut nested lists where they end, or else before their last comma. `text` starts `depth` lists deep.
+
+    Return that piece, what it has besides numbers and spaces (with the comma), and the depth at its end.
+    """
+    characters = np.frombuffer(text, np.uint8)
+    places = ((characters == _COMMA) | (characters > _NINE)).nonzero()[0]
+    marks = characters.take(places)
+    brackets = ((marks == _OPEN) | (marks == _CLOSE)).nonzero()[0]
+    depths = depth + np.where(marks[brackets] == _OPEN, 1, -1).cumsum()
+    if len(closed := (depths == 0).nonzero()[0]):
+        last = brackets[closed[0]]
+        return text[: places[last] + 1], marks[: last + 1].tobytes().translate(None, b"eE"), 0
+    kept = marks.tobytes().rpartition(b",")
+    depth += kept[0].count(b"[") - kept[0].count(b"]")
+    return text[: text.rfind(b",")], (kept[0] + kept[1]).translate(None, b"eE"), depth
+
+
 def _parse_numbers(text: bytes, axes: int, count: int) -> Array | None:
     """Return the numbers in nested lists, if they are sound JSON, and hold so many that all lie `axes` deep."""
     try:
         values = orjson.loads(text)
         for _ in range(axes - 1):
-            values = chain.from_iterable(values)
-        return np.frombuffer(struct.pack(f"{count}d", *values))
+            values = reduce(iadd, values, [])
+        return np.frombuffer(struct.Struct(f"{count}d").pack(*values))
     except (TypeError, ValueError, struct.error):
         return None
 
