@@ -6,7 +6,6 @@ A frame that is in any way unusual is left to the usual reader, which also expla
 
 import re
 from collections.abc import Callable
-from operator import lt
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,7 +80,7 @@ def _describe_heads(call: Detect, header: bytes) -> list[_Form]:
 
 def _view_heads(forms: list[_Form], parts: list[bytes], data: memoryview) -> list[Sparse] | None:
     """Return the heads in the plan's order, or None if anything that varies is unsound."""
-    heads, all_numbers, free = [], [], len(data)
+    heads, free = list[Sparse](), len(data)
     for position, shape, gated_at, dtype, depth, rows, twin in forms:
         _, count, start, length, _, _, values_start, values_length = parts[position * _STEP : (position + 1) * _STEP]
         try:
@@ -89,11 +88,13 @@ def _view_heads(forms: list[_Form], parts: list[bytes], data: memoryview) -> lis
             values = np.ndarray((sent, depth), dtype, data, int(values_start))
         except (TypeError, ValueError):  # it lies outside the data
             return None
-        all_numbers.append(numbers := indices.tolist())
         free -= indices.nbytes + values.nbytes
-        if (indices.nbytes, values.nbytes) != (int(length), int(values_length)) or numbers != all_numbers[twin]:
+        if indices.nbytes != int(length) or values.nbytes != int(values_length):
             return None
-        if not all(map(lt, [-1, *numbers], [*numbers, rows])):
+        if twin < len(heads):
+            if indices.tobytes() != heads[twin].indices.tobytes():
+                return None
+        elif sent and (indices.item(0) < 0 or indices.item(-1) >= rows or 0 in (indices[1:] > indices[:-1]).tobytes()):
             return None
         heads.append(Sparse(shape, indices if indices.flags.aligned else indices.copy(), values, gated_at))
     return heads if free >= 0 else None

@@ -1,8 +1,9 @@
 """Receive a body and send an answer, within a ticket, and never wait long for a caller that has stalled."""
 
 import asyncio
+import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from starlette.requests import ClientDisconnect
@@ -25,33 +26,51 @@ class Answer(NamedTuple):
     headers: Mapping[str, str]
 
 
+class _Watchdog:
+    """Cancels its task if `deadline` passes. That is only a number, so putting it off costs nothing."""
+
+    def __init__(self, seconds: float) -> None:
+        self._loop, self._task = asyncio.get_running_loop(), cast("asyncio.Task[None]", asyncio.current_task())
+        self.deadline, self._has_fired = time.monotonic() + seconds, False
+        self._timer = self._loop.call_later(seconds, self._check)
+
+    def _check(self) -> None:
+        if (left := self.deadline - time.monotonic()) > 0:
+            self._timer = self._loop.call_later(left, self._check)
+        else:
+            self._has_fired = self._task.cancel()
+
+    def stop(self) -> bool:
+        """Return whether the task's only reason to be cancelled is that the deadline passed."""
+        self._timer.cancel()
+        return self._has_fired and not self._task.uncancel()
+
+
 async def receive_body(receive: Receive, claimed: int, ticket: Ticket, limits: Limits) -> bytes | memoryview:
     """Chunks go straight to their place. Room that is only claimed takes no memory until it is written."""
-    room, size, clock = np.empty(0, np.uint8), 0, asyncio.get_running_loop().time
+    room, size, watchdog = None, 0, _Watchdog(limits.stall_seconds)
     try:
-        async with asyncio.timeout_at(clock() + limits.stall_seconds) as deadline:
-            while (message := await receive())["type"] == "http.request":
-                chunk: bytes = message.get("body", b"")
-                if not size and len(chunk) == claimed and not message.get("more_body"):
-                    return chunk
-                limits.check_body(end := size + len(chunk))
-                if end > len(room):
-                    if end <= claimed:
-                        room = np.empty(claimed, np.uint8)
-                    else:  # it has no Content-Length
-                        ticket.resize(wanted := min(2 * end, limits.max_body_bytes))
-                        room.resize(wanted, refcheck=False)
-                room.data[size:end] = chunk
-                if not message.get("more_body"):
-                    return room.data[:end]
-                if end // _STRIDE > size // _STRIDE:
-                    deadline.reschedule(clock() + limits.stall_seconds)
-                size = end
-    except TimeoutError:
-        raise TimedOutError(
-            f"The body stalled after {size:,} bytes: {_STRIDE:,} more, or its end, must come every "
-            f"{limits.stall_seconds:g} seconds (stall_seconds)."
-        ) from None
+        while (message := await receive())["type"] == "http.request":
+            chunk: bytes = message.get("body", b"")
+            limits.check_body(end := size + len(chunk))
+            if not size and end == claimed and not message.get("more_body"):
+                return chunk
+            room = np.empty(claimed, np.uint8) if room is None else room
+            if end > len(room):  # it has no Content-Length
+                ticket.resize(wanted := min(2 * end, limits.max_body_bytes))
+                room.resize(wanted, refcheck=False)
+            room.data[size:end] = chunk
+            if not message.get("more_body"):
+                return room.data[:end]
+            if end // _STRIDE > size // _STRIDE:
+                watchdog.deadline = time.monotonic() + limits.stall_seconds
+            size = end
+    finally:
+        if watchdog.stop():
+            raise TimedOutError(
+                f"The body stalled after {size:,} bytes: {_STRIDE:,} more, or its end, must come every "
+                f"{limits.stall_seconds:g} seconds (stall_seconds)."
+            ) from None
     raise ClientDisconnect
 
 

@@ -59,6 +59,8 @@ class Backend:
     def run(self, call: Call[Result], budget: Budget = UNLIMITED) -> Response[Result]:
         """Compute a call whose arguments have been checked."""
         backend = self.choose(call.work, on_gpu=call.on_gpu) if self.for_small_calls else self
+        if type(call) is Detect:  # each back end's `select` sees to its own overflows
+            return cast(Response[Result], backend._compute(call, budget))
         with np.errstate(all="ignore"):  # overflow is routine, as in sigmoid(-100), and operators check their results
             return cast(Response[Result], backend._compute(call, budget))
 
