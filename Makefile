@@ -20,9 +20,10 @@ INSTALLED := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(CSRC)/co
 HEADERS = $(shell $(BIN)/python -c 'import nanobind as n, sysconfig as s; print(n.include_dir(), s.get_path("include"))')
 STRICTLY = -std=c++17 -fvisibility=hidden -Wall -Wextra -Wpedantic -Werror -DMODULE_NAME=core $(addprefix -isystem ,$(HEADERS))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+LOWEST := PYTHONPATH=$(CURDIR)/kernels:$(CURDIR)/service:$(CURDIR)/clients .venv-lowest/bin/python
 SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 
-.PHONY: demo test lint arm small-install serve serve-emulated conformance bench trials traffic gpu-check record clean
+.PHONY: demo test lint arm small-install lowest serve serve-emulated conformance bench trials traffic gpu-check record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -44,14 +45,24 @@ arm: .venv/.with-dev
 	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -O2 -DREAL=float -c $$file -o /dev/null || exit; done
 
 # The library and the SDK with nothing but the oldest NumPy and httpx, and then a sample of their tests on that NumPy.
-# The core is left unoptimised, which compiles in a sixth of the time.
+# First, `gpu-check` is tried with only the packages that docs/cuda.md asks for. The core is left unoptimised, which compiles in a sixth of the time.
 small-install: .venv/.base
 	$(OLD_PYTHON) -m venv --clear .venv-small
+	$(SMALL_INSTALL) 'numpy==1.24.*' pytest
+	PYTHONPATH=kernels .venv-small/bin/python -m tests.gpu_check --dry-run
 	$(SMALL_INSTALL) --no-deps --config-settings cmake.build-type=Debug .
-	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
+	$(SMALL_INSTALL) httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
-	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
+	$(SMALL_INSTALL) hypothesis pillow pycocotools 'numpy==1.24.*'
 	.venv-small/bin/pytest -q --seeds 4 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
+
+# The demo, and the tests that lean most on other packages, with the lowest version of each that pyproject.toml allows.
+lowest: .venv/.with-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --requirement pyproject.toml
+	$(BIN)/uv pip install --quiet --python .venv-lowest --constraint constraints.txt hypothesis pytest
+	$(LOWEST) -m boxwright_cli demo --out .venv-lowest/demo.png
+	$(LOWEST) -m pytest -q -W default $(addprefix tests/network/test_,connections.py metrics.py server.py) -k 'not worker and not forked'
 
 serve: .venv/.base
 	$(BIN)/boxwright serve --port $(PORT)
@@ -84,7 +95,7 @@ record: .venv/.with-bench .venv-mxnet/.ready
 	.venv-mxnet/bin/python -m tests.recorded.record_mxnet
 
 clean:
-	rm -rf .venv .venv-mxnet .venv-small build demo.png
+	rm -rf .venv .venv-lowest .venv-mxnet .venv-small build demo.png
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'

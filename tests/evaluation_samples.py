@@ -4,8 +4,6 @@ import contextlib
 import io
 
 import numpy as np
-from pycocotools.coco import COCO
-from pycocotools.cocoeval import COCOeval
 
 BOXES = {"family": "end_to_end", "input_size": {"height": 256, "width": 256}, "num_classes": 3}
 """Its head is the detections themselves."""
@@ -54,6 +52,9 @@ def as_coco(truths, category_ids=(0, 1, 2)):
 
 def judged(dataset, results, category_ids=None):
     """pycocotools' verdict on the first images, one for each result."""
+    from pycocotools.coco import COCO  # here, since a machine that checks a GPU need not have it
+    from pycocotools.cocoeval import COCOeval
+
     found = [record for at, one in enumerate(results) for record in one.to_coco(at, category_ids)]
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()

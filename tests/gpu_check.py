@@ -1,6 +1,7 @@
 """`make gpu-check`: everything that needs a real GPU, with one report. Arguments go to the benchmark.
 
 A step that cannot run, for want of compute-sanitizer or PyTorch, fails the check but does not stop the others.
+`--dry-run` needs no GPU: it shows only that the tests and the benchmark load with the packages that are there.
 """
 
 import os
@@ -18,6 +19,7 @@ REPORT = Path("build/gpu-check.md")
 # The machine's own packages are not pinned, so neither their plug-ins nor their warnings may fail a test.
 ENVIRONMENT = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-W", "default"]
+FOLDERS = ["tests/library", "tests/backends", "tests/cuda"]
 
 
 def sanitized(tool):
@@ -44,6 +46,9 @@ def run(command):
 
 
 def main():
+    if sys.argv[1:] == ["--dry-run"]:
+        checks = [*PYTEST, *FOLDERS], [sys.executable, "-c", "import benchmarks.gpu"]
+        sys.exit(not all(run(command)[0] for command in checks))
     try:
         card = CupyDevice().name
     except BackendError as error:
@@ -51,7 +56,7 @@ def main():
     import cupy
 
     results = {
-        "`gpu` tests": run([*PYTEST, "tests/library", "tests/backends", "tests/cuda"]),
+        "`gpu` tests": run([*PYTEST, *FOLDERS]),
         "memcheck": run(sanitized("memcheck")),
         "racecheck": run(sanitized("racecheck")),
         "Benchmark": run([sys.executable, "-m", "benchmarks.gpu", *sys.argv[1:]]),

@@ -61,7 +61,7 @@ def _evaluation(boxes: Array) -> Form:
     )
 
 
-def _yolo_loss(images: int, side: int, boxes: int, classes: int = 1, anchors: int = 3, **more: Any) -> Form:
+def yolo_loss(images: int, side: int, boxes: int, classes: int = 1, anchors: int = 3, **more: Any) -> Form:
     return frame(
         "yolo_loss",
         x=np.zeros((images, anchors * (5 + classes), side, side), "f2"),
@@ -72,10 +72,32 @@ def _yolo_loss(images: int, side: int, boxes: int, classes: int = 1, anchors: in
     )
 
 
-def _every_row(rows: int, classes: int = 11, **options: Any) -> Form:
+def every_row(rows: int, classes: int = 11, **options: Any) -> Form:
     return frame(
         "detect", detector=_spec("yolov8_decoded", classes), heads=[_ones(1, 4 + classes, rows)], options=options
     )
+
+
+def sparse_grid(side: int) -> Form:
+    spec = _spec("yolox", 1, strides=[1], input_size={"height": side, "width": side})
+    head = {"shape": [1, side**2, 6], "indices": np.zeros(1, "i4"), "values": np.ones((1, 6)), "gated_at": 0.25}
+    return frame("detect", detector=spec, heads=[head])
+
+
+def scattered(count: int) -> Form:
+    boxes = heap(1, count, dtype="f4") + 2 * np.arange(count, dtype="f4")[:, None]
+    return frame("nms", _AS_JSON, boxes=boxes, scores=np.ones((1, count, 1), "f4"), options={"max_detections": count})
+
+
+def yolo_box(images: int, side: int) -> Form:
+    x = np.random.default_rng(0).random((images, 255, side, side), "f4")
+    level = {"anchors": [9] * 6, "class_num": 80, "conf_thresh": 0, "downsample_ratio": 8}
+    return frame("yolo_box", _AS_JSON, x=x, img_size=[[9, 9]] * images, **level)
+
+
+def ssd_loss(anchors: int, classes: int) -> Form:
+    logits = np.zeros((1, classes, anchors), "f2")
+    return frame("ssd_loss", anchor=heap(anchors), label=_labelled(heap(1)), cls_pred=logits, loc_pred=heap(1, anchors))
 
 
 def small_requests() -> Requests:
@@ -113,8 +135,8 @@ def small_requests() -> Requests:
         "Matrix NMS, 100 classes of 4,096 boxes in a heap",
         frame("nms", boxes=_near(4096)[None], scores=np.ones((1, 4096, 100), "f2"), options=options),
     )
-    yield "`yolo_loss`, 50,000 true boxes that are near every cell", _yolo_loss(1, 58, 50_000)
-    yield "`yolo_loss`, 4,096 images", _yolo_loss(4096, 1, 1)
+    yield "`yolo_loss`, 50,000 true boxes that are near every cell", yolo_loss(1, 58, 50_000)
+    yield "`yolo_loss`, 4,096 images", yolo_loss(4096, 1, 1)
     levels = _spec("yolov3", 1, strides=[640], anchors=[[[9, 9]]], layout="channels_first")
     truths = [{"boxes": [[0, 0, 9, 9]], "class_ids": [0]}] * 4096
     yield (
@@ -123,12 +145,7 @@ def small_requests() -> Requests:
     )
     spec, options = _spec("end_to_end", 2**31 - 1), {"classes": [0], "class_thresholds": {"0": 0.5}}
     yield "Two billion classes", frame("detect", detector=spec, heads=[rows], options=options)
-    spec = _spec("yolox", 1, strides=[1], input_size={"height": 1448, "width": 1448})
-    nothing = {"indices": np.zeros(1, "i4"), "values": np.ones((1, 6)), "gated_at": 0.25}
-    yield (
-        "A sparse head of two million rows",
-        frame("detect", detector=spec, heads=[{"shape": [1, 1448**2, 6], **nothing}]),
-    )
+    yield "A sparse head of two million rows", sparse_grid(1448)
     yield (
         "`inspect`, 100 heads",
         frame("inspect", heads=[np.ones((1, 18, side, 13), "i1") for side in range(1, 51)] * 2),
@@ -136,28 +153,19 @@ def small_requests() -> Requests:
     yield "400,000 `classes`", frame("nms", boxes=heap(1, 1), scores=[[[1]]], options={"classes": [0] * 400_000})
     yield "300,000 empty lists", _text("nms", b'{"boxes":[[', b"[]," * 300_000, b'[]]],"scores":[]}')
     yield "gzip of 15 million numbers", _zipped(_text("nms", b'{"boxes":[', b"0," * 15_000_000, b"0]}"))
-    yield "gzip of 250 MB of int8 heads, every row passing", _zipped(_every_row(2**24))
-    yield "gzip of 8 MB of them, with `multi_label`", _zipped(_every_row(550_000, multi_label=True))
-    yield "gzip of 45 MB of them", _zipped(_every_row(3_000_000))
+    yield "gzip of 250 MB of int8 heads, every row passing", _zipped(every_row(2**24))
+    yield "gzip of 8 MB of them, with `multi_label`", _zipped(every_row(550_000, multi_label=True))
+    yield "gzip of 45 MB of them", _zipped(every_row(3_000_000))
 
 
 def large_requests() -> Requests:
     """Each is near a limit on its size."""
     for rows in (2**24, 2**23):
-        yield f"int8 heads, all {rows:,} rows passing", _every_row(rows)
-    yield "The same, 3 million rows of 80 classes", _every_row(3_000_000, 80)
-    yield "The same, 800,000 rows", _every_row(800_000, 80)
-    yield "16 million candidates", _every_row(200_000, 80, multi_label=True)
-    yield (
-        "2 million boxes, all kept, to JSON",
-        frame(
-            "nms",
-            _AS_JSON,
-            boxes=(heap(1, 2 * 10**6, dtype="f4") + 2 * np.arange(2 * 10**6, dtype="f4")[:, None]),
-            scores=np.ones((1, 2 * 10**6, 1), "f4"),
-            options={"max_detections": 2 * 10**6},
-        ),
-    )
+        yield f"int8 heads, all {rows:,} rows passing", every_row(rows)
+    yield "The same, 3 million rows of 80 classes", every_row(3_000_000, 80)
+    yield "The same, 800,000 rows", every_row(800_000, 80)
+    yield "16 million candidates", every_row(200_000, 80, multi_label=True)
+    yield "2 million boxes, all kept, to JSON", scattered(2 * 10**6)
     yield "250 million quantised scores", frame("nms", boxes=heap(1, 1000), scores=_ones(1, 1000, 250_000))
     numbers = b"0.1234567890123," * 3 + b"0.1234567890123"
     yield (
@@ -179,22 +187,11 @@ def large_requests() -> Requests:
     data = base64.encodebytes(bytes(64 * 84 * 8400 * 4))
     yield "64 frames in base64", _text("detect", head, data.replace(b"\n", b""), b'"}]}')
     yield "The same, in lines", _text("detect", head, data.replace(b"\n", b"\\n"), b'"}]}')
-    x = np.random.default_rng(0).random((19, 255, 80, 80), "f4")
-    level = {"anchors": [9] * 6, "class_num": 80, "conf_thresh": 0, "downsample_ratio": 8}
-    yield "`yolo_box`, 30 million scores, to JSON", frame("yolo_box", _AS_JSON, x=x, img_size=[[9, 9]] * 19, **level)
-    yield "`yolo_loss`, 5 million rows", _yolo_loss(1, 1300, 2)
-    yield "`yolo_loss`, 10 million classes", _yolo_loss(1, 1, 2, classes=10**7, anchors=1)
-    yield "`yolo_loss`, 25 million true boxes", _yolo_loss(1, 1, 25 * 10**6)
-    yield "`yolo_loss`, 2 million true boxes", _yolo_loss(1, 1, 2 * 10**6)
+    yield "`yolo_box`, 30 million scores, to JSON", yolo_box(19, 80)
+    yield "`yolo_loss`, 5 million rows", yolo_loss(1, 1300, 2)
+    yield "`yolo_loss`, 10 million classes", yolo_loss(1, 1, 2, classes=10**7, anchors=1)
+    yield "`yolo_loss`, 25 million true boxes", yolo_loss(1, 1, 25 * 10**6)
+    yield "`yolo_loss`, 2 million true boxes", yolo_loss(1, 1, 2 * 10**6)
     for anchors, classes in ((2 * 10**6, 2), (600_000, 100)):
-        yield (
-            f"`ssd_loss`, {anchors:,} anchors of {classes} classes",
-            frame(
-                "ssd_loss",
-                anchor=heap(anchors),
-                label=_labelled(heap(1)),
-                cls_pred=np.zeros((1, classes, anchors), "f2"),
-                loc_pred=heap(1, anchors),
-            ),
-        )
+        yield f"`ssd_loss`, {anchors:,} anchors of {classes} classes", ssd_loss(anchors, classes)
     yield "`inspect`, 250 MB", frame("inspect", heads=[np.ones((1, 255, 1000, 1000), "i1")])

@@ -50,7 +50,7 @@ class Repeats:
     def read(self, frame: Body, read_in_full: Callable[[], Any]) -> Detect:
         """Return a frame's call, and do without `read_in_full` if one like it has been read before."""
         header, data = frames.split(frame)
-        parts = _TENSORS.split(bytes(header)) if len(header) <= _LONGEST_HEADER else []
+        parts = _TENSORS.split(bytes(header).rstrip(b" ")) if len(header) <= _LONGEST_HEADER else []
         known = self._known.get(key := (*parts[::_STEP], *parts[4::_STEP], *parts[5::_STEP]))
         if known and (heads := _view_heads(known[1], parts, data)):
             return known[0].with_sparse_heads(heads)

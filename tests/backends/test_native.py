@@ -34,13 +34,15 @@ def test_its_sigmoid_is_right_to_a_few_bits_over_the_whole_range():
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_its_gate_passes_the_rows_that_numpys_does(family):
+def test_its_gate_passes_and_copies_the_rows_that_numpys_does(family):
     passed = left = 0
     for seed in range(40):
         detector, heads, options = random_case(np.random.default_rng(seed), family)
         plan, arrays = plan_detect(detector.spec, heads, read_options(options, "options"))
         got = [rows.tolist() for rows in native.gate_rows(plan, arrays)]
         assert got == [rows.tolist() for rows in decoder.gate_rows(plan, arrays)], f"seed {seed}"
+        numbers = [np.int32(got[level]) for level in plan.layout.level_of_head]
+        np.testing.assert_equal(native.copy_rows(plan, arrays, numbers), decoder.copy_rows(plan, arrays, numbers))
         passed += sum(map(len, got))
         left += len(arrays[0]) * sum(plan.count_rows(arrays)) - sum(map(len, got))
     assert min(passed, left) > 100, "the cases would prove little"

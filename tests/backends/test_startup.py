@@ -25,6 +25,29 @@ def test_without_cupy_auto_says_why_and_cuda_refuses(monkeypatch, caplog):
         startup.open_backend("cuda")
 
 
+@pytest.mark.parametrize(
+    ("module", "words"),
+    [
+        ("raise PermissionError(13, 'Permission denied', '/home/.cupy')", "/home/.cupy.*set CUPY_CACHE_DIR"),
+        ("raise RuntimeError('no libnvrtc')", "no libnvrtc"),
+        (
+            "from unittest.mock import Mock\ncuda = Mock()\ncuda.runtime.getDeviceProperties.return_value = "
+            "{'name': b'GTX 1080', 'totalGlobalMem': 1, 'major': 6, 'minor': 1}",
+            "GTX 1080 has compute capability 6.1, but the kernels need 7.0",
+        ),
+    ],
+    ids=["no home", "no library", "Pascal"],
+)
+def test_a_cupy_that_cannot_serve_leaves_auto_on_the_cpu(monkeypatch, tmp_path, module, words):
+    (tmp_path / "cupy.py").write_text(module)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(sys.modules, "cupy", None)  # so that whatever was there is put back
+    del sys.modules["cupy"]
+    assert startup.open_backend("auto") is startup.CPU
+    with pytest.raises(BackendError, match=words):
+        startup.open_backend("cuda")
+
+
 def test_an_unknown_back_end():
     with pytest.raises(BadArgumentError, match="backend must be 'auto' or 'native' or 'numpy' or 'cuda', not 'gpu'"):
         startup.open_backend("gpu")

@@ -2,7 +2,9 @@
 
 import gc
 import threading
+import weakref
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ import pytest
 from boxwright import BackendError, Detector, GpuMemoryError, NotFiniteError, OverLimitError, ops
 from boxwright.backends.cuda import stream
 from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.backends.cuda.device import out_of_memory
 from tests.emulator.device import EmulatedDevice
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
@@ -67,6 +70,39 @@ def test_running_out_of_memory_harms_no_later_call(cuda):
         errors.append(caught)  # a traceback that is kept must not keep the memory
         small.gpu.check()
         assert_same_detections(detector.detect(yolo_heads(), backend=small), wanted)
+
+
+class PooledDevice(EmulatedDevice):
+    """As CuPy's pool does, it cuts buffers from its blocks, and frees only a block that is wholly unused."""
+
+    def __init__(self, **settings):
+        super().__init__(**settings)
+        self.pool = []  # each block's size, and the buffers that are cut from it
+
+    def allocate(self, size):
+        block = next((one for one in self.pool if size + sum(len(cut.bytes) for cut in one[1]) <= one[0]), None)
+        if block is None:
+            self.empty_pool()
+            if size + sum(one[0] for one in self.pool) > self.max_bytes:
+                raise out_of_memory("the pool is full")
+            self.pool.append(block := (size, weakref.WeakSet()))
+        block[1].add(memory := super().allocate(size))
+        return memory
+
+    def empty_pool(self):
+        self.pool = [block for block in self.pool if block[1]]
+
+
+@pytest.mark.emulated
+def test_a_batch_that_fits_is_not_refused_for_the_blocks_of_smaller_ones():
+    detector, unlimited = Detector(**YOLO), cuda_backend(EmulatedDevice())
+    wanted = detector.detect(yolo_heads(50), backend=unlimited)
+    backend = cuda_backend(device := PooledDevice(max_bytes=int(1.1 * unlimited.gpu.device.traffic["allocated"])))
+    device.allocate(device.max_bytes // 2)  # and it is free again, but the priors will be cut from it, and stay
+    for batch in (1, 40):
+        with suppress(GpuMemoryError):
+            detector.detect(yolo_heads(batch), backend=backend)
+    assert_same_detections(detector.detect(yolo_heads(50), backend=backend), wanted)
 
 
 @pytest.mark.emulated

@@ -3,6 +3,8 @@ import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, InputError, NotFiniteError, Quantized
 from boxwright.base.fields import as_mapping
+from boxwright.base.maths import ious
+from boxwright.evaluation import matching
 from tests import reference_losses
 from tests.evaluation_samples import BOXES, head_of, random_scene
 from tests.reference import iou
@@ -178,3 +180,13 @@ def test_the_batch_and_the_loss_options_must_suit():
     with pytest.raises(BadArgumentError, match=r"loss_options\.overlap_threshold is not for yolov3"):
         Detector(**YOLO).evaluate(yolo_heads(), truth=TRUTH, loss_options={"overlap_threshold": 0.4})
     assert Detector(**YOLO).evaluate(yolo_heads(0), truth=[]) == []
+
+
+@pytest.mark.parametrize("spacing", [0, 20], ids=["equal", "side by side"])
+def test_many_boxes_take_few_comparisons(monkeypatch, spacing):
+    compared, count = [], 3000
+    monkeypatch.setattr(matching, "ious", lambda some, others: compared.append(some.shape[1]) or ious(some, others))
+    boxes = np.add([0, 0, 9, 9], spacing * np.arange(count)[:, None] * [1, 0, 1, 0])
+    head, truth = head_of(np.c_[boxes, np.ones(count), np.zeros(count)]), {"boxes": boxes, "class_ids": [0] * count}
+    (found,) = Detector(**BOXES).evaluate(head, truth=[truth], return_loss=False, max_detections=count, clip=False)
+    assert (found.matches.tolist(), sum(compared)) == (list(range(count)), count)

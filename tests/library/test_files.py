@@ -104,3 +104,20 @@ def test_the_manuals_quantised_spec_works_from_a_file(tmp_path):
     (found,) = Detector.from_file(tmp_path / "helmets.toml").detect([helmet_head()])
     assert found.labels == ("helmet",)
     np.testing.assert_allclose(found.boxes, [np.array([75, 75, 125, 125]) * 0.0042 * 640], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ('{"a": {"preset": "yolov8"}, "a": {"preset": "yolox"}}', "a"),
+        ('{"a": {"preset": "yolov8", "preset": "yolox"}}', "preset"),
+        ('{"a": {"preset": "yolox"}, "a": {"preset": "yolox"}}', None),
+    ],
+)
+def test_a_name_with_two_values_is_refused(tmp_path, text, name):
+    (path := tmp_path / "detectors.json").write_text(text)
+    if name is None:
+        assert load_detectors(path)["a"].family == "yolox"
+    else:
+        with pytest.raises(InputError, match=f"detectors.json: '{name}' is given twice"):
+            load_detectors(path)

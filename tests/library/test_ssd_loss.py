@@ -7,9 +7,14 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, NotFiniteError, ops
+from boxwright.backends.numpy import NUMPY
+from boxwright.base.budget import Budget
+from boxwright.base.fields import read
+from boxwright.operators.multibox.arguments import PAIRS_FOR_A_TURN, MultiboxTarget
 from tests import reference_losses as reference
 from tests.loss_samples import random_ssd_loss
 from tests.recorded import from_mxnet
+from tests.reference import iou
 from tests.samples import assert_close
 
 STRIPS = [[at / 8, 0, (at + 1) / 8, 1] for at in range(8)]
@@ -176,3 +181,25 @@ def test_bad_arguments(change, field, words):
         ops.ssd_loss(**arguments | change)
     assert caught.value.field == field
     assert words in str(caught.value)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_boxes_that_all_want_the_same_anchors_are_matched_in_few_searches(seed):
+    """Sixty-fourths make ties, and are exact. There may be more boxes than anchors."""
+    random, count = np.random.default_rng(seed), 30
+    anchor, boxes = (
+        np.add([16, 16, 40, 40], random.integers(-3, 4, (size, 4))) / 64 for size in (20 + 2 * seed, count)
+    )
+    label, logits = np.column_stack([np.arange(count), boxes]), np.zeros((count + 1, len(anchor)))
+    arguments = {"anchor": anchor, "label": label[None], "cls_pred": logits[None], "overlap_threshold": 0}
+    got = NUMPY.run(read(MultiboxTarget, arguments), budget := Budget()).cls_target[0]
+
+    wanted, pairs = (
+        [0] * len(anchor),
+        [(-iou(box, one), at, owner) for owner, box in enumerate(boxes) for at, one in enumerate(anchor)],
+    )
+    for _, at, owner in sorted(pairs):
+        if not wanted[at] and owner + 1 not in wanted:
+            wanted[at] = owner + 1
+    assert got.tolist() == wanted
+    assert 0 < budget.box_pairs <= 2 * count * (len(anchor) + PAIRS_FOR_A_TURN)

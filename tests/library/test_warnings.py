@@ -1,5 +1,7 @@
 """pytest turns a warning into an error here, so every other test shows that right input raises none."""
 
+import warnings
+
 import numpy as np
 import pytest
 
@@ -25,6 +27,7 @@ def only_warning(detector, heads, **options):
     return warning.message
 
 
+ONE_LEVEL = {"family": "yolov3", "input_size": {"height": 640, "width": 640}, "strides": [32], "anchors": [[[9, 9]]]}
 RAW = ("yolov3", "yolov5", "yolov8")
 
 
@@ -46,6 +49,27 @@ def test_a_warning_names_the_setting_that_silences_it(backend, store, family, fi
     warning = only_warning(Detector(**spec | {field: wrong}), heads, backend=backend)
     assert (warning.code, words in str(warning)) == (code, True)
     Detector(**spec).detect(heads, backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("spec", "row", "code"),
+    [
+        ({"preset": "yolov8"}, [0.5, 0.5, 0.2, 0.1, *[0.9] * 80], "already_normalized"),
+        ({"preset": "yolov8", "normalized": True}, [320, 320, 80, 60, *[0.9] * 80], "not_normalized"),
+        ({"preset": "yolov8"}, [320, 320, 80, 60, 3, *[-7] * 79], "not_activated"),
+        ({"preset": "yolov8"}, [320, 320, 80, 60, *[0.9] * 80], None),
+        (ONE_LEVEL | {"num_classes": 80}, [0.5] * 4 + [0.9] * 81, "already_activated"),
+        (ONE_LEVEL | {"num_classes": 1}, [0.5] * 4 + [0.9] * 2, None),  # a weak detection's logits can be such
+    ],
+)
+def test_the_rows_of_a_sparse_head_can_show_a_mistake(spec, row, code):
+    shape = [1, len(row), *([8400] if "preset" in spec else [20, 20])]
+    head = {"shape": shape, "indices": list(range(10)), "values": np.float32([row] * 10), "gated_at": 0.25}
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        Detector(**spec).detect([head])
+        Detector(**spec).detect([head | {"indices": [], "values": np.empty((0, len(row)), "f4")}])
+    assert [warning.message.code for warning in caught] == [code] * bool(code)
 
 
 @pytest.mark.parametrize("family", ["yolov5_decoded", "yolov8_decoded", "yolox", "end_to_end"])

@@ -13,6 +13,7 @@ from boxwright.backends.cuda.backend import cuda_backend
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.emulator.device import EmulatedDevice
+from tests.network.messages import assert_refused
 from tests.samples import YOLO, assert_same_detections, yolo_heads
 
 pytestmark = pytest.mark.emulated
@@ -44,16 +45,23 @@ def cuda_url(device):
         yield url
 
 
-def test_a_full_gpu_is_a_503_and_the_next_request_works(cuda_url):
+def test_a_full_gpu_is_a_503_and_the_next_request_works(cuda_url, device):
     wanted = Detector(**YOLO).detect(yolo_heads(), backend=cuda_backend(EmulatedDevice()))
-    answer = httpx.post(f"{cuda_url}/v1/detect", json={"detector": YOLO, "heads": [h.tolist() for h in yolo_heads(50)]})
+    others = device.allocate(device.max_bytes - 1000)
+    answer = httpx.post(f"{cuda_url}/v1/detect", json={"detector": YOLO, "heads": [h.tolist() for h in yolo_heads()]})
     assert (answer.status_code, answer.json()["code"]) == (503, "overloaded")
     assert "Retry-After" in answer.headers
     with Client(cuda_url, retries=0) as client:
         with pytest.raises(OverloadedError, match="The GPU is out of memory"):
-            client.detect(YOLO, yolo_heads(50))
+            client.detect(YOLO, yolo_heads())
+        del others
         assert_same_detections(client.detect(YOLO, yolo_heads()), wanted)
     assert httpx.get(f"{cuda_url}/readyz").status_code == 200
+
+
+def test_a_request_that_can_never_fit_is_a_413(cuda_url):
+    answer = httpx.post(f"{cuda_url}/v1/detect", json={"detector": YOLO, "heads": [h.tolist() for h in yolo_heads(50)]})
+    assert_refused(answer, 413, "over_limit", None, "the limit of 100,000 (max_device_bytes)")
 
 
 def test_a_gpu_with_no_byte_free_is_still_ready(cuda_url, device):

@@ -4,6 +4,7 @@ import tempfile
 from pathlib import Path
 
 import httpx
+import pytest
 import yaml
 
 from benchmarks.servers import serving
@@ -45,3 +46,11 @@ def test_the_sidecar(boxwright):
         with serving(SERVE, Path(folder, "socket"), **environment):
             assert (program, boxwright(*probe, **environment)) == ("boxwright", "ready\n")
         assert "failed" in boxwright(*probe, status=1, **environment)
+
+
+@pytest.mark.parametrize(("name", "kind"), [("service.yaml", "containers"), ("sidecar.yaml", "initContainers")])
+def test_a_read_only_container_has_the_folders_that_cupy_writes_to(name, kind):
+    pod = load(name)["Deployment"]["spec"]["template"]["spec"]
+    writable = {volume["name"] for volume in pod["volumes"] if "emptyDir" in volume}
+    mounted = {mount["mountPath"] for mount in pod[kind][0]["volumeMounts"] if mount["name"] in writable}
+    assert {"/tmp", "/home/boxwright"} <= mounted

@@ -139,10 +139,14 @@ def test_the_javascript_client(url, tmp_path):
         const output = new Float32Array(readFileSync("output").buffer), image = {{ height: 480, width: 640 }};
         const ask = (name, threshold) => detect("{url}", name, output, [1, 84, 8400], image, threshold);
         const answers = [await ask("yolov8", 0.7), await ask("yolov8", 1), await ask("x", 1).catch(String)];
+        output.forEach((value, at) => (output[at] = at < 4 * 8400 ? value / 640 : value));
+        console.warn = (warning) => answers.push(warning);
+        await ask("yolov8", 0.7);
         console.log(JSON.stringify(answers));
     """
     printed = subprocess.check_output(["node", "--input-type=module", "-e", script], cwd=tmp_path, timeout=60)
-    some, none, error = json.loads(printed)
+    some, none, error, warning = json.loads(printed)
+    assert warning.startswith("already_normalized: The boxes in heads[0] are read as pixels")
     (wanted,) = Detector(preset="yolov8").detect([output], [{"height": 480, "width": 640}], score_threshold=0.7)
     np.testing.assert_array_equal(np.float32(some["boxes"]), wanted.boxes)
     assert (tuple(some["labels"]), some["scores"][-1], none["boxes"]) == (wanted.labels, 0.7, [])

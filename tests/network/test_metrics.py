@@ -3,11 +3,11 @@ import numpy as np
 import pytest
 
 from benchmarks.servers import serving
-from boxwright import InputError
+from boxwright import InputError, OverloadedError
 from boxwright_client import Client
 from tests.evaluation_samples import BOXES, head_of
 from tests.network.conftest import SERVE, cpu_server
-from tests.network.probes import scrape
+from tests.network.probes import begun, scrape, until
 from tests.samples import YOLO, yolo_heads
 
 TRUTH = [{"boxes": [[4, 4, 40, 40], [50, 10, 90, 60]], "class_ids": [1, 2]}] * 2
@@ -69,3 +69,19 @@ def test_every_worker_reports_all_workers_counts(detectors_file):
                 results += client.evaluate("street", yolo_heads(seed=seed), truth=TRUTH)
         for _ in range(6):
             assert_counted(scrape(server.url), results)
+
+
+def test_images_whose_answer_is_refused_are_not_counted():
+    heads, options = (
+        [head.astype("f2") for head in yolo_heads(batch=1000)],
+        {"score_threshold": 0, "return_class_scores": True, "nms": "none"},
+    )
+    with cpu_server(max_bytes_in_flight=2**20 + 1000) as url, Client(url, retries=0) as client:
+        with begun(url, 1000):
+            until(lambda: scrape(url)["requests_in_flight",])
+            with pytest.raises(OverloadedError, match="max_bytes_in_flight"):
+                client.detect(YOLO, heads, **options)
+        until(lambda: not scrape(url)["requests_in_flight",])
+        client.detect(YOLO, heads, **options)
+        samples = scrape(url)
+    assert (samples["stage_seconds_count", "compute"], samples["detections_per_image_count", "(inline)"]) == (2, 1000)

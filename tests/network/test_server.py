@@ -108,6 +108,7 @@ def test_wrong_routes_get_the_error_shape_too(http):
 def test_info_and_health(http):
     info = http.get("/v1/info").json()
     assert info.pop("limits")["max_body_bytes"] == 2**20
+    assert bool(info.pop("warnings", None)) == (CPU.name == "numpy")
     assert info == {"version": __version__, "backend": CPU.name, "device": "cpu"}
     assert [http.get(path).status_code for path in ("/healthz", "/readyz", "/docs")] == [200] * 3
 
@@ -152,3 +153,10 @@ def test_only_a_quick_detect_is_computed_on_the_event_loop():
         for batch, options in ((1, {}), (9, {}), (1, {"nms": "matrix"}), (1, {"max_detections": 301})):
             client.detect(YOLO, yolo_heads(batch), options=options)
     assert threads == [False, True, True, True]
+
+
+@pytest.mark.parametrize("page", ["/docs", "/redoc"])
+def test_the_documentation_needs_nothing_from_elsewhere(http, page):
+    links = re.findall(r'(?:src|href)="([^"]+)"', http.get(page).text)
+    assert any(link.endswith(".js") for link in links)
+    assert all(link.startswith("/") and len(http.get(link).raise_for_status().content) > 100 for link in links)

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import re
 import signal
 import socket
 import sys
@@ -87,3 +88,22 @@ def test_callers_do_not_notice_a_killed_worker_and_its_gauges_go():
 
 def logged(server, words):
     return until(lambda: next((line for line in server.log.read_text().splitlines() if words in line), None))
+
+
+def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
+    with serving([*SERVE, "--workers", "2"], TMPDIR=str(tmp_path)) as server:
+        wait_for_workers(server, 2)
+        server.process.kill()
+        until(lambda: is_refused(server.url))
+        until(lambda: server.log.read_text().count("Finished server process") == 2)
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_a_hung_worker_is_replaced_and_a_busy_one_is_not():
+    script = "from boxwright_service import *; from boxwright_service import workers; workers.LONGEST_SILENCE = 5;"
+    script += "serve(Settings(backend='numpy', workers=2))"
+    with serving([sys.executable, "-c", script]) as server:
+        wait_for_workers(server, 2)
+        os.kill(victim := until(server.workers)[0], signal.SIGSTOP)
+        wait_for_workers(server, 3)
+        assert re.findall(r"Worker (\d+) exited", server.log.read_text()) == [str(victim)]

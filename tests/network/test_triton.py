@@ -205,3 +205,22 @@ def test_no_change_to_a_request_gives_a_500(http, data):
     header = json.dumps(changed(data, json.loads(json.dumps(request)))).encode()
     response = http.post(INFER, content=header + yolo_heads()[0].tobytes(), headers={LENGTH: str(len(header))})
     assert response.status_code in (200, 400, 413, 422)
+
+
+def test_a_models_configuration(client, http):
+    config = client.get_model_config("street")
+    assert config == client.get_model_config("street", "1")
+    assert (config["name"], config["max_batch_size"], [one["name"] for one in config["output"]][:4]) == (
+        "street",
+        4096,
+        OUTPUTS,
+    )
+    assert config["input"] == [
+        {"name": "head_0", "data_type": "TYPE_FP32", "dims": [16, 2, 3], "optional": False},
+        {"name": "head_1", "data_type": "TYPE_FP32", "dims": [16, 4, 6], "optional": False},
+        {"name": "image_size", "data_type": "TYPE_INT32", "dims": [2], "optional": True},
+    ]
+    with pytest.raises(InferenceServerException, match="No detector is named 'nobody'"):
+        client.get_model_config("nobody")
+    for path in ("yolov8/stats", "stats", "yolov8/trace/setting"):
+        assert_refused(http.get(f"/v2/models/{path}"), 404, "not_found", None, path)

@@ -58,11 +58,12 @@ class Backend:
 
     def run(self, call: Call[Result], budget: Budget = UNLIMITED) -> Response[Result]:
         """Compute a call whose arguments have been checked."""
-        backend = self.choose(call.work, on_gpu=call.on_gpu) if self.for_small_calls else self
+        if self.for_small_calls and self.choose(call.work, on_gpu=call.on_gpu) is not self:
+            return self.for_small_calls.run(call, budget)
         if type(call) is Detect:  # each back end's `select` sees to its own overflows
-            return cast(Response[Result], backend._compute(call, budget))
+            return cast(Response[Result], self._compute(call, budget))
         with np.errstate(all="ignore"):  # overflow is routine, as in sigmoid(-100), and operators check their results
-            return cast(Response[Result], backend._compute(call, budget))
+            return cast(Response[Result], self._compute(call, budget))
 
     def choose(self, work: int, *, on_gpu: bool) -> "Backend":
         """Return the back end that takes a call of so many values."""

@@ -113,7 +113,7 @@ class YoloBox(Call[BoxesAndScores]):
         return self.batch * self.num_rows * (4 + self.class_num)
 
     def count_working_bytes(self, answer_values: int) -> int:
-        one_image = self.num_rows * (3 * self.class_num + 40) if self.batch else 0
+        one_image = self.num_rows * (4 * self.class_num + 40) if self.batch else 0
         return (answer_values + one_image) * np.dtype(self.real).itemsize
 
     def make_outputs(self) -> tuple[Array, Array]:

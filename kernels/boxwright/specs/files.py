@@ -4,7 +4,6 @@ import json
 import sys
 import zipfile
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -80,13 +79,14 @@ def naming_source(place: str, *others: type[Exception], field: str | None = None
 
 
 def _parse_json(text: str) -> Any:
-    """Refuse a name that an object has twice, as TOML does. JSON alone would keep the last, and say nothing."""
+    """Refuse a name that has two values, as TOML does. JSON alone would keep the last, and say nothing."""
 
     def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        for name, count in Counter(name for name, _ in pairs).most_common(1):
-            if count > 1:
-                raise BadArgumentError(f"{describe_value(name)} is given {count} times in one object.")
-        return dict(pairs)
+        table = dict(pairs)
+        for name, value in pairs:
+            if value is not table[name] and value != table[name]:
+                raise BadArgumentError(f"{describe_value(name)} is given twice, with different values.")
+        return table
 
     return json.loads(text, object_pairs_hook=to_object)
 

@@ -94,8 +94,8 @@ def metadata_routes(engine: Engine) -> APIRouter:
     async def model_metadata(model: str) -> dict[str, Any]:
         """The model's inputs and outputs. With `/config` after `model`, they are in the form that Triton gives."""
         name, _, last = model.rpartition("/")
-        if name and last in _TRITONS_OWN and model not in engine.detectors.own:
-            if last == "config":
+        if last in _TRITONS_OWN and model not in engine.detectors.own:
+            if name and last == "config":
                 return configuration(*find(name), engine.limits.max_batch)
             raise HTTPException(404)
         return metadata(*find(model))

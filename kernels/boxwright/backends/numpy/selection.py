@@ -17,7 +17,7 @@ from boxwright.specs.heads import Stored
 
 _SMALLEST_BLOCK = 512
 _LARGEST_BLOCK = 2**16  # NMS takes some 200 bytes for each box of a block
-_COPIES_OF_A_VALUE, _BYTES_FOR_A_CANDIDATE = 4, 56  # at most, by measurement
+_COPIES_OF_A_VALUE, _BYTES_FOR_A_CANDIDATE = 4, 88  # at most, by measurement
 
 
 class Candidates(NamedTuple):

@@ -1,0 +1,89 @@
+"""A frame like an earlier one is read by a shorter way, and nobody can tell."""
+
+import json
+import warnings
+
+import numpy as np
+import pytest
+
+from boxwright import InputError
+from boxwright.backends.sparse_heads import to_sparse_heads
+from boxwright.backends.startup import CPU
+from boxwright.base.fields import read
+from boxwright.operators.detect import Detect
+from boxwright.wire import frames
+from boxwright_service.repeats import Repeats
+from tests.family_samples import FAMILIES
+from tests.samples import SSD, YOLO, pick
+from tests.sparse_samples import random_case
+
+
+def read_in_full(frame):
+    return read(Detect, frames.unpack(frame))
+
+
+def outcome(read_call):
+    try:
+        return frames.pack(CPU.run(read_call()))
+    except InputError as error:
+        return str(error)
+
+
+def sparse_frame(spec, heads, **options):
+    call = read(Detect, {"detector": spec, "heads": heads, "options": options})
+    return (sparse := to_sparse_heads(call)) and frames.pack({"detector": spec, "heads": sparse, "options": options})
+
+
+def heads_of(spec, seed):
+    shapes = [(40, 16, 2, 3), (40, 16, 4, 6)] if spec["family"] == "yolov3" else [(40, 7, 4), (40, 7, 3)]
+    return [np.random.default_rng(seed).normal(-3, 2, shape).astype("f4") for shape in shapes]
+
+
+def spoil(random, frame):
+    """Change a digit of the header, or one of the first indices."""
+    header, data = map(bytearray, frames.split(frame))
+    if random.integers(2):
+        digits = [at for at in range(header.index(b'"heads"'), len(header)) if chr(header[at]).isdigit()]
+        header[pick(random, *digits)] = pick(random, *b"0123456789-")
+    elif (indices := pick(random, *json.loads(header)["heads"])["indices"])["shape"][0]:
+        at = indices["data"]["start"] + 4 * pick(random, 0, 1, indices["shape"][0] - 1)
+        data[at : at + 4] = np.int32(pick(random, -1, 0, 3, 279, 280, 479, 480, 1919, 1920)).tobytes()
+    return frame[:8] + header + data[: pick(random, None, None, None, -8)]
+
+
+@pytest.mark.parametrize("spec", [YOLO, SSD | {"score_activation": "sigmoid"}], ids=["yolov3", "ssd"])
+def test_a_stream_is_read_in_full_once_and_any_fault_is_still_found(spec):
+    repeats, in_full, random = Repeats(), [], np.random.default_rng(0)
+    for seed in range(20):
+        frame = sparse_frame(spec, heads_of(spec, seed), score_threshold=0.6)
+        got = outcome(lambda f=frame: repeats.read(f, lambda: in_full.append(f) or read_in_full(f)))
+        assert got == outcome(lambda f=frame: read_in_full(f))
+    assert len(in_full) == 1
+    for _ in range(400):
+        repeats.read(frame, lambda: read_in_full(frame))
+        spoilt = spoil(random, frame)
+        assert outcome(lambda f=spoilt: repeats.read(f, lambda: read_in_full(f))) == outcome(
+            lambda f=spoilt: read_in_full(f)
+        )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_any_familys_frame_has_the_same_answer_the_second_time(family):
+    repeats = Repeats()
+    for seed in range(15):
+        detector, heads, options = random_case(np.random.default_rng(seed), family)
+        with warnings.catch_warnings(action="ignore"):
+            if frame := sparse_frame(detector.spec, heads, **options):
+                answers = [outcome(lambda f=frame: repeats.read(f, lambda: read_in_full(f))) for _ in range(2)]
+                assert answers[0] == answers[1], f"seed {seed}"
+
+
+def test_priors_that_lie_in_the_data_are_read_each_time():
+    repeats, spec = Repeats(), SSD | {"score_activation": "sigmoid"}
+    for scale in (1, 0.5):
+        frame = sparse_frame(
+            spec | {"priors": scale * np.float32(SSD["priors"])}, heads_of(spec, 0), score_threshold=0.6
+        )
+        assert outcome(lambda f=frame: repeats.read(f, lambda: read_in_full(f))) == outcome(
+            lambda f=frame: read_in_full(f)
+        )
