@@ -23,7 +23,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 LOWEST := PYTHONPATH=$(CURDIR)/kernels:$(CURDIR)/service:$(CURDIR)/clients .venv-lowest/bin/python
 SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 
-.PHONY: demo test lint arm small-install lowest serve serve-emulated conformance bench trials traffic gpu-check record clean
+.PHONY: demo test lint arm small-install lowest serve serve-emulated conformance bench trials traffic gpu-check gpu-dry-run record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -45,15 +45,13 @@ arm: .venv/.with-dev
 	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -O2 -DREAL=float -c $$file -o /dev/null || exit; done
 
 # The library and the SDK with nothing but the oldest NumPy and httpx, and then a sample of their tests on that NumPy.
-# First, `gpu-check` is tried with only the packages that docs/cuda.md asks for. The core is left unoptimised, which compiles in a sixth of the time.
+# The core is left unoptimised, which compiles in a sixth of the time.
 small-install: .venv/.base
 	$(OLD_PYTHON) -m venv --clear .venv-small
-	$(SMALL_INSTALL) 'numpy==1.24.*' pytest
-	PYTHONPATH=kernels .venv-small/bin/python -m tests.gpu_check --dry-run
 	$(SMALL_INSTALL) --no-deps --config-settings cmake.build-type=Debug .
-	$(SMALL_INSTALL) httpx
+	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
-	$(SMALL_INSTALL) hypothesis pillow pycocotools 'numpy==1.24.*'
+	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
 	.venv-small/bin/pytest -q --seeds 4 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
 
 # The demo, and the tests that lean most on other packages, with the lowest version of each that pyproject.toml allows.
@@ -90,12 +88,18 @@ traffic: .venv/.with-dev
 gpu-check:
 	PYTHONPATH=kernels$(if $(PYTHONPATH),:$(PYTHONPATH)) $(PYTHON) -m tests.gpu_check $(HEADS)
 
+# With no GPU, show that `gpu-check` loads with only the packages that it asks for.
+gpu-dry-run: .venv/.with-dev
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-bare
+	$(BIN)/uv pip install --quiet --python .venv-bare --constraint constraints.txt numpy pytest
+	PYTHONPATH=kernels .venv-bare/bin/python -m tests.gpu_check --dry-run
+
 record: .venv/.with-bench .venv-mxnet/.ready
 	$(BIN)/python -m tests.recorded.record_paddle
 	.venv-mxnet/bin/python -m tests.recorded.record_mxnet
 
 clean:
-	rm -rf .venv .venv-lowest .venv-mxnet .venv-small build demo.png
+	rm -rf .venv .venv-bare .venv-lowest .venv-mxnet .venv-small build demo.png
 
 $(BIN)/python:
 	$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: set PYTHON.")'

@@ -78,6 +78,10 @@ def every_row(rows: int, classes: int = 11, **options: Any) -> Form:
     )
 
 
+def long_key(size: int, lists: int) -> Form:
+    return _text("nms", b'{"', b"k" * size, b'":[', b"[]," * lists, b"[]]}")
+
+
 def sparse_grid(side: int) -> Form:
     spec = _spec("yolox", 1, strides=[1], input_size={"height": side, "width": side})
     head = {"shape": [1, side**2, 6], "indices": np.zeros(1, "i4"), "values": np.ones((1, 6)), "gated_at": 0.25}
@@ -152,6 +156,7 @@ def small_requests() -> Requests:
     )
     yield "400,000 `classes`", frame("nms", boxes=heap(1, 1), scores=[[[1]]], options={"classes": [0] * 400_000})
     yield "300,000 empty lists", _text("nms", b'{"boxes":[[', b"[]," * 300_000, b'[]]],"scores":[]}')
+    yield "100,000 lists under a key of 500 kB", long_key(500_000, 100_000)
     yield "gzip of 15 million numbers", _zipped(_text("nms", b'{"boxes":[', b"0," * 15_000_000, b"0]}"))
     yield "gzip of 250 MB of int8 heads, every row passing", _zipped(every_row(2**24))
     yield "gzip of 8 MB of them, with `multi_label`", _zipped(every_row(550_000, multi_label=True))

@@ -41,7 +41,10 @@ class DirectConnections:
 
     def __init__(self, address: Address, headers: httpx.Headers, timeout: float | None) -> None:
         self._address, self._timeout = address, timeout
-        self._prefix, self._headers = address.url.raw_path.decode().rstrip("/"), headers.raw
+        self._prefix = address.url.raw_path.decode().rstrip("/")
+        self._headers = headers.raw + [(b"User-Agent", b"boxwright")] * (
+            "user-agent" not in headers
+        )  # gateways want one
         self._cookies, self._has_cookies = CookieJar(), False  # a load balancer may set one
         self._idle: dict[int, list[tuple[HTTPConnection, float]]] = {}
 

@@ -41,10 +41,11 @@ spec:
                 secretKeyRef: { name: boxwright, key: api-key }
             # Long enough for every node to stop sending here.
             - { name: BOXWRIGHT_DRAIN_SECONDS, value: "10" }
-            # These four keep it within its memory limit.
+            # These five keep it within its memory limit.
             - { name: BOXWRIGHT_MAX_BODY_BYTES, value: "67108864" }
             - { name: BOXWRIGHT_MAX_JSON_VALUES, value: "4194304" }
             - { name: BOXWRIGHT_MAX_ANSWER_VALUES, value: "8388608" }
+            - { name: BOXWRIGHT_MAX_WORKING_BYTES, value: "402653184" }
             - { name: BOXWRIGHT_MAX_BYTES_IN_FLIGHT, value: "134217728" }
           resources:
             requests: { cpu: "1", memory: 1Gi }

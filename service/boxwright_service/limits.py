@@ -18,6 +18,7 @@ MAX_LOOSE_VALUES, MAX_LOOSE_BYTES = 2**21, 2**26
 """Of JSON outside long tensors. It is parsed in one go, which these keep well under a second."""
 
 _SMALL_BODY, _SHARE_OF_SMALL = 2**20, 1 / 3
+_LONGEST_FIELD = 100  # each of its items repeats it
 _COSTLY = ("heads", "images", "truth")
 TENSOR_FIELDS = {
     *(name for kind in CALLS for name in kind.tensor_fields if name != "heads"),
@@ -93,6 +94,7 @@ class Limits:
         pending, count = deque[tuple[str, Any]]([("", message)]), 0
         while pending:
             field, value = pending.popleft()
+            budget.check_time()
             if type(value) is NumberLists or (type(value) is dict and "data" in value):
                 budget.reserve(_count_bytes_to_read(field, value))
             if type(value) is NumberLists:
@@ -109,7 +111,8 @@ class Limits:
             for key, item in enumerate(value) if is_list else value.items():
                 is_other_list = type(item) is list and field != "heads" and key not in TENSOR_FIELDS
                 if is_other_list or type(item) is dict or (type(item) is NumberLists and key != "data"):
-                    pending.append((f"{field}[{key}]" if is_list else f"{field}.{key}".removeprefix("."), item))
+                    name = f"{field}[{key}]" if is_list else f"{field}.{key}".removeprefix(".")
+                    pending.append((name[:_LONGEST_FIELD], item))
 
     def make_budget(self, body_bytes: int) -> Budget:
         """Return what a request may spend, which is in proportion to the bytes that it sent."""

@@ -25,7 +25,7 @@ _TENSORS = re.compile(
 """A sparse head's two tensors, as the SDK and the example client write them. The fourth and fifth groups never vary."""
 _KEYS_OF_A_HEAD = [b"indices", b"data", b"start", b"values", b"data", b"start"]
 _STEP = _TENSORS.groups + 1
-_LONGEST_HEADER, _MOST_ROWS = 2**14, 2**17  # with the size of the cache, these bound the memory that it keeps
+_LONGEST_HEADER, _MOST_ROWS = 2**14, 2**16  # with the size of the cache, these bound the memory that it keeps
 _INDEX = np.dtype("<i4")
 
 

@@ -70,5 +70,6 @@ class Settings(BaseSettings):
         return load_detectors(self.detectors) if self.detectors else {}
 
     def as_environment(self) -> dict[str, str]:
+        """Return the variables that give another process these settings."""
         values = dict(self) | {"api_key": self.api_key and self.api_key.get_secret_value()}
         return {_PREFIX + name.upper(): str(value) for name, value in values.items() if value is not None}

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import metadata
 from pathlib import Path
 
-ARCHITECTURES = (75, 80, 86, 89, 90)
+ARCHITECTURES = (75, 90)
 BUILDS = Path(__file__).parents[2] / "build" / "emulator"
 
 

@@ -138,3 +138,8 @@ def test_no_call_takes_more_memory_than_it_is_charged(cpu, form):
     call, budget = call_of(form), Noting()
     budget.reserve(call.count_working_bytes(call.answer_values))
     assert peak_megabytes(lambda: cpu.run(call, budget)) < max(charged) / 1e6 + 2
+
+
+def test_a_long_key_is_not_repeated_for_each_of_its_items():
+    message = json.loads(costly.long_key(10**5, 2000).body)
+    assert peak_megabytes(lambda: Limits.of(Settings()).check_contents(message, Budget())) < 2
