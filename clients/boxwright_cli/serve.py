@@ -41,7 +41,7 @@ def serve(
     max_candidates: Annotated[int | None, _limit("The most scores to rank in an image.", "2^24")] = None,
     max_nms_pairs: Annotated[int | None, _limit("The most work for NMS.", "2^27")] = None,
     max_box_pairs: Annotated[int | None, _limit("The most work for matching and losses.", "2^29")] = None,
-    max_cpu_seconds: Annotated[float | None, _limit("Processor time for each MiB of a request.", "1.25")] = None,
+    max_cpu_seconds: Annotated[float | None, _limit("Processor time for a request of up to 1 MiB.", "1.25")] = None,
     max_working_bytes: Annotated[int | None, _limit("Memory for one request.", "896 MiB")] = None,
     max_device_bytes: Annotated[int | None, _limit("GPU memory.", "2 GiB")] = None,
     max_requests: Annotated[int | None, _limit("Requests in flight.", "256")] = None,

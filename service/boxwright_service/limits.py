@@ -17,7 +17,8 @@ MAX_JSON_DEPTH = 1024
 MAX_LOOSE_VALUES, MAX_LOOSE_BYTES = 2**21, 2**26
 """Of JSON outside long tensors. It is parsed in one go, which these keep well under a second."""
 
-_SMALL_BODY, _SHARE_OF_SMALL = 2**20, 1 / 3
+_SMALL_BODY, _SHARE_OF_SMALL, _TIME_OF_LARGE = 2**20, 1 / 3, 4
+"""A small body has that share of the memory. A larger one has so many times its time for each MiB."""
 _LONGEST_FIELD = 100  # each of its items repeats it
 _COSTLY = ("heads", "images", "truth")
 TENSOR_FIELDS = {
@@ -116,8 +117,9 @@ class Limits:
 
     def make_budget(self, body_bytes: int) -> Budget:
         """Return what a request may spend, which is in proportion to the bytes that it sent."""
-        memory = self.max_working_bytes * (_SHARE_OF_SMALL if body_bytes <= _SMALL_BODY else 1)
-        seconds = self.max_cpu_seconds * max(body_bytes / _SMALL_BODY, 1)
+        memory, seconds = self.max_working_bytes * _SHARE_OF_SMALL, self.max_cpu_seconds
+        if body_bytes > _SMALL_BODY:
+            memory, seconds = self.max_working_bytes, seconds * _TIME_OF_LARGE * body_bytes / _SMALL_BODY
         return Budget(self.max_candidates, self.max_nms_pairs, self.max_box_pairs, memory, seconds)
 
     def check_call(self, call: Call[Any], budget: Budget) -> int:

@@ -12,4 +12,4 @@ startup.CupyDevice = EmulatedDevice  # on import, so that it holds in spawned wo
 if __name__ == "__main__":
     if missing := what_is_missing():
         sys.exit(missing)
-    serve(Settings(backend="cuda"))
+    serve(Settings(backend="cuda", max_cpu_seconds=600))  # the kernels' work is the processor's here

@@ -21,7 +21,8 @@ LABELS = ["Fußgänger", "[bold]自行车", "<b>\x1b[2J"]
 
 
 def cpu_server(backend=None, **settings):
-    return running(create_app(Settings(backend=CPU.name, **settings), backend))
+    """Unless a test is of that limit, its verdict must not depend on how slow the machine is."""
+    return running(create_app(Settings(backend=CPU.name, **{"max_cpu_seconds": 600} | settings), backend))
 
 
 @pytest.fixture(scope="session")

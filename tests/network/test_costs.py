@@ -77,7 +77,7 @@ def test_reading_and_writing_count_too():
 
 def test_the_allowance_grows_with_the_body():
     small, large = map(Limits.of(Settings(max_cpu_seconds=2, max_working_bytes=900)).make_budget, (100, 2**23))
-    assert [(one.max_cpu_seconds, one.max_working_bytes) for one in (small, large)] == [(2, 300), (16, 900)]
+    assert [(one.max_cpu_seconds, one.max_working_bytes) for one in (small, large)] == [(2, 300), (64, 900)]
 
 
 def test_a_long_answer_is_refused_as_json_but_sent_as_bytes():

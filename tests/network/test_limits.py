@@ -16,6 +16,7 @@ from boxwright.base.fields import read
 from boxwright.operators.nms import Nms
 from boxwright.wire import frames
 from boxwright_client import Client
+from boxwright_service import Settings, create_app, running
 from boxwright_service.limits import Limits
 from tests.network.conftest import cpu_server
 from tests.network.messages import FRAME, NMS, assert_refused, flat
@@ -25,7 +26,7 @@ NOTHING = {"dtype": "float32", "data": ""}
 
 
 def test_the_manual_has_every_limit_and_its_default():
-    with cpu_server() as url:
+    with running(create_app(Settings(backend="numpy"))) as url:
         limits = httpx.get(f"{url}/v1/info").json()["limits"]
     page = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
     table = dict(re.findall(r"^\| `(\w+)` \| ([\d,.]+) \|", page, re.MULTILINE))
