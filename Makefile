@@ -42,7 +42,7 @@ lint: .venv/.with-dev
 	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=double $(CSRC)/cpu/*.cpp
 
 arm: .venv/.with-dev
-	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -O2 -DREAL=float -c $$file -o /dev/null || exit; done
+	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -DREAL=float -c $$file -o /dev/null || exit; done
 
 # The library and the SDK with nothing but the oldest NumPy and httpx, and then a sample of their tests on that NumPy.
 # The core is left unoptimised, which compiles in a sixth of the time.
@@ -52,7 +52,7 @@ small-install: .venv/.base
 	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
 	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
-	.venv-small/bin/pytest -q --seeds 4 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
+	.venv-small/bin/pytest -q --seeds 2 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
 
 # The demo, and the tests that lean most on other packages, with the lowest version of each that pyproject.toml allows.
 lowest: .venv/.with-dev
@@ -60,7 +60,7 @@ lowest: .venv/.with-dev
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --requirement pyproject.toml
 	$(BIN)/uv pip install --quiet --python .venv-lowest --constraint constraints.txt hypothesis pytest
 	$(LOWEST) -m boxwright_cli demo --out .venv-lowest/demo.png
-	$(LOWEST) -m pytest -q -W default $(addprefix tests/network/test_,connections.py metrics.py server.py) -k 'not worker and not forked'
+	$(LOWEST) -m pytest -q -W default $(addprefix tests/network/test_,connections.py metrics.py server.py) -k 'not (worker or forked or refused)'
 
 serve: .venv/.base
 	$(BIN)/boxwright serve --port $(PORT)

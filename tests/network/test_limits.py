@@ -31,7 +31,12 @@ def test_the_manual_has_every_limit_and_its_default():
     page = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
     table = dict(re.findall(r"^\| `(\w+)` \| ([\d,.]+) \|", page, re.MULTILINE))
     assert {name: f"{value:,.10g}" for name, value in limits.items()}.items() <= table.items()
-    assert limits.keys() == {"max_json_depth", *(field.name for field in fields(Limits))}
+    assert limits.keys() == {
+        "max_json_depth",
+        "max_loose_values",
+        "max_loose_bytes",
+        *(field.name for field in fields(Limits)),
+    }
 
 
 @pytest.mark.parametrize(
