@@ -23,9 +23,11 @@ def _requests() -> Iterator[tuple[str, str, Form]]:
     bomb = gzip.compress(bytes(1024 * _MIB))
     yield "max_body_bytes", "1 GiB, as 1 MB of gzip", Form("/v1/nms", {"Content-Encoding": "gzip"}, bomb)
     yield "max_json_depth", "A million `[`", Form("/v1/nms", {}, b"[" * 10**6)
-    yield "max_json_values", "80 million `[]`", Form("/v1/nms", {}, b"[" + b"[]," * 80_000_000)
-    yield "max_list_items", "4 million `classes`", frame("nms", options={"classes": [0] * 4_000_000})
-    yield "max_heads", "A million heads", frame("inspect", heads=[[1]] * 10**6)
+    yield "max_json_values", "80 million `0`", Form("/v1/nms", {}, b'{"boxes":[' + b"0," * 80_000_000)
+    yield "max_loose_values", "4 million `{}`", Form("/v1/nms", {}, b"[" + b"{}," * 4_000_000)
+    yield "max_loose_bytes", "80 million `[]`", Form("/v1/nms", {}, b"[" + b"[]," * 80_000_000)
+    yield "max_list_items", "2 million `classes`", frame("nms", options={"classes": [0] * 2_000_000})
+    yield "max_heads", "500,000 heads", frame("inspect", heads=[[1]] * 500_000)
     yield "max_batch", "100 million empty images", frame("nms", boxes=heap(10**8, 0), scores=np.ones((10**8, 0, 1)))
     yield (
         "max_answer_values",

@@ -108,9 +108,10 @@ class CutText:
                 start = first + 1
             elif key not in _LISTS_KEYS:
                 return
-        while (first := _find_list(self._text, start, stop)) is not None:
+        for _ in range(self._limits.max_heads):
             self._limits.check_loose_json(len(self._cuts) * _VALUES_FOR_A_CUT, 0)
-            if (found := self._read_lists(first, stop)) is None:
+            first = _find_list(self._text, start, stop)
+            if first is None or (found := self._read_lists(first, stop)) is None:
                 return
             self._cut(first, start := found[0], found[1])
 

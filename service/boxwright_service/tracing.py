@@ -79,6 +79,13 @@ def trace_of(scope: Scope) -> Trace:
     return trace
 
 
+def _clear_frames(error: BaseException | None) -> None:
+    """An error's frames, and those of the errors behind it, hold the body in cycles that would await the collector."""
+    while error:
+        traceback.clear_frames(error.__traceback__)
+        error = error.__context__
+
+
 class Tracing:
     def __init__(self, app: ASGIApp, metrics: Metrics) -> None:
         self._app, self._metrics = app, metrics
@@ -102,8 +109,7 @@ class Tracing:
             refusal = errors.refusal(error, scope)
             if refusal.status == 500 or isinstance(error, BackendError):
                 _log.error("%s", error, exc_info=refusal.status == 500, extra={"fields": {"request_id": trace.id}})
-            # Its frames hold the body, in cycles that would wait for the collector.
-            traceback.clear_frames(error.__traceback__)
+            _clear_frames(error)
             if trace.status is None:
                 trace.code = refusal.error.code
                 await refusal.response()(scope, receive, noting)

@@ -65,11 +65,16 @@ def test_no_request_leaves_its_tensors_to_the_cycle_collector(http):
 
     def held():
         http.get("/healthz")  # by now the others are over
-        return sum(type(one) is memoryview for one in gc.get_objects())
+        return sum(isinstance(one, memoryview | json.JSONDecodeError) for one in gc.get_objects())
 
     def send_all():
         for form in FORMS.values():
-            for body in (form.body, form.body[:-9], form.body.replace(b"multi_label", b"multi_lapel")):
+            for body in (
+                form.body,
+                form.body[:-9],
+                b"x" + form.body,
+                form.body.replace(b"multi_label", b"multi_lapel"),
+            ):
                 http.post(form.path, content=body, headers=form.headers)
         for route, examples in EXAMPLES.items():
             for example in examples.values():
