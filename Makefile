@@ -97,6 +97,7 @@ gpu-dry-run: .venv/.with-dev
 record: .venv/.with-bench .venv-mxnet/.ready
 	$(BIN)/python -m tests.recorded.record_paddle
 	.venv-mxnet/bin/python -m tests.recorded.record_mxnet
+	$(if $(TORCH_PYTHON),$(TORCH_PYTHON) -m tests.recorded.record_torchvision)
 
 clean:
 	rm -rf .venv .venv-bare .venv-lowest .venv-mxnet .venv-small build demo.png

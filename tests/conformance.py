@@ -11,6 +11,7 @@ SERVERS = [
     *([*BOXWRIGHT, "serve", "--backend", name] for name in ("native", "numpy")),
     [sys.executable, "-m", "tests.emulator.serve"],
 ]
+NEW_SUITES = ["exports", "models"]
 EVAL = "eval coco/heads --annotations coco/annotations.json --detector yolo-fastest.json --json"
 
 
@@ -22,10 +23,11 @@ def check_ap(real, *more):
 
 def main(folder):
     check_ap(real := folder.parent / "real")
+    suites = [*(file.stem for file in sorted(folder.glob("cases/*.json"))), *NEW_SUITES]
     for command in SERVERS:
         with serving(command) as server:
             print(f"{server.info['backend']} on {server.info['device']}:", flush=True)
-            if subprocess.run([sys.executable, folder / "run.py", server.url]).returncode:
+            if subprocess.run([sys.executable, folder / "run.py", server.url, *suites]).returncode:
                 sys.exit(1)
             check_ap(real, "--url", server.url)
 

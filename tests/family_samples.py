@@ -100,8 +100,61 @@ def ssd(random, common):
     return spec, [codes, _sigmoid(logits) if spec["score_activation"] == "none" else logits]
 
 
-_MAKERS = (yolov3, yolov5, yolov5_decoded, yolox, yolov8, yolov8_decoded, end_to_end, ssd)
+def _scoring(random, spec, rows, has_objectness):
+    """Choose how the spec scores. Return `[2, rows, C]` class values, and an objectness of as many columns as asked."""
+    classes = spec["num_classes"]
+    spec["score_activation"] = activation = pick(random, "softmax", "sigmoid", "none")
+    spec["background_class"] = pick(random, None, 0, -1) if classes > 1 else None
+    values, objectness = (random.normal(0, 1.5, (2, rows, width)) for width in (classes, int(has_objectness)))
+    return _sigmoid(values) if activation == "none" else values, objectness if activation == "sigmoid" else _sigmoid(
+        objectness
+    )
+
+
+def table(random, common):
+    spec, (boxes,) = _decoded(random, common, 0)
+    spec["box_format"] = pick(random, "xyxy", "yxyx", "cxcywh", "xywh")
+    boxes[..., 2:] += boxes[..., :2] * (spec["box_format"] in ("xyxy", "yxyx"))
+    boxes = boxes[..., [1, 0, 3, 2]] if spec["box_format"] == "yxyx" else boxes
+    spec["columns"] = pick(random, [["class_scores"], ["box"]], [["class_scores", "objectness", "box"]])
+    values, objectness = _scoring(random, spec, boxes.shape[1], len(spec["columns"]) == 1)
+    return spec, [values, boxes.copy()] if len(spec["columns"]) == 2 else [np.dstack([values, objectness, boxes])]
+
+
+def grid(random, common):
+    coding = pick(random, "distances", "distances", "offset_exp", "offset_square", "sigmoid_exp", "sigmoid_square")
+    spec, count, has_objectness = (
+        common | {"strides": _strides(random)},
+        pick(random, 1, 2, 3),
+        pick(random, False, True),
+    )
+    spec |= {
+        "columns": [["class_scores", *["objectness"] * has_objectness], ["box"]],
+        "levels_joined": pick(random, False, True),
+        "anchors": [random.uniform(5, 40, (count, 2)).tolist() for _ in spec["strides"]],
+        "row_order": pick(random, "by_cell", "by_anchor"),
+        "cell_offset": pick(random, 0, 0.5, -0.5),
+        "cell_spacing": pick(random, "stride", "floor"),
+        "box_coding": coding,
+        "box_unit": pick(random, "stride", "anchor", "pixel"),
+        "box_step": pick(random, 1, 2),
+        "variances": random.uniform(0.2, 1, 4).tolist(),
+        "reg_max": pick(random, 1, 11) if coding == "distances" else 1,
+        "geometric_mean": has_objectness and pick(random, False, True),
+    }
+    rows = [count * math.prod(cells) for cells in _grids(spec)]
+    codes = random.normal(3 if coding == "distances" else 0, 1, (2, sum(rows), 4 * spec["reg_max"]))
+    heads = np.dstack(_scoring(random, spec, sum(rows), has_objectness)), codes
+    ends = [] if spec["levels_joined"] else np.cumsum(rows)[:-1]
+    return spec, [
+        part.copy() for level in zip(*(np.split(head, ends, 1) for head in heads), strict=True) for part in level
+    ]
+
+
+_MAKERS = (yolov3, yolov5, yolov5_decoded, yolox, yolov8, yolov8_decoded, end_to_end, ssd, table, grid)
 FAMILIES = [make.__name__ for make in _MAKERS]
+FIRST_FAMILIES = FAMILIES[:8]
+"""Those that every release has."""
 
 
 def random_detector(random, family, num_classes=None):
@@ -117,7 +170,7 @@ def random_detector(random, family, num_classes=None):
 def in_some_layout(random, spec, heads):
     """The same values with channels first, with them last, or with an axis for the anchors."""
     layout = pick(random, "as they are", "swapped", "by anchor")
-    if layout == "by anchor" and "anchors" in spec and not spec.get("iou_aware"):
+    if layout == "by anchor" and "anchors" in spec and heads[0].ndim == 4 and not spec.get("iou_aware"):
         heads = [head.reshape(len(head), -1, 5 + spec["num_classes"], *head.shape[2:]) for head in heads]
         return [np.moveaxis(head, 2, -1).copy() for head in heads]
     return [np.moveaxis(head, 1, -1).copy() for head in heads] if layout == "swapped" else heads

@@ -106,3 +106,59 @@ def ssd(spec, heads):
         box = around(*centre, math.exp(vw * tw) * pw * width, math.exp(vh * th) * ph * height)
         activate = {"softmax": _softmax, "sigmoid": lambda logits: list(map(sigmoid, logits)), "none": list}
         yield box, raw, activate[spec["score_activation"]](raw)
+
+
+def _score(spec, raw, objectness):
+    activate = {"softmax": _softmax, "sigmoid": lambda logits: list(map(sigmoid, logits)), "none": list}
+    confidence = math.prod(map(sigmoid, objectness) if spec["score_activation"] == "sigmoid" else objectness)
+    power = 0.5 if spec.get("geometric_mean") else 1
+    return [(confidence * score) ** power for score in activate[spec["score_activation"]](raw)]
+
+
+def table(spec, heads):
+    classes = spec["num_classes"]
+    for parts in zip(*(head.tolist() for head in heads), strict=True):
+        *scores, a, b, c, d = itertools.chain(*parts)
+        box = {"xyxy": [a, b, c, d], "yxyx": [b, a, d, c], "cxcywh": around(a, b, c, d), "xywh": [a, b, a + c, b + d]}
+        yield (
+            _in_pixels(spec, box[spec["box_format"]]),
+            scores[:classes],
+            _score(spec, scores[:classes], scores[classes:]),
+        )
+
+
+def _grid_priors(spec):
+    """Each row's point, step and anchor, as pairs for x and y."""
+    size = spec["input_size"]["width"], spec["input_size"]["height"]
+    for stride, anchors in zip(spec["strides"], spec["anchors"], strict=True):
+        grid = [math.ceil(side / stride) for side in size]
+        gaps = [
+            side // cells if spec["cell_spacing"] == "floor" else stride for side, cells in zip(size, grid, strict=True)
+        ]
+        rows = [((x, y), at) for y in range(grid[1]) for x in range(grid[0]) for at in range(len(anchors))]
+        for cell, at in sorted(rows, key=lambda row: row[1]) if spec["row_order"] == "by_anchor" else rows:
+            unit = {"stride": (stride, stride), "anchor": anchors[at], "pixel": (1, 1)}[spec["box_unit"]]
+            point = [(cell[axis] + spec["cell_offset"]) * gaps[axis] for axis in (0, 1)]
+            yield point, [spec["box_step"] * side for side in unit], anchors[at]
+
+
+def grid(spec, heads):
+    classes, bins, (centre, _, size) = spec["num_classes"], spec["reg_max"], spec["box_coding"].partition("_")
+    scores, codes = ([row for head in heads[first::2] for row in head.tolist()] for first in (0, 1))
+    for (point, step, anchor), raw, code in zip(_grid_priors(spec), scores, codes, strict=True):
+        if bins > 1:
+            code = [
+                sum(at * share for at, share in enumerate(_softmax(code[side * bins :][:bins]))) for side in range(4)
+            ]
+        code = [value * variance for value, variance in zip(code, spec["variances"], strict=True)]
+        if centre == "distances":
+            box = [point[at % 2] + sign * code[at] * step[at % 2] for at, sign in enumerate((-1, -1, 1, 1))]
+        else:
+            squash = sigmoid if centre == "sigmoid" else float
+            growth = [math.exp(value) if size == "exp" else (2 * squash(value)) ** 2 for value in code[2:]]
+            box = around(
+                *(point[at] + squash(code[at]) * step[at] for at in (0, 1)),
+                growth[0] * anchor[0],
+                growth[1] * anchor[1],
+            )
+        yield box, raw[:classes], _score(spec, raw[:classes], raw[classes:])

@@ -25,7 +25,7 @@ def outcome(detect, heads, options):
 
 def random_case(random, family):
     spec, heads = random_detector(random, family)
-    dtype = pick(random, "f4", "f4", "f2", "f8", "i1", "u1", "i2")
+    dtype = pick(random, "f4", "f4", "f2", "f8", "i1", "u1", "i2", "u2")
     heads = in_some_layout(random, spec, heads)
     if "f" in dtype:
         heads = [head.astype(dtype) for head in heads]

@@ -1,7 +1,7 @@
 """`boxwright detect`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -24,6 +24,10 @@ from boxwright_cli.pictures import open_photo, save_drawing
 from boxwright_cli.terminal import print_json, print_notices, print_results
 
 
+def _option(meaning: str, usual: object) -> Any:
+    return Option(help=meaning, show_default=f"the spec's, or {usual}")
+
+
 def detect(
     heads: Annotated[Path, Argument(help="The network's outputs, as saved by numpy.savez.", metavar="HEADS.npz")],
     detector: DetectorName,
@@ -35,11 +39,14 @@ def detect(
     as_json: Annotated[bool, Option("--json", help="Print what /v1/detect answers, not a table.")] = False,
     detectors: DetectorsFile = None,
     resize: ResizeChoice = None,
-    score_threshold: Annotated[float, Option(help="The lowest score to keep.")] = Options.score_threshold,
-    iou_threshold: Annotated[float, Option(help="The most that rivals may overlap.")] = Options.iou_threshold,
-    max_detections: Annotated[int, Option(help="The most boxes for an image.")] = Options.max_detections,
-    multi_label: Annotated[bool, Option("--multi-label", help="Let a box have several classes.")] = False,
-    class_agnostic: Annotated[bool, Option("--class-agnostic", help="Let all classes be rivals.")] = False,
+    score_threshold: Annotated[float | None, _option("The lowest score to keep.", Options.score_threshold)] = None,
+    iou_threshold: Annotated[float | None, _option("The most that rivals may overlap.", Options.iou_threshold)] = None,
+    max_detections: Annotated[int | None, _option("The most boxes for an image.", Options.max_detections)] = None,
+    multi_label: Annotated[bool | None, _option("Let a box have several classes.", "no")] = None,
+    class_agnostic: Annotated[bool | None, _option("Let all classes be rivals.", "no")] = None,
+    classes: Annotated[
+        list[str] | None, Option("--class", help="A label or an id to keep. Repeat it for more.")
+    ] = None,
     backend: LocalBackend = None,
 ) -> None:
     """Decode saved heads, and print the boxes or draw them."""
@@ -47,13 +54,15 @@ def detect(
         raise BadArgumentError("--draw needs --image, the photo to draw on.")
     tensors, photo = load_heads(heads), open_photo(image) if image else None
     images = None if photo is None else [{"height": photo.height, "width": photo.width}]
-    options = {
+    flags = {
         "score_threshold": score_threshold,
         "iou_threshold": iou_threshold,
         "max_detections": max_detections,
         "multi_label": multi_label,
         "class_agnostic": class_agnostic,
+        "classes": classes,
     }
+    options = {name: value for name, value in flags.items() if value is not None}
     with connect(url, api_key) as client, collecting_notices() as notices:
         spec = find_spec(detector, detectors, client, resize)
         if client:

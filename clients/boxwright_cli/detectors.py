@@ -11,7 +11,7 @@ from typer import Option
 from boxwright import BoxwrightWarning
 from boxwright.backends.startup import BackendName
 from boxwright.base.fields import as_mapping
-from boxwright.diagnosis.warnings import Notice
+from boxwright.diagnosis.notices import Notice
 from boxwright.results.images import Resize
 from boxwright.specs.files import find_detector, load_detectors, load_spec
 from boxwright_client import Client

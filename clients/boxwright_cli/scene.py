@@ -8,7 +8,8 @@ from PIL import Image, ImageDraw
 
 from boxwright.base.arrays import Array
 from boxwright.results.images import ImageFit
-from boxwright.specs.families import OBJECTNESS, YoloV3
+from boxwright.specs.families import YoloV3
+from boxwright.specs.families.parts import OBJECTNESS
 
 WIDTH, HEIGHT = 720, 420
 THINGS = (  # x1, y1, x2, y2

@@ -11,7 +11,7 @@ from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
-from boxwright.diagnosis.warnings import Notice
+from boxwright.diagnosis.notices import Notice
 from boxwright.wire.json_text import dump_json
 
 

@@ -87,10 +87,10 @@ def _read_copy(body: bytearray) -> _Copy:
 def _send_gated(call: Detect, **naming: object) -> _Exchanges:
     sparse = to_sparse_heads(call)
     message = {field.name: getattr(call, field.name) for field in fields(call)}
-    message |= {**naming, "heads": sparse or call.heads, "options": call.options.changes}
+    message |= {**naming, "heads": sparse or call.heads, "options": call.options.given}
     response: DetectionsResponse = yield exchanges.post(type(call), message)
     if not sparse:
         return response
     # The server has seen only the rows that were sent, and the whole heads are better evidence.
     others = [notice for notice in response.warnings if notice.code not in CODES]
-    return type(response)(response.results, (*check_heads(call.plan, call.arrays), *others))
+    return type(response)(response.results, (*check_heads(call.plan, call.arrays, response.results), *others))

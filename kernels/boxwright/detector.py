@@ -46,10 +46,10 @@ class Detector:
 
         `heads` is a list or a mapping of anything array-like, and an integer one may be `Quantized`.
         Heads on a GPU (CuPy's, or PyTorch's) are read where they lie, after the work on the caller's stream.
-        `images` holds each original image's `height` and `width`; without it, boxes are in input pixels.
+        `images` holds each original image, or its `height` and `width`; without it, boxes are in input pixels.
         Options come as a mapping or as keywords: `score_threshold`, `class_thresholds`, `classes`,
         `multi_label`, `class_agnostic`, `nms`, `iou_threshold`, `max_detections`, `clip` and
-        `return_class_scores`.
+        `return_class_scores`. They override the spec's own `options` one by one.
 
         Boxes are x1, y1, x2, y2, best first. A score exactly on its threshold is kept, and so is a box whose
         IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.

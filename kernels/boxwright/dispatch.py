@@ -16,7 +16,7 @@ from boxwright.operators.call import Call, Result
 from boxwright.operators.detect import plan_or_suggest
 from boxwright.operators.nms import Nms
 from boxwright.results.detections import Detections
-from boxwright.results.images import read_fits
+from boxwright.results.images import list_sizes, read_fits
 from boxwright.specs.options import read_options
 from boxwright.specs.spec import Spec
 from boxwright.wire.sparse import HeadTensor
@@ -39,12 +39,13 @@ def detect(spec: Spec, heads: Any, images: object, options: object, choice: Back
         backend, borrowed = _borrow_gpu_tensors({"heads": heads}, choice)
         if not _are_already_read(heads := borrowed["heads"]):
             heads = _read_heads(heads, "heads")
-    plan, arrays = plan_or_suggest(spec, heads, read_options(options, "options"))
+    images = None if images is None else list_sizes(images)
+    plan, arrays = plan_or_suggest(spec, heads, read_options(options, "options"), images)
     fits = None if images is None or plan.canvas is None else read_fits(images, plan.canvas, len(arrays[0]))
     if backend.for_small_calls:
         backend = backend.choose(sum(array.size for array in arrays), on_gpu=GpuTensor in map(type, arrays))
     results = backend.find_detections(plan, arrays, fits, UNLIMITED)
-    for notice in check_heads(plan, arrays):
+    for notice in check_heads(plan, arrays, results):
         warn(notice.message, notice.code)
     return results
 

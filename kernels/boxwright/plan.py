@@ -4,14 +4,14 @@ All that depends only on the spec, the options, and the tensors' shapes and dtyp
 frames pays for one look-up and one call into a back end.
 """
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence, Sized
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from boxwright.base.arrays import Array, Real, real_type, with_shape
+from boxwright.base.arrays import Array, Real, real_type, refuse_quantised, with_shape
 from boxwright.base.cache import store
 from boxwright.base.quantized import Quantized, stored_values
 from boxwright.errors import BadArgumentError, OverLimitError
@@ -19,9 +19,9 @@ from boxwright.results.images import Canvas
 from boxwright.specs.gates import find_gate
 from boxwright.specs.heads import Head, Stored
 from boxwright.specs.layout import Coding, HeadShape, Layout, Level, Span
-from boxwright.specs.matching import match_heads
+from boxwright.specs.matching import Fit, match_shapes
 from boxwright.specs.options import Options
-from boxwright.specs.reading import spec_for_heads
+from boxwright.specs.real_rows import keep_real_rows
 from boxwright.specs.spec import Spec
 from boxwright.wire.sparse import MOST_SPARSE_DEPTH, MOST_SPARSE_ROWS, HeadTensor, Sparse
 
@@ -32,6 +32,13 @@ MOST_MATRIX_CANDIDATES = 4096
 
 _LARGEST_COORDINATES = {np.float32: 2e18, np.float64: 1e150}  # far beyond these, the sum of two areas overflows
 _LONGEST_CACHED_LIST = 2**12  # of class ids or thresholds, which bounds the memory that requests leave behind
+
+
+class Export(NamedTuple):
+    """All the heads of a table in which a `count` or an `image` column picks the rows that a back end gets."""
+
+    layout: Layout
+    heads: Sequence[Head]
 
 
 @dataclass(eq=False, kw_only=True, slots=True)
@@ -48,6 +55,7 @@ class Plan:
     canvas: Canvas | None = None
     """The network's input. Without one, boxes are neither moved nor clipped."""
     labels: tuple[str, ...] | None = None
+    export: Export | None = None
 
     real: Real = field(init=False)
     """The type to compute in."""
@@ -89,23 +97,34 @@ class Plan:
         return result
 
 
-def plan_detect(spec: Spec, tensors: Sequence[HeadTensor], options: Options) -> tuple[Plan, list[Stored]]:
-    """Return the plan for `detect`, and the tensors' stored values in the order of its heads."""
+def plan_detect(
+    spec: Spec, tensors: Sequence[HeadTensor], options: Options, images: object = None
+) -> tuple[Plan, list[Stored]]:
+    """Return the plan for `detect`, and the tensors' stored values in the order of its heads.
+
+    `images` matters only to a table with an `image` column, whose batch is as long.
+    """
     parts: list[Hashable] = [options]
     for tensor in tensors:
         parts.append((tensor.shape, tensor.dtype) if type(tensor) is np.ndarray else _describe_tensor(tensor))
     plan: Plan | None = spec.plans.get(key := tuple(parts))
     if plan is None:
-        if (whole := _with_hidden_axes(spec, tensors)) is not None:
-            return plan_detect(spec, whole, options)
-        plan = _make_detect_plan(spec_for_heads(spec, tensors), tensors, options)
-        if _is_small(options, spec.num_classes):
+        plan = _make_detect_plan(spec, tensors, options)
+        if _is_small(options, spec.num_classes) and _is_small(plan.options, spec.num_classes):
             store(spec.plans, key, plan)
     arrays = []
     for head in plan.heads:
         tensor = tensors[head.position]
-        arrays.append(tensor.array if type(tensor) is Quantized else tensor)
-    return plan, _check_sparse_heads(plan, arrays) if plan.has_sparse_heads else arrays
+        array: Stored = tensor.array if type(tensor) is Quantized else tensor
+        arrays.append(array if head.read_shape is None else array.reshape(head.read_shape))
+    if not plan.has_sparse_heads:
+        return plan, arrays
+    if plan.export is None:
+        return plan, _check_sparse_heads(plan, arrays)
+    layout, heads = plan.export
+    arrays = [stored_values(tensors[head.position]).reshape(head.read_shape) for head in heads]
+    arrays = keep_real_rows(layout, heads, arrays, len(images) if isinstance(images, Sized) else None)
+    return plan, [arrays[at] for at in layout.read_heads]
 
 
 def plan_nms(boxes: Array, scores: Array, options: Options) -> Plan:
@@ -134,29 +153,51 @@ def _is_small(options: Options, num_classes: int) -> bool:
     return not options.by_class or max(num_classes, len(options.classes or ())) <= _LONGEST_CACHED_LIST
 
 
-def _with_hidden_axes(spec: Spec, tensors: Sequence[HeadTensor]) -> list[HeadTensor] | None:
-    """A frame with no rows is `[[]]` as nested lists, which show no channels. Return it with them, if it is one."""
-    layout, first = spec.head_layout, stored_values(tensors[0]) if tensors else None
-    if not isinstance(first, np.ndarray) or first.shape[1:] != (0,) or layout.heads[0].grid is not None:
-        return None
-    axes = [0 if isinstance(length, str) else length for length in layout.usual_axes(layout.heads[0])]
-    return [np.empty((len(first), *axes), first.dtype if first.dtype.kind == "f" else np.float32), *tensors[1:]]
-
-
 def _make_detect_plan(spec: Spec, tensors: Sequence[HeadTensor], options: Options) -> Plan:
-    layout = spec.head_layout
-    heads = match_heads(layout, tensors, spec.quantization)
-    options.check_classes(spec.num_classes)
+    layout, fits = match_shapes(spec.layouts, [stored_values(tensor).shape for tensor in tensors])
+    if spec.quantization is not None and len(spec.quantization) != len(fits) and any(map(_needs_scale, tensors)):
+        raise spec.refuse_quantization(layout)
+    every_head = [_describe_head(spec, layout, fit, tensors[fit.position]) for fit in fits]
+    heads, export = [every_head[at] for at in layout.read_heads], None
+    if layout.count or layout.image:
+        if sparse := [head.field for head in every_head if head.is_sparse]:
+            raise BadArgumentError(f"{sparse[0]} is sparse, but a count or an image column needs every row.", sparse[0])
+        heads, export = [head._replace(is_sparse=True) for head in heads], Export(layout, every_head)
+    options = options.settle(spec.options, spec.labels, spec.num_classes)
     real = real_type(*(head.dtype for head in heads))
     return Plan(
-        layout=layout,
+        layout=layout.without_unread_heads(),
         heads=heads,
         options=options if layout.needs_nms else replace(options, nms="none"),
         box_type=real,
         score_type=real,
         canvas=Canvas(spec.input_size.width, spec.input_size.height, spec.resize),
         labels=spec.labels,
+        export=export,
     )
+
+
+def _needs_scale(tensor: HeadTensor) -> bool:
+    values = tensor.values if isinstance(tensor, Sparse) else tensor
+    return not isinstance(values, Quantized) and values.dtype.kind != "f"
+
+
+def _describe_head(spec: Spec, layout: Layout, fit: Fit, tensor: HeadTensor) -> Head:
+    """An integer tensor that carries no scale takes the spec's. Ids and counts need none, nor does what is not read."""
+    values, field = tensor.values if isinstance(tensor, Sparse) else tensor, f"heads[{fit.position}]"
+    array, quantization = stored_values(values), None
+    if isinstance(values, Quantized):
+        quantization = values.quantization
+    elif spec.quantization is not None:
+        quantization = spec.quantization[fit.head] if _needs_scale(tensor) else None
+    elif any(
+        span and span.head == fit.head for one in layout.levels for span in (one.box, one.classes, one.objectness)
+    ):
+        refuse_quantised(array, field, ", or give the spec a quantization")
+    shape, is_sparse = stored_values(tensor).shape, isinstance(tensor, Sparse)
+    head = Head(layout.heads[fit.head], fit.position, field, array.dtype, fit.channels_last, quantization, is_sparse)
+    is_viewed = shape != fit.shape or layout.count or layout.image
+    return head._replace(given_shape=shape, read_shape=fit.shape) if is_viewed else head
 
 
 def _make_nms_plan(box_dtype: np.dtype[Any], score_dtype: np.dtype[Any], num_classes: int, options: Options) -> Plan:
@@ -165,7 +206,7 @@ def _make_nms_plan(box_dtype: np.dtype[Any], score_dtype: np.dtype[Any], num_cla
     return Plan(
         layout=Layout(heads=[boxes, scores], levels=[level], num_classes=num_classes, coding=Coding.CORNERS),
         heads=[Head(boxes, 0, "boxes", box_dtype, True), Head(scores, 1, "scores", score_dtype, True)],
-        options=options,
+        options=options.settle(None, None, num_classes),
         box_type=real_type(box_dtype),
         score_type=real_type(score_dtype),
     )

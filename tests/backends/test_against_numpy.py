@@ -106,6 +106,7 @@ def test_matrix_nms(compiled, put, seed):
     assert_agree(outcome(partial(run, put(boxes), put(scores), backend=compiled)), outcome(partial(run, boxes, scores)))
 
 
+@pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
 @pytest.mark.parametrize("family", FAMILIES)
 def test_quantised_heads(compiled, put, family):
     random = np.random.default_rng(len(family))

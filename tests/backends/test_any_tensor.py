@@ -79,7 +79,7 @@ def test_the_operators(backend, scramble, seed):
         assert_close(got, wanted, rtol=1e-5, atol=1e-5)
 
 
-@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i2"])
+@pytest.mark.parametrize("dtype", ["f2", "f4", "f8", "i1", "u1", "i2", "u2"])
 @pytest.mark.parametrize("channels_last", [False, True])
 @pytest.mark.parametrize("rows", [511, 512, 1301])
 def test_the_gate_finds_a_lone_score_anywhere(cpu, dtype, channels_last, rows):

@@ -4,6 +4,7 @@ Queued work waits until its own stream is synchronised. New memory holds rubbish
 which has been freed, or was never the device's, fails.
 """
 
+import copy
 import ctypes
 import threading
 import weakref
@@ -67,6 +68,11 @@ class Tensor:
     def __getitem__(self, position):
         self._device.callers_stream().synchronize()
         return self.array[position]
+
+    def reshape(self, shape):
+        view = copy.copy(self)
+        view.array = self.array.reshape(shape)
+        return view
 
     def get(self, order):
         return self[...].copy(order)

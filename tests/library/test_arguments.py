@@ -13,7 +13,7 @@ from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_hea
 @pytest.mark.parametrize(
     ("spec", "field", "words"),
     [
-        (YOLO | {"family": "rcnn"}, "family", "or 'end_to_end' or 'ssd', not 'rcnn'"),
+        (YOLO | {"family": "rcnn"}, "family", "or 'table' or 'grid', not 'rcnn'"),
         ({name: YOLO[name] for name in YOLO if name != "anchors"}, "anchors", "anchors is required"),
         (YOLO | {"stride": [8]}, "stride", "Did you mean 'strides'?"),
         (YOLO | {"priors": []}, "priors", "not a known field"),
@@ -62,7 +62,7 @@ def test_bad_specs(spec, field, words):
         ({"nms": "soft"}, "nms", "not 'soft'"),
         ({"classes": [3]}, "classes", "the class ids are 0 to 2"),
         ({"classes": [-1]}, "classes[0]", "at least 0"),
-        ({"class_thresholds": {"person": 0.5}}, "class_thresholds", "keyed by id"),
+        ({"class_thresholds": {"person": 0.5}}, "class_thresholds", "but there are no labels"),
         ({"class_thresholds": {"1": 2}}, "class_thresholds[1]", "at most 1"),
     ],
 )
@@ -81,7 +81,7 @@ def test_bad_options(options, field, words):
         (YOLO | {"layout": "channels_last"}, yolo_heads(), "heads[0]", ["[N, 2, 3, 16]", "layout 'channels_last'"]),
         (YOLO, yolo_heads()[:1], "heads", ["list of 2 (stride 32 and stride 16), not of 1"]),
         (YOLO, yolo_heads()[:1] * 2, "heads[1]", ["[N, 16, 4, 6] for stride 16"]),
-        (YOLO, [head[0] for head in yolo_heads()], "heads[0]", ["[16, 2, 3]", "[N, 16, 2, 3]"]),
+        (YOLO, [head[:, 0] for head in yolo_heads()], "heads[0]", ["[2, 2, 3]", "[N, 16, 2, 3]"]),
         (YOLO, [yolo_heads(2)[0], yolo_heads(1)[1]], "heads[1]", ["[1, 16, 4, 6]", "[2, 16, 4, 6]", "one batch"]),
         (SSD | {"num_classes": 9}, ssd_heads(), "heads[1]", ["[2, 7, 3]", "priors and num_classes imply [N, 7, 9]"]),
     ],

@@ -183,6 +183,7 @@ def test_the_batch_and_the_loss_options_must_suit():
 
 
 @pytest.mark.parametrize("spacing", [0, 20], ids=["equal", "side by side"])
+@pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 def test_many_boxes_take_few_comparisons(monkeypatch, spacing):
     compared, count = [], 3000
     monkeypatch.setattr(matching, "ious", lambda some, others: compared.append(some.shape[1]) or ious(some, others))

@@ -30,9 +30,10 @@ def obvious_case(family, seed):
     images = [{"height": int(height), "width": int(width)} for height, width in random.integers(20, 700, (2, 2))]
     sent = in_some_layout(random, spec, heads)[:: pick(random, 1, -1)]
     own, answers = options | {"nms": "none", "multi_label": False} if family == "end_to_end" else options, []
+    background = spec.get("background_class")
     for at, image in enumerate(images):
         rows = list(getattr(reference_families, family)(spec, [head[at] for head in heads]))
-        kept, truncated = reference.select(rows, own, spec.get("background_class"))
+        kept, truncated = reference.select(rows, own, background and background % spec["num_classes"])
         place = (image, spec["input_size"], spec["resize"], options["clip"])
         wanted = [
             [class_id, score, *rows[row][2], *box]
@@ -58,7 +59,8 @@ def test_matches_the_obvious_version(backend, family, seed):
         assert found.boxes.dtype == found.scores.dtype == heads[0].dtype
 
 
-@pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "u1", "i2"])
+@pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
+@pytest.mark.parametrize("dtype", ["f4", "f2", "i1", "u1", "u2"])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_the_gate_loses_no_score_that_is_on_the_threshold(backend, family, dtype):
     random = np.random.default_rng(ord(dtype[0]) + int(dtype[1]))
@@ -100,7 +102,9 @@ def test_empty_batches_and_empty_results(backend, family):
 def test_the_default_resize(family):
     spec, _ = random_detector(np.random.default_rng(0), family)
     del spec["resize"]
-    wanted = {"yolov3": "stretch", "ssd": "stretch", "yolox": "letterbox_top_left"}.get(family, "letterbox")
+    wanted = (dict.fromkeys(["yolov3", "ssd", "grid"], "stretch") | {"yolox": "letterbox_top_left"}).get(
+        family, "letterbox"
+    )
     assert Detector(**spec).spec.resize == wanted
 
 

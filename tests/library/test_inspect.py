@@ -120,7 +120,7 @@ def test_integers_need_no_scale(name):
 
 
 def test_where_families_fit_alike_all_are_listed():
-    first, second, third = ops.inspect(anchored(80)).candidates
+    first, second, third = ops.inspect(anchored(80)).candidates[:3]
     assert [(one.detector["family"], one.presets) for one in (first, second, third)] == [
         ("yolov5", ("yolov5", "yolov7")),
         ("yolov3", ("yolov3", "yolov4")),
@@ -163,8 +163,8 @@ def test_it_needs_a_head():
         ({"preset": "yolov8"}, [finished(300)], "This fits end_to_end."),
         ({"preset": "ssd300"}, [normal(0, 1, 4420, 4), normal(0, 1, 4420, 2)], "such as the preset 'ultraface'."),
         ({"preset": "yolov5", **size(64, 96)}, anchored(2, anchors=4), "with 2 classes and 4 anchors a level."),
-        ({"preset": "yolov8"}, [Quantized(np.zeros((84, 8400), "i1"), 1)], "batch axis, of length 1, in front."),
-        ({"preset": "yolov8"}, [rows(8400, 80, False)[0]], "Add the batch axis, of length 1, in front."),
+        ({"preset": "yolov8"}, [rows(8400, 5, False, 640).T[None, ..., 0, None]], "yolov8_decoded with 5 classes."),
+        ({"preset": "yolov8"}, [rows(8400, 5, False, 640)[0]], "This fits yolov8_decoded with 5 classes."),
         ({"preset": "yolox"}, [np.zeros(9)], "(or the same with channels first)."),
     ],
 )  # fmt: skip

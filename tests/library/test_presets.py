@@ -6,6 +6,7 @@ import pytest
 from boxwright import COCO_CATEGORY_IDS, PRESETS, BadArgumentError, Detector, Quantized, ops
 from boxwright.base.fields import as_mapping
 from tests.family_samples import quantised
+from tests.recorded import from_torchvision
 from tests.samples import assert_same_detections
 
 # As the models' configuration files have them: one flat list, and a mask for each stride.
@@ -47,6 +48,15 @@ def test_ssd300s_priors_are_those_of_the_prior_box_operator():
     centres, sizes = np.hsplit(spec_of("ssd300").priors, 2)
     assert len(centres) == 8732
     np.testing.assert_allclose(np.hstack([centres - sizes / 2, centres + sizes / 2]), np.vstack(levels), atol=1e-6)
+
+
+@pytest.mark.parametrize(("case", "answer"), from_torchvision("anchors"))
+def test_torchvisions_anchors(case, answer):
+    spec = spec_of(case["preset"], input_size=case["input_size"])
+    priors = spec.head_layout.priors.table(np.float64)
+    centres, half_sizes = priors[case["rows"], :2], priors[case["rows"], 4:]
+    assert len(priors) == case["count"]
+    np.testing.assert_allclose(np.hstack([centres - half_sizes, centres + half_sizes]), answer["corners"], atol=1e-3)
 
 
 def test_priors_follow_the_input_size():
@@ -107,7 +117,7 @@ def test_another_family_keeps_what_it_can_of_a_preset():
         ({"preset": ["yolov8"]}, "preset", "The presets are yolov3, "),
         ({"family": "yolov7"}, "family", "set preset to 'yolov7'"),
         ({"preset": "yolov8", "anchors": []}, "anchors", "not a known field"),
-        ({"preset": "yolov8", "labels": ["a"]}, "labels", "1 names, but num_classes is 80"),
+        ({"preset": "yolov8", "labels": ["a"], "num_classes": 80}, "labels", "1 names, but num_classes is 80"),
         ({"preset": "yolov8", "num_classes": np.ones(2)}, "num_classes", "must be a number"),
         ({"preset": "yolov5", "strides": 8}, "strides", "must be a list"),
         ({"preset": "yolov5", "strides": [8, 16, 32, 64]}, "anchors", "3 levels, but strides has 4"),

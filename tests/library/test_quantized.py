@@ -6,12 +6,14 @@ from boxwright import BadArgumentError, Detector, Quantized, ops
 from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, random_options, ssd_heads, yolo_heads
 
+pytestmark = pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
+
 
 def widened(integers, scale, zero_point):
     return (integers.astype(np.float32) - zero_point) * np.float32(scale)
 
 
-@pytest.mark.parametrize("dtype", ["i1", "u1", "i2"])
+@pytest.mark.parametrize("dtype", ["i1", "u1", "i2", "u2"])
 @pytest.mark.parametrize("family", [family for family in FAMILIES if family != "end_to_end"])
 def test_integers_give_exactly_what_they_stand_for(backend, family, dtype):
     random = np.random.default_rng(ord(dtype[0]) + int(dtype[1]))
@@ -59,7 +61,7 @@ def test_a_bound_beyond_the_dtype_is_no_trouble(backend, scale):
     assert [len(detector.detect(heads, score_threshold=least, backend=backend)[0]) for least in (0, 0.5)] == [7, 0]
 
 
-@pytest.mark.parametrize(("preset", "shapes"), [("yolov5", [(1, 25200, 85)]), ("yolov8", [(1, 84, 33600)])])
+@pytest.mark.parametrize(("preset", "shapes"), [("yolov5", [(1, 25200, 85)]), ("yolov8", [(1, 84, 34000)])])
 def test_only_survivors_are_widened(preset, shapes):
     heads = [Quantized(np.zeros(shape, np.uint8), 1 / 255) for shape in shapes]
     detector = Detector(preset=preset)

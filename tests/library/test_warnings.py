@@ -22,7 +22,7 @@ def sample(family, **fields):
 def only_warning(detector, heads, **options):
     with pytest.warns(BoxwrightWarning) as caught:
         detector.detect(heads, **options)
-    (warning,) = caught
+    (warning,) = (one for one in caught if one.message.code != "coarse_scores" or len(caught) == 1)
     assert warning.filename == __file__
     return warning.message
 
@@ -31,6 +31,7 @@ ONE_LEVEL = {"family": "yolov3", "input_size": {"height": 640, "width": 640}, "s
 RAW = ("yolov3", "yolov5", "yolov8")
 
 
+@pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
 @pytest.mark.parametrize("store", [np.float16, lambda head: Quantized(*quantised(head, "i1"))])
 @pytest.mark.parametrize(
     ("family", "field", "right", "wrong", "code", "words"),
@@ -91,3 +92,125 @@ def test_one_logit_outside_the_range_in_any_image_clears_a_head():
 def test_masked_classes_and_rounding_are_not_logits():
     scores = np.tile([-np.inf, 1.01, -0.01], (2, 7, 1))
     assert len(Detector(**SSD, score_activation="none").detect([ssd_heads()[0], scores])[0])
+
+
+def cells(height, width, strides=(8, 16, 32)):
+    """`[rows, 4]`: a box of two strides around each cell's centre."""
+    grids = [(np.mgrid[: -(-height // stride), : -(-width // stride)].reshape(2, -1).T, stride) for stride in strides]
+    return np.vstack(
+        [np.column_stack([grid[:, ::-1] + 0.5, np.full((len(grid), 2), 2)]) * stride for grid, stride in grids]
+    )
+
+
+def scored(boxes, *scores):
+    return np.column_stack([boxes, np.tile(scores, (len(boxes), 1))])[None]
+
+
+def _list_mistakes():
+    """A spec and heads that get a warning, its code, and the words and the fields that put it right."""
+    random, v8, wide = np.random.default_rng(0), {"preset": "yolov8", "num_classes": 1}, {"height": 384, "width": 640}
+    right = {"input_size": wide}
+    yield v8, [scored(cells(384, 640), 0)], "input_size", "one 640 wide by 384 high does", right
+    yield (
+        v8 | {"normalized": True},
+        [scored(cells(320, 320) / 320, 0)],
+        "input_size",
+        "320 wide",
+        {"input_size": dict.fromkeys(wide, 320)},
+    )
+    yield v8 | {"preset": "yolov5"}, [scored(cells(384, 640).repeat(3, 0), 0, 0)], "input_size", "15120 rows", right
+    tall = {"input_size": {"height": 640, "width": 384}}
+    yield (
+        v8 | tall | {"normalized": True},
+        [scored(cells(384, 640) / [640, 384, 640, 384], 0)],
+        "input_size",
+        "Swap",
+        right,
+    )
+    finished = scored(random.uniform(0, 380, (300, 2)) @ [[1, 0, 1, 0], [0, 1, 0, 1]] + [0, 0, 9, 9], 0.1, 0)
+    yield (
+        v8 | {"family": "end_to_end", "input_size": dict.fromkeys(wide, 128)},
+        [finished],
+        "input_size",
+        "reach x",
+        right,
+    )
+
+    offsets, pixels, yolox = (
+        scored(random.normal(0.5, 1, (8400, 4)), 0, 0),
+        scored(cells(640, 640), 0, 0),
+        v8 | {"preset": "yolox"},
+    )
+    yield yolox, [pixels], "already_decoded", "'yolov5_decoded'", {"family": "yolov5_decoded"}
+    yield (
+        yolox,
+        [pixels / 640],
+        "already_decoded",
+        "follow their places",
+        {"family": "yolov5_decoded", "normalized": True},
+    )
+    yield yolox | {"family": "yolov5_decoded"}, [offsets], "not_decoded", "'yolox'", {"family": "yolox"}
+    corners = [random.random((1, 4420, 2)), np.sort(random.random((1, 4420, 2, 2)), axis=2).reshape(1, -1, 4)]
+    table = {"preset": None, "family": "table", "num_classes": 2, "columns": [["box"], ["class_scores"]]}
+    table |= {"input_size": wide, "normalized": True}
+    yield {"preset": "ultraface", "score_activation": "none"}, corners, "already_decoded", "'table'", table
+    centres = [cells(384, 640)[None] / 640, np.zeros((1, 5040, 2))]
+    yield (
+        table | {"input_size": dict.fromkeys(wide, 640)},
+        centres,
+        "not_decoded",
+        "box_format",
+        {"box_format": "cxcywh"},
+    )
+
+    crowd = np.repeat(finished[:, :10], 9, axis=1) * [3, 3, 3, 3, 9, 1] / [2, 2, 2, 2, 1, 1] + random.random(
+        (90, 6)
+    ) * [0.3, 0.3, 0.3, 0.3, 0.05, 0]
+    yield (
+        v8 | {"family": "end_to_end"},
+        [crowd],
+        "not_suppressed",
+        "'table'",
+        {"family": "table", "columns": [["box", "score", "class_id"]]},
+    )
+
+    logits, boxes = random.normal(-5, 1, (1, 100, 9)), random.uniform(0.1, 0.5, (1, 100, 4))
+    yield {"preset": "detr", "num_classes": 9}, [logits, boxes], "background", "'rtdetr'", {"preset": "rtdetr"}
+    yield (
+        {"preset": "rtdetr", "num_classes": 9},
+        [logits + np.eye(9)[-1] * 12, boxes],
+        "background",
+        "'detr'",
+        {"preset": "detr"},
+    )
+
+
+@pytest.mark.parametrize(("spec", "heads", "code", "words", "remedy"), list(_list_mistakes()))
+def test_a_mistake_that_the_shapes_hide(backend, spec, heads, code, words, remedy):
+    warning = only_warning(Detector(**spec), heads, backend=backend)
+    assert (warning.code, words in str(warning)) == (code, True)
+    Detector(**spec | remedy).detect(heads, backend=backend)
+
+
+@pytest.mark.parametrize("strides", [(8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64), (16,)])
+def test_other_strides_are_no_mistake(strides):
+    assert len(Detector(preset="yolov8", num_classes=1).detect([scored(cells(640, 640, strides), 0)])) == 1
+
+
+def test_scores_that_share_a_scale_with_pixels():
+    head, detector = scored(cells(640, 640), 0.9), Detector(preset="yolov8", num_classes=1)
+    warning = only_warning(detector, [Quantized(*quantised(head, "u1"))])
+    assert (warning.code, "steps of 2.49" in str(warning)) == ("coarse_scores", True)
+    detector.detect([Quantized(*quantised(head, "u2"))])
+
+
+@pytest.mark.parametrize(
+    ("preset", "rows", "logits"), [("ssdlite320", 3234, [6, 0, 0, 0]), ("retinanet", 120087, [-6] * 4)]
+)
+def test_codes_and_logits_of_one_shape_in_the_wrong_order(preset, rows, logits):
+    detector, (codes, noise) = (
+        Detector(preset=preset, num_classes=4),
+        np.random.default_rng(0).normal(0, 0.5, (2, 1, rows, 4)),
+    )
+    assert only_warning(detector, [noise + logits, codes], score_threshold=0.9).code == "heads_swapped"
+    detector.detect([codes, noise + logits])

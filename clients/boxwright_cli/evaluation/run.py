@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from boxwright import BadArgumentError, Evaluation
-from boxwright.diagnosis.warnings import Notice
+from boxwright.diagnosis.notices import Notice
 from boxwright.specs.files import load_heads, naming_source
 from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations import Coco, CocoImage

@@ -74,7 +74,7 @@ class Backend:
             return self.operators[type(call)](call, budget)
         results = self.find_detections(call.plan, call.arrays, call.fits, budget)
         response = DetectionsResponse(
-            tuple(results), check_heads(call.plan, call.arrays) if isinstance(call, Detect) else ()
+            tuple(results), check_heads(call.plan, call.arrays, results) if isinstance(call, Detect) else ()
         )
         if isinstance(call, Evaluate):
             return evaluate(call, response, lambda loss: self.operators[type(loss)](loss, budget), budget)

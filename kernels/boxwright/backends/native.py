@@ -90,7 +90,7 @@ def copy_rows(plan: Plan, arrays: list[Stored], numbers: list[Array]) -> list[Ar
 
 def _write_program(plan: Plan, arrays: list[Stored]) -> _Program:
     model, settings = structs.write_model(plan, arrays), structs.write_settings(plan)
-    priors, thresholds = plan.layout.prior_table(plan.real), plan.thresholds() if plan.options.by_class else None
+    priors, thresholds = plan.layout.priors.table(plan.real), plan.thresholds() if plan.options.by_class else None
     model.priors, model.num_priors = priors.ctypes.data, len(priors)
     settings.thresholds = None if thresholds is None else thresholds.ctypes.data
     channels_last = sum(head.channels_last << at for at, head in enumerate(plan.heads))

@@ -4,10 +4,10 @@ import numpy as np
 
 from boxwright.backends import native
 from boxwright.backends.numpy import decoder
-from boxwright.base.quantized import Quantized
+from boxwright.base.quantized import Quantized, stored_values
 from boxwright.operators.detect import Detect
 from boxwright.plan import within_sparse_limits
-from boxwright.wire.sparse import Sparse
+from boxwright.wire.sparse import HeadTensor, Sparse
 
 _CPU = decoder if native.WHY_NO_CORE else native
 _INDEX = np.dtype(np.int32)
@@ -25,11 +25,14 @@ def to_sparse_heads(call: Detect) -> list[Sparse] | None:
         saved_bytes += array.nbytes - len(own) * (head.shape.depth * array.itemsize + own.itemsize) - _DESCRIPTION_BYTES
     if saved_bytes <= 0:
         return None
-    sparse = {}
-    for head, array, own, values in zip(
-        plan.heads, arrays, numbers, _CPU.copy_rows(plan, arrays, numbers), strict=True
-    ):
+    sparse = dict(enumerate(map(_leave_empty, call.heads))) if len(call.heads) > len(arrays) else {}
+    for head, own, values in zip(plan.heads, numbers, _CPU.copy_rows(plan, arrays, numbers), strict=True):
         given = call.heads[head.position]
         stored = Quantized(values, given.scale, given.zero_point) if isinstance(given, Quantized) else values
-        sparse[head.position] = Sparse(array.shape, own, stored, plan.lowest_threshold)
+        sparse[head.position] = Sparse(stored_values(given).shape, own, stored, plan.lowest_threshold)
     return [sparse[position] for position in range(len(sparse))]
+
+
+def _leave_empty(head: HeadTensor) -> Sparse:
+    """Of a head that is never read, only the shape matters."""
+    return Sparse(stored_values(head).shape, np.empty(0, _INDEX), np.empty(0, np.float32), 0)

@@ -13,7 +13,7 @@ from boxwright.operators.yolo_box import YoloBox
 from boxwright.plan import Plan
 from boxwright.specs import heads, layout
 
-_NAMES = ("float32", "float16", "float64", "int8", "uint8", "int16", "int32", "int64")  # as in `enum Element`
+_NAMES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")  # `enum Element`
 _ELEMENTS = {np.dtype(name): code for code, name in enumerate(_NAMES)}
 _AS_STORED = Quantization(1)
 
@@ -53,6 +53,7 @@ class Model(Structure):
     _fields_ = (
         ("priors", c_void_p),
         *fields_of(c_int, "num_heads num_levels num_classes num_priors background coding activation y_first"),
+        ("takes_root", c_int),
         ("iou_weight", c_double),
         ("code_scales", c_double * 4),
         ("levels", Level * layout.MOST_HEADS),
@@ -96,7 +97,7 @@ def write_model(plan: Plan, arrays: list[heads.Stored]) -> Model:
     background = -1 if source.background is None else source.background
     model = Model(None, len(plan.heads), len(source.levels), source.num_classes, 0, background)
     model.coding, model.activation, model.y_first = source.coding, source.activation, source.y_first
-    model.iou_weight, model.code_scales = source.iou_weight, source.code_scales
+    model.takes_root, model.iou_weight, model.code_scales = source.takes_root, source.iou_weight, source.code_scales
     first_row = 0
     for at, (level, rows) in enumerate(zip(source.levels, plan.count_rows(arrays), strict=True)):
         model.levels[at] = Level(*(Span(*span or ()) for span in level), first_row)

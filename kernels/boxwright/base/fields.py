@@ -47,6 +47,11 @@ class ReadWith:
     """Annotates a field that has a reader of its own."""
 
     reader: Reader
+    also_takes: Any = None
+    """Another type that the reader accepts, and converts, which the OpenAPI schema should show."""
+
+    def __get_pydantic_core_schema__(self, source: Any, generate: Callable[[Any], Any]) -> Any:
+        return generate(source if self.also_takes is None else source | self.also_takes)
 
 
 Count = Annotated[int, Between(1)]
@@ -89,8 +94,11 @@ def read(kind: type[T], value: object, field: str = "") -> T:
 def as_mapping(record: Any) -> dict[str, Any]:
     """Return what `read` would build this dataclass from. Dataclasses inside lists stay as they are.
 
-    Optional fields that are unset are left out, unless the record names them in `kept_nulls`.
+    Optional fields that are unset are left out, unless the record names them in `kept_nulls`. A record whose
+    defaults differ from leaving a field out has the mapping as its `given`.
     """
+    if (given := getattr(record, "given", None)) is not None:
+        return dict(given)
     mapping, kept_nulls = {}, getattr(record, "kept_nulls", ())
     for name, may_be_unset in _fields_of(cast(type, type(record))):
         value = getattr(record, name)
@@ -205,13 +213,16 @@ def read_mapping(value: object, field: str) -> Mapping[Any, Any]:
     return value or {}
 
 
-def _read_by_index(read_key: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:
-    """Read a mapping keyed by whole numbers, which JSON can only write as text."""
+def read_key(key: Any) -> Any:
+    """Return a mapping's key as a whole number if it is one's digits, since JSON can write keys only as text."""
+    return int(key) if isinstance(key, str) and key.isdecimal() and len(key) <= len(str(LARGEST)) else key
+
+
+def _read_by_index(read_index: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:
     items = {}
     for key, item in read_mapping(value, field).items():
-        digits = isinstance(key, str) and key.isdecimal() and len(key) <= len(str(LARGEST))
         try:
-            index = read_key(int(key) if digits else key, field)
+            index = read_index(read_key(key), field)
         except BadArgumentError:
             raise BadArgumentError(
                 f"{field} must be keyed by id, as in '0', not by {describe_value(key)}.", field

@@ -47,6 +47,12 @@ class GpuTensor:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def reshape(self, shape: tuple[int, ...]) -> "GpuTensor":
+        """Return a view that differs only in its axes of length 1."""
+        steps = (step for length, step in zip(self.shape, self.strides, strict=True) if length != 1)
+        strides = tuple(0 if length == 1 else next(steps) for length in shape)
+        return GpuTensor(self.address, shape, self.dtype, strides, self.owner.reshape(shape))
+
     def __getitem__(self, position: tuple[int, ...]) -> Any:
         """Wait for the GPU and fetch one value, for an error message."""
         return self.owner[position].item()

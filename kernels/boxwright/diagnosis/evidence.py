@@ -1,6 +1,7 @@
 """What a tensor's values show, and a guess that collects reasons."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -11,9 +12,19 @@ from boxwright.base.arrays import Array
 from boxwright.base.quantized import Quantized, stored_values
 from boxwright.results.images import Size
 from boxwright.specs.gates import PROBABILITY_SLACK
+from boxwright.specs.layout import Span
 
-_MOST_CHANNELS, _MOST_SAMPLED = 2**16, 2**17
-_LARGEST = 1e9
+Tensors = Sequence[Array | Quantized]
+
+LARGEST_OFFSET = 16
+"""A box's code is under this, and most coordinates in pixels are over it."""
+
+_MOST_CHANNELS, _MOST_SAMPLED, _MOST_READ = 2**16, 2**17, 2**21
+_LARGEST, _MOST_CLASSES = 1e9, 5000
+
+
+def is_unscaled(tensor: Array | Quantized) -> bool:
+    return not isinstance(tensor, Quantized) and tensor.dtype.kind != "f" and tensor.itemsize <= 2
 
 
 class HeadSample:
@@ -27,7 +38,7 @@ class HeadSample:
         self.channels: int = shape[-1] * math.prod(shape[:-3]) if channels_last else shape[0]
         self.grid: tuple[int, ...] = shape[-3:-1] if channels_last else shape[1:]
         self.fits_either_layout = len(set(shape)) == 1
-        self.is_unscaled = not isinstance(tensor, Quantized) and array.dtype.kind != "f" and array.itemsize <= 2
+        self.is_unscaled = is_unscaled(tensor)
 
     @property
     def is_usable(self) -> bool:
@@ -48,12 +59,22 @@ class HeadSample:
             values = array[0][(slice(None), *at)].transpose(0, 2, 1).reshape(self.channels, -1)
         else:
             values = array[0][at].T if self.channels_last else array[0][(slice(None), *at)]
+        if not (spread := np.ptp(finite := self._widen(values))):
+            return None
+        return (finite - finite.min()) / spread if self.is_unscaled else finite
+
+    def read_rows(self, span: Span) -> Array | None:
+        """Return `[rows, span]` from the start of the first image, in order, if the tensor is a list of rows."""
+        if not len(array := stored_values(self._tensor)) or len(self.grid) != 1:
+            return None
+        rows = array[0] if self.channels_last else array[0].T
+        return self._widen(rows[: _MOST_READ // span.length, span.first : span.first + span.length])
+
+    def _widen(self, values: Array) -> Array:
         if isinstance(self._tensor, Quantized):
             values = self._tensor.quantization.widen(values, np.float64)
         finite: Array = np.nan_to_num(values.astype(np.float64)).clip(-_LARGEST, _LARGEST)
-        if not (spread := np.ptp(finite)):
-            return None
-        return (finite - finite.min()) / spread if self.is_unscaled else finite
+        return finite
 
     def has_probabilities(self, channels: slice | Array) -> bool | None:
         """Without a scale, they are known by piling up on one value: nearly all of a detector's are about 0."""
@@ -91,9 +112,15 @@ class Guess:
     presets: list[str] = field(default_factory=list)
     anchors: int = 0
     """How many each level has."""
+    is_sound: bool = True
+    """Whether nothing speaks against it."""
+    is_size_rough: bool = False
+    """Whether the grids leave the input size uncertain by a few pixels."""
 
     @classmethod
-    def of(cls, family: str, size: Size | None, num_classes: int | None, sample: HeadSample, reason: str) -> "Guess":
+    def of(
+        cls, family: str, size: Size | None, num_classes: int | None, sample: HeadSample | None, reason: str
+    ) -> "Guess":
         fields = {"family": family, "input_size": size and vars(size).copy(), "num_classes": num_classes}
         guess = cls(
             {name: value for name, value in fields.items() if value},
@@ -101,13 +128,16 @@ class Guess:
             [reason],
             0.5 * (num_classes in (20, 80)),  # VOC and COCO
         )
-        if sample.fits_either_layout:
+        if (num_classes or 0) > _MOST_CLASSES:
+            guess.weigh(-3, "Hardly any detector has so many classes.")
+        if sample and sample.fits_either_layout:
             guess.fields["layout"] = "channels_last" if sample.channels_last else "channels_first"
         return guess
 
     def weigh(self, points: float, reason: str) -> None:
         """Add points, and the sentence that gives their reason. One that costs points is marked as an objection."""
         self.points += points
+        self.is_sound &= points >= 0
         self.reasons.append(f"But {reason[0].lower()}{reason[1:]}" if points < 0 else reason)
 
 

@@ -1,51 +1,62 @@
 """Say what would make a spec fit the heads that it does not."""
 
+import json
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from boxwright.base.arrays import Array
 from boxwright.base.fields import as_mapping
-from boxwright.base.quantized import stored_values
-from boxwright.diagnosis.evidence import Guess, classes_text, size_text
-from boxwright.diagnosis.guesses import Tensors, rank_guesses
+from boxwright.diagnosis.evidence import Guess, Tensors, classes_text, size_text
+from boxwright.diagnosis.guesses import rank_guesses
 from boxwright.errors import BadShapeError
 from boxwright.results.images import Size
 from boxwright.specs.families import Anchored
 from boxwright.specs.matching import match_shapes
-from boxwright.specs.reading import spec_for_heads
 from boxwright.specs.spec import Spec
+
+_FEWEST_POINTS = 1
+_NAMING = ("preset", "family", "num_classes")
+
+
+def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
+    """Return the likeliest spec for tensors that do not fit `spec`, if nothing speaks against it.
+
+    The tensors' own word on the input size goes before the spec's, which is suspect.
+    """
+    guesses = [*rank_guesses(tensors, None), *rank_guesses(tensors, spec.input_size)]
+
+    def rate(guess: Guess) -> tuple[float, bool]:
+        return guess.points + 0.4 * (guess.fields["family"] == spec.family), bool(guess.presets)
+
+    best = max(guesses, key=rate, default=None)
+    return best if best and best.is_sound and best.points >= _FEWEST_POINTS else None
 
 
 def suggest_fix(spec: Spec, tensors: Tensors) -> str:
     """Return a sentence to follow the news that `tensors` do not fit `spec`, or nothing."""
-    if _lacks_batch(spec, tensors):
-        return " Add the batch axis, of length 1, in front."
-    guesses = [*rank_guesses(tensors, spec.input_size), *rank_guesses(tensors, None)]
-    if not guesses:
+    if not (best := find_fix(spec, tensors)) or not (changes := _find_changes(best, spec)):
         return ""
-    best = max(guesses, key=lambda one: (one.points + 0.4 * (one.fields["family"] == spec.family), bool(one.presets)))
-    changes = _find_changes(best, spec)
-    details = [classes_text(best.fields["num_classes"])] if "num_classes" in best.fields else []
-    details += [_in_words(name, value) for name, value in changes.items() if name not in ("family", "num_classes")]
-    fix = f" This fits {best.fields['family']}{' with ' * bool(details)}{' and '.join(details)}"
-    if best.fields["family"] == "ssd" and best.presets and spec.preset not in best.presets:
-        return f"{fix}, such as the preset {best.presets[0]!r}."
-    return f"{fix}." if changes else ""
+    fields = best.fields
+    if fields["family"] == "table" and "preset" not in fields:
+        still = f", with its {' and '.join(best.missing)}" * bool(best.missing)
+        return f" This fits {json.dumps(fields)}{still}. Check box_format and resize, which tensors cannot show."
+    details = [classes_text(fields["num_classes"])] if "num_classes" in fields else []
+    details += [_in_words(name, value, best) for name, value in changes.items() if name not in _NAMING]
+    details += ["its own input_size"] * ("input_size" in best.missing and "preset" in fields)
+    name = f"the preset {fields['preset']!r}" if "preset" in fields else fields["family"]
+    fix = f" This fits {name}{' with ' * bool(details)}{' and '.join(details)}"
+    if fields["family"] == "ssd" and best.presets and spec.preset not in best.presets:
+        return f"{fix}, such as the preset {' or '.join(map(repr, best.presets))}."
+    return f"{fix}."
 
 
 def fits_spec(spec: Spec, arrays: Sequence[Array]) -> bool:
     """Whether the arrays have the shapes of that spec's heads."""
     try:
-        match_shapes(spec_for_heads(spec, arrays).head_layout, arrays)
+        match_shapes(spec.layouts, [array.shape for array in arrays])
     except BadShapeError:
         return False
     return True
-
-
-def _lacks_batch(spec: Spec, tensors: Tensors) -> bool:
-    return fits_spec(spec, [np.broadcast_to(np.float32(0), (1, *stored_values(one).shape)) for one in tensors])
 
 
 def _find_changes(guess: Guess, spec: Spec) -> dict[str, Any]:
@@ -67,9 +78,9 @@ def _is_same(guessed: object, given: object) -> bool:
     return guessed == given
 
 
-def _in_words(name: str, value: Any) -> str:
+def _in_words(name: str, value: Any, guess: Guess) -> str:
     if name == "input_size":
-        return f"an input_size {size_text(Size(**value))}"
+        return f"an input_size {'about ' * guess.is_size_rough}{size_text(Size(**value))}"
     if name == "anchors":
         return f"{value} anchor{'s' * (value != 1)} a level"
     return f"{name} {str(value).lower()}"

@@ -9,13 +9,14 @@ import numpy as np
 from boxwright.base.arrays import Array
 from boxwright.diagnosis.evidence import Guess, HeadSample, classes_text, size_text
 from boxwright.results.images import Size
-from boxwright.specs.families import CLASSES, OBJECTNESS, Anchored
+from boxwright.specs.families import Anchored
+from boxwright.specs.families.parts import CLASSES, OBJECTNESS
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.reading import preset
 
 _MOST_ANCHORS = 9
 _REG_MAXES = (16, 17, 8, 32, 1)
-_CONVINCING = 0.25
+_CONVINCING, _LONGEST_RATIO = 0.25, 8
 _BOX, _OBJECTNESS, _CLASS, _IOU = range(4)  # the roles of channels
 
 
@@ -37,6 +38,8 @@ class _Pyramid(NamedTuple):
         if all(sample.has_probabilities((roles == _OBJECTNESS) | (roles == _CLASS)) for sample in self.samples):
             guess.fields["activated"] = True
             guess.weigh(0, "The scores are probabilities already.")
+        if max(finest := max(sample.grid for sample in self.samples)) > _LONGEST_RATIO * min(finest):
+            guess.weigh(-3, "No network's input is so long and thin.")
         if self.size_is_assumed:
             guess.weigh(0, f"With the usual strides, the input is {size_text(self.size)}.")
         return guess

@@ -1,16 +1,20 @@
 """Guess at one tensor with a row for each box: `yolox`, the decoded families and `end_to_end`."""
 
-import math
-from collections.abc import Iterator
-from typing import Literal
+from collections.abc import Iterator, Sequence
+from typing import Literal, cast
 
 import numpy as np
 
-from boxwright.diagnosis.evidence import Guess, HeadSample, classes_text, size_text, within_unit
+from boxwright.base.arrays import Array
+from boxwright.diagnosis.evidence import LARGEST_OFFSET, Guess, HeadSample, classes_text, size_text, within_unit
+from boxwright.diagnosis.sizes import choose_by_lines, count_cells, list_sizes_with, list_yolo_sizes
 from boxwright.results.images import Size
-from boxwright.specs.families import USUAL_STRIDES
+from boxwright.specs.families.parts import USUAL_STRIDES
 from boxwright.specs.gates import PROBABILITY_SLACK
-from boxwright.specs.layout import Grid
+from boxwright.specs.layout import Span
+
+MOST_FINISHED = 1000
+"""More rows than this have seldom been through NMS."""
 
 _Units = Literal["fractions", "offsets", "pixels"]
 _UNITS = {
@@ -18,8 +22,8 @@ _UNITS = {
     "offsets": "The boxes are small numbers of either sign, so they are offsets from cells.",
     "pixels": "The boxes are in pixels.",
 }
-_LARGEST_OFFSET = 16
 _SCORES = 4  # where they start in a row
+_BOX = Span(0, 0, 4)
 _CLASS_ID, _END_TO_END_CHANNELS = 5, 6
 
 
@@ -36,20 +40,20 @@ def guesses(sample: HeadSample, size: Size | None) -> Iterator[Guess]:
 def _guess_decoded(family: str, sample: HeadSample, size: Size | None, *, has_objectness: bool) -> Guess:
     (rows,) = sample.grid
     anchor_counts = (3, 1) if has_objectness else (1,)  # YOLOX and v6 decode to this shape too
-    fit = next(((count, found) for count in anchor_counts if (found := _size_with(rows / count, size))), None)
-    if fit and not size and sample.values is not None and sample.values[:2].max() > 1.1 * fit[1].width:
-        fit = None  # as many cells, but not in a square
+    fit = find_size(rows, anchor_counts, size, sample.read_rows(_BOX), sample.is_unscaled)
     guess = _guess_scores(family, sample, size or (fit and fit[1]), has_objectness)
     if fit:
         anchors, found = fit
         guess.weigh(1, f"{rows} rows are {anchors} for each cell of an input {size_text(found)}.")
+    elif not list_yolo_sizes(rows, anchor_counts):
+        guess.weigh(-0.5, f"No usual input has {rows} cells.")
     _weigh_units(guess, sample)
     return guess
 
 
 def _yolox(sample: HeadSample, size: Size | None) -> Iterator[Guess]:
     (rows,) = sample.grid
-    found = _size_with(rows, size)
+    _, found = find_size(rows, [1], size, sample.read_rows(_BOX), sample.is_unscaled) or (1, None)
     if found or (not size and rows % 21 == 0):  # each cell at stride 32 comes with 4 at 16, and 16 at 8
         guess = _guess_scores("yolox", sample, found, has_objectness=True)
         if found:
@@ -67,6 +71,8 @@ def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_object
         return guess
     if not sample.is_unscaled and not sample.has_probabilities(slice(_SCORES, None)):
         guess.weigh(-3, "The scores are not probabilities.")
+    elif not sample.is_unscaled and _has_other_values(sample.values[_SCORES:], has_objectness):
+        guess.weigh(-3, "Some channels are high in most rows, as key points and angles are, and scores are not.")
     elif sample.channels > _SCORES + 1:
         # An objectness takes the background on itself, which leaves even an empty row a favourite class.
         scores = sample.values[_SCORES + 1 :]
@@ -79,6 +85,14 @@ def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_object
     return guess
 
 
+def _has_other_values(scores: Array, has_objectness: bool) -> bool:
+    """Whether `[channels, rows]` values between 0 and 1 hold more than the scores of a mostly empty picture."""
+    medians = np.median(scores, axis=1)
+    if not has_objectness:
+        return bool(medians.max() > 0.25)
+    return bool(medians[0] > 0.25 or (len(medians) > 3 and np.median(medians[1:]) > 0.3))
+
+
 def _end_to_end(sample: HeadSample, size: Size | None) -> Guess:
     guess = Guess.of("end_to_end", size, None, sample, "6 channels are two corners, a score and a class.")
     guess.points += 1 + (sample.channels_last and sample.grid[0] in (100, 300))
@@ -88,6 +102,8 @@ def _end_to_end(sample: HeadSample, size: Size | None) -> Guess:
             guess.weigh(3, "The corners are in order, and the last channel holds whole numbers.")
         else:
             guess.weigh(-3, "The values are not corners in order and a whole number.")
+    if sample.grid[0] > MOST_FINISHED:
+        guess.weigh(-0.5, "So many rows have seldom been through NMS.")
     _weigh_units(guess, sample)
     return guess
 
@@ -112,11 +128,26 @@ def _units(sample: HeadSample) -> _Units | None:
         return "fractions" if np.ptp(scores) > 0.02 else "pixels"
     if within_unit(boxes, PROBABILITY_SLACK):
         return "fractions"
-    return "offsets" if boxes.min() < 0 and boxes.max() < _LARGEST_OFFSET else "pixels"
+    return "offsets" if boxes.min() < 0 and boxes.max() < LARGEST_OFFSET else "pixels"
 
 
-def _size_with(cells: float, size: Size | None) -> Size | None:
-    """Return `size`, or else a square, if it has that many cells at the usual strides."""
-    side = max(32 * round(math.sqrt(cells / 21)), 32)
-    size = size or Size(height=side, width=side)
-    return size if sum(math.prod(Grid(size, stride).shape) for stride in USUAL_STRIDES) == cells else None
+def find_size(
+    rows: int, anchor_counts: Sequence[int], size: Size | None, boxes: Array | None, is_unscaled: bool = False
+) -> tuple[int, Size] | None:
+    """Return the rows in a cell, and an input size whose usual strides then make so many rows.
+
+    That is `size`, or the one in which the `[rows, 4]` boxes repeat from line to line, or else a square.
+    """
+    for count in (count for count in anchor_counts if rows % count == 0):
+        if size:
+            if count_cells(size, USUAL_STRIDES) * count == rows:
+                return count, size
+            continue
+        sizes = list_sizes_with(rows // count, USUAL_STRIDES)
+        for together in {1, count} if boxes is not None else ():
+            if shown := choose_by_lines(sizes, USUAL_STRIDES[0], together, cast(Array, boxes)):
+                return count, shown
+        reach = 0 if boxes is None or is_unscaled else boxes[:, :2].max()
+        if sizes and sizes[0].height == sizes[0].width and reach <= 1.1 * sizes[0].width:
+            return count, sizes[0]
+    return None

@@ -6,7 +6,7 @@ import numpy as np
 
 from boxwright.diagnosis.evidence import Guess, HeadSample, classes_text, within_unit
 from boxwright.results.images import Size
-from boxwright.specs import priors
+from boxwright.specs import ssd_priors as priors
 from boxwright.specs.families import Ssd
 from boxwright.specs.presets import PRESETS, preset_fields
 from boxwright.specs.reading import preset
@@ -24,10 +24,11 @@ def guesses(codes: HeadSample, scores: HeadSample, size: Size | None) -> Iterato
     _weigh_activation(guess, scores)
     real = None if codes.is_unscaled else codes.values
     if real is not None and within_unit(real, 0.5) and real.mean() > 0.25:
-        guess.weigh(-1, "The codes look like corners that the graph has decoded, which nms takes.")
+        guess.weigh(-1, "The codes look like corners that the graph has decoded, which a table takes.")
     guess.missing.append("priors")
     guess.weigh(0, "Check box_order, variances and background_class too, which tensors cannot show.")
     guess.presets = [name for name in PRESETS if isinstance(preset(name), Ssd) and _count_priors(name, size) == count]
+    guess.points += 2 * bool(guess.presets)
     yield guess
 
 

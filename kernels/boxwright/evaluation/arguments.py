@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.fields import Between, Divisor, Fraction, Index, Positive, as_mapping
-from boxwright.diagnosis.warnings import Notice
+from boxwright.diagnosis.notices import Notice
 from boxwright.errors import BadArgumentError, BadShapeError
 from boxwright.evaluation.results import Evaluation
 from boxwright.evaluation.true_boxes import TrueBoxes, refuse_row
@@ -147,9 +147,8 @@ class Evaluate(Detect):
     @property
     def box_pairs(self) -> int:
         counts, classes = [len(one.boxes) for one in self.truth], self.spec.num_classes
-        pairs = sum(counts) * min(
-            self.options.max_detections, self.num_rows * (classes if self.options.multi_label else 1)
-        )
+        options = self.plan.options
+        pairs = sum(counts) * min(options.max_detections, self.num_rows * (classes if options.multi_label else 1))
         if self.has_loss:
             pairs += sum(counts) * (self.num_rows + classes) + self.batch * max(counts, default=0) * _PAIRS_FOR_PADDING
         return pairs

@@ -15,12 +15,11 @@ from boxwright.diagnosis.hints import fits_spec, suggest_fix
 from boxwright.errors import BadArgumentError, BadShapeError, UnknownDetectorError, describe_value
 from boxwright.operators.selecting import Selecting
 from boxwright.plan import Plan, plan_detect
-from boxwright.results.images import Canvas, Image, fit_images
+from boxwright.results.images import Canvas, Images, fit_images
 from boxwright.specs.families import AnySpec
 from boxwright.specs.heads import Stored
 from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions, Options
 from boxwright.specs.presets import PRESETS
-from boxwright.specs.reading import spec_for_heads
 from boxwright.specs.remembered import remembered_spec
 from boxwright.specs.spec import Spec
 from boxwright.wire.sparse import HeadTensor, Sparse
@@ -53,14 +52,16 @@ def is_stack(heads: Any, rate: Callable[[list[Any]], float]) -> bool:
     return may_be_stack(heads) and rate(list(heads)) > rate([heads])
 
 
-def plan_or_suggest(spec: Spec, heads: Sequence[HeadTensor], options: Options) -> tuple[Plan, list[Stored]]:
+def plan_or_suggest(
+    spec: Spec, heads: Sequence[HeadTensor], options: Options, images: object
+) -> tuple[Plan, list[Stored]]:
     """Call `plan_detect`. If the heads do not fit, add to its error what they would fit."""
     try:
-        return plan_detect(spec, heads, options)
+        return plan_detect(spec, heads, options, images)
     except BadShapeError as error:
         if Sparse in map(type, heads):
             raise
-        fix = suggest_fix(spec_for_heads(spec, heads), cast(Any, heads))
+        fix = suggest_fix(spec, cast(Any, heads))
         raise BadShapeError(f"{error}{fix}", error.field) from None
 
 
@@ -86,7 +87,7 @@ class Detect(Selecting):
     """A spec, or the name of a preset or of a detector that the server was started with."""
     heads: tuple[HeadTensor, ...]
     """The network's outputs, in any order."""
-    images: tuple[Image, ...] | None = None
+    images: Images | None = None
     """Each original image's size. Without it, boxes are in input pixels."""
     options: GivenOptions = field(default_factory=lambda: DEFAULT_OPTIONS)
     detector_sha256: str | None = None
@@ -97,7 +98,7 @@ class Detect(Selecting):
             return  # only the server knows the spec, and it puts that in place of the name and its digest
         if self.detector_sha256 is not None:
             raise BadArgumentError("detector_sha256 goes with a detector's name, not with a spec.", "detector_sha256")
-        self.use_plan(*plan_or_suggest(cast(Spec, self.detector), self.heads, self.options))
+        self.use_plan(*plan_or_suggest(cast(Spec, self.detector), self.heads, self.options, self.images))
         canvas = cast(Canvas, self.plan.canvas)
         self.fits = None if self.images is None else fit_images(self.images, canvas, self.batch)
 
@@ -110,10 +111,9 @@ class Detect(Selecting):
 
     @property
     def spec(self) -> Spec:
-        """The spec that the heads are read by, which for a preset may be its decoded twin."""
         if isinstance(self.detector, str):
             raise UnknownDetectorError(f"Only a server knows the detector {describe_value(self.detector)}.", "detector")
-        return spec_for_heads(cast(Spec, self.detector), self.heads)
+        return cast(Spec, self.detector)
 
     @property
     def needs_every_row(self) -> bool:

@@ -40,7 +40,7 @@ class Candidate(Extensible):
 
 @dataclass(frozen=True)
 class InspectResponse(WholeResponse):
-    """At most one candidate for each family, the likeliest first. There are none if no family fits."""
+    """At most one candidate for each family or preset, the likeliest first. There are none if no family fits."""
 
     candidates: tuple[Candidate, ...]
 

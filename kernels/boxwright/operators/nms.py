@@ -1,6 +1,6 @@
 """The arguments of `nms`."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from boxwright.base.arrays import refuse_quantised, with_shape
 from boxwright.errors import BadShapeError
@@ -27,11 +27,13 @@ class Nms(Selecting):
         self.boxes = with_shape(self.boxes, "boxes", ("N", "M", 4), "it must be")
         self.scores = with_shape(self.scores, "scores", (*self.boxes.shape[:2], "C"), "boxes implies")
         refuse_quantised(self.scores, "scores")
-        if not (num_classes := self.scores.shape[2]):
+        if not self.scores.shape[2]:
             raise BadShapeError("scores has no classes: its last axis is empty.", "scores")
-        if self.boxes.size:  # empty nested lists do not show the number of classes
-            self.options.check_classes(num_classes)
-        self.use_plan(plan_nms(self.boxes, self.scores, self.options), [self.boxes, self.scores])
+        if self.boxes.size:
+            plan = plan_nms(self.boxes, self.scores, self.options)
+        else:  # empty nested lists do not show the number of classes
+            plan = plan_nms(self.boxes, self.scores, replace(self.options, classes=None, class_thresholds={}))
+        self.use_plan(plan, [self.boxes, self.scores])
 
     @property
     def answer_values(self) -> int:

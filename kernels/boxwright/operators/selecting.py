@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from boxwright.base.arrays import Array
-from boxwright.diagnosis.warnings import Notice
+from boxwright.diagnosis.notices import Notice
 from boxwright.errors import warn
 from boxwright.operators.call import Call, Response
 from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan

@@ -22,7 +22,7 @@ from boxwright.base.gpu_tensors import fetch_to_host
 from boxwright.base.maths import not_under, scaled_sigmoid, sigmoid
 from boxwright.errors import BadArgumentError
 from boxwright.operators.call import Call, Response
-from boxwright.specs.families import CLASSES, OBJECTNESS
+from boxwright.specs.families.parts import CLASSES, OBJECTNESS
 from boxwright.specs.gates import logit_gate
 from boxwright.specs.heads import Head
 from boxwright.specs.layout import HeadShape, Span

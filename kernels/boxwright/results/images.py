@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.cache import cache_by_value
-from boxwright.base.fields import Count, Positive, reader_for
+from boxwright.base.fields import Count, Positive, ReadWith, reader_for
 from boxwright.errors import BadShapeError
 
 Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
@@ -69,6 +69,35 @@ class Image(Size):
 
 
 _read_images = reader_for(tuple[Image, ...])
+_CHANNELS = (1, 3, 4)
+
+
+def list_sizes(images: Any) -> Any:
+    """Put the size of each picture among `images` in its place. One picture alone stands for a list of it."""
+    if (
+        type(images) is list
+        and images
+        and type(images[0]) is dict
+        and (len(images) == 1 or {*map(type, images)} == {dict})
+    ):
+        return images
+    shape: Any = getattr(images, "shape", ())
+    if hasattr(images, "getpixel") or (len(shape) == 3 and (shape[0] == 3 or shape[2] in _CHANNELS)):
+        images = [images]
+    return list(map(_measure_picture, images)) if isinstance(images, list | tuple) or len(shape) > 2 else images
+
+
+def _measure_picture(image: Any) -> Any:
+    """Return the size of a Pillow image, or of an array with channels last, first or absent. Leave anything else."""
+    if hasattr(image, "getpixel"):
+        return {"height": image.height, "width": image.width}
+    shape = tuple(getattr(image, "shape", ()))
+    if len(shape) == 3 and (shape[2] in _CHANNELS or shape[0] in _CHANNELS):
+        shape = shape[:2] if shape[2] in _CHANNELS else shape[1:]
+    return {"height": shape[0], "width": shape[1]} if len(shape) == 2 else image
+
+
+Images = Annotated[tuple[Image, ...], ReadWith(lambda images, field: _read_images(list_sizes(images), field))]
 
 
 def fit_images(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:

@@ -18,11 +18,13 @@ _TINY = 1e-30  # nearer to 0, float32 loses the precision that a gate relies on
 
 def find_gate(layout: Layout, heads: Sequence[Head], threshold: float) -> float:
     """Return the value under which a row's bound shows that none of its scores reaches `threshold`."""
+    if layout.takes_root:
+        threshold *= threshold
+    if layout.activation != Activation.SIGMOID and layout.levels[0].objectness:
+        return _objectness_gate(threshold, heads, layout.iou_weight)
     if layout.activation == Activation.SOFTMAX and layout.background is None:
         return -math.inf
-    if layout.activation != Activation.NONE:
-        return logit_gate(threshold, 1 - layout.iou_weight)
-    return _objectness_gate(threshold, heads, layout.iou_weight) if layout.levels[0].objectness else threshold
+    return threshold if layout.activation == Activation.NONE else logit_gate(threshold, 1 - layout.iou_weight)
 
 
 def logit_gate(threshold: float, power: float = 1.0) -> float:

@@ -25,6 +25,9 @@ class Head(NamedTuple):
     channels_last: bool
     quantization: Quantization | None = None
     is_sparse: bool = False
+    given_shape: tuple[int, ...] | None = None
+    read_shape: tuple[int, ...] | None = None
+    """The tensor's shape, and the one that it is viewed in, if it has spare axes or lacks some."""
 
     def count_rows(self, tensor: Stored) -> int:
         """Return the rows in one image."""
@@ -104,6 +107,10 @@ class Head(NamedTuple):
         if isinstance(tensor, Sparse):
             sent = tensor.indices.searchsorted(image * self.count_rows(tensor) + row)
             tensor = dict(zip(positions, tensor.values[sent, within].tolist(), strict=True))  # type: ignore[index]
+        if self.given_shape is not None and self.read_shape is not None:
+            flat = np.ravel_multi_index(axes, self.read_shape, mode="wrap")  # images may share one table
+            given = list(zip(*(axis.tolist() for axis in np.unravel_index(flat, self.given_shape)), strict=True))
+            tensor, positions = dict(zip(given, map(tensor.__getitem__, positions), strict=True)), given
         return [TensorValue(self.field, tensor, position) for position in positions]
 
     def _sent_rows(self, sparse: Sparse, image: int) -> slice:

@@ -5,17 +5,16 @@ It is all that a back end knows of a family. `csrc/common` has the twins of the 
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-import numpy as np
-
-from boxwright.base.arrays import Array, Real
-from boxwright.results.images import Size
+from boxwright.specs.priors import Priors
 
 MOST_HEADS = 16
+"""That a back end reads."""
+ANY_LENGTH = -1
 LARGEST_SIZE_LOGIT = 20.0
 """The argument of a size's `exp` is capped at this, so that every box is finite."""
 PADDING_CLASS = -1
@@ -25,21 +24,23 @@ ChannelOrder = Literal["auto", "channels_first", "channels_last"]
 
 
 class Coding(IntEnum):
-    """How a row's four codes make its box. All but the first two measure from the row's prior."""
+    """How a row's four codes make its box. All but the first three measure from the row's prior."""
 
     CORNERS = 0
     """The codes are x1, y1, x2 and y2."""
     CENTRE_SIZE = 1
     """The codes are the centre's x and y, the width and the height."""
-    OFFSET_EXP = 2
+    CORNER_SIZE = 2
+    """The codes are x1, y1, the width and the height."""
+    OFFSET_EXP = 3
     """`centre = point + code * step`, and `size = exp(code) * prior size`."""
-    OFFSET_SQUARE = 3
+    OFFSET_SQUARE = 4
     """`centre = point + code * step`, and `size = (2 * code)^2 * prior size`."""
-    SIGMOID_EXP = 4
+    SIGMOID_EXP = 5
     """As `OFFSET_EXP`, with the centre's codes put through a sigmoid."""
-    SIGMOID_SQUARE = 5
+    SIGMOID_SQUARE = 6
     """As `OFFSET_SQUARE`, with all four codes put through a sigmoid."""
-    DISTANCES = 6
+    DISTANCES = 7
     """The codes are the steps from the point to the left, top, right and bottom edges."""
 
 
@@ -59,7 +60,10 @@ class HeadShape(NamedTuple):
     depth: int
     """The values in a row."""
     grid: tuple[int, ...] | None
-    """Its height and width, or its number of rows. None stands for any number of rows."""
+    """Its height and width, or its number of rows. None stands for any number of rows.
+
+    The sides of a grid that is never read may be `ANY_LENGTH`.
+    """
     anchors: int | None = None
     """The rows in a cell, if it has anchors. Its rows run by anchor, then down the grid, then across."""
     has_ious: bool = False
@@ -72,11 +76,11 @@ class HeadShape(NamedTuple):
     @property
     def rows(self) -> int:
         """The rows in one image, or 0 if there may be any number."""
-        return (self.anchors or 1) * math.prod(self.grid or [0])
+        return (self.anchors or 1) * math.prod(self.grid or [0]) * (ANY_LENGTH not in (self.grid or ()))
 
     def axes(self, channels_last: bool) -> tuple[int | str, ...]:
-        """Return the tensor's shape without the batch axis, with `M` for any number of rows."""
-        grid = self.grid or ("M",)
+        """Return the tensor's shape without the batch axis, with letters for lengths that may be any."""
+        grid: Sequence[int | str] = ("M",) if self.grid is None else "HW" if ANY_LENGTH in self.grid else self.grid
         return (*grid, self.channels) if channels_last else (self.channels, *grid)
 
 
@@ -104,44 +108,21 @@ class Level(NamedTuple):
     """The row's one class, or `PADDING_CLASS`."""
 
 
-class Grid(NamedTuple):
-    """The priors of a level that predicts from each cell. Lengths are in input pixels, unless they say otherwise."""
-
-    input_size: Size
-    stride: int
-    offset: float = 0.0
-    """Where a prior's point lies in its cell, in cells."""
-    step: float = 1.0
-    """How many cells a code of 1 stands for."""
-    anchors: Sequence[tuple[float, float]] | None = None
-    """The width and height of each of a cell's priors. By default there is one, the size of the cell."""
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        """The grid's height and width, in cells."""
-        return math.ceil(self.input_size.height / self.stride), math.ceil(self.input_size.width / self.stride)
-
-    def to_priors(self) -> Array:
-        (height, width), sizes = self.shape, np.array(self.anchors or [(self.stride, self.stride)])
-        priors = np.empty((len(sizes), height, width, 6))
-        priors[..., 0] = (np.arange(width) + self.offset) * self.stride
-        priors[..., 1] = (np.arange(height)[:, None] + self.offset) * self.stride
-        priors[..., 2:4] = self.step * self.stride
-        priors[..., 4:] = sizes[:, None, None] / 2
-        return priors.reshape(-1, 6)
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layout:
-    """A detector's outputs as data. Its rows are those of its levels in turn, and a tie goes to the lower row."""
+    """One export's outputs as data. Its rows are those of its levels in turn, and a tie goes to the lower row."""
 
     heads: Sequence[HeadShape]
+    """Every tensor, whether or not it is read."""
     levels: Sequence[Level]
     num_classes: int
+    count: Span | None = None
+    """For each image, how many of its rows are real."""
+    image: Span | None = None
+    """Each row's place in the batch. The heads then have no batch axis."""
 
     coding: Coding
-    priors: Sequence[Grid | Array] = ()
-    """Together these give each row, in order, a point's x and y, a step in x and y, and half a width and height."""
+    priors: Priors = field(default_factory=Priors)
     code_scales: tuple[float, float, float, float] = (1, 1, 1, 1)
     """What each code is multiplied by before it is decoded."""
     y_first: bool = False
@@ -152,17 +133,23 @@ class Layout:
     """A class that is never a candidate."""
     iou_weight: float = 0.0
     """With a predicted IoU, the objectness is replaced by `objectness^(1 - weight) * iou^weight`."""
+    takes_root: bool = False
+    """Whether a score is the square root of the usual product."""
     needs_nms: bool = True
 
     # The rest only choose how shapes are read, and how mistakes are explained.
     channel_order: ChannelOrder = "auto"
     usually_channels_last: bool = False
-    square_is_channels_last: bool = False
-    """Whether to read a shape that fits both orders so, and not refuse it."""
     shaped_by: str = "the spec's fields"
     """The fields that the heads' shapes follow from."""
     activation_remedy: str = "Check family."
     """What to do if the scores are logits where probabilities belong, or the other way round."""
+    coding_remedy: str = "Set family to 'table', which takes boxes as they are."
+    """What to do if the boxes are decoded where codes belong, or the other way round."""
+    duplicates_remedy: str | None = None
+    """What to do about many boxes on one object, if this kind of model should give none."""
+    rows_per_cell: tuple[int, ...] = ()
+    """If decoded rows come from grids, how many a cell may have, the usual number first."""
     normalized: bool | None = None
     """Whether the boxes are fractions of the input size, if the spec has that field."""
 
@@ -170,6 +157,29 @@ class Layout:
         """Return a head's shape as this family's exports usually have it, without the batch axis."""
         order = self.channel_order
         return head.axes(self.usually_channels_last if order == "auto" else order == "channels_last")
+
+    @property
+    def background_column(self) -> int | None:
+        """Where the background lies among a row's class values. A row that names its class has no such value."""
+        return None if self.levels[0].class_id else self.background
+
+    @cached_property
+    def read_heads(self) -> list[int]:
+        """The positions of the heads that hold boxes or scores."""
+        return sorted({span.head for level in self.levels for span in level if span})
+
+    def without_unread_heads(self) -> "Layout":
+        """Return the layout that a back end gets: only the `read_heads`, and no column that picks rows."""
+        is_whole = len(self.read_heads) == len(self.heads) and not self.image
+        return self if is_whole else self._trimmed
+
+    @cached_property
+    def _trimmed(self) -> "Layout":
+        def move(span: Any) -> Any:
+            return span and span._replace(head=self.read_heads.index(span.head))
+
+        heads, levels = [self.heads[at] for at in self.read_heads], [Level(*map(move, one)) for one in self.levels]
+        return replace(self, heads=heads, levels=levels, count=None, image=None)
 
     @cached_property
     def rows_of_level(self) -> list[int]:
@@ -181,15 +191,3 @@ class Layout:
         """For each head, the position of the level whose rows it holds."""
         levels = {span.head: at for at, level in enumerate(self.levels) for span in level if span}
         return [levels[head] for head in range(len(self.heads))]
-
-    def prior_table(self, real: Real) -> Array:
-        """Return `priors` as `[rows, 6]`. It is built on first use, since a spec alone can imply any size."""
-        if (table := self._prior_tables.get(real)) is None:
-            parts = [part.to_priors() if isinstance(part, Grid) else part for part in self.priors]
-            table = np.concatenate(parts or [np.empty((0, 6))], dtype=real)
-            table = self._prior_tables.setdefault(real, np.ascontiguousarray(table))
-        return table
-
-    @cached_property
-    def _prior_tables(self) -> dict[Real, Array]:
-        return {}

@@ -1,16 +1,31 @@
 """The options of `detect` and `nms`."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Annotated, Any, Literal
 
 import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.cache import cache_by_value
-from boxwright.base.fields import Count, Fraction, Index, ReadWith, as_mapping, read
-from boxwright.errors import BadArgumentError
+from boxwright.base.fields import Count, Fraction, Index, ReadWith, read, read_key, read_mapping, reader_for
+from boxwright.errors import BadArgumentError, describe_value, suggest_name
+
+_read_id, _read_name, _read_fraction = reader_for(Index), reader_for(str), reader_for(Fraction)
+
+
+def _read_class(value: object, field: str) -> Any:
+    return (_read_name if isinstance(value, str) else _read_id)(value, field)
+
+
+def _read_thresholds(value: object, field: str) -> dict[Any, float]:
+    """JSON's keys are all text, so one that is a whole number is an id."""
+    return {
+        (own := _read_class(read_key(key), field)): _read_fraction(threshold, f"{field}[{describe_value(own)}]")
+        for key, threshold in read_mapping(value, field).items()
+    }
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -19,10 +34,10 @@ class Options:
 
     score_threshold: Fraction = 0.25
     """A candidate needs a score at or above this."""
-    class_thresholds: dict[Index, Fraction] = field(default_factory=dict)
-    """Thresholds by class id, which override `score_threshold`."""
-    classes: tuple[Index, ...] | None = None
-    """The class ids to keep; all of them by default."""
+    class_thresholds: Annotated[dict[Any, Fraction], ReadWith(_read_thresholds)] = field(default_factory=dict)
+    """Thresholds by class id or label, which override `score_threshold`."""
+    classes: tuple[Annotated[int, ReadWith(_read_class, also_takes=str)], ...] | None = None
+    """The class ids or labels to keep; all of them by default."""
     multi_label: bool = False
     """Make a candidate of every class of a box, not only of its best."""
     class_agnostic: bool = False
@@ -38,19 +53,23 @@ class Options:
     return_class_scores: bool = False
     """Also return every class's score for each kept box."""
 
-    def check_classes(self, num_classes: int) -> None:
-        for name, class_ids in (("classes", self.classes), ("class_thresholds", self.class_thresholds)):
-            if class_ids and max(class_ids) >= num_classes:
-                raise BadArgumentError(
-                    f"options.{name} has class {max(class_ids)}, but the class ids are 0 to {num_classes - 1}.",
-                    f"options.{name}",
-                )
-
     @cached_property
-    def changes(self) -> dict[str, Any]:
-        """The fields that differ from their defaults."""
-        usual = as_mapping(DEFAULT_OPTIONS)
-        return {name: value for name, value in as_mapping(self).items() if value != usual.get(name)}
+    def given(self) -> dict[str, Any]:
+        """The options that override a spec's. `read_options` puts here all that the caller named."""
+        usual = vars(Options())
+        return {name: value for name in usual if (value := getattr(self, name)) != usual[name]}
+
+    def settle(self, defaults: "Options | None", labels: Sequence[str] | None, num_classes: int) -> "Options":
+        """Return the options in force: these, over a spec's `defaults`, with every class as a checked id."""
+        options = replace(defaults, **self.given) if defaults else self
+        if not options.by_class:
+            return options
+        find, classes, thresholds = _ClassFinder(labels, num_classes), options.classes, dict[int, float]()
+        for key, threshold in options.class_thresholds.items():
+            thresholds |= dict.fromkeys(find(key, "options.class_thresholds"), threshold)
+        if classes is not None:
+            classes = tuple(class_id for key in dict.fromkeys(classes) for class_id in find(key, "options.classes"))
+        return replace(options, classes=classes, class_thresholds=thresholds)
 
     @cached_property
     def by_class(self) -> bool:
@@ -81,10 +100,37 @@ class Options:
 DEFAULT_OPTIONS = Options()
 
 
+class _ClassFinder:
+    """Turns a class id or a label into ids. Several classes may have one label."""
+
+    def __init__(self, labels: Sequence[str] | None, num_classes: int) -> None:
+        self._ids: dict[str, list[int]] = {}
+        self._num_classes = num_classes
+        for class_id, label in enumerate(labels or ()):
+            self._ids.setdefault(label, []).append(class_id)
+
+    def __call__(self, key: int | str, field: str) -> list[int]:
+        if isinstance(key, str) and key in self._ids:
+            return self._ids[key]
+        if isinstance(class_id := read_key(key), str):
+            why = (
+                f"which is not a label.{suggest_name(class_id, islice(self._ids, 2000))}"
+                if self._ids
+                else "but there are no labels."
+            )
+            raise BadArgumentError(f"{field} has {describe_value(key)}, {why}", field)
+        if class_id >= self._num_classes:
+            message = f"{field} has class {class_id}, but the class ids are 0 to {self._num_classes - 1}."
+            raise BadArgumentError(message, field)
+        return [class_id]
+
+
 @cache_by_value
-def read_options(value: object, field: str) -> Options:
+def read_options(value: Any, field: str) -> Options:
     """Check a mapping of options. Equal ones usually give the same object, by which a plan is then found."""
-    return read(Options, value, field)
+    options = read(Options, value, field)
+    vars(options)["given"] = {name: getattr(options, name) for name in getattr(value, "given", value)}
+    return options
 
 
 GivenOptions = Annotated[Options, ReadWith(read_options)]

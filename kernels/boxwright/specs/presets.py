@@ -1,19 +1,29 @@
 """The published models' specs. docs/models.md says where each one's numbers come from."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sized
 from numbers import Real
 from typing import Any
 
 from boxwright.base.fields import Count, read, reader_for
 from boxwright.errors import BadArgumentError, describe_value, suggest_name
 from boxwright.results.images import Size
-from boxwright.specs import priors
+from boxwright.specs import ssd_priors as priors
 from boxwright.specs.labels import COCO, COCO_BY_ID, VOC
 
 # From the finest level to the coarsest.
 _V3_ANCHORS = [[10, 13], [16, 30], [33, 23]], [[30, 61], [62, 45], [59, 119]], [[116, 90], [156, 198], [373, 326]]
 _V4_ANCHORS = [[12, 16], [19, 36], [40, 28]], [[36, 75], [76, 55], [72, 146]], [[142, 110], [192, 243], [459, 401]]
 _TINY_ANCHORS = [10, 14], [23, 27], [37, 58], [81, 82], [135, 169], [344, 319]
+_RETINAFACE_ANCHORS = [[[side, side], [2 * side, 2 * side]] for side in (16, 64, 256)]
+_RETINANET_ANCHORS = [
+    [
+        [2 * round(size / math.sqrt(ratio) / 2), 2 * round(size * math.sqrt(ratio) / 2)]
+        for ratio in (0.5, 1, 2)
+        for size in (int(32 * 2**level * 2 ** (third / 3)) for third in range(3))
+    ]
+    for level in range(5)
+]
 
 
 def _model(family: str, height: int, width: int, labels: tuple[str, ...], **own: Any) -> dict[str, Any]:
@@ -23,6 +33,20 @@ def _model(family: str, height: int, width: int, labels: tuple[str, ...], **own:
 
 def _yolo(family: str, side: int, **own: Any) -> dict[str, Any]:
     return _model(family, side, side, COCO, **own)
+
+
+def _distributions(side: int, strides: list[int], **own: Any) -> dict[str, Any]:
+    usual = {"columns": [["class_scores"], ["box"]], "box_coding": "distances", "reg_max": 8}
+    return _model("grid", side, side, COCO, strides=strides, **usual | own)
+
+
+def _faces(columns: list[list[str]], **own: Any) -> dict[str, Any]:
+    return _model("grid", 640, 640, ("face",), columns=[*columns, ["keypoints"]], keypoint_shape=[5, 2], **own)
+
+
+def _torchvision(**own: Any) -> dict[str, Any]:
+    cells = {"strides": [8, 16, 32, 64, 128], "levels_joined": True, "cell_offset": 0, "cell_spacing": "floor"}
+    return _model("grid", 800, 800, COCO_BY_ID, resize="letterbox_top_left", score_activation="sigmoid", **cells, **own)
 
 
 _PRESETS = {
@@ -41,12 +65,43 @@ _PRESETS = {
     "yolox": _yolo("yolox", 640, resize="letterbox_top_left"),
     "yolov8": _yolo("yolov8", 640),
     "yolo11": _yolo("yolov8", 640),
+    "yolo26": _yolo("yolo26", 640),
+    "nanodet": _distributions(320, [8, 16, 32]),
+    "picodet": _distributions(320, [8, 16, 32, 64]),
+    "nanodet-plus": _distributions(
+        416, [8, 16, 32, 64], columns=[["class_scores", "box"]], levels_joined=True, cell_offset=0
+    ),
+    "detr": _model(
+        "table", 800, 800, ("unused", *COCO_BY_ID[1:], "background"),
+        columns=[["class_scores"], ["box"]], box_format="cxcywh", normalized=True, resize="stretch",
+        score_activation="softmax", background_class=-1, options={"nms": "none"},
+    ),
+    "rtdetr": _yolo("rtdetr", 640, options={"nms": "none", "multi_label": True}),
     "ssd300": _model("ssd", 300, 300, VOC, priors=priors.ssd300, prior_format="cxcywh"),
     "ssd-mobilenet-v1": _model(
         "ssd", 300, 300, COCO_BY_ID,
         priors=priors.mobilenet_v1, prior_format="cxcywh", box_order="yxhw", score_activation="sigmoid",
     ),
     "ultraface": _model("ssd", 240, 320, ("background", "face"), priors=priors.ultraface, prior_format="cxcywh"),
+    "ssdlite320": _model("ssd", 320, 320, COCO_BY_ID, priors=priors.ssdlite320, prior_format="cxcywh"),
+    "ssd300-torchvision": _model("ssd", 300, 300, COCO_BY_ID, priors=priors.torchvision_ssd300, prior_format="cxcywh"),
+    "retinanet": _torchvision(
+        columns=[["box"], ["class_scores"]], anchors=_RETINANET_ANCHORS, box_coding="offset_exp", box_unit="anchor"
+    ),
+    "fcos": _torchvision(
+        columns=[["box"], ["class_scores"], ["objectness"]], box_coding="distances", geometric_mean=True
+    ),
+    "yunet": _faces(
+        [["class_scores"], ["objectness"], ["box"]],
+        cell_offset=0, box_coding="offset_exp", geometric_mean=True, resize="letterbox_top_left",
+    ),
+    "scrfd": _faces(
+        [["class_scores"], ["box"]], rows_per_cell=2, cell_offset=0, box_coding="distances", resize="letterbox_top_left"
+    ),
+    "retinaface": _faces(
+        [["box"], ["skip", "class_scores"]], strides=[8, 16, 32], levels_joined=True,
+        anchors=_RETINAFACE_ANCHORS, box_coding="offset_exp", box_unit="anchor", variances=[0.1, 0.1, 0.2, 0.2],
+    ),
 }  # fmt: skip
 
 PRESETS = tuple(_PRESETS)
@@ -62,6 +117,17 @@ def preset_fields(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, A
     added = {key: value for key, value in _PRESETS[name].items() if key not in overrides}
     if not _same_count(overrides.get("num_classes"), _PRESETS[name]["num_classes"]):
         added.pop("labels", None)  # they name another set of classes
+    labels: Any = overrides.get("labels")
+    if isinstance(labels, Sized) and getattr(labels, "ndim", None) != 0 and "num_classes" in added:
+        added["num_classes"] = len(labels) or added["num_classes"]
+    if (
+        name == "yolov7"
+        and "objectness_only" not in overrides
+        and _same_count({**overrides, **added}.get("num_classes"), 1)
+    ):
+        added["objectness_only"] = True  # its training has no class loss for one class
+    if isinstance(options := overrides.get("options"), Mapping) and "options" in _PRESETS[name]:
+        added["options"] = {**_PRESETS[name]["options"], **options}
     if "anchors" in added and "strides" in overrides:
         added |= _reordered(name, added, reader_for(tuple[Count, ...])(overrides["strides"], f"{prefix}strides"))
     if "priors" in added:

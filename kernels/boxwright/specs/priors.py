@@ -1,66 +1,71 @@
-"""The SSD presets' priors for an input size: `[P, 4]` centres and sizes, in fractions of it."""
+"""Priors: for each row, the point, the step and the size from which its codes measure."""
 
-import math
 from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import Array
+from boxwright.base.arrays import Array, Real
 from boxwright.results.images import Size
 
-LONGEST_SIDE = 4096
-"""The number of priors grows with the input's area, and they are made before any tensor is looked at."""
-
-_Pair = tuple[float, float]
+BoxUnit = Literal["stride", "anchor", "pixel"]
 
 
-def ssd300(size: Size) -> Array:
-    """The network takes one size only. Its steps overshoot the image a little, and nothing is clipped."""
-    sides, levels = (30, 60, 111, 162, 213, 264, 315), []
-    for at, (cells, step) in enumerate(((38, 8), (19, 16), (10, 32), (5, 64), (3, 100), (1, 300))):
-        ratios = (2, 1 / 2, 3, 1 / 3) if 1 <= at <= 3 else (2, 1 / 2)
-        shapes = [_shape(sides[at]), _shape(math.sqrt(sides[at] * sides[at + 1]))]
-        shapes += [_shape(sides[at], ratio) for ratio in ratios]
-        levels.append(_level(cells, cells, np.divide(shapes, 300), (step / 300, step / 300)))
-    return np.concatenate(levels)
+class Grid(NamedTuple):
+    """The priors of a level that predicts from each cell. Lengths are in input pixels, unless they say otherwise."""
+
+    input_size: Size
+    stride: int
+    offset: float = 0.0
+    """Where a prior's point lies in its cell, in cells."""
+    step: float = 1.0
+    """How many of `unit` a code of 1 stands for."""
+    anchors: Sequence[tuple[float, float]] | None = None
+    """The width and height of each of a cell's priors. By default there is one, the size of the cell."""
+    unit: BoxUnit = "stride"
+    by_cell: bool = False
+    """Whether a cell's rows lie together. Otherwise an anchor's do."""
+    is_squeezed: bool = False
+    """Whether the cells lie `input size // grid size` apart, and not a stride."""
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The grid's height and width, in cells."""
+        return -(-self.input_size.height // self.stride), -(-self.input_size.width // self.stride)
+
+    @property
+    def rows_per_cell(self) -> int:
+        return len(self.anchors) if self.anchors else 1
+
+    @property
+    def rows(self) -> int:
+        height, width = self.shape
+        return height * width * self.rows_per_cell
+
+    def to_priors(self) -> Array:
+        (height, width), size = self.shape, self.input_size
+        sizes = np.array(self.anchors or [(self.stride, self.stride)])[:, None, None]
+        across, down = (size.width // width, size.height // height) if self.is_squeezed else (self.stride,) * 2
+        priors = np.empty((len(sizes), height, width, 6))
+        priors[..., 0] = (np.arange(width) + self.offset) * across
+        priors[..., 1] = (np.arange(height)[:, None] + self.offset) * down
+        priors[..., 2:4] = self.step * (sizes if self.unit == "anchor" else self.stride if self.unit == "stride" else 1)
+        priors[..., 4:] = sizes / 2
+        return (priors.transpose(1, 2, 0, 3) if self.by_cell else priors).reshape(-1, 6)
 
 
-def mobilenet_v1(size: Size) -> Array:
-    """Scales are fractions of the input's shorter side. The finest level has three shapes, and the others six."""
-    scales, levels = [*np.linspace(0.2, 0.95, 6), 1], []
-    unit = min(size.height, size.width) / np.array([size.width, size.height])
-    for at in range(6):
-        if at == 0:
-            shapes = [_shape(0.1), _shape(scales[0], 2), _shape(scales[0], 1 / 2)]
-        else:
-            shapes = [_shape(scales[at], ratio) for ratio in (1, 2, 1 / 2, 3, 0.3333)]
-            shapes.append(_shape(math.sqrt(scales[at] * scales[at + 1])))
-        levels.append(_level(*_cells(size, 16 << at), shapes * unit))
-    return np.concatenate(levels)
+class Priors(tuple[Grid | Array, ...]):
+    """Grids or arrays that together give each row a point's x and y, a step in x and y, and half a width and height."""
 
+    def table(self, real: Real) -> Array:
+        """Return them as `[rows, 6]`. It is built on first use, since a spec alone can imply any size."""
+        if (table := self._tables.get(real)) is None:
+            parts = [part.to_priors() if isinstance(part, Grid) else part for part in self]
+            table = np.concatenate(parts or [np.empty((0, 6))], dtype=real)
+            table = self._tables.setdefault(real, np.ascontiguousarray(table))
+        return table
 
-def ultraface(size: Size) -> Array:
-    """UltraFace's priors are squares of fixed sizes in pixels, and none is larger than the input."""
-    levels = [
-        _level(*_cells(size, stride), [(side / size.width, side / size.height) for side in sides])
-        for stride, sides in ((8, (10, 16, 24)), (16, (32, 48)), (32, (64, 96)), (64, (128, 192, 256)))
-    ]
-    return np.concatenate(levels).clip(max=1)
-
-
-def _shape(side: float, ratio: float = 1) -> _Pair:
-    return side * math.sqrt(ratio), side / math.sqrt(ratio)
-
-
-def _cells(size: Size, stride: int) -> tuple[int, int]:
-    return math.ceil(size.height / stride), math.ceil(size.width / stride)
-
-
-def _level(height: int, width: int, shapes: Sequence[_Pair] | Array, steps: _Pair | None = None) -> Array:
-    """Rows run down the grid, then across, then by shape. Without `steps`, the cells divide the input equally."""
-    across, down = steps or (1 / width, 1 / height)
-    priors = np.empty((height, width, len(shapes), 4), np.float32)
-    priors[..., 0] = (np.arange(width)[:, None] + 0.5) * across
-    priors[..., 1] = (np.arange(height)[:, None, None] + 0.5) * down
-    priors[..., 2:] = shapes
-    return priors.reshape(-1, 4)
+    @cached_property
+    def _tables(self) -> dict[Real, Array]:
+        return {}

@@ -1,17 +1,15 @@
 """Read a spec as the family that it, or its preset, names."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields
 from functools import cache
 from typing import Any, get_args
 
 from boxwright.base.fields import read
-from boxwright.base.quantized import stored_values
 from boxwright.errors import BadArgumentError, describe_value
 from boxwright.specs.families import AnySpec
 from boxwright.specs.presets import PRESETS, preset_fields
 from boxwright.specs.spec import Spec
-from boxwright.wire.sparse import HeadTensor
 
 FAMILIES: dict[str, type[Spec]] = {family.family: family for family in get_args(AnySpec)}
 _NAMES = {family: name for name, family in FAMILIES.items()}
@@ -39,19 +37,13 @@ def read_spec(value: object, field: str = "") -> Spec:
         family = family.decoded_family or family
     if added:
         inherited = {own.name: added[own.name] for own in fields(family) if own.name in added}
-        value = {**inherited, **value, "family": _NAMES[family]}
+        value = {**value, **inherited, "family": _NAMES[family]}
     return read(family, value, field)
 
 
 @cache
 def preset(name: str) -> Spec:
     return read_spec({"preset": name})
-
-
-def spec_for_heads(spec: Spec, tensors: Sequence[HeadTensor]) -> Spec:
-    """A preset names a model, and not a way to export it. Given one decoded head, return its decoded twin."""
-    is_decoded = spec.preset and spec.decoded_family and [stored_values(one).ndim for one in tensors] == [3]
-    return spec.decoded_twin if is_decoded else spec
 
 
 def _is_for_decoded_heads(overrides: Mapping[str, Any]) -> bool:

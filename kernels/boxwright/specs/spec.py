@@ -1,35 +1,50 @@
 """The fields that every family's spec has."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable
-from dataclasses import dataclass, fields, replace
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
-from boxwright.base.fields import Count
+from boxwright.base.fields import Count, Index, ReadWith, reader_for
 from boxwright.base.quantized import Quantization
 from boxwright.errors import BadArgumentError
 from boxwright.results.images import Resize, Size
-from boxwright.specs.layout import ChannelOrder, Layout
+from boxwright.specs.layout import MOST_HEADS, ChannelOrder, Layout
+from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions
+
+_read_names, _read_names_by_id = reader_for(tuple[str, ...]), reader_for(dict[Index, str])
+
+
+def _read_labels(value: object, field: str) -> Any:
+    """Read a list of names, or a mapping from class ids to names, as Ultralytics keeps them."""
+    if not isinstance(value, Mapping):
+        return _read_names(value, field)
+    names = _read_names_by_id(value, field)
+    if missing := [class_id for class_id in range(len(value)) if class_id not in names]:
+        raise BadArgumentError(f"{field} has {len(value)} names, but none for class {missing[0]}.", field)
+    return tuple(names[class_id] for class_id in range(len(value)))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Spec(ABC):
-    """What a user says about a detector. A family adds its own fields, and turns them all into a layout."""
+    """What a user says about a detector. A family adds its own fields, and turns them all into layouts."""
 
     family: str
     input_size: Size
     """The size of the network's input."""
-    num_classes: Count
-    """For `ssd`, this counts the background too."""
-    labels: tuple[str, ...] | None = None
-    """A name for each class."""
+    num_classes: Count = field(default_factory=int)
+    """With any background. By default, as many as there are labels."""
+    labels: Annotated[tuple[str, ...], ReadWith(_read_labels, also_takes=dict[str, str])] | None = None
+    """A name for each class: a list, or an object keyed by class id."""
     resize: Resize = "stretch"
     """How an image was fitted into the input."""
     layout: ChannelOrder = "auto"
     """Where the heads' channels are; `auto` tells from their shapes."""
     quantization: tuple[Quantization, ...] | None = None
-    """For integer heads that carry no scale: one for each, in the order of `strides`, or codes and then scores."""
+    """For integer heads that carry no scale: one for each, by level, and then in the family's order."""
+    options: GivenOptions | None = None
+    """This detector's defaults. A call's own options override them one by one."""
     preset: str | None = None
     """The preset that this started from."""
 
@@ -37,36 +52,53 @@ class Spec(ABC):
     """The family of the same model's export that decodes its own boxes, if there is one."""
 
     def __post_init__(self) -> None:
+        if not self.num_classes:
+            if not self.labels:
+                raise BadArgumentError("num_classes is required, unless there are labels.", "num_classes")
+            object.__setattr__(self, "num_classes", len(self.labels))
         if self.labels is not None and len(self.labels) != self.num_classes:
             raise BadArgumentError(
                 f"labels has {len(self.labels)} names, but num_classes is {self.num_classes}.", "labels"
             )
-        heads = self.head_layout.heads
-        if self.quantization is not None and len(self.quantization) != len(heads):
-            names = " and ".join(head.name for head in heads)
-            raise BadArgumentError(
-                f"quantization must be a list of {len(heads)} ({names}), not of {len(self.quantization)}.",
-                "quantization",
-            )
+        DEFAULT_OPTIONS.settle(self.options, self.labels, self.num_classes)
+        counts = {len(layout.heads) for layout in self.layouts}
+        if self.quantization is not None and len(self.quantization) not in counts:
+            raise self.refuse_quantization(self.head_layout)
 
     @abstractmethod
-    def lay_out(self) -> Layout:
-        """Describe the heads that these fields imply, or refuse fields that disagree."""
+    def lay_out(self) -> Iterator[Layout]:
+        """Describe each export that these fields allow, or refuse fields that disagree.
+
+        The usual one comes first. Where tensors fit several, the earliest is taken.
+        """
 
     @cached_property
+    def layouts(self) -> list[Layout]:
+        return [
+            replace(layout, channel_order=self.layout) if layout.channel_order == "auto" != self.layout else layout
+            for layout in self.lay_out()
+            if len(layout.read_heads) <= MOST_HEADS
+        ]
+
+    @property
     def head_layout(self) -> Layout:
-        return replace(self.lay_out(), channel_order=self.layout)
+        """The usual export's layout."""
+        return self.layouts[0]
 
     @cached_property
     def plans(self) -> dict[Hashable, Any]:
         """The cache that `plan.py` fills. It lies here so that plans live exactly as long as their spec."""
         return {}
 
-    @cached_property
-    def decoded_twin(self) -> "Spec":
-        """The same model in its `decoded_family`, or this spec if there is none."""
-        shared = {name: getattr(self, name) for name in ("input_size", "num_classes", "labels", "resize", "layout")}
-        return self.decoded_family(**shared) if self.decoded_family else self
+    def as_family(self, family: "type[Spec]") -> "Spec":
+        """Return the spec of another export of this model, with the fields that the two families share."""
+        shared = {own.name for own in fields(family)} & {own.name for own in fields(self)}
+        return family(**{name: getattr(self, name) for name in shared - {"family", "quantization", "options"}})
+
+    def refuse_quantization(self, layout: Layout) -> BadArgumentError:
+        names, given = " and ".join(head.name for head in layout.heads), len(self.quantization or ())
+        message = f"quantization must be a list of {len(layout.heads)} ({names}), not of {given}."
+        return BadArgumentError(message, "quantization")
 
     @property
     def kept_nulls(self) -> tuple[str, ...]:
@@ -75,4 +107,4 @@ class Spec(ABC):
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the caches out of a pickle or a copy. A plan holds addresses, which mean nothing elsewhere."""
-        return {field.name: getattr(self, field.name) for field in fields(self)}
+        return {own.name: getattr(self, own.name) for own in fields(self)}

@@ -66,6 +66,9 @@ class Sparse:
     def __len__(self) -> int:
         return self.shape[0]
 
+    def reshape(self, shape: Any) -> "Sparse":
+        return Sparse(shape, self.indices, self.values, self.gated_at)
+
 
 def _read_head(value: object, field: str) -> Array | Quantized | Sparse:
     if isinstance(value, np.ndarray) or not isinstance(value, (dict, Mapping)) or _OWN_FIELDS.isdisjoint(value):

@@ -18,7 +18,7 @@ from boxwright.base.gpu_tensors import GpuTensor, fetch_to_host, gpu_of
 from boxwright.base.quantized import Quantization, Quantized
 from boxwright.errors import BadArgumentError, BadShapeError, OverLimitError, describe_value
 
-DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
+DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"]
 
 DTYPE_NAMES = {np.dtype(name): name for name in get_args(DtypeName)}  # `dtype.name` takes microseconds
 WIRE_DTYPES = {name: dtype.newbyteorder("<") for dtype, name in DTYPE_NAMES.items()}

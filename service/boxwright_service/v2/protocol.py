@@ -18,6 +18,7 @@ DTYPES: dict[str, DtypeName] = {
     "INT8": "int8",
     "UINT8": "uint8",
     "INT16": "int16",
+    "UINT16": "uint16",
     "INT32": "int32",
     "INT64": "int64",
 }

@@ -115,7 +115,7 @@ class Stream:
         """Return a layout's table of priors, which stays on the GPU for as long as the layout lives."""
         if (table := self._tables.get(layout, {}).get(real)) is None:
             first = len(self._held)
-            table = self.upload(layout.prior_table(real))
+            table = self.upload(layout.priors.table(real))
             table.owner = self._held[first]
             self._new_tables.append((layout, real, table))
         self._held.append(table)  # another thread may drop the tables, to make room

@@ -17,7 +17,7 @@ from boxwright.specs.layout import LARGEST_SIZE_LOGIT, PADDING_CLASS, Activation
 
 def gate_level(plan: Plan, arrays: Sequence[Stored], level: Level, image: int) -> Array:
     """Return the positions, ascending, of the level's rows whose bound reaches the gate or is a NaN."""
-    span, background = level.objectness or level.classes, None if level.objectness else plan.layout.background
+    span, background = level.objectness or level.classes, None if level.objectness else plan.layout.background_column
     head = plan.heads[span.head]
     values = head.view(arrays[span.head], image, span)
     if background is None:
@@ -83,7 +83,7 @@ class Survivors:
     def boxes(self, positions: Array) -> Array:
         """Return `[4, K]` x1, y1, x2, y2 in input pixels, for `K` positions among the survivors."""
         codes, layout = self.codes.take(positions, axis=0), self._layout
-        table = layout.prior_table(codes.dtype.type)
+        table = layout.priors.table(codes.dtype.type)
         priors = table.take(self.rows[positions], axis=0) if layout.priors else table
         return decode_boxes(layout, codes.T.copy(), priors.T.copy())
 
@@ -121,8 +121,10 @@ def score_classes(layout: Layout, values: Array, objectness: Array | None, ious:
         if ious is not None:
             confidence = iou_aware_confidence(confidence, activate(ious), layout.iou_weight)
     if layout.activation == Activation.SIGMOID:
-        return scaled_sigmoid(values, confidence)
-    return confidence * (softmax(values.T.copy()).T if layout.activation == Activation.SOFTMAX else values)
+        scores = scaled_sigmoid(values, confidence)
+    else:
+        scores = confidence * (softmax(values.T.copy()).T if layout.activation == Activation.SOFTMAX else values)
+    return np.sqrt(np.maximum(scores, 0)) if layout.takes_root else scores
 
 
 def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
@@ -134,6 +136,8 @@ def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
     point, step, half_size = priors[:2], priors[2:4], priors[4:]
     if coding == Coding.CORNERS:
         return np.asarray(codes)
+    if coding == Coding.CORNER_SIZE:
+        return np.concatenate([first, first + second])
     if coding == Coding.DISTANCES:
         return np.concatenate([point - first * step, point + second * step])
     if coding == Coding.CENTRE_SIZE:

@@ -4,7 +4,8 @@
 
 #include "boxes.h"
 
-enum Coding { CORNERS, CENTRE_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES, NUM_CODINGS };
+enum Coding { CORNERS, CENTRE_SIZE, CORNER_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES };
+constexpr int NUM_CODINGS = DISTANCES + 1;
 
 constexpr real LARGEST_SIZE_LOGIT = 20;  // as in specs/layout.py
 
@@ -13,12 +14,13 @@ struct Prior {
     real x, y, step_x, step_y, half_width, half_height;
 };
 
-HOST_DEVICE inline bool has_priors(int coding) { return coding != CORNERS && coding != CENTRE_SIZE; }
+HOST_DEVICE inline bool has_priors(int coding) { return coding >= OFFSET_EXP; }
 
 // `a` to `d` are the codes in x, y order, times the layout's `code_scales`.
 HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, const Prior& prior) {
     if (coding == CORNERS) return {a, b, c, d};
     if (coding == CENTRE_SIZE) return around(a, b, c / 2, d / 2);
+    if (coding == CORNER_SIZE) return {a, b, a + c, b + d};
     if (coding == DISTANCES) {
         return {prior.x - a * prior.step_x, prior.y - b * prior.step_y, prior.x + c * prior.step_x,
                 prior.y + d * prior.step_y};

@@ -24,7 +24,7 @@ struct Model {
     const Prior* priors;  // one for each row, if the coding has them
     int num_heads, num_levels, num_classes, num_priors;
     int background;  // the class that is never a candidate, or -1
-    int coding, activation, y_first;
+    int coding, activation, y_first, takes_root;
     double iou_weight, code_scales[4];
     Level levels[MOST_HEADS];
     Head heads[MOST_HEADS];
@@ -39,6 +39,9 @@ struct Model {
     HOST_DEVICE Channels read(const Level& level, const Span& span, int image, int row) const {
         return heads[span.head].row(image, row - level.first_row, span.first);
     }
+
+    // Where the background lies among a row's class values, or -1. A row that names its class has no such value.
+    HOST_DEVICE int background_column() const { return levels[0].class_id.count ? -1 : background; }
 
     // Under a softmax, the gate takes the background's value from the other classes'.
     HOST_DEVICE bool gates_on_margin() const { return activation == SOFTMAX && background >= 0; }

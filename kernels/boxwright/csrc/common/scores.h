@@ -25,6 +25,9 @@ HOST_DEVICE inline real class_score(int activation, real value, real confidence,
     return confidence * (activation == SOFTMAX ? value / total : value);
 }
 
+// The geometric mean of a class's score and an objectness, from their product. One that was quantised may be under 0.
+HOST_DEVICE inline real root_of(real product) { return sqrt(at_least(product, 0)); }
+
 // Read the class that a row names. A quantised id cannot be exact, and is rounded.
 HOST_DEVICE inline int to_class_id(real value, bool is_quantized, int num_classes) {
     const real nearest = rint(value);

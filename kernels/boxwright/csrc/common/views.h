@@ -4,7 +4,7 @@
 
 #include "real.h"
 
-enum Element { FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, INT32, INT64 };
+enum Element { FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, INT64 };
 
 struct Half {
     unsigned short bits;
@@ -33,6 +33,7 @@ HOST_DEVICE inline auto with_element_type(int element, Use use) {
         case INT8: return use(static_cast<signed char>(0));
         case UINT8: return use(static_cast<unsigned char>(0));
         case INT16: return use(short());
+        case UINT16: return use(static_cast<unsigned short>(0));
         case INT32: return use(int());
         default: return use(index_t());
     }

@@ -119,6 +119,7 @@ class Tile {
                 }
             }
         });
+        if (model.takes_root) std::transform(first, first + channels * count, first, root_of);
     }
 
     void activate_all() {
@@ -144,7 +145,7 @@ class Tile {
                 continue;
             }
             room[found] = {sort_key_of(tops[at]), first + at, class_id};
-            found += tops[at] >= settings.threshold_of(class_id);
+            found += tops[at] >= settings.threshold_of(class_id) && class_id != model.background;
         }
         candidates.keep(found);
     }
@@ -178,7 +179,9 @@ class Tile {
         real threshold = 0, least = -infinity();
         for (int c = 0; c < level.classes.count; ++c) {
             if (const real own = settings.threshold_of(c); own != threshold) {
-                threshold = own, least = own < TINY ? -infinity() : log(own) - SLACK;
+                threshold = own, least = (model.takes_root ? own * own : own) < TINY
+                                             ? -infinity()
+                                             : log(own) * real(1 + model.takes_root) - SLACK;
             }
             int may_reach = 0;
             for (int at = 0; at < count; ++at) may_reach |= -int(!(channel(c)[at] + tops[at] < least));

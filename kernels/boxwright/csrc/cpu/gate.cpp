@@ -153,7 +153,7 @@ void Gate::scan(const Model& model, const Level& level, int image, real bound, B
         return scan(model.heads[span.head], span, image, bound, -1, false, passing);
     }
     const Span& span = level.classes;
-    scan(model.heads[span.head], span, image, bound, model.background, model.gates_on_margin(), passing);
+    scan(model.heads[span.head], span, image, bound, model.background_column(), model.gates_on_margin(), passing);
 }
 
 void copy_rows(const Head& head, const int* numbers, index_t count, index_t depth, char* values) {

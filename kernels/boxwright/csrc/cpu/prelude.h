@@ -9,7 +9,7 @@
 
 #define HOST_DEVICE
 
-using std::fabs, std::log, std::pow, std::rint;
+using std::fabs, std::log, std::pow, std::rint, std::sqrt;
 
 // A caller's tensor need not be aligned.
 template <class T>

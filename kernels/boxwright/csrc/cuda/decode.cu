@@ -45,7 +45,7 @@ struct Row {
         const Channels values = read(span);
         if (values.absent) return false;
         if (level.objectness.count) return !(values[0] < gate);
-        const real top = top_value(values, span.count, model.background);
+        const real top = top_value(values, span.count, model.background_column());
         return !((model.gates_on_margin() ? top - values[model.background] : top) < gate);
     }
 
@@ -85,13 +85,14 @@ struct Row {
 // One row's scores. A whole warp shares the work, each lane taking every 32nd class.
 struct Scores {
     Channels values;
-    int count, activation;
+    int count, activation, takes_root;
     real confidence, top = 0, total = 0;
 
     __device__ explicit Scores(const Row& row)
         : values(row.read(row.level.classes)),
           count(row.level.classes.count),
           activation(row.model.activation),
+          takes_root(row.model.takes_root),
           confidence(row.confidence()) {
         if (activation != SOFTMAX) return;
         top = best_class(-1).value;
@@ -110,8 +111,9 @@ struct Scores {
     }
 
     __device__ real operator[](int c) const {
-        const real value = values[c];
-        return class_score(activation, activation == SOFTMAX ? softmax_weight(value, top) : value, confidence, total);
+        const real value = activation == SOFTMAX ? softmax_weight(values[c], top) : values[c];
+        const real score = class_score(activation, value, confidence, total);
+        return takes_root ? root_of(score) : score;
     }
 };
 

@@ -13,7 +13,7 @@ from boxwright.operators.entropy import binary_cross_entropy, softplus
 from boxwright.operators.yolo_loss.arguments import LevelCall, LevelLosses, LevelProblem
 from boxwright.operators.yolo_loss.ignored import IgnoredRows
 from boxwright.operators.yolo_loss.targets import Targets, assign
-from boxwright.specs.families import CLASSES, OBJECTNESS
+from boxwright.specs.families.parts import CLASSES, OBJECTNESS
 
 _LEAST_SCORE = 1e-5  # a prediction whose true box scores no more than this counts as background
 

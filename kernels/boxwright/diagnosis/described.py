@@ -1,0 +1,134 @@
+"""Guess at heads that a known spec lays out, once it has their input size and their number of classes.
+
+These are the presets of the family `grid`, and the YOLOs whose levels or columns come apart.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
+from typing import Any, cast
+
+import numpy as np
+
+from boxwright.base.quantized import stored_values
+from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, classes_text, size_text
+from boxwright.diagnosis.samples import match_samples
+from boxwright.diagnosis.sizes import choose_by_lines, count_cells, list_sizes_with
+from boxwright.results.images import Size
+from boxwright.specs.families import GridFamily
+from boxwright.specs.layout import Activation, Coding, Layout
+from boxwright.specs.presets import PRESETS
+from boxwright.specs.priors import Grid
+from boxwright.specs.reading import preset, read_spec
+from boxwright.specs.spec import Spec
+
+_ANY_SIZE = {"height": 64, "width": 64}
+_LONGEST_SIDE = 2**14
+
+
+@cache
+def _list_templates() -> list[tuple[dict[str, Any], Spec]]:
+    """Return each one's fields, and its spec for one class."""
+    presets = [{"preset": name, "family": "grid"} for name in PRESETS if isinstance(preset(name), GridFamily)]
+    yolos: list[dict[str, Any]] = [
+        {**fields, "strides": strides}
+        for fields in ({"family": "yolov8"}, {"family": "yolov8", "reg_max": 1}, {"family": "yolox"})
+        for strides in ([8, 16, 32], [8, 16, 32, 64])
+    ]
+    return [(own, read_spec({**own, "input_size": _ANY_SIZE, "num_classes": 1})) for own in (*presets, *yolos)]
+
+
+def guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:
+    for fields, template in _list_templates():
+        # A YOLO's usual export has guesses of its own, which try more strides and bins.
+        if layouts := [one for one in template.layouts[not template.preset :] if len(one.heads) == len(tensors)]:
+            found, is_for_faces = (
+                _guess_template(fields, layouts, tensors, size),
+                getattr(template, "keypoint_shape", None),
+            )
+            yield from (guess for guess in found if guess.fields["num_classes"] == 1 or not is_for_faces)
+
+
+def _guess_template(
+    fields: Mapping[str, Any], layouts: Sequence[Layout], tensors: Tensors, size: Size | None
+) -> Iterator[Guess]:
+    grids = cast(Sequence[Grid], layouts[0].priors)
+    strides, each = [grid.stride for grid in grids], grids[0].rows_per_cell
+    shapes = [stored_values(tensor).shape for tensor in tensors]
+    for sizes, is_usual in [([size], True)] if size else _list_sizes(max(shapes, key=math.prod), strides, each):
+        fitting: dict[Size, tuple[int, Layout, list[HeadSample]]] = {}
+        for own in sizes:
+            for classes in _count_classes(layouts, shapes, count_cells(own, strides) * each):
+                if found := match_samples({**fields, "input_size": vars(own), "num_classes": classes}, tensors):
+                    fitting[own] = classes, *found
+        if not fitting:
+            continue
+        classes, layout, samples = next(iter(fitting.values()))
+        box = layout.levels[0].box
+        shown = None
+        if size or len(layout.heads[box.head].grid or ()) == 2:
+            shown = next(iter(fitting))
+        elif (values := samples[box.head].read_rows(box)) is not None:
+            shown = choose_by_lines(list(fitting), strides[0], each, values)
+        if shown or is_usual:
+            chosen = shown or next((own for own in fitting if own.height == own.width), None)
+            yield _make_guess(fields, chosen, classes, layout, samples, is_usual)
+
+
+def _list_sizes(
+    shape: tuple[int, ...], strides: Sequence[int], rows_per_cell: int
+) -> Iterator[tuple[list[Size], bool]]:
+    """Yield sets of sizes that the largest tensor allows, and whether they are the usual multiples of 32."""
+    for sides in {shape[-2:], shape[-3:-1]} if len(shape) > 2 else ():
+        if min(sides) > 1 and max(sides) * strides[0] <= _LONGEST_SIDE:
+            yield [Size(height=sides[0] * strides[0], width=sides[1] * strides[0])], True
+    for cells in {length // rows_per_cell for length in shape if length % rows_per_cell == 0}:
+        for held in (strides, strides[:1]):
+            if sizes := list_sizes_with(cells, held):
+                yield sizes, True
+            elif sizes := list_sizes_with(cells, held, step=8):
+                yield sizes, False
+
+
+def _count_classes(layouts: Sequence[Layout], shapes: Sequence[tuple[int, ...]], rows: int) -> set[int]:
+    """Return each number of classes that would make as many values as there are. The layouts have one class."""
+    total, batches = sum(map(math.prod, shapes)), {1, *(shape[0] for shape in shapes[:1] if len(shape) > 2)}
+    depths = {total // (batch * rows) for batch in batches if batch and total % (batch * rows) == 0}
+    others = {sum(head.depth for head in layout.heads) // len(layout.levels) - 1 for layout in layouts}
+    return {depth - other for depth in depths for other in others if depth > other}
+
+
+def _make_guess(
+    fields: Mapping[str, Any],
+    size: Size | None,
+    classes: int,
+    layout: Layout,
+    samples: list[HeadSample],
+    is_usual: bool,
+) -> Guess:
+    name, level = fields.get("preset", fields["family"]), layout.levels[0]
+    reason = f"The shapes are those of {name} with {classes_text(classes)}"
+    reason += f" and an input {'' if is_usual else 'about '}{size_text(size)}." if size else "."
+    guess = Guess.of(fields["family"], size, classes, None, reason)
+    guess.fields |= fields
+    guess.points += 2 + len(samples) / 4 + ("preset" in fields) / 2 - (size is None)
+    guess.is_size_rough = not is_usual
+    boxes, are_distances = samples[level.box.head], layout.coding == Coding.DISTANCES and level.box.length == 4
+    if are_distances and boxes.values is not None and (boxes.values[level.box.first :][:4] < 0).mean() > 0.25:
+        guess.weigh(-3, "Many of the distances are negative.")
+    gate = level.objectness or level.classes
+    sample, channels = samples[gate.head], slice(gate.first, gate.first + gate.length)
+    if (are_probabilities := sample.has_probabilities(channels)) is None:
+        return guess
+    if are_probabilities and fields["family"] == "yolov8":
+        guess.fields["activated"] = True
+        guess.weigh(0, "The scores are probabilities already.")
+    elif are_probabilities != (layout.activation == Activation.NONE):
+        guess.weigh(-4, f"The scores are {'not ' * (not are_probabilities)}probabilities.")
+        return guess
+    if not are_probabilities and len(layout.read_heads) < len(layout.heads):
+        guess.weigh(-4, "A level's third tensor is no sum of probabilities, since the classes are logits.")
+    if not sample.is_unscaled:
+        is_empty = np.median(cast(Any, sample.values)[channels], axis=1).max() < (0.25 if are_probabilities else -1)
+        guess.weigh(1 if is_empty else -4, f"Most rows score {'no' if is_empty else 'some'} class.")
+    return guess

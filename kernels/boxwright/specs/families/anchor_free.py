@@ -1,0 +1,109 @@
+"""The YOLOs that predict one box from each cell."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Literal
+
+from boxwright.base.fields import Count
+from boxwright.results.images import Resize
+from boxwright.specs.columns import place_columns
+from boxwright.specs.families.decoded import EndToEnd, YoloV8Decoded
+from boxwright.specs.families.parts import (
+    USUAL_STRIDES,
+    activated_remedy,
+    as_grids,
+    as_one_run,
+    as_rows,
+    check_levels,
+    family_remedy,
+)
+from boxwright.specs.layout import Activation, Coding, Layout
+from boxwright.specs.priors import Grid, Priors
+from boxwright.specs.spec import Spec
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class YoloX(Spec):
+    """`[N, M, 5+C]`, or a `[N, 5+C, H, W]` for each level. Boxes are offsets from cells."""
+
+    family: Literal["yolox"] = "yolox"
+    resize: Resize = "letterbox_top_left"
+    strides: tuple[Count, ...] = USUAL_STRIDES
+    """Input pixels to a cell, for each level."""
+
+    def lay_out(self) -> Iterator[Layout]:
+        check_levels(self.strides)
+        priors = Priors(grids := [Grid(self.input_size, stride) for stride in self.strides])
+        columns, widths = [["box", "objectness", "class_scores"]], {"box": 4, "class_scores": self.num_classes}
+        for arrange in (as_one_run, as_grids, as_rows):
+            yield Layout(
+                **place_columns(columns, widths, arrange(grids)),
+                num_classes=self.num_classes,
+                coding=Coding.OFFSET_EXP,
+                priors=priors,
+                usually_channels_last=arrange is not as_grids,
+                shaped_by="input_size, strides and num_classes",
+                activation_remedy=family_remedy(self.family),
+                coding_remedy="Set family to 'yolov5_decoded'.",
+            )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class YoloV8(Spec):
+    """One head a level, `[N, 4*reg_max + C, H, W]`, or distances and classes apart. v9, 11 and 12 have the same."""
+
+    family: Literal["yolov8"] = "yolov8"
+    resize: Resize = "letterbox"
+    strides: tuple[Count, ...] = USUAL_STRIDES
+    """Input pixels to a cell, for each level."""
+    reg_max: Count = 16
+    """The channels for each distance. If it is 1, that channel is the distance itself."""
+    activated: bool = False
+    """The exported graph has already applied the classes' sigmoid."""
+
+    decoded_family = YoloV8Decoded
+
+    def lay_out(self) -> Iterator[Layout]:
+        usual, *others = self._lay_out_raw()
+        yield usual
+        if self.preset:
+            yield from self.as_family(YoloV8Decoded).layouts
+        yield from others
+
+    def _lay_out_raw(self) -> Iterator[Layout]:
+        check_levels(self.strides)
+        priors = Priors(grids := [Grid(self.input_size, stride, offset=0.5) for stride in self.strides])
+        joined, apart = [["box", "class_scores"]], [["box"], ["class_scores"]]
+        forms = *product((as_grids, as_rows), (joined, apart, [*apart, ["class_sum"]])), (as_one_run, apart)
+        for arrange, columns in forms:
+            yield Layout(
+                **place_columns(columns, {"box": 4 * self.reg_max, "class_scores": self.num_classes}, arrange(grids)),
+                num_classes=self.num_classes,
+                coding=Coding.DISTANCES,
+                priors=priors,
+                activation=Activation.NONE if self.activated else Activation.SIGMOID,
+                shaped_by="input_size, strides, reg_max and num_classes",
+                activation_remedy=activated_remedy(self.activated),
+                coding_remedy="Set family to 'yolov8_decoded'.",
+            )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Yolo26(YoloV8):
+    """The heads of `yolov8_decoded`, of `end_to_end` with channels last, or of `yolov8`."""
+
+    family: Literal["yolo26"] = "yolo26"  # type: ignore[assignment]
+    reg_max: Count = 1
+    """The channels for each distance. If it is 1, that channel is the distance itself."""
+    normalized: bool = False
+    """Decoded coordinates are fractions of the input size."""
+
+    decoded_family = None  # type: ignore[assignment]
+
+    def lay_out(self) -> Iterator[Layout]:
+        finished = replace(self.as_family(EndToEnd).head_layout, channel_order="channels_last")
+        decoded = self.as_family(YoloV8Decoded).layouts
+        # With two classes, a decoded row has six values too.
+        yield from (finished, *decoded) if self.num_classes == 2 else (*decoded, finished)
+        yield from self._lay_out_raw()

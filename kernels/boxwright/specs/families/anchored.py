@@ -1,0 +1,90 @@
+"""The YOLOs that scale anchor boxes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from boxwright.base.fields import Count, Fraction, Positive
+from boxwright.results.images import Resize
+from boxwright.specs.columns import place_columns
+from boxwright.specs.families.decoded import YoloV5Decoded, list_yolo_columns
+from boxwright.specs.families.parts import USUAL_STRIDES, activated_remedy, as_grids, check_levels
+from boxwright.specs.layout import Activation, Coding, Layout, Span
+from boxwright.specs.priors import Grid, Priors
+from boxwright.specs.spec import Spec
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Anchored(Spec):
+    """The fields of the YOLOs that scale anchor boxes."""
+
+    strides: tuple[Count, ...]
+    """Input pixels to a cell, for each level."""
+    anchors: tuple[tuple[tuple[Positive, Positive], ...], ...]
+    """For each level, `[width, height]` pairs in input pixels."""
+    activated: bool = False
+    """The exported graph has already applied every sigmoid."""
+
+    def _lay_out_grids(self, columns: Sequence[str], coding: Coding, centre_ranges: Sequence[float]) -> Layout:
+        check_levels(self.strides, anchors=self.anchors, scale_x_y=centre_ranges)
+        grids = [
+            Grid(self.input_size, stride, offset=-(cells - 1) / 2, step=cells, anchors=anchors)
+            for stride, cells, anchors in zip(self.strides, centre_ranges, self.anchors, strict=True)
+        ]
+        return Layout(
+            **place_columns([columns], {"box": 4, "class_scores": self.num_classes}, as_grids(grids)),
+            num_classes=self.num_classes,
+            coding=coding,
+            priors=Priors(grids),
+            activation=Activation.NONE if self.activated else Activation.SIGMOID,
+            shaped_by=f"input_size, strides, anchors{', iou_aware' * ('iou' in columns)} and num_classes",
+            activation_remedy=activated_remedy(self.activated),
+        )
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class YoloV3(Anchored):
+    """One head a level: `[N, A*(5+C), H, W]`, the same with channels last, or `[N, A, H, W, 5+C]`."""
+
+    family: Literal["yolov3"] = "yolov3"
+    scale_x_y: Positive | tuple[Positive, ...] = 1.0
+    """How far a centre may move, in cells: one number, or one a level."""
+    iou_aware: bool = False
+    """Each head starts with one predicted IoU for each anchor, as PP-YOLO's do."""
+    iou_aware_factor: Fraction = 0.5
+    """The predicted IoU's weight in the confidence."""
+
+    @property
+    def centre_ranges(self) -> tuple[float, ...]:
+        """Each level's `scale_x_y`."""
+        return self.scale_x_y if isinstance(self.scale_x_y, tuple) else (self.scale_x_y,) * len(self.strides)
+
+    def lay_out(self) -> Iterator[Layout]:
+        coding = Coding.OFFSET_EXP if self.activated else Coding.SIGMOID_EXP
+        columns = ["iou"] * self.iou_aware + ["box", "objectness", "class_scores"]
+        layout = self._lay_out_grids(columns, coding, self.centre_ranges)
+        if self.iou_aware:
+            heads = [head._replace(has_ious=True) for head in layout.heads]
+            levels = [level._replace(iou=Span(level.box.head, 0)) for level in layout.levels]
+            layout = replace(layout, heads=heads, levels=levels, iou_weight=self.iou_aware_factor)
+        yield layout
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class YoloV5(Anchored):
+    """Heads shaped as `yolov3`'s, whose centres have twice the range and whose sizes are squared sigmoids."""
+
+    family: Literal["yolov5"] = "yolov5"
+    resize: Resize = "letterbox"
+    strides: tuple[Count, ...] = USUAL_STRIDES
+    objectness_only: bool | None = None
+    """The one class was never trained, so the score is the objectness alone."""
+
+    decoded_family = YoloV5Decoded
+
+    def lay_out(self) -> Iterator[Layout]:
+        coding = Coding.OFFSET_SQUARE if self.activated else Coding.SIGMOID_SQUARE
+        columns = list_yolo_columns(self.objectness_only, self.num_classes)
+        yield self._lay_out_grids(columns, coding, [2.0] * len(self.strides))
+        if self.preset:
+            yield from self.as_family(YoloV5Decoded).layouts

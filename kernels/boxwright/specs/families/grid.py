@@ -1,0 +1,111 @@
+"""The family `grid`, in which a spec describes any model that predicts from the cells of its levels."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from boxwright.base.fields import Between, Count, Positive
+from boxwright.errors import BadArgumentError
+from boxwright.specs.columns import check_columns, place_columns, refuse_columns
+from boxwright.specs.families.parts import (
+    USUAL_STRIDES,
+    ScoreActivation,
+    activation_remedy,
+    as_grids,
+    as_one_run,
+    as_rows,
+    check_background,
+    check_levels,
+)
+from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout
+from boxwright.specs.priors import BoxUnit, Grid, Priors
+from boxwright.specs.spec import Spec
+
+Column = Literal["box", "class_scores", "objectness", "keypoints", "skip"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class GridFamily(Spec):
+    """For each level, heads whose columns the spec names. A level is `[N, channels, H, W]`, or flattened to rows."""
+
+    family: Literal["grid"] = "grid"
+    strides: tuple[Count, ...] = USUAL_STRIDES
+    """Input pixels to a cell, for each level."""
+    columns: tuple[tuple[Column, ...], ...]
+    """For each head of a level, what its rows hold."""
+    levels_joined: bool = False
+    """Each head holds the rows of all the levels, one after another."""
+    keypoint_shape: tuple[Count, Annotated[int, Between(2, 3)]] | None = None
+    """The points in the column `keypoints`, and the values of each."""
+
+    anchors: tuple[tuple[tuple[Positive, Positive], ...], ...] | None = None
+    """For each level, `[width, height]` pairs in input pixels. A cell has a row for each."""
+    rows_per_cell: Annotated[int, Between(1, 64)] = 1
+    """Without `anchors`, a cell has so many rows, whose anchors are all the cell itself."""
+    row_order: Literal["by_cell", "by_anchor"] = "by_cell"
+    """In a flattened level, whether the rows of one cell lie together, or those of one anchor."""
+    cell_offset: float = 0.5
+    """Where a row's point lies in its cell, in cells."""
+    cell_spacing: Literal["stride", "floor"] = "stride"
+    """`floor` puts the cells `input size // grid size` pixels apart, as torchvision does."""
+
+    box_coding: Literal["distances", "offset_exp", "offset_square", "sigmoid_exp", "sigmoid_square"]
+    """How a row's four codes make its box, from its point and its anchor."""
+    box_unit: BoxUnit = "stride"
+    """What a distance or an offset of 1 stands for, once it is multiplied by `box_step`."""
+    box_step: Positive = 1.0
+    variances: tuple[Positive, Positive, Positive, Positive] = (1.0, 1.0, 1.0, 1.0)
+    """What each code is multiplied by first."""
+    reg_max: Count = 1
+    """The channels for each code. If there are several, the code is the mean of their numbers under a softmax."""
+
+    score_activation: ScoreActivation = "none"
+    """A sigmoid applies to `objectness` too."""
+    background_class: Annotated[int, Between(-1)] | None = None
+    """The class that is never a detection. -1 is the last."""
+    geometric_mean: bool = False
+    """The score is the square root of the class's times the objectness."""
+
+    def lay_out(self) -> Iterator[Layout]:
+        self._check_fields()
+        points, values = self.keypoint_shape or (0, 0)
+        widths = {"box": 4 * self.reg_max, "class_scores": self.num_classes, "keypoints": points * values}
+        without_points = tuple(own for own in self.columns if own != ("keypoints",))
+        for arrange in (as_one_run,) if self.levels_joined else (as_rows, as_grids):
+            priors = Priors(grids := self._list_grids(by_cell=self.row_order == "by_cell" and arrange is not as_grids))
+            for columns in dict.fromkeys((self.columns, without_points)):
+                yield Layout(
+                    **place_columns(columns, widths, arrange(grids)),
+                    num_classes=self.num_classes,
+                    coding=Coding[self.box_coding.upper()],
+                    priors=priors,
+                    code_scales=self.variances,
+                    activation=Activation[self.score_activation.upper()],
+                    background=check_background(self.background_class, self.num_classes),
+                    takes_root=self.geometric_mean,
+                    usually_channels_last=arrange is not as_grids,
+                    shaped_by="input_size, strides, columns and num_classes",
+                    activation_remedy=activation_remedy(self.score_activation),
+                )
+
+    def _list_grids(self, *, by_cell: bool) -> list[Grid]:
+        anchors = self.anchors or [[(stride, stride)] * self.rows_per_cell for stride in self.strides]
+        rules = self.box_unit, by_cell, self.cell_spacing == "floor"
+        return [
+            Grid(self.input_size, stride, self.cell_offset, self.box_step, own, *rules)
+            for stride, own in zip(self.strides, anchors, strict=True)
+        ]
+
+    def _check_fields(self) -> None:
+        check_levels(self.strides, **({} if self.anchors is None else {"anchors": self.anchors}))
+        names = check_columns(self.columns)
+        if "class_scores" not in names:
+            raise refuse_columns("has no 'class_scores'")
+        if ("keypoints" in names) != bool(self.keypoint_shape):
+            raise refuse_columns("must have 'keypoints' if there is a keypoint_shape, and not otherwise")
+        if self.geometric_mean and "objectness" not in names:
+            raise refuse_columns("has no 'objectness', which geometric_mean needs")
+        if (heads := len(self.columns) * (1 if self.levels_joined else len(self.strides))) > MOST_HEADS:
+            raise refuse_columns(f"and strides make {heads} heads, but there may be at most {MOST_HEADS}")
+        if self.anchors is not None and self.rows_per_cell != 1:
+            raise BadArgumentError("Give anchors or rows_per_cell, but not both.", "rows_per_cell")

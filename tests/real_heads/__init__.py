@@ -1,0 +1,1 @@
+"""Checks on real models' outputs, which `make conformance` finds beside its cases."""

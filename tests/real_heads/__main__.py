@@ -1,0 +1,58 @@
+"""Check `inspect`, the presets and the hints against real models' outputs."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from boxwright import PRESETS, Detector, ops
+from boxwright.base.quantized import stored_values
+from tests.real_heads.files import load_files
+from tests.real_heads.pairings import check_pairings, fill_in, find_excuse
+
+PRESET_OF_MODEL = {
+    "ssd-mobilenet": "ssd-mobilenet-v1",
+    "ultraface": "ultraface",
+    "yolov5n": "yolov5",
+    "yolov8n": "yolov8",
+    "yolox": "yolox",
+}
+
+
+def check_inspect(file):
+    """The first candidate gives the true boxes, and is the same when integers come with no scale."""
+    best, unscaled = (ops.inspect(heads).candidates[0] for heads in (file.heads, list(map(stored_values, file.heads))))
+    assert best.detector == unscaled.detector, (best, unscaled)
+    fields = fill_in(file, best.detector, best.missing, best.presets)
+    assert file.judge(fields) == "right" or find_excuse(file, fields) == "anchors", best
+
+
+def check_preset(file, name):
+    fields = {"preset": name} | {key: file.fields[key] for key in ("input_size", "normalized") if key in file.fields}
+    if "priors" in file.fields:
+        priors = file.fields["priors"][:, [1, 0, 3, 2] if file.fields["prior_format"] == "cycxhw" else slice(None)]
+        # MobileNet's own are stored as uint8, in steps of 0.0065.
+        np.testing.assert_allclose(Detector(**fields).spec.priors, priors, atol=0.0033 if "mobile" in name else 1e-6)
+    assert file.judge(fields) == "right"
+
+
+def main(folder):
+    files = load_files(folder)
+    for file in (file for file in files if file.fields.get("preset", PRESETS[0]) in PRESETS):
+        try:
+            check_inspect(file)
+            for model, name in PRESET_OF_MODEL.items():
+                if file.name.startswith(model):
+                    check_preset(file, name)
+        except AssertionError as error:
+            error.add_note(file.name)
+            raise
+    outcomes, faults = check_pairings(files)
+    print(
+        f"{len(files)} real files, each with every preset:", *(f"{count} {name};" for name, count in outcomes.items())
+    )
+    sys.exit("\n".join(faults) or None)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1], "cases"))
