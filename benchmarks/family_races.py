@@ -7,7 +7,7 @@ import numpy as np
 
 from benchmarks.equality import assert_same_rows
 from benchmarks.measure import milliseconds
-from benchmarks.opencv_peer import PEERS
+from benchmarks.opencv_peer import find_peer
 from benchmarks.tables import race_cells
 from benchmarks.workloads import Workload
 from boxwright import Detector
@@ -25,8 +25,10 @@ def family_rows(workloads: Mapping[str, Workload], peer: str) -> Iterator[tuple[
         detector = Detector(**fields, labels=None)  # the peer names no classes
         family, passes = detector.spec.family, _list_passes(detector, heads)
         for threshold, target in _TARGETS.items():
+            if name == "PicoDet" and threshold < 0.25:  # most of its scores pass, and the peer takes minutes
+                continue
             ours = partial(detector.detect, heads, score_threshold=threshold, multi_label=True, clip=False)
-            theirs = partial(PEERS[family], detector.spec, heads, threshold)
+            theirs = partial(find_peer(detector.spec, heads), detector.spec, heads, threshold)
             assert_same_rows(ours()[0], np.column_stack(theirs()))
             our_time, their_time, *pass_times = milliseconds(ours, theirs, *passes, turns=20)
             cells = race_cells(our_time, their_time, _END_TO_END_TARGET if family == "end_to_end" else target)

@@ -72,16 +72,55 @@ def _yolov8(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array
     levels = [head.reshape(-1, head.shape[-1]) for head in heads]
     masks = [(level[:, 64:] >= _logit(threshold)).any(axis=1) for level in levels]
     rows = np.concatenate([level[mask] for level, mask in zip(levels, masks, strict=True)])
-    cells, weights = _cells(spec.input_size.width)[np.concatenate(masks)], np.exp(rows[:, :64]).reshape(-1, 4, 16)
-    sides = weights @ np.arange(16, dtype=np.float32) / weights.sum(axis=2)
+    cells = _cells(spec.input_size.width)[np.concatenate(masks)]
+    return _suppress(*_from_bins(rows[:, :64], cells), _sigmoid(rows[:, 64:]), threshold)
+
+
+def _yolov8_in_nine(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    """Each level's third tensor, the sum of its classes, lets this pass over a cell by reading one byte."""
+    masks, bins, scores = [], [], []
+    for level in (0, 3, 6):
+        (codes, _, widen_codes), (classes, _, widen_classes), (sums, least, _) = (
+            _stored(head, threshold) for head in heads[level : level + 3]
+        )
+        masks.append(mask := sums.ravel() >= least)
+        at = np.flatnonzero(mask)
+        bins.append(widen_codes(codes.reshape(64, -1).T[at]))
+        scores.append(widen_classes(classes.reshape(len(classes), -1).T[at]))
+    cells = _cells(spec.input_size.width)[np.concatenate(masks)]
+    return _suppress(*_from_bins(np.concatenate(bins), cells), np.concatenate(scores), threshold)
+
+
+def _picodet(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    masks = [(head[0] >= threshold).any(axis=1) for head in heads[:4]]
+    scores, bins = (
+        np.concatenate([head[0][mask] for head, mask in zip(own, masks, strict=True)]) for own in (heads[:4], heads[4:])
+    )
+    cells = _cells(spec.input_size.width, strides=spec.strides)[np.concatenate(masks)]
+    return _suppress(*_from_bins(bins, cells), scores, threshold)
+
+
+def _yunet(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
+    classes, objectness, codes = (np.concatenate(heads[first : first + 3], axis=1)[0] for first in (0, 3, 6))
+    scores = np.sqrt(classes * objectness)
+    at = np.flatnonzero(scores >= threshold)
+    codes, cells = codes[at], _cells(spec.input_size.width, spec.input_size.height)[at]
+    centres, sizes = (codes[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(codes[:, 2:]) * cells[:, 2:]
+    return _suppress(centres, sizes, scores[at], threshold)
+
+
+def _from_bins(bins: Array, cells: Array) -> tuple[Array, Array]:
+    """Return the centres and the sizes of boxes whose distances are distributions."""
+    weights = np.exp(bins).reshape(len(bins), 4, bins.shape[1] // 4)
+    sides = weights @ np.arange(weights.shape[2], dtype=np.float32) / weights.sum(axis=2)
     centres = (cells[:, :2] + 0.5 + (sides[:, 2:] - sides[:, :2]) / 2) * cells[:, 2:]
-    return _suppress(centres, (sides[:, :2] + sides[:, 2:]) * cells[:, 2:], _sigmoid(rows[:, 64:]), threshold)
+    return centres, (sides[:, :2] + sides[:, 2:]) * cells[:, 2:]
 
 
 @cache
-def _cells(side: int) -> Array:
-    """`[rows, 3]`: across, down and stride."""
-    cells = [(x, y, stride) for stride in (8, 16, 32) for y in range(side // stride) for x in range(side // stride)]
+def _cells(width: int, height: int = 0, strides: tuple[int, ...] = (8, 16, 32)) -> Array:
+    """`[rows, 3]`: across, down and stride. The input is square unless it has a height."""
+    cells = [(x, y, one) for one in strides for y in range((height or width) // one) for x in range(width // one)]
     return np.array(cells, np.float32)
 
 
@@ -122,7 +161,7 @@ def _end_to_end(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, A
     return rows[:, 5].astype(np.int64), rows[:, 4], rows[:, :4]
 
 
-PEERS: dict[str, Peer] = {
+_PEERS: dict[str, Peer] = {
     "yolov8_decoded": _yolov8_decoded,
     "yolov8": _yolov8,
     "yolov5": _anchored,
@@ -131,4 +170,10 @@ PEERS: dict[str, Peer] = {
     "yolov3": _anchored,
     "ssd": _ssd,
     "end_to_end": _end_to_end,
+    "picodet": _picodet,
+    "yunet": _yunet,
 }
+
+
+def find_peer(spec: Any, heads: list[Any]) -> Peer:
+    return _yolov8_in_nine if len(heads) == 9 else _PEERS[spec.preset if spec.family == "grid" else spec.family]

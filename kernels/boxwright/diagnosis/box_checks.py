@@ -60,7 +60,7 @@ class _Boxes:
 
 class _DecodedBoxes(_Boxes):
     def __init__(self, plan: Plan, array: Stored) -> None:
-        super().__init__(plan, array, 8 if plan.layout.normalized else 2)
+        super().__init__(plan, array, 4 if plan.layout.normalized else 2)
         self.size = cast(Canvas, plan.canvas)[:2]
         self.limits = [side * _MARGIN for side in (self.size[::-1] if self.layout.y_first else self.size)]
         self.are_corners = self.layout.coding == Coding.CORNERS
@@ -71,7 +71,7 @@ class _DecodedBoxes(_Boxes):
         is_in_order = not self.are_corners or (values[0] <= values[2] and values[-4] <= values[-2])
         if self.layout.normalized:
             values.sort()
-            is_usual = values[0] >= LOW and values[-1] <= HIGH
+            is_usual = values[0] >= (LOW if self.are_corners else 0) and values[-1] <= HIGH
         else:
             (x, y, right, _, last_x, last_y, _, _), (width, height) = values, self.limits
             is_usual = (

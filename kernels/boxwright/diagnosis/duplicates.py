@@ -1,5 +1,6 @@
 """Notice many boxes on one object, from a model that should need no NMS."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -8,29 +9,22 @@ from boxwright.diagnosis.notices import Notice
 from boxwright.results.detections import Detections
 
 _CONFIDENT, _SAME_OBJECT = 0.25, 0.7  # a score, and an IoU
-_FEWEST_DUPLICATES, _PROBED, _MOST_COMPARED = 3, 24, 256
+_FEWEST_ROWS, _FEWEST_DUPLICATES, _MOST_COMPARED = 16, 3, 256
+_MOST_FINISHED = 300  # a head with more rows is more suspect, and is probed further
 
 
-def check_duplicates(results: Sequence[Detections], remedy: str) -> tuple[Notice, ...]:
+def check_duplicates(results: Sequence[Detections], rows: int, remedy: str) -> tuple[Notice, ...]:
     """Judge by the first image that has a few confident detections. Even a sound model repeats its doubtful ones."""
-    for found in results:
-        scores = found.scores
-        if len(scores) > _FEWEST_DUPLICATES and scores.item(_FEWEST_DUPLICATES) >= _CONFIDENT:
-            return _compare_all(found, remedy) if _may_have_duplicates(found) else ()
+    for found in results if rows >= _FEWEST_ROWS else ():
+        if len(scores := found.scores) > _FEWEST_DUPLICATES and scores.item(_FEWEST_DUPLICATES) >= _CONFIDENT:
+            # Duplicates are neighbours when boxes are sorted by their left edges.
+            left = top = -math.inf
+            for x1, y1, x2, y2 in sorted(found.boxes[: 6 if rows <= _MOST_FINISHED else 24].tolist()):
+                if x1 - left < 0.1 * (x2 - x1) and abs(y1 - top) < 0.1 * (y2 - y1):
+                    return _compare_all(found, remedy)
+                left, top = x1, y1
+            break
     return ()
-
-
-def _may_have_duplicates(found: Detections) -> bool:
-    """Duplicates are neighbours when boxes are sorted by their left edges."""
-    count = min(len(found.scores), _PROBED)
-    while found.scores.item(count - 1) < _CONFIDENT:
-        count = max(count * 2 // 3, _FEWEST_DUPLICATES + 1)
-    left = top = -np.inf
-    near = 0
-    for x1, y1, x2, y2 in sorted(found.boxes[:count].tolist()):
-        near += x1 - left < 0.15 * (x2 - x1) and abs(y1 - top) < 0.15 * (y2 - y1)
-        left, top = x1, y1
-    return near > 1
 
 
 def _compare_all(found: Detections, remedy: str) -> tuple[Notice, ...]:

@@ -14,7 +14,7 @@ from boxwright.specs.gates import PROBABILITY_SLACK
 from boxwright.specs.heads import Head, Stored
 from boxwright.specs.layout import Activation, HeadShape, Layout, Span
 
-_SAMPLED = 32
+_SAMPLED = 12
 _FEWEST_SCORES, _FEWEST_ROWS = 8, 100  # fewer could be anything by chance
 _COARSEST_STEP = 0.1
 _EMPTY = -2  # a logit under this says that a row holds nothing
@@ -73,8 +73,10 @@ def _stored_range(head: Head) -> tuple[float, float]:
 
 
 def _sample(head: Head, array: Array, span: Span) -> Array:
-    """Return the flat positions of a few dozen of the first image's values in `span`, evenly spread."""
+    """Return the flat positions of about a dozen of the first image's values in `span`, evenly spread."""
     rows = head.count_rows(array)
+    if span.length == 1 and head.shape.grid is None:  # such rows are often sorted, with the extremes at the ends
+        return find_positions(head, array, np.linspace(0, rows - 1, 4).astype(int), span.first)
     within, row = np.divmod(np.arange(0, rows * span.length, rows * span.length // _SAMPLED | 1), rows)
     return find_positions(head, array, row, span.first + within)
 

@@ -23,7 +23,6 @@ CODES = frozenset(
 )
 """Of the warnings that `check_heads` can give."""
 
-_FEWEST_ROWS = 16  # a head with fewer is not full of anything
 _checked_on_gpu: WeakSet[Layout] = WeakSet()
 
 
@@ -32,16 +31,15 @@ def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detectio
 
     Heads on a GPU must be fetched for this, so only a spec's first are: the rest come from the same graph.
     """
-    found: tuple[Notice, ...] = ()
-    if (remedy := plan.layout.duplicates_remedy) and plan.heads[0].count_rows(arrays[0]) >= _FEWEST_ROWS:
-        found = check_duplicates(results, remedy)
+    rows, subjects = plan.prepared.get(_prepare_checks) or plan.prepare(_prepare_checks, arrays)
+    found = check_duplicates(results, rows, remedy) if (remedy := plan.layout.duplicates_remedy) else ()
     for array in arrays:
         if type(array) is GpuTensor:
             if plan.layout in _checked_on_gpu:
                 return found
             _checked_on_gpu.add(plan.layout)
             return check_heads(plan, list(map(fetch_to_host, arrays)), results)
-    for checks in plan.prepared.get(_prepare_checks) or plan.prepare(_prepare_checks, arrays):
+    for checks in subjects:
         for check in checks:
             if notice := check(arrays):
                 found += (notice,) if all(notice.code != other.code for other in found) else ()
@@ -49,8 +47,7 @@ def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detectio
     return found
 
 
-def _prepare_checks(plan: Plan, arrays: Sequence[Stored]) -> list[list[Check]]:
-    """Return the checks by subject. Of each subject's, the first to object is heard."""
-    if not (plan.has_sparse_heads or arrays[0].size):
-        return [[]]
-    return [list(find(plan, arrays)) for find in (list_score_checks, list_size_checks, list_box_checks)]
+def _prepare_checks(plan: Plan, arrays: Sequence[Stored]) -> tuple[int, list[list[Check]]]:
+    """Return an image's rows, and the checks by subject. Of each subject's, the first to object is heard."""
+    finders = (list_score_checks, list_size_checks, list_box_checks) if plan.has_sparse_heads or arrays[0].size else ()
+    return sum(plan.count_rows(arrays)), [checks for find in finders if (checks := list(find(plan, arrays)))]
