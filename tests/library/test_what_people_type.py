@@ -4,10 +4,11 @@ import pickle
 
 import numpy as np
 import pytest
-from PIL import Image
 
 from boxwright import BadArgumentError, Detector, ops
 from boxwright.base.fields import as_mapping
+
+Image = pytest.importorskip("PIL.Image")  # a machine that checks a GPU need not have it
 
 SPEC = {"family": "yolov8_decoded", "input_size": {"height": 64, "width": 64}, "labels": ["cat", "dog", "0"]}
 ROWS = np.float32(
