@@ -6,9 +6,10 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
+from boxwright.base.overlaps import Overlap
 from boxwright.operators.selecting import DetectionsResponse
 from boxwright.specs.files import load_heads
-from boxwright.specs.options import Options
+from boxwright.specs.options import NmsKind, Options
 from boxwright_cli.detectors import (
     ApiKey,
     DetectorName,
@@ -41,6 +42,8 @@ def detect(
     resize: ResizeChoice = None,
     score_threshold: Annotated[float | None, _option("The lowest score to keep.", Options.score_threshold)] = None,
     iou_threshold: Annotated[float | None, _option("The most that rivals may overlap.", Options.iou_threshold)] = None,
+    nms: Annotated[NmsKind | None, _option("How rivals are suppressed.", Options.nms)] = None,
+    overlap: Annotated[Overlap | None, _option("How their overlap is measured.", Options.overlap)] = None,
     max_detections: Annotated[int | None, _option("The most boxes for an image.", Options.max_detections)] = None,
     multi_label: Annotated[bool | None, _option("Let a box have several classes.", "no")] = None,
     class_agnostic: Annotated[bool | None, _option("Let all classes be rivals.", "no")] = None,
@@ -57,6 +60,8 @@ def detect(
     flags = {
         "score_threshold": score_threshold,
         "iou_threshold": iou_threshold,
+        "nms": nms,
+        "overlap": overlap,
         "max_detections": max_detections,
         "multi_label": multi_label,
         "class_agnostic": class_agnostic,

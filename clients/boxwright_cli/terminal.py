@@ -1,9 +1,11 @@
 """Print a response as JSON, tables and warnings."""
 
+import math
 import sys
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+import numpy as np
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
@@ -35,9 +37,20 @@ def print_results(results: Sequence[Detections]) -> None:
 
 
 def _table(found: Detections) -> Table:
-    rows = zip(found.labels or found.class_ids, found.scores, found.boxes, strict=True)
-    cells = ([str(name), f"{score:.3f}", *(f"{corner:.1f}" for corner in corners)] for name, score, corners in rows)
-    return text_table(["class", "score", "x1", "y1", "x2", "y2"], cells)
+    columns, names = [found.boxes], ["x1", "y1", "x2", "y2"]
+    if found.rotated_boxes is not None:
+        columns, names = [found.rotated_boxes * [1, 1, 1, 1, 180 / math.pi]], ["x", "y", "width", "height", "degrees"]
+    formats = ["{:.1f}"] * len(names)
+    counts = {"mask pixels": found.masks.areas} if found.masks is not None else {}
+    if found.keypoints is not None:
+        scores = np.ones(found.keypoints.shape[:2]) if found.keypoint_scores is None else found.keypoint_scores
+        counts["points seen"] = (scores >= 0.5).sum(axis=1)
+    formats += ["{:,.0f}"] * len(counts)
+    rows = zip(
+        found.labels or found.class_ids, found.scores, np.column_stack([*columns, *counts.values()]), strict=True
+    )
+    cells = ([str(name), f"{score:.3f}", *map(str.format, formats, numbers)] for name, score, numbers in rows)
+    return text_table(["class", "score", *names, *counts], cells)
 
 
 def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:

@@ -21,6 +21,7 @@ from boxwright.evaluation.results import Evaluation
 from boxwright.results.detections import Detections
 from boxwright.specs.labels import COCO_CATEGORY_IDS
 from boxwright.specs.presets import PRESETS
+from boxwright.wire.masks import Masks
 
 __version__ = "0.1.0"
 
@@ -38,6 +39,7 @@ __all__ = [
     "Evaluation",
     "GpuMemoryError",
     "InputError",
+    "Masks",
     "NotFiniteError",
     "OverLimitError",
     "OverloadedError",

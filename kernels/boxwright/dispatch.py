@@ -44,7 +44,7 @@ def detect(spec: Spec, heads: Any, images: object, options: object, choice: Back
     fits = None if images is None or plan.canvas is None else read_fits(images, plan.canvas, len(arrays[0]))
     if backend.for_small_calls:
         backend = backend.choose(sum(array.size for array in arrays), on_gpu=GpuTensor in map(type, arrays))
-    results = backend.find_detections(plan, arrays, fits, UNLIMITED)
+    results = backend.find_detections(plan, arrays, fits, UNLIMITED, plan.prototypes and plan.take_prototypes(heads))
     for notice in check_heads(plan, arrays, results):
         warn(notice.message, notice.code)
     return results

@@ -18,7 +18,7 @@ from boxwright.errors import BadArgumentError, OverLimitError
 from boxwright.results.images import Canvas
 from boxwright.specs.gates import find_gate
 from boxwright.specs.heads import Head, Stored
-from boxwright.specs.layout import Coding, HeadShape, Layout, Level, Span
+from boxwright.specs.layout import ANY_LENGTH, Coding, HeadShape, Layout, Level, Span
 from boxwright.specs.matching import Fit, match_shapes
 from boxwright.specs.options import Options
 from boxwright.specs.real_rows import keep_real_rows
@@ -56,6 +56,7 @@ class Plan:
     """The network's input. Without one, boxes are neither moved nor clipped."""
     labels: tuple[str, ...] | None = None
     export: Export | None = None
+    prototypes: Head | None = None
 
     real: Real = field(init=False)
     """The type to compute in."""
@@ -74,7 +75,8 @@ class Plan:
 
     @property
     def clips(self) -> bool:
-        return self.options.clip and self.canvas is not None
+        """Whether the back end clips. It leaves rotated boxes as they are, for `backends/extras.py`."""
+        return self.options.clip and self.canvas is not None and not self.layout.levels[0].angle
 
     @property
     def largest_coordinate(self) -> float:
@@ -84,6 +86,10 @@ class Plan:
     def thresholds(self) -> Array:
         """Return `[C]`: each class's threshold, rounded as its scores are, or infinity if it is not wanted."""
         return self.options.thresholds(self.layout.num_classes).astype(self.score_type).astype(self.real)
+
+    def take_prototypes(self, tensors: Sequence[HeadTensor]) -> Stored:
+        """Return the prototypes' stored values, if there are any, from among a call's tensors."""
+        return (head := self.prototypes) and stored_values(tensors[head.position]).reshape(head.read_shape)
 
     def count_rows(self, arrays: Sequence[Stored]) -> list[int]:
         """Return each level's rows in one image."""
@@ -163,6 +169,9 @@ def _make_detect_plan(spec: Spec, tensors: Sequence[HeadTensor], options: Option
         if sparse := [head.field for head in every_head if head.is_sparse]:
             raise BadArgumentError(f"{sparse[0]} is sparse, but a count or an image column needs every row.", sparse[0])
         heads, export = [head._replace(is_sparse=True) for head in heads], Export(layout, every_head)
+    prototypes = layout.prototypes and every_head[layout.prototypes.head]
+    if prototypes and prototypes.is_sparse:
+        raise BadArgumentError(f"{prototypes.field} holds the prototypes, which cannot be sparse.", prototypes.field)
     options = options.settle(spec.options, spec.labels, spec.num_classes)
     real = real_type(*(head.dtype for head in heads))
     return Plan(
@@ -174,6 +183,7 @@ def _make_detect_plan(spec: Spec, tensors: Sequence[HeadTensor], options: Option
         canvas=Canvas(spec.input_size.width, spec.input_size.height, spec.resize),
         labels=spec.labels,
         export=export,
+        prototypes=prototypes,
     )
 
 
@@ -190,13 +200,11 @@ def _describe_head(spec: Spec, layout: Layout, fit: Fit, tensor: HeadTensor) -> 
         quantization = values.quantization
     elif spec.quantization is not None:
         quantization = spec.quantization[fit.head] if _needs_scale(tensor) else None
-    elif any(
-        span and span.head == fit.head for one in layout.levels for span in (one.box, one.classes, one.objectness)
-    ):
+    elif fit.head in layout.heads_to_scale:
         refuse_quantised(array, field, ", or give the spec a quantization")
     shape, is_sparse = stored_values(tensor).shape, isinstance(tensor, Sparse)
     head = Head(layout.heads[fit.head], fit.position, field, array.dtype, fit.channels_last, quantization, is_sparse)
-    is_viewed = shape != fit.shape or layout.count or layout.image
+    is_viewed = shape != fit.shape or layout.count or layout.image or ANY_LENGTH in (head.shape.grid or ())
     return head._replace(given_shape=shape, read_shape=fit.shape) if is_viewed else head
 
 

@@ -120,7 +120,9 @@ class Limits:
         memory, seconds = self.max_working_bytes * _SHARE_OF_SMALL, self.max_cpu_seconds
         if body_bytes > _SMALL_BODY:
             memory, seconds = self.max_working_bytes, seconds * _TIME_OF_LARGE * body_bytes / _SMALL_BODY
-        return Budget(self.max_candidates, self.max_nms_pairs, self.max_box_pairs, memory, seconds)
+        return Budget(
+            self.max_candidates, self.max_nms_pairs, self.max_box_pairs, memory, seconds, self.max_answer_values
+        )
 
     def check_call(self, call: Call[Any], budget: Budget) -> int:
         """Refuse a call that is too large by its shapes. Return the most values in its answer."""
@@ -130,6 +132,7 @@ class Limits:
                 f"The answer could hold {values:,} values, over the limit of "
                 f"{self.max_answer_values:,} (max_answer_values). {call.answer_hint}"
             )
+        budget.answer_values = values
         budget.spend_on_matching(call.box_pairs)
         return values
 

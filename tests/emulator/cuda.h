@@ -19,6 +19,7 @@
 #define __launch_bounds__(...)
 #define __shared__ static
 
+using std::cos, std::sin;
 using std::exp, std::fabs, std::fmax, std::fmin, std::log, std::log1p, std::pow, std::rint, std::sqrt;
 
 struct dim3 {

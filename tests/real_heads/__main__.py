@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwright import PRESETS, Detector, ops
+from boxwright import Detector, ops
 from boxwright.base.quantized import stored_values
 from tests.real_heads.files import load_files
 from tests.real_heads.pairings import check_pairings, fill_in, find_excuse
@@ -20,11 +20,17 @@ PRESET_OF_MODEL = {
 
 
 def check_inspect(file):
-    """The first candidate gives the true boxes, and is the same when integers come with no scale."""
+    """The first candidate gives the true boxes, and is the same when integers come with no scale.
+
+    One stand-in for an end-to-end head is full of duplicates.
+    """
     best, unscaled = (ops.inspect(heads).candidates[0] for heads in (file.heads, list(map(stored_values, file.heads))))
     assert best.detector == unscaled.detector, (best, unscaled)
     fields = fill_in(file, best.detector, best.missing, best.presets)
-    assert file.judge(fields) == "right" or find_excuse(file, fields) == "anchors", best
+    assert (
+        file.judge(fields) == ("warned" if "e2e-standin" in file.name else "right")
+        or find_excuse(file, fields) == "anchors"
+    ), best
 
 
 def check_preset(file, name):
@@ -38,11 +44,11 @@ def check_preset(file, name):
 
 def main(folder):
     files = load_files(folder)
-    for file in (file for file in files if file.fields.get("preset", PRESETS[0]) in PRESETS):
+    for file in files:
         try:
             check_inspect(file)
             for model, name in PRESET_OF_MODEL.items():
-                if file.name.startswith(model):
+                if file.name.startswith(model) and "preset" not in file.fields:
                     check_preset(file, name)
         except AssertionError as error:
             error.add_note(file.name)

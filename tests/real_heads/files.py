@@ -9,7 +9,6 @@ import numpy as np
 from boxwright import Detector, InputError, Quantized
 from boxwright.plan import plan_detect
 from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.presets import PRESETS, preset_fields
 from tests.reference import iou
 
 
@@ -67,8 +66,9 @@ def _load(case, folder):
     request, fields = case["request"], dict(case["request"]["detector"])
     if "priors" in fields:
         fields["priors"] = read(fields["priors"])
-    if fields.get("preset") in PRESETS:
-        fields = preset_fields(fields) | fields | {"resize": Detector(**fields).spec.resize}
+    if "preset" in fields:
+        spec = Detector(**fields).spec
+        fields |= {name: getattr(spec, name) for name in ("family", "num_classes", "resize")}
     name = request["heads"][0]["npz"].rpartition("/")[2].removesuffix(".npz")
     heads, rows = list(map(read, request["heads"])), case["detections"]["rows"]
     return RealFile(name, {"resize": "letterbox"} | fields, heads, request, rows)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
+from boxwright.backends.extras import Extras
 from boxwright.base.arrays import Array, first_not_finite, not_finite_error
 from boxwright.base.budget import UNLIMITED, Budget
 from boxwright.diagnosis.faults import FaultError, RowValues, explain_fault
@@ -72,7 +73,7 @@ class Backend:
     def _compute(self, call: Call[Any], budget: Budget) -> Response[Any]:
         if not isinstance(call, Selecting):
             return self.operators[type(call)](call, budget)
-        results = self.find_detections(call.plan, call.arrays, call.fits, budget)
+        results = self.find_detections(call.plan, call.arrays, call.fits, budget, call.prototypes)
         response = DetectionsResponse(
             tuple(results), check_heads(call.plan, call.arrays, results) if isinstance(call, Detect) else ()
         )
@@ -80,24 +81,35 @@ class Backend:
             return evaluate(call, response, lambda loss: self.operators[type(loss)](loss, budget), budget)
         return response
 
-    def find_detections(self, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget) -> list[Detections]:
+    def find_detections(
+        self, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget, prototypes: Stored = None
+    ) -> list[Detections]:
         """Run a plan, and finish each image's kept rows."""
+        is_empty, results = not arrays[0].size and not any(array.size for array in arrays), list[Detections]()
+        extras = Extras(plan, arrays, prototypes, fits, budget) if plan.layout.heads_with_extras else None
+        fits = None if extras and plan.layout.levels[0].angle else fits
         try:
-            is_empty = not arrays[0].size and not any(array.size for array in arrays)
             kept = _keep_nothing(plan, len(arrays[0])) if is_empty else self.select(plan, arrays, fits, budget)
+            for boxes, scores, class_ids, truncated, class_scores, rows in kept:
+                # A score of minus infinity masks a class, and is harmless unless it would be returned.
+                if class_scores is not None and (position := first_not_finite(class_scores)):
+                    raise not_finite_error(RowValues(plan, arrays, len(results), rows.item(position[0])).scores())
+                if plan.box_type is not plan.score_type:
+                    boxes, scores = boxes.astype(plan.box_type), scores.astype(plan.score_type)
+                    class_scores = None if class_scores is None else class_scores.astype(plan.score_type)
+                found = object.__new__(Detections)  # whose own way to set a dozen frozen fields takes microseconds
+                fields = vars(found)
+                fields.update(
+                    boxes=boxes, scores=scores, class_ids=class_ids, truncated=truncated, class_scores=class_scores
+                )
+                if plan.labels is not None:
+                    fields["labels"] = _look_up(plan.labels, class_ids.tolist())
+                if plan.options.return_indices or not plan.canvas:
+                    fields["indices"] = rows
+                stay = extras.finish(len(results), fields, rows) if extras else None
+                results.append(found if stay is None else found[stay])
         except FaultError as error:
             raise explain_fault(plan, arrays, error) from None
-        results: list[Detections] = []
-        for boxes, scores, class_ids, truncated, class_scores, rows in kept:
-            # A score of minus infinity masks a class, and is harmless unless it would be returned.
-            if class_scores is not None and (position := first_not_finite(class_scores)):
-                raise not_finite_error(RowValues(plan, arrays, len(results), rows.item(position[0])).scores())
-            if plan.box_type is not plan.score_type:
-                boxes, scores = boxes.astype(plan.box_type), scores.astype(plan.score_type)
-                class_scores = None if class_scores is None else class_scores.astype(plan.score_type)
-            labels = None if plan.labels is None else _look_up(plan.labels, class_ids.tolist())
-            indices = None if plan.canvas else rows
-            results.append(Detections(boxes, scores, class_ids, truncated, labels, class_scores, indices))
         return results
 
 

@@ -14,7 +14,7 @@ _INDEX = np.dtype(np.int32)
 _DESCRIPTION_BYTES = 128  # about what the form adds to a header
 
 
-def to_sparse_heads(call: Detect) -> list[Sparse] | None:
+def to_sparse_heads(call: Detect) -> list[HeadTensor] | None:
     """Return the heads in the caller's order, or None if the sparse form would not do, or would not be smaller."""
     plan, arrays = call.plan, call.arrays
     if call.needs_every_row or plan.has_sparse_heads or not arrays[0].size or not within_sparse_limits(plan, arrays):
@@ -25,7 +25,11 @@ def to_sparse_heads(call: Detect) -> list[Sparse] | None:
         saved_bytes += array.nbytes - len(own) * (head.shape.depth * array.itemsize + own.itemsize) - _DESCRIPTION_BYTES
     if saved_bytes <= 0:
         return None
-    sparse = dict(enumerate(map(_leave_empty, call.heads))) if len(call.heads) > len(arrays) else {}
+    sparse: dict[int, HeadTensor] = (
+        dict(enumerate(map(_leave_empty, call.heads))) if len(call.heads) > len(arrays) else {}
+    )
+    if plan.prototypes:
+        sparse[plan.prototypes.position] = call.heads[plan.prototypes.position]
     for head, own, values in zip(plan.heads, numbers, _CPU.copy_rows(plan, arrays, numbers), strict=True):
         given = call.heads[head.position]
         stored = Quantized(values, given.scale, given.zero_point) if isinstance(given, Quantized) else values

@@ -4,10 +4,11 @@ These are ctypes twins, and a test holds each to its C++ layout. Where a tensor 
 """
 
 from ctypes import Structure, c_double, c_int, c_int64, c_void_p
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
+from boxwright.base.overlaps import Overlap
 from boxwright.base.quantized import Quantization
 from boxwright.operators.yolo_box import YoloBox
 from boxwright.plan import Plan
@@ -46,15 +47,15 @@ class Span(Structure):
 
 
 class Level(Structure):
-    _fields_ = (*fields_of(Span, "box classes objectness iou class_id"), ("first_row", c_int))
+    _fields_ = (*fields_of(Span, "box classes objectness iou class_id angle"), ("first_row", c_int))
 
 
 class Model(Structure):
     _fields_ = (
         ("priors", c_void_p),
         *fields_of(c_int, "num_heads num_levels num_classes num_priors background coding activation y_first"),
-        ("takes_root", c_int),
-        ("iou_weight", c_double),
+        *fields_of(c_int, "takes_root angle_is_logit"),
+        *fields_of(c_double, "angle_scale angle_offset iou_weight"),
         ("code_scales", c_double * 4),
         ("levels", Level * layout.MOST_HEADS),
         ("heads", Head * layout.MOST_HEADS),
@@ -64,7 +65,8 @@ class Model(Structure):
 class Settings(Structure):
     _fields_ = (
         ("thresholds", c_void_p),
-        *fields_of(c_int, "multi_label greedy matrix class_agnostic clip max_detections return_class_scores"),
+        *fields_of(c_int, "multi_label greedy fast matrix overlap is_rotated class_agnostic clip max_detections"),
+        ("return_class_scores", c_int),
         *fields_of(c_double, "gate score_threshold iou_threshold largest_coordinate width height"),
     )
 
@@ -98,9 +100,10 @@ def write_model(plan: Plan, arrays: list[heads.Stored]) -> Model:
     model = Model(None, len(plan.heads), len(source.levels), source.num_classes, 0, background)
     model.coding, model.activation, model.y_first = source.coding, source.activation, source.y_first
     model.takes_root, model.iou_weight, model.code_scales = source.takes_root, source.iou_weight, source.code_scales
+    model.angle_is_logit, model.angle_scale, model.angle_offset = source.angle_rule
     first_row = 0
     for at, (level, rows) in enumerate(zip(source.levels, plan.count_rows(arrays), strict=True)):
-        model.levels[at] = Level(*(Span(*span or ()) for span in level), first_row)
+        model.levels[at] = Level(*(Span(*span or ()) for span in level.for_selection), first_row)
         first_row += rows
     for at, (head, array) in enumerate(zip(plan.heads, arrays, strict=True)):
         model.heads[at] = write_head(head, head.count_rows(array))
@@ -113,6 +116,9 @@ def write_settings(plan: Plan) -> Settings:
     return Settings(
         multi_label=options.multi_label,
         greedy=options.nms == "greedy",
+        fast=options.nms == "fast",
+        overlap=get_args(Overlap).index(options.overlap),
+        is_rotated=bool(plan.layout.levels[0].angle),
         matrix=options.nms == "matrix",
         class_agnostic=options.class_agnostic,
         clip=plan.clips,

@@ -70,6 +70,11 @@ def values_along(field: str, tensor: Array, *position: int) -> list[TensorValue]
     return [TensorValue(field, tensor, (*position, last)) for last in range(tensor.shape[-1])]
 
 
+def largest_value(field: str, tensor: Array) -> TensorValue:
+    """Return a tensor's first NaN, or else its value that is furthest from 0."""
+    return TensorValue(field, tensor, position_of_largest(np.abs(tensor)))
+
+
 def not_finite_error(suspects: Iterable[TensorValue], others: Iterable[TensorValue] = ()) -> NotFiniteError:
     """Explain a result that is not finite by its first NaN input, or else by its largest suspect."""
     suspects = list(suspects)

@@ -21,6 +21,8 @@ class Budget:
     max_box_pairs: float = math.inf
     max_working_bytes: float = math.inf
     max_cpu_seconds: float = math.inf
+    max_answer_values: float = math.inf
+    answer_values: int = 0
     nms_pairs: int = 0
     box_pairs: int = 0
     working_bytes: int = 0
@@ -78,6 +80,19 @@ class Budget:
                 f"NMS would compare more pairs of boxes than the limit of {self.max_nms_pairs:,} (max_nms_pairs). "
                 "Raise options.score_threshold, lower options.max_detections, or send fewer images at a time."
             )
+        self.check_time()
+
+    def spend_on_masks(self, runs: int, bytes_each: int) -> None:
+        """Count a mask's run lengths, which no shape foretells, among the answer's values and in its memory."""
+        if self is UNLIMITED:
+            return
+        self.answer_values += runs
+        if self.answer_values > self.max_answer_values:
+            raise OverLimitError(
+                f"With the masks' run lengths, the answer is over the limit of {self.max_answer_values:,} values "
+                "(max_answer_values). Lower options.max_detections, or send fewer or smaller images."
+            )
+        self.reserve(runs * bytes_each)
         self.check_time()
 
     def spend_on_matching(self, pairs: int) -> None:

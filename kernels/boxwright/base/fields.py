@@ -47,11 +47,11 @@ class ReadWith:
     """Annotates a field that has a reader of its own."""
 
     reader: Reader
-    also_takes: Any = None
-    """Another type that the reader accepts, and converts, which the OpenAPI schema should show."""
+    shown_as: Any = None
+    """What the OpenAPI schema should show, if the reader takes something other than it returns."""
 
     def __get_pydantic_core_schema__(self, source: Any, generate: Callable[[Any], Any]) -> Any:
-        return generate(source if self.also_takes is None else source | self.also_takes)
+        return generate(self.shown_as or source)
 
 
 Count = Annotated[int, Between(1)]

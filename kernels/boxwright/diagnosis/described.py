@@ -1,11 +1,12 @@
 """Guess at heads that a known spec lays out, once it has their input size and their number of classes.
 
-These are the presets of the family `grid`, and the YOLOs whose levels or columns come apart.
+These are the presets of the family `grid`, and the YOLOs whose levels or columns come apart, or that have extras.
 """
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
+from itertools import product
 from typing import Any, cast
 
 import numpy as np
@@ -16,6 +17,7 @@ from boxwright.diagnosis.samples import match_samples
 from boxwright.diagnosis.sizes import choose_by_lines, count_cells, list_sizes_with
 from boxwright.results.images import Size
 from boxwright.specs.families import GridFamily
+from boxwright.specs.families.extras import PROTOTYPE_STRIDE
 from boxwright.specs.layout import Activation, Coding, Layout
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.priors import Grid
@@ -23,13 +25,14 @@ from boxwright.specs.reading import preset, read_spec
 from boxwright.specs.spec import Spec
 
 _ANY_SIZE = {"height": 64, "width": 64}
-_LONGEST_SIDE = 2**14
 
 
 @cache
 def _list_templates() -> list[tuple[dict[str, Any], Spec]]:
     """Return each one's fields, and its spec for one class."""
     presets = [{"preset": name, "family": "grid"} for name in PRESETS if isinstance(preset(name), GridFamily)]
+    for name in (name for name in PRESETS if name.endswith(("-seg", "-pose", "-obb")) and "11" not in name):
+        presets.append({"preset": name, "family": preset(name).family})
     yolos: list[dict[str, Any]] = [
         {**fields, "strides": strides}
         for fields in ({"family": "yolov8"}, {"family": "yolov8", "reg_max": 1}, {"family": "yolox"})
@@ -41,12 +44,13 @@ def _list_templates() -> list[tuple[dict[str, Any], Spec]]:
 def guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:
     for fields, template in _list_templates():
         # A YOLO's usual export has guesses of its own, which try more strides and bins.
-        if layouts := [one for one in template.layouts[not template.preset :] if len(one.heads) == len(tensors)]:
-            found, is_for_faces = (
-                _guess_template(fields, layouts, tensors, size),
-                getattr(template, "keypoint_shape", None),
-            )
-            yield from (guess for guess in found if guess.fields["num_classes"] == 1 or not is_for_faces)
+        layouts = [
+            one for one in template.layouts[not template.preset :] if one.priors and len(one.heads) == len(tensors)
+        ]
+        is_for_faces = preset(fields["preset"]).labels == ("face",) if template.preset else False
+        for guess in _guess_template(fields, layouts, tensors, size) if layouts else ():
+            if guess.fields["num_classes"] == 1 or not is_for_faces:
+                yield guess
 
 
 def _guess_template(
@@ -55,12 +59,13 @@ def _guess_template(
     grids = cast(Sequence[Grid], layouts[0].priors)
     strides, each = [grid.stride for grid in grids], grids[0].rows_per_cell
     shapes = [stored_values(tensor).shape for tensor in tensors]
-    for sizes, is_usual in [([size], True)] if size else _list_sizes(max(shapes, key=math.prod), strides, each):
+    for sizes, is_usual in [([size], True)] if size else _list_sizes(shapes, strides, each):
         fitting: dict[Size, tuple[int, Layout, list[HeadSample]]] = {}
         for own in sizes:
-            for classes in _count_classes(layouts, shapes, count_cells(own, strides) * each):
+            for classes in _count_classes(layouts, shapes, own, count_cells(own, strides) * each):
                 if found := match_samples({**fields, "input_size": vars(own), "num_classes": classes}, tensors):
                     fitting[own] = classes, *found
+        fitting = {own: found for own, found in fitting.items() if found[1].priors}
         if not fitting:
             continue
         classes, layout, samples = next(iter(fitting.values()))
@@ -76,13 +81,14 @@ def _guess_template(
 
 
 def _list_sizes(
-    shape: tuple[int, ...], strides: Sequence[int], rows_per_cell: int
+    shapes: Sequence[tuple[int, ...]], strides: Sequence[int], rows_per_cell: int
 ) -> Iterator[tuple[list[Size], bool]]:
-    """Yield sets of sizes that the largest tensor allows, and whether they are the usual multiples of 32."""
-    for sides in {shape[-2:], shape[-3:-1]} if len(shape) > 2 else ():
-        if min(sides) > 1 and max(sides) * strides[0] <= _LONGEST_SIDE:
-            yield [Size(height=sides[0] * strides[0], width=sides[1] * strides[0])], True
-    for cells in {length // rows_per_cell for length in shape if length % rows_per_cell == 0}:
+    """Yield sets of sizes that the tensors allow, and whether they are the usual multiples of 32."""
+    grids = {sides for shape in shapes if len(shape) > 2 for sides in (shape[-2:], shape[-3:-1]) if min(sides) > 1}
+    for size in (Size(height=height * strides[0], width=width * strides[0]) for height, width in grids):
+        if all((own := Grid(size, stride).shape) in grids or min(own) == 1 for stride in strides):
+            yield [size], True
+    for cells in {length // rows_per_cell for length in max(shapes, key=math.prod) if length % rows_per_cell == 0}:
         for held in (strides, strides[:1]):
             if sizes := list_sizes_with(cells, held):
                 yield sizes, True
@@ -90,12 +96,15 @@ def _list_sizes(
                 yield sizes, False
 
 
-def _count_classes(layouts: Sequence[Layout], shapes: Sequence[tuple[int, ...]], rows: int) -> set[int]:
+def _count_classes(layouts: Sequence[Layout], shapes: Sequence[tuple[int, ...]], size: Size, rows: int) -> set[int]:
     """Return each number of classes that would make as many values as there are. The layouts have one class."""
-    total, batches = sum(map(math.prod, shapes)), {1, *(shape[0] for shape in shapes[:1] if len(shape) > 2)}
-    depths = {total // (batch * rows) for batch in batches if batch and total % (batch * rows) == 0}
-    others = {sum(head.depth for head in layout.heads) // len(layout.levels) - 1 for layout in layouts}
-    return {depth - other for depth in depths for other in others if depth > other}
+    total, counts = sum(map(math.prod, shapes)), set()
+    for layout, batch in product(layouts, {1, *(shape[0] for shape in shapes[:1] if len(shape) > 2 and shape[0])}):
+        depths = [head.depth for head in layout.heads]
+        prototypes = depths.pop() * Grid(size, PROTOTYPE_STRIDE).rows if layout.prototypes else 0
+        depth, rest = divmod(total - batch * prototypes, batch * rows)
+        counts |= set() if rest else {depth - sum(depths) // len(layout.levels) + 1}
+    return {count for count in counts if count > 0}
 
 
 def _make_guess(
@@ -120,13 +129,14 @@ def _make_guess(
     sample, channels = samples[gate.head], slice(gate.first, gate.first + gate.length)
     if (are_probabilities := sample.has_probabilities(channels)) is None:
         return guess
-    if are_probabilities and fields["family"] == "yolov8":
+    if are_probabilities and fields["family"] in ("yolov5", "yolov8", "yolo26"):
+        guess.points -= bool(level.angle)  # a level's third tensor is then more likely the classes' sum
         guess.fields["activated"] = True
         guess.weigh(0, "The scores are probabilities already.")
     elif are_probabilities != (layout.activation == Activation.NONE):
         guess.weigh(-4, f"The scores are {'not ' * (not are_probabilities)}probabilities.")
         return guess
-    if not are_probabilities and len(layout.read_heads) < len(layout.heads):
+    if not are_probabilities and len(layout.read_heads) + bool(layout.prototypes) < len(layout.heads):
         guess.weigh(-4, "A level's third tensor is no sum of probabilities, since the classes are logits.")
     if not sample.is_unscaled:
         is_empty = np.median(cast(Any, sample.values)[channels], axis=1).max() < (0.25 if are_probabilities else -1)

@@ -28,6 +28,8 @@ def check_duplicates(results: Sequence[Detections], rows: int, remedy: str) -> t
 
 
 def _compare_all(found: Detections, remedy: str) -> tuple[Notice, ...]:
+    if found.rotated_boxes is not None:  # the hulls of neighbours may be nearly the same
+        return ()
     count = min(int((found.scores >= _CONFIDENT).sum()), _MOST_COMPARED)
     boxes, class_ids = found.boxes[:count].astype(np.float64), found.class_ids[:count]
     with np.errstate(all="ignore"):

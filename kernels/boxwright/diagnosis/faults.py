@@ -66,7 +66,7 @@ def explain_fault(plan: Plan, arrays: Sequence[Stored], error: FaultError) -> In
             "options.nms",
         )
     row = RowValues(plan, arrays, error.image, error.culprit)
-    box = row.locate(row.level.box)
+    box = row.locate(row.level.box, row.level.angle)
     if error.fault == Fault.HUGE_BOX:
         return not_finite_error(box)
     return _explain_class_id(plan, row) or explain_scores(row.scores(), box)

@@ -10,7 +10,7 @@ import numpy as np
 from boxwright.base.arrays import Array
 from boxwright.base.gpu_tensors import fetch_to_host
 from boxwright.base.quantized import Quantized, stored_values
-from boxwright.diagnosis import described, levels, rows, ssd, tables
+from boxwright.diagnosis import described, extras, levels, rows, ssd, tables
 from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, is_unscaled
 from boxwright.diagnosis.samples import match_samples, reshape
 from boxwright.diagnosis.warnings import check_heads
@@ -27,12 +27,13 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
     """Return the best guess of each family or preset that the shapes allow, the likeliest first."""
     if not 1 <= len(tensors) <= MOST_HEADS:
         return []
-    tensors, best = list(map(_on_host, tensors)), dict[str, Guess]()
+    tensors, best = list(map(fetch_tensor, tensors)), dict[str, Guess]()
     with np.errstate(all="ignore"):
         guesses = [
             *_guess_usual_exports(tensors, size),
             *described.guesses(tensors, size),
             *tables.guesses(tensors, size),
+            *extras.guesses(tensors, size),
         ]
         for guess in sorted(guesses, key=attrgetter("points"), reverse=True):
             best.setdefault(guess.fields.get("preset", guess.fields["family"]), guess)
@@ -40,7 +41,7 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
     return sorted(tried, key=attrgetter("points"), reverse=True)
 
 
-def _on_host(tensor: Array | Quantized) -> Array | Quantized:
+def fetch_tensor(tensor: Array | Quantized) -> Array | Quantized:
     return (
         replace(tensor, array=fetch_to_host(tensor.array)) if isinstance(tensor, Quantized) else fetch_to_host(tensor)
     )

@@ -4,10 +4,14 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from boxwright.base.arrays import Array
 from boxwright.base.fields import as_mapping
+from boxwright.base.quantized import stored_values
+from boxwright.diagnosis import extras
 from boxwright.diagnosis.evidence import Guess, Tensors, classes_text, size_text
-from boxwright.diagnosis.guesses import rank_guesses
+from boxwright.diagnosis.guesses import fetch_tensor, rank_guesses
 from boxwright.errors import BadShapeError
 from boxwright.results.images import Size
 from boxwright.specs.families import Anchored
@@ -34,7 +38,13 @@ def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
 
 def suggest_fix(spec: Spec, tensors: Tensors) -> str:
     """Return a sentence to follow the news that `tensors` do not fit `spec`, or nothing."""
-    if not (best := find_fix(spec, tensors)) or not (changes := _find_changes(best, spec)):
+    if (
+        not (best := find_fix(spec, tensors))
+        and not spec.head_layout.prototypes
+        and (name := _lacks_prototypes(tensors))
+    ):
+        return f" This fits the preset {name!r}, which needs the prototypes as well."
+    if not best or not (changes := _find_changes(best, spec)):
         return ""
     fields = best.fields
     if fields["family"] == "table" and "preset" not in fields:
@@ -48,6 +58,18 @@ def suggest_fix(spec: Spec, tensors: Tensors) -> str:
     if fields["family"] == "ssd" and best.presets and spec.preset not in best.presets:
         return f"{fix}, such as the preset {' or '.join(map(repr, best.presets))}."
     return f"{fix}."
+
+
+def _lacks_prototypes(tensors: Tensors) -> str | None:
+    """Return the preset whose rows one tensor has, if those need prototypes beside them."""
+    if len(tensors) != 1 or not (shape := stored_values(tensors[0]).shape):
+        return None
+    stand_in = np.broadcast_to(np.float32(0), (shape[0] if len(shape) > 2 else 1, 32, 2, 3))
+    with np.errstate(all="ignore"):
+        guesses = [
+            one for one in extras.guesses([fetch_tensor(tensors[0]), stand_in], None, has_size=False) if one.is_sound
+        ]
+    return str(guesses[0].fields["preset"]) if guesses else None
 
 
 def fits_spec(spec: Spec, arrays: Sequence[Array]) -> bool:

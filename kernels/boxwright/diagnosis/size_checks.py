@@ -30,6 +30,8 @@ def list_size_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
             yield lambda _: notice
         if rows in cells and len(layout.levels) == 1:
             grid = Grid(size, PYRAMIDS[cells.index(rows)][0])
+    if plan.prototypes and not layout.needs_nms and (mismatch := _explain_prototypes(plan.prototypes, size)):
+        yield lambda _: mismatch
     if isinstance(grid, Grid) and not head.is_sparse and len(head.shape.grid or [0]) == 1:
         yield from _list_line_checks(head, arrays[span.head], span, grid)
 
@@ -54,6 +56,16 @@ def _explain_rows(head: Head, rows: int, rows_per_cell: Sequence[int], size: Siz
         f"{head.field} has {rows} rows, which no input {size_text(size)} gives, but one {size_text(others[0])} does. "
         "Set input_size to the network's.",
     )
+
+
+def _explain_prototypes(head: Head, size: Size) -> Notice | None:
+    """They are all that shows an end-to-end model's size."""
+    height, width = cast(Any, head.read_shape)[2 - head.channels_last :][:2]
+    if any(Grid(size, stride).shape == (height, width) for stride in (1, 2, 4)):
+        return None
+    usual = Size(height=4 * height, width=4 * width)
+    message = f"The prototypes in {head.field} are those of an input {size_text(usual)}, not {size_text(size)}."
+    return Notice("input_size", f"{message} Set input_size to the network's.")
 
 
 def _check_line_length(

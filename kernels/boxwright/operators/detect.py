@@ -99,6 +99,7 @@ class Detect(Selecting):
         if self.detector_sha256 is not None:
             raise BadArgumentError("detector_sha256 goes with a detector's name, not with a spec.", "detector_sha256")
         self.use_plan(*plan_or_suggest(cast(Spec, self.detector), self.heads, self.options, self.images))
+        self.prototypes = self.plan.take_prototypes(self.heads)
         canvas = cast(Canvas, self.plan.canvas)
         self.fits = None if self.images is None else fit_images(self.images, canvas, self.batch)
 
@@ -126,7 +127,8 @@ class Detect(Selecting):
         for array in self.arrays:
             values += array.values.size if type(array) is Sparse else array.size  # type: ignore[union-attr]
         is_small = values <= 2**15 and (batch := self.batch) <= 8 and batch * self.num_rows <= 2**15
-        is_usual = options.nms != "matrix" and options.max_detections <= Options.max_detections
+        is_usual = options.nms in ("greedy", "none") and options.max_detections <= Options.max_detections
+        is_usual &= options.overlap == "iou" and not (self.plan.prototypes or self.plan.layout.levels[0].angle)
         return is_small and is_usual and self.plan.layout.num_classes <= 2**10 and self.answer_values <= 2**16
 
     @property

@@ -41,6 +41,7 @@ class Selecting(Call[list[Detections]]):
     """The stored values of each of the plan's heads."""
     fits: Array | None = None
     """Each image's `ImageFit`, if boxes go back to their images."""
+    prototypes: Stored = None
     num_rows: int
     most_candidates: int
     """In one image, as `num_rows` is."""
@@ -60,8 +61,13 @@ class Selecting(Call[list[Detections]]):
 
     def count_answer_values(self, extra: int) -> int:
         """Return the most values in the answer, if each detection has `extra` beside its box, score and class."""
-        options = self.plan.options
-        each = 6 + extra + (self.plan.layout.num_classes if options.return_class_scores else 0)
+        options, layout = self.plan.options, self.plan.layout
+        each = 6 + extra + options.return_indices + layout.num_classes * options.return_class_scores
+        if layout.heads_with_extras:  # a mask's run lengths are counted as they are found
+            level = layout.levels[0]
+            each += sum(span.length for span in (level.keypoints, level.mask_coefficients) if span) + 5 * bool(
+                level.angle
+            )
         return self.batch * min(self.most_candidates, options.max_detections) * each
 
     def count_working_bytes(self, answer_values: int) -> int:
@@ -69,6 +75,7 @@ class Selecting(Call[list[Detections]]):
         if not self.batch:
             return 0
         kept = max(options.max_detections, MOST_MATRIX_CANDIDATES * layout.num_classes * (options.nms == "matrix"))
+        kept = self.most_candidates if options.nms == "fast" else kept
         return (
             self.num_rows * (_BYTES_FOR_A_ROW + _BYTES_FOR_A_PRIOR * bool(layout.priors))
             + layout.num_classes * _BYTES_FOR_A_CLASS

@@ -38,7 +38,7 @@ def place_columns(columns: Columns, widths: Mapping[str, int], runs: Sequence[Ru
                 name = f"the {' + '.join(own).replace('_', ' ')}{' at ' * bool(run.name)}{run.name}"
             heads.append(HeadShape(name, depth, (1,) if "count" in own else run.grid, run.anchors))
         classes = spans.get("class_scores") or spans["score"]
-        levels.append(Level(spans["box"], classes, spans.get("objectness"), class_id=spans.get("class_id")))
+        levels.append(Level(spans["box"], classes, *map(spans.get, Level._fields[2:])))
     return {"heads": heads, "levels": levels, "count": spans.get("count"), "image": spans.get("image")}
 
 

@@ -27,7 +27,7 @@ class Head(NamedTuple):
     is_sparse: bool = False
     given_shape: tuple[int, ...] | None = None
     read_shape: tuple[int, ...] | None = None
-    """The tensor's shape, and the one that it is viewed in, if it has spare axes or lacks some."""
+    """The tensor's shape, and the one that it is viewed in, if those differ or the layout leaves them open."""
 
     def count_rows(self, tensor: Stored) -> int:
         """Return the rows in one image."""
@@ -57,6 +57,14 @@ class Head(NamedTuple):
         values = self.view(tensor, image, Span(0, first, self.shape.depth - first))
         index = np.unravel_index(positions, values.shape[:-1]) if values.ndim > 2 else positions
         return np.hstack([self.view(tensor, image, Span(0, 0))[index], values[index]]) if first else values[index]
+
+    def read(self, tensor: Stored, image: int, rows: Array, span: Span) -> Array:
+        """Return `[K, span]` stored values, for the numbers of `K` rows of one image. A sparse head must have them."""
+        if isinstance(tensor, Sparse):
+            sent = tensor.indices.searchsorted(rows + image * self.count_rows(tensor))
+            return tensor.values[sent, span.first : span.first + span.length]  # type: ignore[index]
+        values = self.view(tensor, image, span)
+        return values[np.unravel_index(rows, values.shape[:-1]) if values.ndim > 2 else rows]
 
     def copy_rows(self, array: Array, numbers: Array) -> Array:
         """Return `[G, depth]` stored values of a dense head, for `G` numbers of the form `image * rows + row`."""

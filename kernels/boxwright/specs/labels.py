@@ -22,3 +22,9 @@ VOC = (
     "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train", "tvmonitor",
 )  # fmt: skip
+
+DOTA = (
+    "plane", "ship", "storage tank", "baseball diamond", "tennis court", "basketball court", "ground track field",
+    "harbor", "bridge", "large vehicle", "small vehicle", "helicopter", "roundabout", "soccer ball field",
+    "swimming pool",
+)  # fmt: skip

@@ -10,6 +10,8 @@ from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
+from boxwright.base.arrays import Array
+from boxwright.base.maths import sigmoid
 from boxwright.specs.priors import Priors
 
 MOST_HEADS = 16
@@ -45,7 +47,7 @@ class Coding(IntEnum):
 
 
 class Activation(IntEnum):
-    """What turns a class's value into a probability. A sigmoid applies to an objectness and an IoU too."""
+    """What turns a class's value into a probability. A sigmoid applies to the row's other scores too."""
 
     NONE = 0
     SIGMOID = 1
@@ -62,12 +64,14 @@ class HeadShape(NamedTuple):
     grid: tuple[int, ...] | None
     """Its height and width, or its number of rows. None stands for any number of rows.
 
-    The sides of a grid that is never read may be `ANY_LENGTH`.
+    The sides of a grid that has no rows to read may be `ANY_LENGTH`.
     """
     anchors: int | None = None
     """The rows in a cell, if it has anchors. Its rows run by anchor, then down the grid, then across."""
     has_ious: bool = False
     """Whether a row starts with a predicted IoU. Those of all the anchors then come first among the channels."""
+    is_channels_last: bool = False
+    """Whether only that order tells it from another export's head."""
 
     @property
     def channels(self) -> int:
@@ -106,6 +110,23 @@ class Level(NamedTuple):
     """A predicted IoU, which `Layout.iou_weight` blends with the objectness."""
     class_id: Span | None = None
     """The row's one class, or `PADDING_CLASS`."""
+    angle: Span | None = None
+    """The box is turned by it. With `DISTANCES` it turns about its prior's point, and otherwise about its centre."""
+    keypoints: Span | None = None
+    mask_coefficients: Span | None = None
+
+    @property
+    def for_selection(self) -> tuple[Span | None, ...]:
+        """The spans that a back end reads. The others matter only in the rows that it keeps."""
+        return self[:6]
+
+
+class Prototypes(NamedTuple):
+    """The head from which masks are mixed. Its grid may have any size."""
+
+    head: int
+    usual_grid: tuple[int, ...]
+    """It settles which way round the axes are, where both would do."""
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -120,6 +141,8 @@ class Layout:
     """For each image, how many of its rows are real."""
     image: Span | None = None
     """Each row's place in the batch. The heads then have no batch axis."""
+    prototypes: Prototypes | None = None
+    keypoint_shape: tuple[int, int] | None = None
 
     coding: Coding
     priors: Priors = field(default_factory=Priors)
@@ -127,6 +150,11 @@ class Layout:
     """What each code is multiplied by before it is decoded."""
     y_first: bool = False
     """Whether each pair of codes is stored with y before x."""
+
+    keypoint_rule: tuple[float, float, float] = (1, 1, 0)
+    """What a key point's x and y are multiplied by, and what is added to both. With priors, they then count steps."""
+    angle_rule: tuple[bool, float, float] = (False, 1, 0)
+    """Whether an angle's value goes through a sigmoid, what it is multiplied by, and what is added."""
 
     activation: Activation = Activation.NONE
     background: int | None = None
@@ -158,6 +186,11 @@ class Layout:
         order = self.channel_order
         return head.axes(self.usually_channels_last if order == "auto" else order == "channels_last")
 
+    def decode_angles(self, values: Array) -> Array:
+        is_logit, scale, offset = self.angle_rule
+        angles: Array = (sigmoid(values) if is_logit else values) * scale + offset
+        return angles
+
     @property
     def background_column(self) -> int | None:
         """Where the background lies among a row's class values. A row that names its class has no such value."""
@@ -165,8 +198,19 @@ class Layout:
 
     @cached_property
     def read_heads(self) -> list[int]:
-        """The positions of the heads that hold boxes or scores."""
+        """The positions of the heads whose rows are read."""
         return sorted({span.head for level in self.levels for span in level if span})
+
+    @cached_property
+    def heads_with_extras(self) -> set[int]:
+        """The positions of the heads that hold angles, key points or mask coefficients."""
+        return {span.head for one in self.levels for span in (one.angle, one.keypoints, one.mask_coefficients) if span}
+
+    @property
+    def heads_to_scale(self) -> set[int]:
+        """The positions of the heads that hold real numbers, and not only ids, counts or what is never read."""
+        heads = {span.head for level in self.levels for span in level._replace(class_id=None) if span}
+        return heads | {self.prototypes.head} if self.prototypes else heads
 
     def without_unread_heads(self) -> "Layout":
         """Return the layout that a back end gets: only the `read_heads`, and no column that picks rows."""
@@ -179,7 +223,7 @@ class Layout:
             return span and span._replace(head=self.read_heads.index(span.head))
 
         heads, levels = [self.heads[at] for at in self.read_heads], [Level(*map(move, one)) for one in self.levels]
-        return replace(self, heads=heads, levels=levels, count=None, image=None)
+        return replace(self, heads=heads, levels=levels, count=None, image=None, prototypes=None)
 
     @cached_property
     def rows_of_level(self) -> list[int]:

@@ -73,7 +73,7 @@ def _list_batches(shapes: Sequence[Shape]) -> list[int]:
 
 def _divide_into_rows(layout: Layout, shapes: Sequence[Shape], batch: int) -> int | None:
     """Return the number of rows that one level's heads must have, if they may have any and their sizes say which."""
-    if len(layout.levels) > 1 or not batch or any(head.grid and ANY_LENGTH in head.grid for head in layout.heads):
+    if len(layout.levels) > 1 or not batch or any(ANY_LENGTH in (head.grid or ()) for head in layout.heads):
         return None
     values = sum(map(math.prod, shapes)) // batch - sum(head.rows * head.depth for head in layout.heads)
     depth = sum(head.depth for head in layout.heads if head.grid is None)
@@ -111,7 +111,11 @@ def _find_fits(layout: Layout, position: int, shape: Shape, batch: int, rows: in
     fits, squeezed, size = [], squeeze(shape), math.prod(shape)
     orders = (True, False) if layout.channel_order == "auto" else (layout.channel_order == "channels_last",)
     for (at, head), channels_last in product(enumerate(layout.heads), orders):
+        if head.is_channels_last and not channels_last:
+            continue
         if head.rows and head.rows * head.depth * batch != size:
+            continue
+        if ANY_LENGTH in (head.grid or ()) and (len(shape) < 3 or not (size or batch == 0)):
             continue
         if len(shape) >= (batch != 1) + (head.channels > 1 or head.rows != 1) + (head.channels > 1):
             for axes in _list_axes(head, channels_last, {*shape, 1} if rows is None else {rows}):
@@ -123,6 +127,9 @@ def _find_fits(layout: Layout, position: int, shape: Shape, batch: int, rows: in
         if head.grid is None and not rows and channels_last == orders[0] and shape in ((batch, 0), (0,) * batch):
             axes = (0, head.depth) if channels_last else (head.depth, 0)  # empty nested lists show no channels
             fits.append(Fit(at, position, channels_last, (batch, *axes)))
+    if layout.prototypes:  # any grid could pass for them, so they take a tensor of another size only as a last resort
+        at, usual = layout.prototypes
+        fits = [fit for fit in fits if fit.head != at or fit.shape[2 - fit.channels_last :][:2] == usual] or fits
     return [fit for fit in fits if fit.shape == shape] or fits
 
 
@@ -154,7 +161,7 @@ def _rate_likeness(layout: Layout, shapes: Sequence[Shape], batch: int) -> tuple
 
 
 def _refuse_count(layouts: Sequence[Layout], count: int) -> NoReturn:
-    usual = layouts[0].heads
+    usual = min(layouts, key=lambda one: len(one.heads) != count + 1 or not one.prototypes).heads
     message = f"heads must be a list of {len(usual)} ({' and '.join(head.name for head in usual)}), not of {count}."
     if others := sorted({len(layout.heads) for layout in layouts} - {len(usual), count}):
         message += f" Other exports have {' or '.join(map(str, others))}."

@@ -11,7 +11,10 @@ import numpy as np
 from boxwright.base.arrays import Array
 from boxwright.base.cache import cache_by_value
 from boxwright.base.fields import Count, Fraction, Index, ReadWith, read, read_key, read_mapping, reader_for
+from boxwright.base.overlaps import Overlap
 from boxwright.errors import BadArgumentError, describe_value, suggest_name
+
+NmsKind = Literal["greedy", "fast", "matrix", "none"]
 
 _read_id, _read_name, _read_fraction = reader_for(Index), reader_for(str), reader_for(Fraction)
 
@@ -36,22 +39,26 @@ class Options:
     """A candidate needs a score at or above this."""
     class_thresholds: Annotated[dict[Any, Fraction], ReadWith(_read_thresholds)] = field(default_factory=dict)
     """Thresholds by class id or label, which override `score_threshold`."""
-    classes: tuple[Annotated[int, ReadWith(_read_class, also_takes=str)], ...] | None = None
+    classes: tuple[Annotated[int, ReadWith(_read_class, shown_as=Index | str)], ...] | None = None
     """The class ids or labels to keep; all of them by default."""
     multi_label: bool = False
     """Make a candidate of every class of a box, not only of its best."""
     class_agnostic: bool = False
     """Let a box suppress boxes of other classes."""
-    nms: Literal["greedy", "matrix", "none"] = "greedy"
-    """`matrix` lowers the scores of boxes that overlap better ones, and has no use for `iou_threshold`."""
+    nms: NmsKind = "greedy"
+    """With `fast`, a box that was itself dropped still drops others. `matrix` lowers scores, and has no threshold."""
     iou_threshold: Fraction = 0.45
-    """A candidate is dropped if its IoU with a better one that is kept is above this."""
+    """A candidate is dropped if its overlap with a better one that is kept is above this."""
+    overlap: Overlap = "iou"
+    """`ios` is the intersection over the smaller box, and `probiou` takes boxes for Gaussians."""
     max_detections: Count = 300
     """The most detections for one image; `truncated` says whether there were more."""
     clip: bool = True
     """Limit boxes to the image, and drop those left with no area. `nms` never clips."""
     return_class_scores: bool = False
     """Also return every class's score for each kept box."""
+    return_indices: bool = False
+    """Also return each detection's row, counted through all the levels. `nms` always does."""
 
     @cached_property
     def given(self) -> dict[str, Any]:

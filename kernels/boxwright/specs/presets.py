@@ -9,7 +9,7 @@ from boxwright.base.fields import Count, read, reader_for
 from boxwright.errors import BadArgumentError, describe_value, suggest_name
 from boxwright.results.images import Size
 from boxwright.specs import ssd_priors as priors
-from boxwright.specs.labels import COCO, COCO_BY_ID, VOC
+from boxwright.specs.labels import COCO, COCO_BY_ID, DOTA, VOC
 
 # From the finest level to the coarsest.
 _V3_ANCHORS = [[10, 13], [16, 30], [33, 23]], [[30, 61], [62, 45], [59, 119]], [[116, 90], [156, 198], [373, 326]]
@@ -103,6 +103,16 @@ _PRESETS = {
         anchors=_RETINAFACE_ANCHORS, box_coding="offset_exp", box_unit="anchor", variances=[0.1, 0.1, 0.2, 0.2],
     ),
 }  # fmt: skip
+
+_TASKS: dict[str, dict[str, Any]] = {
+    "seg": {"mask_channels": 32},
+    "pose": {"keypoint_shape": [17, 3], "num_classes": 1, "labels": ("person",)},
+    "obb": {"rotated": True, "input_size": {"height": 1024, "width": 1024}, "num_classes": len(DOTA), "labels": DOTA},
+}
+_PRESETS |= {
+    f"{name}-{task}": _PRESETS[name] | _TASKS[task] for task in _TASKS for name in ("yolov8", "yolo11", "yolo26")
+}
+_PRESETS["yolov5-seg"] = _PRESETS["yolov5"] | _TASKS["seg"]
 
 PRESETS = tuple(_PRESETS)
 """The presets' names."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from boxwright.base.fields import Count, Index, ReadWith, reader_for
 from boxwright.base.quantized import Quantization
@@ -12,6 +12,8 @@ from boxwright.errors import BadArgumentError
 from boxwright.results.images import Resize, Size
 from boxwright.specs.layout import MOST_HEADS, ChannelOrder, Layout
 from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions
+
+Family = TypeVar("Family", bound="Spec")
 
 _read_names, _read_names_by_id = reader_for(tuple[str, ...]), reader_for(dict[Index, str])
 
@@ -35,7 +37,7 @@ class Spec(ABC):
     """The size of the network's input."""
     num_classes: Count = field(default_factory=int)
     """With any background. By default, as many as there are labels."""
-    labels: Annotated[tuple[str, ...], ReadWith(_read_labels, also_takes=dict[str, str])] | None = None
+    labels: Annotated[tuple[str, ...], ReadWith(_read_labels, shown_as=tuple[str, ...] | dict[str, str])] | None = None
     """A name for each class: a list, or an object keyed by class id."""
     resize: Resize = "stretch"
     """How an image was fitted into the input."""
@@ -75,7 +77,7 @@ class Spec(ABC):
     @cached_property
     def layouts(self) -> list[Layout]:
         return [
-            replace(layout, channel_order=self.layout) if layout.channel_order == "auto" != self.layout else layout
+            replace(layout, channel_order=self.layout) if self.layout != "auto" else layout
             for layout in self.lay_out()
             if len(layout.read_heads) <= MOST_HEADS
         ]
@@ -90,7 +92,7 @@ class Spec(ABC):
         """The cache that `plan.py` fills. It lies here so that plans live exactly as long as their spec."""
         return {}
 
-    def as_family(self, family: "type[Spec]") -> "Spec":
+    def as_family(self, family: type[Family]) -> Family:
         """Return the spec of another export of this model, with the fields that the two families share."""
         shared = {own.name for own in fields(family)} & {own.name for own in fields(self)}
         return family(**{name: getattr(self, name) for name in shared - {"family", "quantization", "options"}})

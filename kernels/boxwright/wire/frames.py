@@ -11,6 +11,7 @@ from boxwright.base.arrays import Array
 from boxwright.base.fields import as_mapping
 from boxwright.base.quantized import Quantized
 from boxwright.errors import BadBodyError, OverLimitError
+from boxwright.wire.masks import Masks
 from boxwright.wire.sparse import Sparse
 from boxwright.wire.tensors import DTYPE_NAMES, WIRE_DTYPES
 
@@ -52,12 +53,14 @@ def pieces(message: object, dump: Callable[[object, Callable[[Any], Any]], bytes
         size += len(data) + len(padding)
         return {"dtype": name, "shape": array.shape, "data": span}
 
-    def describe(value: object) -> dict[str, Any]:
+    def describe(value: object) -> object:
         """If it called itself, it would be a cycle, and keep the arrays until the collector ran."""
         if isinstance(value, np.ndarray):
             return place(value)
         if isinstance(value, Quantized):
             return place(value.array) | as_mapping(value.quantization)
+        if type(value) is Masks:
+            return value.to_coco()
         return vars(value) if type(value) is Sparse else as_mapping(value)
 
     header = dump(message, describe)

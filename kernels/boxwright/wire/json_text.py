@@ -4,6 +4,7 @@ import numpy as np
 import orjson
 
 from boxwright.base.fields import as_mapping
+from boxwright.wire.masks import Masks
 
 
 def dump_json(message: object) -> bytes:
@@ -12,5 +13,7 @@ def dump_json(message: object) -> bytes:
 
 
 def _to_json_value(value: object) -> object:
-    """Convert what orjson leaves to us: dataclasses, and arrays that are not contiguous."""
+    """Convert what orjson leaves to us: dataclasses, masks, and arrays that are not contiguous."""
+    if isinstance(value, Masks):
+        return value.to_coco()
     return value.tolist() if isinstance(value, np.ndarray) else as_mapping(value)

@@ -22,8 +22,22 @@ DTYPES: dict[str, DtypeName] = {
     "INT32": "int32",
     "INT64": "int64",
 }
-IMAGE_SIZE, CLASS_SCORES = "image_size", "detection_class_scores"
-OUTPUTS = ("num_detections", "detection_boxes", "detection_scores", "detection_classes", CLASS_SCORES)
+IMAGE_SIZE, COUNTS, MASKS = "image_size", "num_detections", "detection_masks"
+OUTPUTS = {
+    COUNTS: "",
+    "detection_boxes": "boxes",
+    "detection_scores": "scores",
+    "detection_classes": "class_ids",
+    "detection_class_scores": "class_scores",
+    "detection_indices": "indices",
+    MASKS: "masks",
+    "detection_keypoints": "keypoints",
+    "detection_keypoint_scores": "keypoint_scores",
+    "detection_rotated_boxes": "rotated_boxes",
+}
+"""Each output's field in a result."""
+OPTIONAL_OUTPUTS = {"detection_class_scores": "return_class_scores", "detection_indices": "return_indices"}
+"""Each with the option that asks for it."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +68,7 @@ class OutputParameters:
 
 @dataclass(frozen=True)
 class InferOutput:
-    name: Literal[OUTPUTS]  # type: ignore[valid-type]
+    name: Literal[tuple(OUTPUTS)]  # type: ignore[valid-type]
     parameters: OutputParameters | None = None
 
 

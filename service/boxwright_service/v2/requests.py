@@ -14,11 +14,10 @@ from boxwright.wire.tensors import NumberLists, read_as_stored, read_tensor
 from boxwright_service.bodies import JSON, Body
 from boxwright_service.limits import Limits
 from boxwright_service.v2.protocol import (
-    CLASS_SCORES,
     DTYPES,
     HEADER_LENGTH,
     IMAGE_SIZE,
-    OUTPUTS,
+    OPTIONAL_OUTPUTS,
     InferInput,
     InferRequest,
     InputParameters,
@@ -33,7 +32,9 @@ class Inference(NamedTuple):
     arguments: dict[str, Any]
     """All of `detect`'s but the detector."""
     outputs: dict[str, bool]
-    """The names that are wanted, and whether each is wanted as bytes."""
+    """The names that are wanted, and whether each is wanted as bytes. If there are none, all are wanted."""
+    binary: bool
+    """Whether they are then wanted as bytes."""
     id: str | None
 
 
@@ -50,11 +51,9 @@ def read_inference(body: Body, header_length: str | None, limits: Limits, budget
     for output in request.outputs or ():
         own = (output.parameters or OutputParameters()).binary_data
         outputs[output.name] = binary if own is None else own
-    if CLASS_SCORES in outputs:
-        options["return_class_scores"] = True
-    usual = {name: binary for name in OUTPUTS if name != CLASS_SCORES or options.get("return_class_scores")}
+    options |= {option: True for name, option in OPTIONAL_OUTPUTS.items() if name in outputs}
     images = None if sizes is None else _images(sizes, limits)
-    return Inference({"heads": _heads(tensors), "images": images, "options": options}, outputs or usual, request.id)
+    return Inference({"heads": _heads(tensors), "images": images, "options": options}, outputs, binary, request.id)
 
 
 def _end_of_json(header_length: str, size: int) -> int:

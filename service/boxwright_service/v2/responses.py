@@ -1,28 +1,63 @@
 """Write a model's metadata, and its detections as zero-padded tensors."""
 
 from collections.abc import Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, cast
 
 import numpy as np
 
 from boxwright.base.arrays import Array
+from boxwright.errors import BadArgumentError
+from boxwright.operators.detect import Detect
 from boxwright.operators.selecting import DetectionsResponse
+from boxwright.plan import Plan
 from boxwright.results.detections import Detections
 from boxwright.specs.spec import Spec
 from boxwright.wire.json_text import dump_json
+from boxwright.wire.masks import Masks
 from boxwright_service.bodies import JSON, Room
 from boxwright_service.transfer import Answer
-from boxwright_service.v2.protocol import DTYPES, HEADER_LENGTH, IMAGE_SIZE, OUTPUTS, VERSION
+from boxwright_service.v2.protocol import (
+    COUNTS,
+    DTYPES,
+    HEADER_LENGTH,
+    IMAGE_SIZE,
+    MASKS,
+    OPTIONAL_OUTPUTS,
+    OUTPUTS,
+    VERSION,
+)
 from boxwright_service.v2.requests import Inference
 
 _DATATYPES = {np.dtype(dtype): datatype for datatype, dtype in DTYPES.items()}
-_ATTRIBUTES = dict(zip(OUTPUTS[1:], ("boxes", "scores", "class_ids", "class_scores"), strict=True))
 
 
 def _outputs(spec: Spec) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """Return each output's datatype for float32 heads, and its shape after the batch axis."""
-    kinds = [("INT32", ()), ("FP32", (-1, 4)), ("FP32", (-1,)), ("INT32", (-1,)), ("FP32", (-1, spec.num_classes))]
-    return dict(zip(OUTPUTS, kinds, strict=True))
+    """Return the datatype for float32 heads, and the shape after the batch axis, of each output that a model has."""
+    level, (points, values) = spec.head_layout.levels[0], spec.head_layout.keypoint_shape or (0, 0)
+    kinds: dict[str, Any] = {
+        "": ("INT32", ()),
+        "boxes": ("FP32", (-1, 4)),
+        "scores": ("FP32", (-1,)),
+        "class_ids": ("INT32", (-1,)),
+        "class_scores": ("FP32", (-1, spec.num_classes)),
+        "indices": ("INT32", (-1,)),
+        "masks": level.mask_coefficients and ("BYTES", (-1,)),
+        "keypoints": points and ("FP32", (-1, points, 2)),
+        "keypoint_scores": values == 3 and ("FP32", (-1, points)),
+        "rotated_boxes": level.angle and ("FP32", (-1, 5)),
+    }
+    return {name: kinds[field] for name, field in OUTPUTS.items() if kinds[field]}
+
+
+def _choose_outputs(spec: Spec, asked: Inference, plan: Plan) -> dict[str, bool]:
+    """Return the outputs to write, and whether each is wanted as bytes."""
+    names = [name for name in _outputs(spec) if plan.layout.levels[0].keypoints or "keypoint" not in name]
+    for name in asked.outputs:
+        if name not in names:
+            raise BadArgumentError(f"This model gives no {name}. Its outputs are {', '.join(names)}.", "outputs")
+    usual = [name for name in names if name not in OPTIONAL_OUTPUTS or getattr(plan.options, OPTIONAL_OUTPUTS[name])]
+    return asked.outputs or dict.fromkeys(usual, asked.binary)
 
 
 def metadata(name: str, spec: Spec) -> dict[str, Any]:
@@ -45,7 +80,11 @@ def configuration(name: str, spec: Spec, max_batch: int) -> dict[str, Any]:
     model = metadata(name, spec)
 
     def describe(tensor: dict[str, Any]) -> dict[str, Any]:
-        described = {"name": tensor["name"], "data_type": f"TYPE_{tensor['datatype']}", "dims": tensor["shape"][1:]}
+        described = {
+            "name": tensor["name"],
+            "data_type": f"TYPE_{tensor['datatype'].replace('BYTES', 'STRING')}",
+            "dims": tensor["shape"][1:],
+        }
         return described if described["dims"] else described | {"dims": [1], "reshape": {"shape": []}}
 
     return {
@@ -61,14 +100,22 @@ def _describe_tensors(tensors: dict[str, tuple[str, tuple[int, ...]]]) -> list[d
     return [{"name": name, "datatype": datatype, "shape": (-1, *shape)} for name, (datatype, shape) in tensors.items()]
 
 
-def write_inference(name: str, spec: Spec, asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
-    outputs, chunks, kinds = [], [], _outputs(spec)
-    for output, binary in asked.outputs.items():
-        tensor = _pad_output(output, *kinds[output], found.results)
-        data = {"parameters": {"binary_data_size": tensor.nbytes}} if binary else {"data": tensor.ravel()}
-        outputs.append({"name": output, "datatype": _DATATYPES[tensor.dtype], "shape": tensor.shape, **data})
-        if binary:
-            chunks.append(tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data)
+def write_inference(name: str, call: Detect, asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
+    outputs, chunks, kinds = [], list[bytes | memoryview](), _outputs(call.spec)
+    for output, binary in _choose_outputs(call.spec, asked, call.plan).items():
+        values: Any
+        raw: bytes | memoryview
+        if output == MASKS:
+            texts = _write_masks(found.results)
+            datatype, shape, values = "BYTES", (len(texts), len(texts[0]) if texts else 0), list(chain(*texts))
+            raw = b"".join(len(text).to_bytes(4, "little") + text.encode() for text in values) if binary else b""
+        else:
+            tensor = _pad_output(output, *kinds[output], found.results)
+            datatype, shape, values = _DATATYPES[tensor.dtype], tensor.shape, tensor.ravel()
+            raw = tensor.astype(tensor.dtype.newbyteorder("<"), copy=False).ravel().view(np.uint8).data
+        data = {"parameters": {"binary_data_size": len(raw)}} if binary else {"data": values}
+        outputs.append({"name": output, "datatype": datatype, "shape": shape, **data})
+        chunks += [raw] * binary
     parameters: dict[str, Any] = {"truncated": any(one.truncated for one in found.results)}
     if found.warnings:
         parameters["warnings"] = dump_json(found.warnings).decode()
@@ -80,12 +127,19 @@ def write_inference(name: str, spec: Spec, asked: Inference, found: DetectionsRe
     return Answer([*text, *chunks], headers)
 
 
+def _write_masks(results: Sequence[Detections]) -> list[list[str]]:
+    """Return each mask as a string of JSON, and empty strings for padding."""
+    most = max(map(len, results), default=0)
+    texts = [[dump_json(mask).decode() for mask in cast(Masks, found.masks).to_coco()] for found in results]
+    return [own + [""] * (most - len(own)) for own in texts]
+
+
 def _pad_output(output: str, datatype: str, shape: tuple[int, ...], results: Sequence[Detections]) -> Array:
     counts = np.array(list(map(len, results)), np.int32)
-    if output not in _ATTRIBUTES:
+    if output == COUNTS:
         return counts
     dtype = results[0].scores.dtype if results and datatype == "FP32" else DTYPES[datatype]
     padded = np.zeros((len(results), counts.max(initial=0), *shape[1:]), dtype)
     for rows, found in zip(padded, results, strict=True):
-        rows[: len(found)] = getattr(found, _ATTRIBUTES[output])
+        rows[: len(found)] = getattr(found, OUTPUTS[output])
     return padded

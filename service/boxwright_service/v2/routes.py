@@ -47,10 +47,11 @@ def infer_route(engine: Engine) -> Route:
         def parse(body: Body, budget: Budget) -> ParsedRequest:
             length = read_header(headers, _HEADER_LENGTH) if _HEADER_LENGTH in headers else None
             asked = read_inference(body, length, engine.limits, budget)
-            return ParsedRequest(engine.read(Detect, {"detector": spec, **asked.arguments}), partial(write, asked))
+            call = engine.read(Detect, {"detector": spec, **asked.arguments})
+            return ParsedRequest(call, partial(write, call, asked))
 
-        def write(asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
-            answer = write_inference(name, spec, asked, found, room)
+        def write(call: Any, asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
+            answer = write_inference(name, call, asked, found, room)
             return compress(answer, read_header(headers, b"accept-encoding"), room.budget)
 
         with in_protocol_words():

@@ -47,7 +47,7 @@ class _Pass(NamedTuple):
 
     batch: Batch
     sizes: tuple[int, ...]
-    """In bytes, of the buffers: counts, survivors, boxes, candidates, spare, most_overlap, and the answer."""
+    """In bytes, of the buffers: counts, survivors, boxes, angles, candidates, spare, most_overlap or seen, answer."""
     detections_at: int
     class_scores_at: int
     """Where those lie in the answer, which starts with the summaries."""
@@ -126,9 +126,10 @@ def _plan_pass(plan: Plan, images: int, rows: int, candidate_room: int, detectio
         images * record.Counts.itemsize,
         images * rows * sizeof(c_int),
         images * rows * record.Box.itemsize,
+        images * rows * real_bytes * bool(plan.layout.levels[0].angle),
         images * candidate_room * record.Key.itemsize,
         images * candidate_room * record.Key.itemsize,
-        images * candidate_room * real_bytes * is_matrix,
+        images * candidate_room * (real_bytes * is_matrix + sizeof(c_int) * (options.nms == "fast")),
         class_scores_at + images * detection_room * classes * real_bytes * options.return_class_scores,
     )
     batch = Batch(write_settings(plan), images=images, rows=rows, classes=classes)
@@ -147,10 +148,14 @@ def _launch(
     """Return each image's `Summary` as a tuple, and the bytes of the whole answer."""
     batch = Batch.from_buffer_copy(run.batch)
     batch.fits, batch.settings.thresholds = fits, thresholds
-    counts, batch.survivors, batch.boxes, batch.candidates, batch.spare, most, answer = stream.scratch_many(run.sizes)
+    counts, batch.survivors, batch.boxes, angles, batch.candidates, batch.spare, own, answer = stream.scratch_many(
+        run.sizes
+    )
     batch.counts, batch.summaries, batch.detections = counts, answer, answer + run.detections_at
-    if batch.settings.matrix:
-        batch.most_overlap = most
+    if batch.settings.is_rotated:
+        batch.angles = angles
+    if batch.settings.matrix or batch.settings.fast:
+        batch.most_overlap = batch.seen = own
     if plan.options.return_class_scores:
         batch.class_scores = answer + run.class_scores_at
     stream.fill_with_zeros(counts, run.sizes[0])
@@ -164,6 +169,7 @@ def _spend(budget: Budget, batch: Batch, candidates: list[int]) -> None:
     """A kernel cannot be stopped, so a second pass is charged its worst case. The first's buffers bound its work."""
     budget.check_candidates(batch.candidate_room)
     rivals = MOST_MATRIX_CANDIDATES if batch.settings.matrix else batch.detection_room * batch.settings.greedy
+    rivals = batch.candidate_room if batch.settings.fast else rivals
     budget.spend_on_nms(sum(count * min(count, rivals) for count in candidates) // _TILE)  # so many go at once
 
 

@@ -15,7 +15,7 @@ _BOX_ALIGNMENT = 16
 class Batch(Structure):
     _fields_ = (
         ("settings", Settings),
-        *fields_of(c_void_p, "fits counts survivors boxes candidates spare most_overlap"),
+        *fields_of(c_void_p, "fits counts survivors boxes angles candidates spare most_overlap seen"),
         *fields_of(c_void_p, "summaries detections class_scores"),
         *fields_of(c_int, "images rows classes"),
         ("candidate_room", c_uint),

@@ -9,6 +9,7 @@ import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.maths import largest, less_top, not_under, scaled_sigmoid, sigmoid, softmax
+from boxwright.base.overlaps import swing
 from boxwright.operators.yolo_box import iou_aware_confidence
 from boxwright.plan import Plan
 from boxwright.specs.heads import Head, Stored
@@ -51,6 +52,8 @@ class Survivors:
     """`[G]` row numbers, counted through all the levels."""
     codes: Array
     """`[G, 4 * bins]`."""
+    angles: Array | None
+    """`[G, 1]` raw values, if boxes are turned."""
     values: Array
     """`[G, C]`: the classes' raw values. It is `[G, 1]` if the rows name their classes."""
     scores: Array
@@ -64,7 +67,7 @@ class Survivors:
         first_rows = accumulate(plan.count_rows(arrays), initial=0)
         by_level = zip(layout.levels, passing, first_rows, strict=False)
         parts = zip(*(_read_level(plan, arrays, image, *level) for level in by_level), strict=True)
-        self.rows, self.codes, self.values, objectness, ious, class_ids = map(_join, parts)
+        self.rows, self.codes, self.values, objectness, ious, class_ids, self.angles = map(_join, parts)
         self.scores = score_classes(layout, self.values, objectness, ious)
         self.class_ids = None
         if span := layout.levels[0].class_id:
@@ -73,19 +76,28 @@ class Survivors:
 
     def first_faulty_row(self) -> int | None:
         """Return the first row with a NaN among its values, an infinite score, or a class id that is no class."""
-        if self.class_ids is None and largest(self.scores) < np.inf and largest(self.codes) <= np.inf:
+        codes = self.codes if self.angles is None else np.hstack([self.codes, self.angles])
+        if self.class_ids is None and largest(self.scores) < np.inf and largest(codes) <= np.inf:
             return None
-        is_faulty = np.isnan(self.codes).any(axis=1) | ~(self.scores < np.inf).all(axis=1)
+        is_faulty = np.isnan(codes).any(axis=1) | ~(self.scores < np.inf).all(axis=1)
         if self.class_ids is not None:
             is_faulty = (is_faulty | np.isnan(self.class_ids)) & (self.class_ids != PADDING_CLASS)
         return int(self.rows[is_faulty.argmax()]) if is_faulty.any() else None
 
     def boxes(self, positions: Array) -> Array:
-        """Return `[4, K]` x1, y1, x2, y2 in input pixels, for `K` positions among the survivors."""
+        """Return `[4, K]` x1, y1, x2, y2 in input pixels, for `K` positions among the survivors.
+
+        Boxes that are turned have their angles as a fifth row.
+        """
         codes, layout = self.codes.take(positions, axis=0), self._layout
         table = layout.priors.table(codes.dtype.type)
         priors = table.take(self.rows[positions], axis=0) if layout.priors else table
-        return decode_boxes(layout, codes.T.copy(), priors.T.copy())
+        boxes = decode_boxes(layout, codes.T.copy(), priors.T.copy())
+        if self.angles is None:
+            return boxes
+        angles = layout.decode_angles(self.angles[positions, 0])
+        swung = swing(boxes, priors.T[:2], angles) if layout.coding == Coding.DISTANCES else boxes + angles * 0
+        return np.vstack([swung, angles])
 
     def class_scores(self, positions: Array) -> Array:
         """Return `[K, C]`. A row that names its class scores 0 for the others."""
@@ -99,12 +111,13 @@ def _read_level(
     plan: Plan, arrays: Sequence[Stored], image: int, level: Level, positions: Array, first_row: int
 ) -> list[Array | None]:
     """Return the numbers of a level's rows at `positions`, and then their values in each of its spans."""
+    spans = level.for_selection
     gathered = {
         at: plan.heads[at].widen(plan.heads[at].gather(arrays[at], image, positions), plan.real)
-        for at in {span.head for span in level if span}
+        for at in {span.head for span in spans if span}
     }
     rows = plan.heads[level.box.head].row_numbers(arrays[level.box.head], image, positions) + first_row
-    return [rows, *(span and gathered[span.head][:, span.first : span.first + span.length] for span in level)]
+    return [rows, *(span and gathered[span.head][:, span.first : span.first + span.length] for span in spans)]
 
 
 def _join(parts: Sequence[Any]) -> Any:

@@ -6,38 +6,44 @@ by itself and against the part of the other that it touches. Nothing depends on 
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.budget import Budget
 from boxwright.base.maths import ious, runs
+from boxwright.base.overlaps import Overlap, find_reach, measure_overlaps
 
 _PAIRS_FOR_A_BOX, _PAIRS_FOR_A_SWEEP = 8, 2**14  # a sweep that lists no more than these is cheaper than halving
 _LISTED_FOR_A_PAIR = 3  # the budget is charged one pair for so many that are listed, but need no IoU
 
 Overlaps = Iterator[tuple[Array, Array, Array]]
-"""In pieces, each pair once: the positions of the two boxes, the lower first, and their IoU."""
+"""In pieces, each pair once: the positions of the two boxes, the lower first, and their overlap."""
 
 
 class Scene:
-    """`[4, K]` boxes, each in a group of rivals. It finds the pairs of rivals whose IoU is above `threshold`.
+    """`[4, K]` boxes, or `[5, K]` shapes, in groups of rivals. It finds the rivals that overlap above `threshold`.
 
     Its private methods take sets of boxes as their places in the sweep's order, ascending.
     """
 
-    def __init__(self, boxes: Array, groups: Array, threshold: float, budget: Budget) -> None:
+    def __init__(self, shapes: Array, groups: Array, overlap: Overlap, threshold: float, budget: Budget) -> None:
+        is_plain = overlap == "iou" and len(shapes) == 4
+        self._measure = ious if is_plain else partial(measure_overlaps, overlap)
+        self._threshold, self._budget = shapes.dtype.type(threshold), budget
+        boxes, threshold = (shapes, threshold) if is_plain else (find_reach(overlap, threshold, shapes), 0)
         starts = groups + 1j * boxes[0]  # complex numbers sort by their real parts, and then by their imaginary ones
         self._order = starts.argsort()
-        self._boxes, self._threshold, self._budget = (
-            boxes.take(self._order, axis=1),
-            boxes.dtype.type(threshold),
-            budget,
-        )
+        self._boxes = boxes.take(self._order, axis=1)
+        self._shapes = self._boxes if is_plain else shapes.take(self._order, axis=1)
         # For an IoU above t, each box must start before the last t of the other's side. The 0.99 allows for rounding.
         low, high = self._boxes[:2], self._boxes[2:]
         right, self._bottoms = high - 0.99 * threshold * (high - low)
         self._ends = starts[self._order].searchsorted(groups[self._order] + 1j * right, "right")
+
+    def __len__(self) -> int:
+        return len(self._order)
 
     def overlaps_within(self, is_member: Array) -> Overlaps:
         """Yield the pairs among the boxes that a `[K]` mask picks."""
@@ -87,13 +93,13 @@ class Scene:
         return firsts, np.maximum(others.searchsorted(self._ends[some]) - firsts, 0)
 
     def _sweep(self, some: Array, others: Array, firsts: Array, counts: Array) -> Overlaps:
-        boxes, tops, bottoms = self._boxes, self._boxes[1], self._bottoms
+        shapes, tops, bottoms = self._shapes, self._boxes[1], self._bottoms
         for i, j in runs(firsts, counts):
             i, j = some[i], others[j]
             near = ((tops[i] <= bottoms[j]) & (tops[j] <= bottoms[i])).nonzero()[0]
             self._budget.spend_on_nms(max(len(near), len(i) // _LISTED_FOR_A_PAIR))
             i, j = i[near], j[near]
-            iou = ious(boxes.take(i, axis=1), boxes.take(j, axis=1))
+            iou = self._measure(shapes.take(i, axis=1), shapes.take(j, axis=1))
             above = (iou > self._threshold).nonzero()[0]
             i, j = self._order[i[above]], self._order[j[above]]
             yield np.minimum(i, j), np.maximum(i, j), iou[above]

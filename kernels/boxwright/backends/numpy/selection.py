@@ -7,7 +7,8 @@ import numpy as np
 
 from boxwright.backends.backend import KeptRows
 from boxwright.backends.numpy.decoder import Survivors, gate_level
-from boxwright.backends.numpy.suppression import find_decay_factors, suppress
+from boxwright.backends.numpy.overlaps import Scene
+from boxwright.backends.numpy.suppression import find_decay_factors, suppress, suppress_fast
 from boxwright.base.arrays import Array
 from boxwright.base.budget import UNLIMITED, Budget
 from boxwright.diagnosis.faults import Fault, FaultError
@@ -51,13 +52,13 @@ def _select_image(plan: Plan, arrays: list[Stored], image: int, fits: Array | No
         candidates = _decay_scores(plan, survivors, candidates, image, budget)
     kept, boxes = _keep_best(plan, survivors, candidates, image, budget)
     truncated = len(kept) > options.max_detections
-    candidates, boxes = candidates.take(kept[: options.max_detections]), boxes[:, : options.max_detections].T.copy()
+    candidates, boxes = candidates.take(kept[: options.max_detections]), boxes[:4, : options.max_detections].T.copy()
 
     if fits is not None:
         boxes = to_image(boxes, fits[image])
         if not np.isfinite(boxes).all():
             raise FaultError(Fault.TINY_SCALE, image)
-    if plan.canvas and options.clip:
+    if plan.canvas and plan.clips:
         size = plan.canvas[:2] if fits is None else fits[image, 4:]
         boxes = boxes.clip(0, np.tile(size, 2).astype(plan.real))
         has_sides = (boxes[:, 2] > boxes[:, 0]) & (boxes[:, 3] > boxes[:, 1])
@@ -110,7 +111,7 @@ def _groups_of(plan: Plan, candidates: Candidates) -> Array:
 
 
 def _are_huge(plan: Plan, boxes: Array) -> Array:
-    are_huge: Array = ~(np.abs(boxes).max(axis=0) < plan.largest_coordinate)
+    are_huge: Array = ~(np.abs(boxes[:4]).max(axis=0) < plan.largest_coordinate)
     return are_huge
 
 
@@ -142,29 +143,38 @@ def _decay_scores(plan: Plan, survivors: Survivors, candidates: Candidates, imag
     if (are_huge := _are_huge(plan, boxes)).any():
         raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[candidates.survivors[are_huge.argmax()]]))
     order, scores = _rank(candidates.scores), candidates.scores.copy()
-    scores[order] *= find_decay_factors(boxes.take(order, axis=1), groups[order], budget)
+    scene = Scene(boxes.take(order, axis=1), groups[order], plan.options.overlap, 0, budget)
+    scores[order] *= find_decay_factors(scene, plan.real)
     return _apply_thresholds(plan, candidates._replace(scores=scores))
 
 
 def _keep_best(
     plan: Plan, survivors: Survivors, candidates: Candidates, image: int, budget: Budget
 ) -> tuple[Array, Array]:
-    """Return the positions, best first, of the candidates that NMS keeps, and their `[4, K]` boxes.
+    """Return the positions, best first, of the candidates that NMS keeps, and their boxes.
 
     A candidate's fate depends only on better ones. So they are taken in growing blocks, and the rest are never sorted
     or decoded once one more than `max_detections` is kept.
     """
     options, groups = plan.options, _groups_of(plan, candidates)
-    kept, boxes = np.empty(0, np.intp), np.empty((4, 0), plan.real)
+    kept, boxes = seen, seen_boxes = np.empty(0, np.intp), np.empty((4 + (survivors.angles is not None), 0), plan.real)
     for block in _rank_in_blocks(candidates.scores, max(options.max_detections + 1, _SMALLEST_BLOCK)):
         budget.check_time()
-        new_boxes, already_kept = survivors.boxes(candidates.survivors[block]), len(kept)
+        new_boxes, earlier = survivors.boxes(candidates.survivors[block]), len(seen)
         are_huge = _are_huge(plan, new_boxes)
         usable = int(are_huge.argmax()) if are_huge.any() else len(block)
-        kept, boxes = np.concatenate([kept, block[:usable]]), np.concatenate([boxes, new_boxes[:, :usable]], axis=1)
-        if options.nms == "greedy":
-            winners = suppress(boxes, groups[kept], already_kept, options.iou_threshold, budget)
-            kept, boxes = kept[winners], boxes.take(winners, axis=1)
+        seen = np.concatenate([seen, block[:usable]])
+        seen_boxes = np.concatenate([seen_boxes, new_boxes[:, :usable]], axis=1)
+        if options.nms in ("greedy", "fast"):
+            scene = Scene(seen_boxes, groups[seen], options.overlap, options.iou_threshold, budget)
+        if options.nms == "fast":  # whose losers stay among the rivals
+            winners = suppress_fast(scene, earlier)
+            kept, boxes = np.concatenate([kept, seen[winners]]), np.hstack([boxes, seen_boxes.take(winners, axis=1)])
+        else:
+            if options.nms == "greedy":
+                winners = suppress(scene, earlier)
+                seen, seen_boxes = seen[winners], seen_boxes.take(winners, axis=1)
+            kept, boxes = seen, seen_boxes
         if len(kept) > options.max_detections:
             break
         if usable < len(block):  # the answer was not settled before its turn

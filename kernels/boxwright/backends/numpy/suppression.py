@@ -1,20 +1,21 @@
-"""Greedy NMS and Matrix NMS. Boxes are `[4, K]`, best first, and only those of one group are rivals."""
+"""Greedy, Fast and Matrix NMS. A scene's boxes come best first, and only those of one group are rivals."""
+
+from itertools import chain
 
 import numpy as np
 
 from boxwright.backends.numpy.overlaps import Scene
-from boxwright.base.arrays import Array
-from boxwright.base.budget import Budget
+from boxwright.base.arrays import Array, Real
 
 _FEW_RIVALRIES = 2**14  # with so many more overlapping pairs than boxes, they are a crowd
 
 
-def suppress(boxes: Array, groups: Array, already_kept: int, threshold: float, budget: Budget) -> Array:
+def suppress(scene: Scene, already_kept: int) -> Array:
     """Return the positions, ascending, that greedy NMS keeps. The first `already_kept` are known to be among them."""
-    scene, is_kept = Scene(boxes, groups, threshold, budget), np.ones(len(groups), bool)
+    is_kept = np.ones(len(scene), bool)
 
     def kept_among(start: int, stop: int) -> Array:
-        mask = np.zeros(len(groups), bool)
+        mask = np.zeros(len(scene), bool)
         mask[start:stop] = is_kept[start:stop]
         return mask
 
@@ -37,8 +38,19 @@ def suppress(boxes: Array, groups: Array, already_kept: int, threshold: float, b
         decide(middle, stop)
 
     if already_kept:
-        challenge(0, already_kept, len(groups))
-    decide(already_kept, len(groups))
+        challenge(0, already_kept, len(scene))
+    decide(already_kept, len(scene))
+    return is_kept.nonzero()[0]
+
+
+def suppress_fast(scene: Scene, already_seen: int) -> Array:
+    """Return the positions, ascending and from `already_seen` on, of the boxes that no better one overlaps."""
+    is_new = np.arange(len(scene)) >= already_seen
+    is_kept = is_new.copy()
+    for _, worse, _ in chain(
+        scene.overlaps_within(is_new), scene.overlaps_between(~is_new, is_new) if already_seen else ()
+    ):
+        is_kept[worse] = False
     return is_kept.nonzero()[0]
 
 
@@ -67,15 +79,14 @@ def _settle_rivalries(is_kept: Array, better: Array, worse: Array) -> None:
     is_kept[list(beaten)] = False
 
 
-def find_decay_factors(boxes: Array, groups: Array, budget: Budget) -> Array:
+def find_decay_factors(scene: Scene, real: Real) -> Array:
     """Return what Matrix NMS, in its linear form, multiplies each box's score by.
 
     That is the least, over the better boxes `j`, of `(1 - iou with j) / (1 - most[j])`, where `most[j]` is the largest
     IoU of `j` with a box better still. The best box of a group has a `most` of 0, so no factor is above 1. A pair that
     does not overlap gives 1 or more, so only those that do are visited.
     """
-    scene, everything = Scene(boxes, groups, 0, budget), np.ones(len(groups), bool)
-    most, factors = np.zeros(len(groups), boxes.dtype), np.ones(len(groups), boxes.dtype)
+    everything, most, factors = np.ones(len(scene), bool), np.zeros(len(scene), real), np.ones(len(scene), real)
     for _, worse, iou in scene.overlaps_within(everything):
         np.maximum.at(most, worse, iou)
     for better, worse, iou in scene.overlaps_within(everything):  # found again, so that memory stays bounded

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "codings.h"
+#include "overlaps.h"
 #include "scores.h"
 #include "views.h"
 
@@ -15,7 +16,7 @@ struct Span {
 };
 
 struct Level {
-    Span box, classes, objectness, iou, class_id;
+    Span box, classes, objectness, iou, class_id, angle;
     int first_row;
 };
 
@@ -24,8 +25,8 @@ struct Model {
     const Prior* priors;  // one for each row, if the coding has them
     int num_heads, num_levels, num_classes, num_priors;
     int background;  // the class that is never a candidate, or -1
-    int coding, activation, y_first, takes_root;
-    double iou_weight, code_scales[4];
+    int coding, activation, y_first, takes_root, angle_is_logit;
+    double angle_scale, angle_offset, iou_weight, code_scales[4];
     Level levels[MOST_HEADS];
     Head heads[MOST_HEADS];
 
@@ -46,6 +47,14 @@ struct Model {
     // Under a softmax, the gate takes the background's value from the other classes'.
     HOST_DEVICE bool gates_on_margin() const { return activation == SOFTMAX && background >= 0; }
 
+    // Turn a decoded box by its row's angle, given as it is stored.
+    HOST_DEVICE Shape turn(Box box, int row, real value) const {
+        const real angle = (angle_is_logit ? sigmoid(value) : value) * real(angle_scale) + real(angle_offset);
+        if (coding == DISTANCES) return {swing(box, priors[row].x, priors[row].y, angle), angle};
+        box.x1 += angle * 0;  // so that an infinite angle spoils the box
+        return {box, angle};
+    }
+
     HOST_DEVICE int read_class_id(const Level& level, real value) const {
         const View& view = heads[level.class_id.head].view;
         return to_class_id(value, view.element >= INT8, num_classes);
@@ -55,12 +64,20 @@ struct Model {
 // Which boxes to keep. Each double is used as a `real`.
 struct Settings {
     const real* thresholds;  // [C], or null if all are `score_threshold`
-    int multi_label, greedy, matrix, class_agnostic, clip, max_detections, return_class_scores;
+    int multi_label, greedy, fast, matrix, overlap, is_rotated, class_agnostic, clip, max_detections,
+        return_class_scores;
     double gate, score_threshold, iou_threshold, largest_coordinate;
     double width, height;  // the network's input
 
     HOST_DEVICE real threshold_of(int class_id) const {
         return thresholds ? thresholds[class_id] : real(score_threshold);
+    }
+
+    // Whether NMS compares upright boxes by their IoU.
+    HOST_DEVICE bool is_plain() const { return overlap == IOU && !is_rotated; }
+
+    HOST_DEVICE real overlap_of(const Shape& a, const Shape& b) const {
+        return is_plain() ? a.box.iou(b.box) : measure_overlap(overlap, a, b);
     }
 
     HOST_DEVICE ImageFit unmoved() const { return {1, 1, 0, 0, real(width), real(height)}; }

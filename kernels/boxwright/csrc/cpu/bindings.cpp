@@ -39,7 +39,8 @@ struct BoundModel {
         for (int at = 0; at < model.num_levels; ++at) {
             Level& level = model.levels[at];
             const Head& first = model.heads[level.box.head];
-            for (const Span& span : {level.box, level.classes, level.objectness, level.iou, level.class_id}) {
+            for (const Span& span :
+                 {level.box, level.classes, level.objectness, level.iou, level.class_id, level.angle}) {
                 if (!span.count) continue;
                 const Head& head = model.heads[span.head];
                 require(span.first + index_t(span.count) <= depths[span.head] && head.rows() == first.rows());

@@ -52,10 +52,11 @@ class BoxIndex {
     }
 
     // Start from the boxes' typical size, which a few vast ones hardly move. Grow until few boxes span many cells.
-    void size_cells(const Buffer<Survivor>& survivors, const Buffer<Candidate>& candidates) {
+    template <class BoxOf>
+    void size_cells(BoxOf box_of, const Buffer<Candidate>& candidates) {
         const auto for_each_box = [&](auto use) {
             for (const Candidate& one : candidates) {
-                if (const Box box = survivors[one.survivor].box(); box.has_sides()) use(box);
+                if (const Box box = box_of(one); box.has_sides()) use(box);
             }
         };
         double width_bits = 0, height_bits = 0, count = 0;  // the mean of floats' bits is near their geometric mean
@@ -78,11 +79,12 @@ public:
     // How many boxes `search` has tested, in all.
     index_t& pairs() { return trees.pairs; }
 
-    // Empty it, to take up to `most` of the candidates, which are in so many groups.
-    void prepare(const Buffer<Survivor>& survivors, const Buffer<Candidate>& candidates, size_t most, int groups) {
+    // Empty it, to take up to `most` of the candidates' boxes, which are in so many groups.
+    template <class BoxOf>
+    void prepare(BoxOf box_of, const Buffer<Candidate>& candidates, size_t most, int groups) {
         most = std::min(most, candidates.size());
         scale_x = scale_y = 0, num_trees = unsigned(most / BOXES_A_TREE);
-        if (most > FEW_BOXES) size_cells(survivors, candidates);
+        if (most > FEW_BOXES) size_cells(box_of, candidates);
         trees.clear(scale_x ? num_trees : std::min(groups, MOST_FOR_GROUPS));
     }
 

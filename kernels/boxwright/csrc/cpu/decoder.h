@@ -228,6 +228,15 @@ public:
         }
     }
 
+    void turn_boxes(Survivor* survivors, real* angles) {
+        read(level.angle, values);
+        for (int at = 0; at < count; ++at) {
+            const auto [box, angle] = model.turn(survivors[at].box(), survivors[at].row, values[at]);
+            survivors[at] = {box.x1, box.y1, box.x2, box.y2, survivors[at].row}, angles[at] = angle;
+            is_faulty[at] |= is_nan(values[at]);
+        }
+    }
+
     // The tile's first row is survivor number `first`.
     void list_candidates(const Settings& settings, int first, Buffer<Candidate>& candidates) {
         read_confidences();

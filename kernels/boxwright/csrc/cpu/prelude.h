@@ -9,7 +9,7 @@
 
 #define HOST_DEVICE
 
-using std::fabs, std::log, std::pow, std::rint, std::sqrt;
+using std::cos, std::exp, std::fabs, std::fmax, std::fmin, std::log, std::pow, std::rint, std::sin, std::sqrt;
 
 // A caller's tensor need not be aligned.
 template <class T>

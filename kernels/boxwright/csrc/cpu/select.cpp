@@ -8,11 +8,19 @@
 #include "gate.h"
 #include "ranking.h"
 
+// A box that NMS has put in the index, by its number there.
+struct Rival {
+    int survivor, group;
+    real most;  // in Matrix NMS, its largest overlap with a box better still
+};
+
 struct Workspace::Buffers {
     Gate gate;
     Buffer<int> passing;
     Buffer<real> tile_room;
     Buffer<Survivor> survivors;
+    Buffer<real> angles;  // of the survivors, if they are turned
+    Buffer<Rival> rivals;
     Buffer<Candidate> candidates;
     Ranking ranking;
     BoxIndex index;
@@ -44,6 +52,8 @@ class Selector {
     Buffer<int>& passing;
     Buffer<real>& tile_room;
     Buffer<Survivor>& survivors;
+    Buffer<real>& angles;
+    Buffer<Rival>& rivals;
     Buffer<Candidate>& candidates;
     Ranking& ranking;
     BoxIndex& index;
@@ -61,7 +71,9 @@ class Selector {
     // Call it for each candidate or tile.
     bool is_over_budget() {
         if (index.pairs() > budget.nms_pairs) return true;
-        return ++steps % STEPS_BETWEEN_CLOCKS == 0 && std::isfinite(deadline) && thread_seconds() > deadline;
+        if (++steps < STEPS_BETWEEN_CLOCKS) return false;
+        steps = 0;
+        return std::isfinite(deadline) && thread_seconds() > deadline;
     }
 
     int num_groups() const { return settings.class_agnostic ? 1 : model.num_classes; }
@@ -87,7 +99,7 @@ class Selector {
         selection.most_candidates = std::max(selection.most_candidates, most);
         if (most > budget.candidates) return fail(OVER_BUDGET);
 
-        survivors.resize(passing.size());
+        survivors.resize(passing.size()), angles.resize(settings.is_rotated ? passing.size() : 0);
         size_t first = 0;
         for (int at = 0; at < model.num_levels; ++at) {
             const Level& level = model.levels[at];
@@ -96,6 +108,7 @@ class Selector {
                 const int faulty_row = vectorised([&] {
                     Tile tile(model, level, image, &passing[first], count, tile_room.begin());
                     tile.decode_boxes(&survivors[first]);
+                    if (settings.is_rotated) tile.turn_boxes(&survivors[first], &angles[first]);
                     tile.list_candidates(settings, int(first), candidates);
                     return tile.first_faulty_row();
                 });
@@ -105,6 +118,63 @@ class Selector {
             }
         }
         return true;
+    }
+
+    Shape shape_of(int survivor) const {
+        return {survivors[survivor].box(), settings.is_rotated ? angles[survivor] : 0};
+    }
+
+    // What the index holds of a candidate, if it is to find overlaps above `threshold`.
+    Box bounds_of(const Candidate& one, real threshold) const {
+        if (settings.is_plain()) return survivors[one.survivor].box();
+        return is_huge(survivors[one.survivor]) ? Box{} : reach_of(settings.overlap, threshold, shape_of(one.survivor));
+    }
+
+    void start_index(size_t most, real threshold) {
+        index.prepare([&](const Candidate& one) { return bounds_of(one, threshold); }, candidates, most, num_groups());
+        rivals.resize(0);
+    }
+
+    // Call `visit(rival, overlap)` for the rivals that may overlap a candidate above `threshold`, until it returns
+    // true.
+    template <class Visit>
+    bool search_rivals(const Candidate& one, const Box& bounds, real threshold, Visit visit) {
+        const Shape shape = shape_of(one.survivor);
+        const int group = group_of(one.class_id);
+        return index.search(group, bounds, settings.is_plain() ? threshold : 0, [&](int item, const Box&) {
+            const Rival& rival = rivals[item];
+            steps += !settings.is_plain();
+            return rival.group == group && visit(rival, settings.overlap_of(shape, shape_of(rival.survivor)));
+        });
+    }
+
+    void add_rival(const Candidate& one, const Box& bounds, real most = 0) {
+        index.insert(group_of(one.class_id), bounds, int(rivals.size()));
+        rivals.push_back({one.survivor, group_of(one.class_id), most});
+    }
+
+    // Whether a candidate gets past greedy NMS of upright boxes, which needs nothing but the index.
+    bool admit_plainly(const Candidate& one, real threshold) {
+        const Candidate& soon = ranking.peek(3);
+        __builtin_prefetch(&survivors[ranking.peek(12).survivor]);
+        index.prefetch(group_of(soon.class_id), survivors[soon.survivor].box());
+        const Box box = survivors[one.survivor].box();
+        const int group = group_of(one.class_id);
+        const auto beats = [&](int its_group, const Box& kept) {
+            return its_group == group && box.iou(kept) > threshold;
+        };
+        if (index.search(group, box, threshold, beats)) return false;
+        index.insert(group, box, group);
+        return true;
+    }
+
+    // Whether a candidate gets past greedy or Fast NMS, by any overlap.
+    __attribute__((noinline)) bool admit(const Candidate& one, real threshold) {
+        const Box bounds = bounds_of(one, threshold);
+        const auto beats = [&](const Rival&, real overlap) { return overlap > threshold; };
+        const bool is_beaten = search_rivals(one, bounds, threshold, beats);
+        if (!is_beaten || settings.fast) add_rival(one, bounds);
+        return !is_beaten;
     }
 
     // Matrix NMS: lower the candidates' scores, and keep those that still reach their thresholds.
@@ -121,25 +191,17 @@ class Selector {
         }
         if (first_huge < int(survivors.size())) return fail(HUGE_BOX, survivors[first_huge].row);
 
-        struct Better {
-            int group;
-            real most;  // its largest IoU with a box better still
-        };
-        Buffer<Better> betters;
-        index.prepare(survivors, candidates, candidates.size(), num_groups());
+        start_index(candidates.size(), 0);
         ranking.start(candidates), candidates.resize(0);
         while (const Candidate* next = ranking.next()) {
-            const Box box = survivors[next->survivor].box();
-            const int group = group_of(next->class_id);
+            const Box bounds = bounds_of(*next, 0);
             real most = 0, factor = 1;
-            index.search(group, box, 0, [&](int item, const Box& other) {
-                const real iou = betters[item].group == group ? box.iou(other) : 0;
-                most = at_least(most, iou), factor = at_most(factor, decay_factor(iou, betters[item].most));
+            search_rivals(*next, bounds, 0, [&](const Rival& rival, real overlap) {
+                most = at_least(most, overlap), factor = at_most(factor, decay_factor(overlap, rival.most));
                 return false;
             });
             if (is_over_budget()) return fail(OVER_BUDGET);
-            index.insert(group, box, int(betters.size()));
-            betters.push_back({group, most});
+            add_rival(*next, bounds, most);
             const real score = score_of(next->sort_key) * factor;
             if (score >= settings.threshold_of(next->class_id)) {
                 candidates.push_back({sort_key_of(score), next->survivor, next->class_id});
@@ -152,25 +214,18 @@ class Selector {
     bool keep_best() {
         if (!candidates.size()) return true;
         ranking.start(candidates);
-        if (settings.greedy) index.prepare(survivors, candidates, settings.max_detections, num_groups());
-        selection.detections.room_for(std::min<size_t>(candidates.size(), settings.max_detections));
         const real threshold = real(settings.iou_threshold);
+        const bool suppresses = settings.greedy || settings.fast, is_plain = settings.greedy && settings.is_plain();
+        if (suppresses) start_index(settings.fast ? candidates.size() : settings.max_detections, threshold);
+        selection.detections.room_for(std::min<size_t>(candidates.size(), settings.max_detections));
         while (const Candidate* next = ranking.next()) {
             const Survivor& survivor = survivors[next->survivor];
             const Box box = survivor.box();
             if (is_huge(survivor)) return fail(HUGE_BOX, survivor.row);
-            if (settings.greedy) {
-                const Candidate& soon = ranking.peek(3);
-                __builtin_prefetch(&survivors[ranking.peek(12).survivor]);
-                index.prefetch(group_of(soon.class_id), survivors[soon.survivor].box());
-                const int group = group_of(next->class_id);
-                const auto beats = [&](int its_group, const Box& kept) {
-                    return its_group == group && box.iou(kept) > threshold;
-                };
-                const bool is_beaten = index.search(group, box, threshold, beats);
+            if (suppresses) {
+                const bool is_kept = is_plain ? admit_plainly(*next, threshold) : admit(*next, threshold);
                 if (is_over_budget()) return fail(OVER_BUDGET);
-                if (is_beaten) continue;
-                index.insert(group, box, group);
+                if (!is_kept) continue;
             }
             if ((summary.truncated = summary.detections == settings.max_detections)) break;
             selection.detections.push_back({box, score_of(next->sort_key), next->class_id, survivor.row});
@@ -216,6 +271,8 @@ public:
           passing(own.passing),
           tile_room(own.tile_room),
           survivors(own.survivors),
+          angles(own.angles),
+          rivals(own.rivals),
           candidates(own.candidates),
           ranking(own.ranking),
           index(own.index),

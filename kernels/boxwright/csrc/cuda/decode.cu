@@ -137,7 +137,12 @@ extern "C" __global__ void decode(const __grid_constant__ Model model, const __g
         if (named == PADDING_CLASS) continue;
 
         bool is_faulty;
-        const Box box = row.box(is_faulty);
+        Box box = row.box(is_faulty);
+        if (batch.settings.is_rotated && lane() == 0) {
+            const real value = row.read(row.level.angle)[0];
+            const Shape shape = model.turn(box, row.number, value);
+            box = shape.box, batch.angles[image * batch.rows + row.number] = shape.angle, is_faulty |= is_nan(value);
+        }
         if (lane() == 0) batch.boxes[image * batch.rows + row.number] = box;
         const Scores scores(row);
         const bool takes_all = names_class || batch.settings.multi_label;

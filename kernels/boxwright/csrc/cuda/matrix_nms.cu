@@ -7,19 +7,21 @@
 
 // One image's candidates of one group.
 struct Group {
+    const Batch& batch;
+    index_t image;
     const Key* keys;        // the image's
-    const Box* boxes;       // by row
     const unsigned* slots;  // the group's, among `keys`
     unsigned size;
-    int classes;
 
-    // Call `visit(slot, iou)` for each member that is better than `key`.
+    __device__ Shape shape_of(Key key) const { return batch.shape_of(image, key.pair / batch.classes); }
+
+    // Call `visit(slot, overlap)` for each member that is better than `key`.
     template <class Visit>
     __device__ void for_each_better(Key key, Visit visit) const {
-        const Box box = boxes[key.pair / classes];
+        const Shape shape = shape_of(key);
         for (unsigned at = 0; at < size; ++at) {
             const Key other = keys[slots[at]];
-            if (other < key) visit(slots[at], box.iou(boxes[other.pair / classes]));
+            if (other < key) visit(slots[at], batch.settings.overlap_of(shape, shape_of(other)));
         }
     }
 };
@@ -30,7 +32,7 @@ __device__ inline void decay(const Batch& batch, index_t image, const Group& gro
     for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
         const Key key = group.keys[group.slots[at]];
         const int row = key.pair / batch.classes;
-        if (!group.boxes[row].within(real(batch.settings.largest_coordinate)))
+        if (!group.shape_of(key).box.within(real(batch.settings.largest_coordinate)))
             atomicMax(&counts.huge_row, unsigned(batch.rows - row));
         real largest = 0;
         group.for_each_better(key, [&](unsigned, real iou) { largest = fmax(largest, iou); });
@@ -68,7 +70,7 @@ extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
         __syncthreads();
         const unsigned size = found;
         if (size <= MOST_MATRIX_CANDIDATES) {
-            decay(batch, image, {keys, batch.boxes + image * batch.rows, slots, size, batch.classes});
+            decay(batch, image, {batch, image, keys, slots, size});
         } else if (threadIdx.x == 0) {
             atomicMax(&counts.crowded_class, batch.classes - group);
         }

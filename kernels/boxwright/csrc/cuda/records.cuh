@@ -35,9 +35,11 @@ struct Batch {
     Counts* counts;         // [N]
     int* survivors;         // [N, rows]
     Box* boxes;             // [N, rows], written only for survivors
+    real* angles;           // [N, rows], likewise, if boxes are turned
     Key* candidates;        // [N, candidate_room]
     Key* spare;             // [N, candidate_room]
     real* most_overlap;     // [N, candidate_room], for Matrix NMS
+    unsigned* seen;         // [N, candidate_room], for Fast NMS: the pairs of the candidates so far, best first
     Summary* summaries;     // [N]
     Detection* detections;  // [N, detection_room]
     real* class_scores;     // [N, detection_room, C], if they are wanted
@@ -45,4 +47,11 @@ struct Batch {
     int images, rows, classes;
     unsigned candidate_room;
     int detection_room;  // to the kernels, this is `max_detections`
+
+    __device__ real angle_of(index_t image, int row) const {
+        return settings.is_rotated ? angles[image * rows + row] : 0;
+    }
+    __device__ Shape shape_of(index_t image, int row) const {
+        return {boxes[image * rows + row], angle_of(image, row)};
+    }
 };

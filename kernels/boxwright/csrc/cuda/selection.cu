@@ -36,7 +36,7 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
     Key* const spare = batch.spare + image * batch.candidate_room;
     Ranking ranking = batch.settings.matrix ? Ranking(spare, counts.decayed, listed)
                                             : Ranking(listed, usable ? counts.candidates : 0, spare);
-    Suppressor nms = {batch, batch.boxes + image * batch.rows, batch.detections + image * batch.detection_room};
+    Suppressor nms = {batch, image, batch.detections + image * batch.detection_room};
     while (ranking.has_more() && !nms.is_done()) {
         const Round round = ranking.next();
         for (unsigned at = 0; at < round.count && !nms.is_done(); at += TILE) {

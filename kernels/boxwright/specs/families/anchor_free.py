@@ -1,14 +1,15 @@
 """The YOLOs that predict one box from each cell."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 from typing import Literal
 
 from boxwright.base.fields import Count
 from boxwright.results.images import Resize
 from boxwright.specs.columns import place_columns
-from boxwright.specs.families.decoded import EndToEnd, YoloV8Decoded
+from boxwright.specs.families.decoded import YoloV8Decoded, lay_out_finished
+from boxwright.specs.families.extras import SIGMOID_ANGLE, WithExtras
 from boxwright.specs.families.parts import (
     USUAL_STRIDES,
     activated_remedy,
@@ -50,7 +51,7 @@ class YoloX(Spec):
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class YoloV8(Spec):
+class YoloV8(WithExtras):
     """One head a level, `[N, 4*reg_max + C, H, W]`, or distances and classes apart. v9, 11 and 12 have the same."""
 
     family: Literal["yolov8"] = "yolov8"
@@ -65,25 +66,34 @@ class YoloV8(Spec):
     decoded_family = YoloV8Decoded
 
     def lay_out(self) -> Iterator[Layout]:
-        usual, *others = self._lay_out_raw()
+        usual, *others = self._lay_out_raw((2, 2, -0.5), (not self.activated, *SIGMOID_ANGLE))
         yield usual
         if self.preset:
             yield from self.as_family(YoloV8Decoded).layouts
         yield from others
 
-    def _lay_out_raw(self) -> Iterator[Layout]:
+    def _lay_out_raw(
+        self, keypoint_rule: tuple[float, float, float], angle_rule: tuple[bool, float, float]
+    ) -> Iterator[Layout]:
         check_levels(self.strides)
         priors = Priors(grids := [Grid(self.input_size, stride, offset=0.5) for stride in self.strides])
-        joined, apart = [["box", "class_scores"]], [["box"], ["class_scores"]]
-        forms = *product((as_grids, as_rows), (joined, apart, [*apart, ["class_sum"]])), (as_one_run, apart)
-        for arrange, columns in forms:
+        extras = [self.extra_columns] if self.extra_columns else []
+        joined, apart = [["box", "class_scores", *self.extra_columns]], [["box"], ["class_scores"], *extras]
+        by_level = [
+            joined,
+            apart,
+            [*apart[:2], ["class_sum"], *extras],
+            *([["box", "class_scores"], own] for own in extras),
+        ]
+        for arrange, columns in (*product((as_grids, as_rows), by_level), (as_one_run, apart)):
             yield Layout(
-                **place_columns(columns, {"box": 4 * self.reg_max, "class_scores": self.num_classes}, arrange(grids)),
-                num_classes=self.num_classes,
+                **self._place(columns, arrange(grids), self.reg_max),
+                keypoint_rule=keypoint_rule,
+                angle_rule=angle_rule,
                 coding=Coding.DISTANCES,
                 priors=priors,
                 activation=Activation.NONE if self.activated else Activation.SIGMOID,
-                shaped_by="input_size, strides, reg_max and num_classes",
+                shaped_by=self._name_shaping_fields("input_size", "strides", "reg_max", "num_classes"),
                 activation_remedy=activated_remedy(self.activated),
                 coding_remedy="Set family to 'yolov8_decoded'.",
             )
@@ -102,8 +112,5 @@ class Yolo26(YoloV8):
     decoded_family = None  # type: ignore[assignment]
 
     def lay_out(self) -> Iterator[Layout]:
-        finished = replace(self.as_family(EndToEnd).head_layout, channel_order="channels_last")
-        decoded = self.as_family(YoloV8Decoded).layouts
-        # With two classes, a decoded row has six values too.
-        yield from (finished, *decoded) if self.num_classes == 2 else (*decoded, finished)
-        yield from self._lay_out_raw()
+        yield from self.as_family(YoloV8Decoded).lay_out_beside([lay_out_finished(self)])
+        yield from self._lay_out_raw((1, 1, 0), (False, 1, 0))

@@ -2,14 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 from boxwright.base.fields import Count, Fraction, Positive
 from boxwright.results.images import Resize
 from boxwright.specs.columns import place_columns
 from boxwright.specs.families.decoded import YoloV5Decoded, list_yolo_columns
+from boxwright.specs.families.extras import WithExtras
 from boxwright.specs.families.parts import USUAL_STRIDES, activated_remedy, as_grids, check_levels
-from boxwright.specs.layout import Activation, Coding, Layout, Span
+from boxwright.specs.layout import Activation, Coding, Layout
 from boxwright.specs.priors import Grid, Priors
 from boxwright.specs.spec import Spec
 
@@ -25,21 +26,16 @@ class Anchored(Spec):
     activated: bool = False
     """The exported graph has already applied every sigmoid."""
 
-    def _lay_out_grids(self, columns: Sequence[str], coding: Coding, centre_ranges: Sequence[float]) -> Layout:
+    def _list_grids(self, centre_ranges: Sequence[float]) -> list[Grid]:
         check_levels(self.strides, anchors=self.anchors, scale_x_y=centre_ranges)
-        grids = [
+        return [
             Grid(self.input_size, stride, offset=-(cells - 1) / 2, step=cells, anchors=anchors)
             for stride, cells, anchors in zip(self.strides, centre_ranges, self.anchors, strict=True)
         ]
-        return Layout(
-            **place_columns([columns], {"box": 4, "class_scores": self.num_classes}, as_grids(grids)),
-            num_classes=self.num_classes,
-            coding=coding,
-            priors=Priors(grids),
-            activation=Activation.NONE if self.activated else Activation.SIGMOID,
-            shaped_by=f"input_size, strides, anchors{', iou_aware' * ('iou' in columns)} and num_classes",
-            activation_remedy=activated_remedy(self.activated),
-        )
+
+    def _describe_scores(self) -> dict[str, Any]:
+        activation = Activation.NONE if self.activated else Activation.SIGMOID
+        return {"activation": activation, "activation_remedy": activated_remedy(self.activated)}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,18 +56,26 @@ class YoloV3(Anchored):
         return self.scale_x_y if isinstance(self.scale_x_y, tuple) else (self.scale_x_y,) * len(self.strides)
 
     def lay_out(self) -> Iterator[Layout]:
-        coding = Coding.OFFSET_EXP if self.activated else Coding.SIGMOID_EXP
-        columns = ["iou"] * self.iou_aware + ["box", "objectness", "class_scores"]
-        layout = self._lay_out_grids(columns, coding, self.centre_ranges)
+        columns, grids = (
+            ["iou"] * self.iou_aware + ["box", "objectness", "class_scores"],
+            self._list_grids(self.centre_ranges),
+        )
+        layout = Layout(
+            **place_columns([columns], {"box": 4, "class_scores": self.num_classes}, as_grids(grids)),
+            **self._describe_scores(),
+            num_classes=self.num_classes,
+            coding=Coding.OFFSET_EXP if self.activated else Coding.SIGMOID_EXP,
+            priors=Priors(grids),
+            shaped_by=f"input_size, strides, anchors{', iou_aware' * self.iou_aware} and num_classes",
+        )
         if self.iou_aware:
             heads = [head._replace(has_ious=True) for head in layout.heads]
-            levels = [level._replace(iou=Span(level.box.head, 0)) for level in layout.levels]
-            layout = replace(layout, heads=heads, levels=levels, iou_weight=self.iou_aware_factor)
+            layout = replace(layout, heads=heads, iou_weight=self.iou_aware_factor)
         yield layout
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class YoloV5(Anchored):
+class YoloV5(Anchored, WithExtras):
     """Heads shaped as `yolov3`'s, whose centres have twice the range and whose sizes are squared sigmoids."""
 
     family: Literal["yolov5"] = "yolov5"
@@ -83,8 +87,15 @@ class YoloV5(Anchored):
     decoded_family = YoloV5Decoded
 
     def lay_out(self) -> Iterator[Layout]:
-        coding = Coding.OFFSET_SQUARE if self.activated else Coding.SIGMOID_SQUARE
-        columns = list_yolo_columns(self.objectness_only, self.num_classes)
-        yield self._lay_out_grids(columns, coding, [2.0] * len(self.strides))
+        priors = Priors(grids := self._list_grids([2.0] * len(self.strides)))
+        usual, extras = list_yolo_columns(self.objectness_only, self.num_classes), self.extra_columns
+        for columns in ([usual + extras], [usual, extras])[: 1 + bool(extras)]:
+            yield Layout(
+                **self._place(columns, as_grids(grids)),
+                **self._describe_scores(),
+                coding=Coding.OFFSET_SQUARE if self.activated else Coding.SIGMOID_SQUARE,
+                priors=priors,
+                shaped_by=self._name_shaping_fields("input_size", "strides", "anchors", "num_classes"),
+            )
         if self.preset:
             yield from self.as_family(YoloV5Decoded).layouts

@@ -8,8 +8,9 @@ from typing import Annotated, Any, Literal
 from boxwright.base.fields import Between
 from boxwright.errors import BadArgumentError
 from boxwright.results.images import Resize
-from boxwright.specs.columns import Columns, Run, place_columns
-from boxwright.specs.families.parts import CLASSES, family_remedy
+from boxwright.specs.columns import Columns, Run
+from boxwright.specs.families.extras import WithExtras
+from boxwright.specs.families.parts import family_remedy
 from boxwright.specs.layout import ANY_LENGTH, Activation, Coding, HeadShape, Layout
 from boxwright.specs.spec import Spec
 
@@ -21,7 +22,7 @@ _USUAL_ANCHORS, _MOST_RAW_GRIDS = 3, 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Decoded(Spec):
+class Decoded(WithExtras):
     """The fields of the families whose graph has worked out the boxes."""
 
     resize: Resize = "letterbox"
@@ -32,18 +33,27 @@ class Decoded(Spec):
         x, y = (self.input_size.width, self.input_size.height) if self.normalized else (1, 1)
         usual: dict[str, Any] = {
             "usually_channels_last": True,
-            "shaped_by": "family and num_classes",
+            "shaped_by": self._name_shaping_fields("family", "num_classes"),
             "activation_remedy": family_remedy(self.family),
             "coding_remedy": "Set family to the one that decodes them, such as 'yolox'.",
         }
         return Layout(
-            **place_columns(columns, {"box": 4, "class_scores": self.num_classes}, [Run()] * runs),
-            num_classes=self.num_classes,
+            **self._place(columns, [Run()] * runs),
             coding=coding,
             code_scales=(x, y, x, y),
+            keypoint_rule=(x, y, 0),
             normalized=self.normalized,
             **usual | others,
         )
+
+    def _add_extras(self, columns: Columns) -> Columns:
+        """Put any extras at the end of one head's rows, or else in a head of their own."""
+        extras = self.extra_columns
+        return [[*columns[0], *extras]] if len(columns) == 1 else [*columns, *[extras] * bool(extras)]
+
+    def _lay_out_finished(self) -> list[Layout]:
+        """A preset that has extras also takes its end-to-end export."""
+        return [lay_out_finished(self)] if self.preset and self.extra_columns else []
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -55,11 +65,12 @@ class YoloV5Decoded(Decoded):
     """The one class was never trained, so the score is the objectness alone."""
 
     def lay_out(self) -> Iterator[Layout]:
-        columns = [list_yolo_columns(self.objectness_only, self.num_classes)]
+        columns = self._add_extras([list_yolo_columns(self.objectness_only, self.num_classes)])
         yield (layout := self._lay_out_rows(columns, Coding.CENTRE_SIZE, rows_per_cell=(_USUAL_ANCHORS, 1)))
-        raw = HeadShape("a raw grid", CLASSES + self.num_classes, (ANY_LENGTH, ANY_LENGTH), _USUAL_ANCHORS)
+        raw = HeadShape("a raw grid", layout.heads[0].depth, (ANY_LENGTH, ANY_LENGTH), _USUAL_ANCHORS)
         for count in range(2, _MOST_RAW_GRIDS + 1):
             yield replace(layout, heads=[*layout.heads, *[raw] * count])
+        yield from self._lay_out_finished()
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -69,8 +80,14 @@ class YoloV8Decoded(Decoded):
     family: Literal["yolov8_decoded"] = "yolov8_decoded"
 
     def lay_out(self) -> Iterator[Layout]:
-        for columns in (_JOINED, _APART):
+        return self.lay_out_beside(self._lay_out_finished())
+
+    def lay_out_beside(self, finished: list[Layout]) -> Iterator[Layout]:
+        """With two classes, a decoded row is as long as a finished one, and channels that are last mean the latter."""
+        yield from finished * (self.num_classes == 2)
+        for columns in map(self._add_extras, (_JOINED, _APART)):
             yield self._lay_out_rows(columns, Coding.CENTRE_SIZE, usually_channels_last=False, rows_per_cell=(1,))
+        yield from finished * (self.num_classes != 2)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -82,12 +99,12 @@ class EndToEnd(Decoded):
     """By default, as many as there are labels."""
 
     def lay_out(self) -> Iterator[Layout]:
-        columns = [["box", "score", "class_id"]]
+        columns = self._add_extras([["box", "score", "class_id"]])
         yield self._lay_out_rows(
             columns,
-            Coding.CORNERS,
+            Coding.CENTRE_SIZE if self.rotated else Coding.CORNERS,
             needs_nms=False,
-            shaped_by="family and layout",
+            shaped_by=self._name_shaping_fields("family", "layout"),
             coding_remedy="Set family to 'table', with the box_format that they have.",
             duplicates_remedy=f"Set family to 'table', which runs NMS, and columns to {json.dumps(columns)}.",
         )
@@ -105,13 +122,19 @@ class RtDetr(Decoded):
     def lay_out(self) -> Iterator[Layout]:
         duplicates = "Check preset, since RT-DETR gives one box for an object, or set options.nms to 'greedy'."
         yield self._lay_out_rows(
-            _APART[::-1],
+            self._add_extras(_APART[::-1]),
             Coding.CENTRE_SIZE,
             activation=Activation.SIGMOID,
             activation_remedy="Set family to 'table', whose score_activation is 'none'.",
             duplicates_remedy=duplicates,
         )
-        yield self._lay_out_rows(_JOINED, Coding.CENTRE_SIZE, duplicates_remedy=duplicates)
+        yield self._lay_out_rows(self._add_extras(_JOINED), Coding.CENTRE_SIZE, duplicates_remedy=duplicates)
+
+
+def lay_out_finished(spec: Spec) -> Layout:
+    """Return the layout of that model's end-to-end export, which has its rows' channels last."""
+    layout = spec.as_family(EndToEnd).head_layout
+    return replace(layout, heads=[layout.heads[0]._replace(is_channels_last=True), *layout.heads[1:]])
 
 
 def list_yolo_columns(objectness_only: bool | None, num_classes: int) -> list[str]:

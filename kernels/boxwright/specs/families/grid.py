@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 from boxwright.base.fields import Between, Count, Positive
 from boxwright.errors import BadArgumentError
-from boxwright.specs.columns import check_columns, place_columns, refuse_columns
+from boxwright.specs.columns import check_columns, refuse_columns
+from boxwright.specs.families.extras import SIGMOID_ANGLE, WithExtras
 from boxwright.specs.families.parts import (
     USUAL_STRIDES,
     ScoreActivation,
@@ -19,13 +20,12 @@ from boxwright.specs.families.parts import (
 )
 from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout
 from boxwright.specs.priors import BoxUnit, Grid, Priors
-from boxwright.specs.spec import Spec
 
-Column = Literal["box", "class_scores", "objectness", "keypoints", "skip"]
+Column = Literal["box", "class_scores", "objectness", "skip", "mask_coefficients", "keypoints", "angle"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class GridFamily(Spec):
+class GridFamily(WithExtras):
     """For each level, heads whose columns the spec names. A level is `[N, channels, H, W]`, or flattened to rows."""
 
     family: Literal["grid"] = "grid"
@@ -35,8 +35,6 @@ class GridFamily(Spec):
     """For each head of a level, what its rows hold."""
     levels_joined: bool = False
     """Each head holds the rows of all the levels, one after another."""
-    keypoint_shape: tuple[Count, Annotated[int, Between(2, 3)]] | None = None
-    """The points in the column `keypoints`, and the values of each."""
 
     anchors: tuple[tuple[tuple[Positive, Positive], ...], ...] | None = None
     """For each level, `[width, height]` pairs in input pixels. A cell has a row for each."""
@@ -58,9 +56,14 @@ class GridFamily(Spec):
     """What each code is multiplied by first."""
     reg_max: Count = 1
     """The channels for each code. If there are several, the code is the mean of their numbers under a softmax."""
+    keypoint_scale: Positive = 1.0
+    keypoint_offset: float = 0.0
+    """A key point lies `code * variance * keypoint_scale + keypoint_offset` steps from its row's point."""
+    angle_coding: Literal["radians", "sigmoid"] = "radians"
+    """With `sigmoid`, the angle is `(sigmoid(code) - 1/4) * pi`."""
 
     score_activation: ScoreActivation = "none"
-    """A sigmoid applies to `objectness` too."""
+    """A sigmoid applies to `objectness` and to key points' scores too."""
     background_class: Annotated[int, Between(-1)] | None = None
     """The class that is never a detection. -1 is the last."""
     geometric_mean: bool = False
@@ -68,23 +71,23 @@ class GridFamily(Spec):
 
     def lay_out(self) -> Iterator[Layout]:
         self._check_fields()
-        points, values = self.keypoint_shape or (0, 0)
-        widths = {"box": 4 * self.reg_max, "class_scores": self.num_classes, "keypoints": points * values}
+        x, y = (variance * self.keypoint_scale for variance in self.variances[:2])
         without_points = tuple(own for own in self.columns if own != ("keypoints",))
         for arrange in (as_one_run,) if self.levels_joined else (as_rows, as_grids):
             priors = Priors(grids := self._list_grids(by_cell=self.row_order == "by_cell" and arrange is not as_grids))
             for columns in dict.fromkeys((self.columns, without_points)):
                 yield Layout(
-                    **place_columns(columns, widths, arrange(grids)),
-                    num_classes=self.num_classes,
+                    **self._place(columns, arrange(grids), self.reg_max),
                     coding=Coding[self.box_coding.upper()],
                     priors=priors,
                     code_scales=self.variances,
+                    keypoint_rule=(x, y, self.keypoint_offset),
+                    angle_rule=(True, *SIGMOID_ANGLE) if self.angle_coding == "sigmoid" else (False, 1, 0),
                     activation=Activation[self.score_activation.upper()],
                     background=check_background(self.background_class, self.num_classes),
                     takes_root=self.geometric_mean,
                     usually_channels_last=arrange is not as_grids,
-                    shaped_by="input_size, strides, columns and num_classes",
+                    shaped_by=self._name_shaping_fields("input_size", "strides", "columns", "num_classes"),
                     activation_remedy=activation_remedy(self.score_activation),
                 )
 
@@ -101,8 +104,7 @@ class GridFamily(Spec):
         names = check_columns(self.columns)
         if "class_scores" not in names:
             raise refuse_columns("has no 'class_scores'")
-        if ("keypoints" in names) != bool(self.keypoint_shape):
-            raise refuse_columns("must have 'keypoints' if there is a keypoint_shape, and not otherwise")
+        self._check_extra_columns(names)
         if self.geometric_mean and "objectness" not in names:
             raise refuse_columns("has no 'objectness', which geometric_mean needs")
         if (heads := len(self.columns) * (1 if self.levels_joined else len(self.strides))) > MOST_HEADS:

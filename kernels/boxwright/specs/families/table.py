@@ -11,7 +11,10 @@ from boxwright.specs.families.decoded import MOST_NAMED_CLASSES, Decoded
 from boxwright.specs.families.parts import ScoreActivation, activation_remedy, check_background
 from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout
 
-Column = Literal["box", "class_scores", "objectness", "score", "class_id", "image", "count", "skip"]
+Column = Literal[
+    "box", "class_scores", "objectness", "score", "class_id", "image", "count", "skip",
+    "mask_coefficients", "keypoints", "angle",
+]  # fmt: skip
 
 _CODINGS = {"xyxy": Coding.CORNERS, "yxyx": Coding.CORNERS, "cxcywh": Coding.CENTRE_SIZE, "xywh": Coding.CORNER_SIZE}
 
@@ -43,13 +46,13 @@ class Table(Decoded):
                 activation=Activation[self.score_activation.upper()],
                 background=check_background(self.background_class, self.num_classes),
                 rows_per_cell=(1, 3, 2) if is_dense else (),
-                shaped_by="columns and num_classes" if "class_scores" in names else "columns",
+                shaped_by=self._name_shaping_fields("columns", *["num_classes"] * ("class_scores" in names)),
                 activation_remedy=activation_remedy(self.score_activation),
                 coding_remedy="Check box_format, or set family to the one that decodes them, such as 'ssd'.",
             )
 
     def _check_columns(self) -> set[str]:
-        names = check_columns(self.columns)
+        self._check_extra_columns(names := check_columns(self.columns))
         if ("class_scores" in names) == ("score" in names) or {"class_scores", "class_id"} <= names:
             raise refuse_columns("must have either 'class_scores', or else 'score' and 'class_id'")
         if "score" in names and "class_id" not in names and self.num_classes != 1:

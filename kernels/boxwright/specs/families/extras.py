@@ -1,0 +1,53 @@
+"""The fields by which a row carries more than a box and scores."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from boxwright.base.fields import Between, Count
+from boxwright.specs.columns import Columns, Run, place_columns, refuse_columns
+from boxwright.specs.layout import ANY_LENGTH, HeadShape, Prototypes
+from boxwright.specs.spec import Spec
+
+PROTOTYPE_STRIDE = 4
+"""The usual one."""
+SIGMOID_ANGLE = math.pi, -math.pi / 4
+"""The scale and the offset that take a sigmoid's value to radians."""
+
+_FIELD_OF_COLUMN = {"mask_coefficients": "mask_channels", "keypoints": "keypoint_shape", "angle": "rotated"}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class WithExtras(Spec):
+    """Unless a spec names its columns, these follow a row's classes, in this order."""
+
+    mask_channels: Count | None = None
+    """The mask coefficients in a row. One more head then holds the prototypes, `[N, mask_channels, H, W]`."""
+    keypoint_shape: tuple[Count, Annotated[int, Between(2, 3)]] | None = None
+    """The key points in a row, and the values of each: x, y and perhaps a score."""
+    rotated: bool | None = None
+    """A row has an angle, by which its box is turned."""
+
+    @property
+    def extra_columns(self) -> list[str]:
+        return [column for column, field in _FIELD_OF_COLUMN.items() if getattr(self, field)]
+
+    def _place(self, columns: Columns, runs: Sequence[Run], bins: int = 1) -> dict[str, Any]:
+        """Return the fields of a `Layout` that say where values lie, the prototypes among them."""
+        widths = {"box": 4 * bins, "class_scores": self.num_classes, "mask_coefficients": self.mask_channels or 0}
+        fields = place_columns(columns, widths | {"keypoints": math.prod(self.keypoint_shape or [0])}, runs)
+        if self.mask_channels:
+            grid = (math.ceil(side / PROTOTYPE_STRIDE) for side in (self.input_size.height, self.input_size.width))
+            fields["prototypes"] = Prototypes(len(fields["heads"]), tuple(grid))
+            fields["heads"].append(HeadShape("the prototypes", self.mask_channels, (ANY_LENGTH, ANY_LENGTH)))
+        return fields | {"keypoint_shape": self.keypoint_shape, "num_classes": self.num_classes}
+
+    def _check_extra_columns(self, names: set[str]) -> None:
+        for column, field in _FIELD_OF_COLUMN.items():
+            if (column in names) != bool(getattr(self, field)):
+                raise refuse_columns(f"must have {column!r} if the spec has {field}, and not otherwise")
+
+    def _name_shaping_fields(self, *others: str) -> str:
+        names = [*others, *(_FIELD_OF_COLUMN[column] for column in self.extra_columns)]
+        return f"{', '.join(names[:-1])}{' and ' * (len(names) > 1)}{names[-1]}"
