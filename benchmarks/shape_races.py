@@ -56,6 +56,16 @@ def _masks_by_hand(heads: list[Array], order: Any) -> Array:
     return masks if order == "C" else masks.T  # pycocotools takes `[H, W, K]` in Fortran's order
 
 
+def _whole_masks_by_hand(heads: list[Array]) -> Array:
+    """The commoner way: resize each mask to the whole photo, and then cut it to its box."""
+    rows, boxes = _select(heads[0][0], 80)
+    logits = (rows[:, 84:] @ heads[1].reshape(32, -1)).reshape(-1, 160, 160)
+    masks, top = np.zeros((len(rows), _HEIGHT, _WIDTH), bool), round(_PAD[1] / _SCALE)
+    for mask, own, (x1, y1, x2, y2) in zip(masks, logits, np.ceil(boxes).astype(int).tolist(), strict=True):
+        mask[y1:y2, x1:x2] = cv2.resize(own, (_WIDTH, _WIDTH))[top + y1 : top + y2, x1:x2] > 0
+    return masks
+
+
 def _pose_by_hand(output: Array) -> tuple[Array, Array, Array]:
     rows, boxes = _select(output[0], 1)
     points = rows[:, 5:].reshape(-1, 17, 3)
@@ -107,6 +117,11 @@ def shape_races() -> Iterator[Race]:
         lambda: np.asarray(find_masks()),
         partial(_masks_by_hand, heads, "C"),
         _assert_same_masks,
+    )
+
+    whole = partial(_whole_masks_by_hand, heads)
+    yield Race(
+        "The same, beside resizing whole masks", None, lambda: np.asarray(find_masks()), whole, _assert_same_masks
     )
 
     output = _make_rows(1, random.uniform([0, 140, 0], [640, 500, 1], (_ROWS, 17, 3)).reshape(_ROWS, -1))

@@ -30,6 +30,12 @@ def red_square_finder():
     return model
 
 
+def test_the_manuals_picture_of_shapes(tmp_path):
+    subprocess.run([sys.executable, EXAMPLE.with_name("shapes.py")], cwd=tmp_path, check=True)
+    with Image.open(tmp_path / "shapes.png") as drawing:
+        assert drawing.getpixel((160, 160)) != drawing.getpixel((60, 60)) == drawing.getpixel((5, 5))
+
+
 def test_onnx_runtime(tmp_path):
     onnx.save(red_square_finder(), tmp_path / "model.onnx")
     photo = Image.new("RGB", (1280, 768), "white")  # halved, with four rows of cells above it

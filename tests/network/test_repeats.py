@@ -71,8 +71,8 @@ def test_a_stream_is_read_in_full_once_and_any_fault_is_still_found(spec):
 def test_any_familys_frame_has_the_same_answer_the_second_time(family):
     repeats = Repeats()
     for seed in range(15):
-        detector, heads, options = random_case(np.random.default_rng(seed), family)
         with warnings.catch_warnings(action="ignore"):
+            detector, heads, options = random_case(np.random.default_rng(seed), family)
             if frame := sparse_frame(detector.spec, heads, **options):
                 answers = [outcome(lambda f=frame: repeats.read(f, lambda: read_in_full(f))) for _ in range(2)]
                 assert answers[0] == answers[1], f"seed {seed}"

@@ -16,12 +16,13 @@ from boxwright.diagnosis.faults import Fault, FaultError, RowValues
 from boxwright.errors import InputError, OverLimitError
 from boxwright.plan import Plan
 from boxwright.results.images import Canvas, ImageFit
-from boxwright.results.masks import LONGEST_SIDE, MOST_PIXELS, Axis, trace_mask
+from boxwright.results.masks import LONGEST_SIDE, MOST_PIXELS, Axis, group_masks, trace_masks
 from boxwright.specs.heads import Head, Stored
 from boxwright.specs.layout import Activation, Span
 from boxwright.wire.masks import Masks
 
-_BYTES_FOR_A_LOGIT, _BYTES_FOR_AN_EDGE = 80, 16  # at most, by measurement; an edge is kept, and then written
+_NO_EDGES = np.empty(0, np.int32)
+_BYTES_FOR_A_LOGIT, _BYTES_FOR_AN_EDGE = 100, 16  # at most, by measurement; an edge is kept, and then written
 
 
 class Extras:
@@ -124,26 +125,29 @@ class Extras:
             raise self._refuse_row("mask_coefficients", image, rows.item(position[0]))
         height, width = prototypes.shape[:2] if head.channels_last else prototypes.shape[1:]
         across = _fit_axis(fit.scale_x, fit.pad_left, size[1], self._canvas.width, width)
-        down, edges = _fit_axis(fit.scale_y, fit.pad_top, size[0], self._canvas.height, height), []
-        for own, (x1, y1, x2, y2) in zip(coefficients, boxes.tolist(), strict=True):
-            (columns, xs), (lines, ys) = across.cover(x1, x2), down.cover(y1, y2)
-            if not (columns and lines):
-                edges.append(np.empty(0, np.int32))
-                continue
-            cells = prototypes[ys, xs] if head.channels_last else prototypes[:, ys, xs]
-            budget.check_memory((len(columns) * (ys.stop - ys.start + 2) + cells.size // 8) * _BYTES_FOR_A_LOGIT)
-            cells = head.widen(cells, self._plan.real)
-            logits = cells.reshape(-1, len(own)) @ own if head.channels_last else own @ cells.reshape(len(own), -1)
-            if not math.isfinite(np.abs(logits).max() * 4):  # tracing subtracts one from another
-                raise self._refuse_logits(image, rows.item(len(edges)))
-            logits = logits.reshape(ys.stop - ys.start, -1)
-            edges.append(trace_mask(logits, across, down, columns, lines, xs.start, ys.start))
-            budget.spend_on_masks(len(edges[-1]), _BYTES_FOR_AN_EDGE)
+        down, edges = _fit_axis(fit.scale_y, fit.pad_top, size[0], self._canvas.height, height), [_NO_EDGES] * len(rows)
+        xs, ys = across.cover(boxes[:, 0], boxes[:, 2]), down.cover(boxes[:, 1], boxes[:, 3])
+
+        def mix(at: int) -> Array:
+            (left, right), (top, bottom), own = xs[2:, at].tolist(), ys[2:, at].tolist(), coefficients[at]
+            budget.check_time()
+            if head.channels_last:
+                return np.asarray(head.widen(prototypes[top:bottom, left:right], own.dtype.type) @ own)
+            cells = head.widen(prototypes[:, top:bottom, left:right], own.dtype.type)
+            return np.asarray(own @ cells.transpose(1, 0, 2))
+
+        for group, count in group_masks(xs, ys):
+            budget.check_memory(count * _BYTES_FOR_A_LOGIT + prototypes.size * coefficients.itemsize)
+            if (traced := trace_masks(list(map(mix, group)), across, down, xs[:, group], ys[:, group])) is None:
+                raise self._refuse_logits(image, rows[group].item(np.abs(coefficients[group]).max(axis=1).argmax()))
+            for at, own in zip(group, traced, strict=True):
+                edges[at] = own
+            budget.spend_on_masks(sum(map(len, traced)), _BYTES_FOR_AN_EDGE)
         return Masks(size, edges)
 
     def _refuse_logits(self, image: int, row: int) -> InputError:
         head, values = cast(Head, self._plan.prototypes), RowValues(self._plan, self._arrays, image, row)
-        given = self._prototypes.reshape(head.given_shape or self._prototypes.shape)
+        given = self._prototypes.reshape(head.given_shape)
         return not_finite_error([largest_value(head.field, given), *values.locate(values.level.mask_coefficients)])
 
 

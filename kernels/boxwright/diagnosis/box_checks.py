@@ -81,7 +81,7 @@ class _DecodedBoxes(_Boxes):
 
     def _explain(self, array: Any) -> Notice | None:
         boxes, where = self.sample(array)[1], f"The boxes in {self.head.field}"
-        if not len(boxes := boxes[(boxes != boxes[:, :1]).any(axis=1)]):  # padding is all one number
+        if not len(boxes := boxes[((boxes != 0) & (boxes != -1)).any(axis=1)]):  # the others are padding
             return None
         is_inverted = (boxes[:, 2:] < (boxes[:, :2] if self.are_corners else 0)).any(axis=1)
         are_offsets = not self.are_corners and boxes.max() < LARGEST_OFFSET and (boxes[:, :2] < 0).mean() > 0.05

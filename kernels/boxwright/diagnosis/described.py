@@ -24,6 +24,7 @@ from boxwright.specs.priors import Grid
 from boxwright.specs.reading import preset, read_spec
 from boxwright.specs.spec import Spec
 
+_EMPTY_LOGIT = -2
 _ANY_SIZE = {"height": 64, "width": 64}
 
 
@@ -138,6 +139,10 @@ def _make_guess(
         return guess
     if not are_probabilities and len(layout.read_heads) + bool(layout.prototypes) < len(layout.heads):
         guess.weigh(-4, "A level's third tensor is no sum of probabilities, since the classes are logits.")
+    if (extras := level.angle or level.keypoints or level.mask_coefficients) and extras.head == level.classes.head:
+        first = np.median(cast(Any, sample.values)[extras.first])
+        differ = not (sample.is_unscaled or are_probabilities) and first > _EMPTY_LOGIT
+        guess.weigh(1 if differ else -4, f"The last channels {'differ from' if differ else 'may well be'} classes.")
     if not sample.is_unscaled:
         is_empty = np.median(cast(Any, sample.values)[channels], axis=1).max() < (0.25 if are_probabilities else -1)
         guess.weigh(1 if is_empty else -4, f"Most rows score {'no' if is_empty else 'some'} class.")

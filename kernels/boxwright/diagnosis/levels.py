@@ -110,6 +110,7 @@ def _has_anchors_for(name: str, guess: Guess) -> bool:
     spec, fields = preset(name), guess.fields
     return (
         isinstance(spec, Anchored)
+        and not spec.head_layout.prototypes
         and (spec.family, spec.head_layout.heads[0].has_ious) == (fields["family"], "iou_aware" in fields)
         and (sorted(spec.strides), len(spec.anchors[0])) == (sorted(fields["strides"]), guess.anchors)
     )
