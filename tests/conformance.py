@@ -11,7 +11,7 @@ SERVERS = [
     *([*BOXWRIGHT, "serve", "--backend", name] for name in ("native", "numpy")),
     [sys.executable, "-m", "tests.emulator.serve"],
 ]
-NEW_SUITES = ["exports", "models", "shapes"]
+NEW_SUITES = ["exports", "models", "shapes", "tiles"]
 EVAL = "eval coco/heads --annotations coco/annotations.json --detector yolo-fastest.json --json"
 
 

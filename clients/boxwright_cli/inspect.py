@@ -1,30 +1,38 @@
 """`boxwright inspect`."""
 
 import json
-import re
 import textwrap
 from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from boxwright import BadArgumentError, BadShapeError, ops
-from boxwright.base.arrays import shape_text
+from boxwright import BadShapeError, Detector, ops
+from boxwright.base.arrays import Array, shape_text
+from boxwright.base.fields import as_mapping
 from boxwright.diagnosis.evidence import classes_text
-from boxwright.errors import describe_value
-from boxwright.operators.inspect import Candidate
+from boxwright.errors import naming_source
+from boxwright.models.onnx_file import OnnxFile
+from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
+from boxwright.operators.inspect import Candidate, InspectResponse
 from boxwright.specs.files import load_heads
+from boxwright_cli.detectors import InputSize, read_size
 from boxwright_cli.terminal import print_json
+
+_ALWAYS_SHOWN = ("family", "preset", "input_size", "num_classes")
 
 
 def inspect(
-    heads: Annotated[Path, Argument(help="The network's outputs, as saved by numpy.savez.", metavar="HEADS.npz")],
-    input_size: Annotated[str | None, Option(help="The network's input, if known.", metavar="WIDTHxHEIGHT")] = None,
+    heads: Annotated[Path, Argument(help="Outputs saved by numpy.savez, or an ONNX model.", metavar="HEADS.npz")],
+    input_size: InputSize = None,
     as_json: Annotated[bool, Option("--json", help="Print what /v1/inspect answers.")] = False,
 ) -> None:
-    """Say what saved heads could be, and print a spec for each possibility."""
-    tensors = load_heads(heads)
-    response = ops.inspect(tensors, None if input_size is None else _size(input_size))
+    """Say what saved heads or a model could be, and print a spec for each possibility."""
+    size = None if input_size is None else read_size(input_size)
+    if heads.suffix.lower() == ".onnx":
+        tensors, response = _inspect_model(heads, size)
+    else:
+        response = ops.inspect(tensors := load_heads(heads), size)
     if as_json:
         print_json(response)
         return
@@ -40,12 +48,22 @@ def inspect(
     print("\nSave a spec as a .json file for --detector. Check resize too, which tensors cannot show.")
 
 
-def _size(text: str) -> dict[str, int]:
-    if not (sides := re.fullmatch(r"(\d{1,9})(?:[xX](\d{1,9}))?", text)):
-        raise BadArgumentError(
-            f"--input-size must be like 640 or 640x384, with the width first, not {describe_value(text)}."
-        )
-    return {"height": int(sides[2] or sides[1]), "width": int(sides[1])}
+def _inspect_model(path: Path, size: dict[str, int] | None) -> tuple[list[Array], InspectResponse]:
+    """Run it on a made-up picture. What its metadata says comes before any guess."""
+    with naming_source(str(path)):
+        model = OnnxFile(path)
+        size = size or find_input_size(model)
+        response = ops.inspect(tensors := make_trial_heads(model, size), size)
+        if "names" not in model.metadata:
+            return tensors, response
+        spec = as_mapping(read_model_spec(model, {"input_size": size} if size else {}))
+    usual = as_mapping(Detector(preset=spec["preset"], family=spec["family"]).spec)
+    own = {name: value for name, value in spec.items() if name in _ALWAYS_SHOWN or value != usual.get(name)}
+    stated = Candidate(
+        own, "This is what the file's metadata and its outputs say. The file itself will do as a spec.", ()
+    )
+    others = [one for one in response.candidates if one.detector.get("preset") != spec["preset"]]
+    return tensors, InspectResponse((stated, *others))
 
 
 def _print_candidate(rank: int, candidate: Candidate) -> None:

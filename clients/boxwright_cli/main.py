@@ -11,13 +11,14 @@ from boxwright_cli.demo import demo
 from boxwright_cli.detect import detect
 from boxwright_cli.evaluation.command import evaluate
 from boxwright_cli.inspect import inspect
+from boxwright_cli.predict import predict
 from boxwright_cli.ready import ready
 from boxwright_cli.selftest import selftest
 from boxwright_cli.serve import serve, serve_ray
 from boxwright_cli.terminal import escape_controls
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (serve, serve_ray, detect, inspect, evaluate, demo, selftest, ready):
+for command in (predict, serve, serve_ray, detect, inspect, evaluate, demo, selftest, ready):
     app.command("eval" if command is evaluate else None)(command)
 
 

@@ -3,11 +3,14 @@
 import math
 import sys
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TypeVar
 
 import numpy as np
 from rich import box
 from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Column, Table
 from rich.text import Text
 from typer import echo
@@ -16,14 +19,28 @@ from boxwright import Detections
 from boxwright.diagnosis.notices import Notice
 from boxwright.wire.json_text import dump_json
 
+T = TypeVar("T")
+
 
 def escape_controls(text: str) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
     return "".join(repr(letter)[1:-1] if unicodedata.category(letter) in ("Cc", "Cs") else letter for letter in text)
 
 
+@contextmanager
+def showing_progress(items: Sequence[T], what: str) -> Iterator[Iterable[T]]:
+    """Give the items, and show a bar as they are taken if that is on a terminal. What is printed goes above it."""
+    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
+    is_shown, is_shared = console.is_terminal, sys.stdout.isatty()
+    with Progress(
+        *columns, console=console, transient=True, disable=not is_shown, redirect_stdout=is_shared
+    ) as progress:
+        yield progress.track(items, description=what)
+
+
 def print_json(response: object) -> None:
-    echo(dump_json(response))  # bytes, since JSON is UTF-8 in any locale
+    text = dump_json(response)
+    echo(text.decode() if sys.stdout.isatty() else text)  # for a program, JSON is UTF-8 in any locale
 
 
 def print_results(results: Sequence[Detections]) -> None:

@@ -12,6 +12,7 @@ import httpx
 from boxwright import BoxwrightError, Detections, Detector, Evaluation
 from boxwright.evaluation.arguments import Evaluate
 from boxwright.operators.detect import Detect, Heads
+from boxwright.results.images import GivenImages
 from boxwright.specs.options import merge_options
 from boxwright.wire.keys import read_key
 from boxwright_client import exchanges
@@ -108,7 +109,7 @@ class Client(_Base):
         self,
         detector: str | Mapping[str, Any] | Detector,
         heads: Heads,
-        images: Sequence[Mapping[str, float]] | None = None,
+        images: GivenImages = None,
         options: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> list[Detections]:
@@ -122,7 +123,7 @@ class Client(_Base):
         self,
         detector: str | Mapping[str, Any] | Detector,
         heads: Heads,
-        images: Sequence[Mapping[str, float]] | None = None,
+        images: GivenImages = None,
         options: Mapping[str, Any] | None = None,
         *,
         truth: Sequence[Mapping[str, Any]],
@@ -197,7 +198,7 @@ class AsyncClient(_Base):
         self,
         detector: str | Mapping[str, Any] | Detector,
         heads: Heads,
-        images: Sequence[Mapping[str, float]] | None = None,
+        images: GivenImages = None,
         options: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> list[Detections]:
@@ -208,7 +209,7 @@ class AsyncClient(_Base):
         self,
         detector: str | Mapping[str, Any] | Detector,
         heads: Heads,
-        images: Sequence[Mapping[str, float]] | None = None,
+        images: GivenImages = None,
         options: Mapping[str, Any] | None = None,
         *,
         truth: Sequence[Mapping[str, Any]],

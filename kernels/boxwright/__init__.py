@@ -19,6 +19,7 @@ from boxwright.errors import (
 )
 from boxwright.evaluation.results import Evaluation
 from boxwright.results.detections import Detections
+from boxwright.results.tiles import lay_out_tiles
 from boxwright.specs.labels import COCO_CATEGORY_IDS
 from boxwright.specs.presets import PRESETS
 from boxwright.wire.masks import Masks
@@ -45,5 +46,6 @@ __all__ = [
     "OverloadedError",
     "Quantized",
     "UnknownDetectorError",
+    "lay_out_tiles",
     "ops",
 ]

@@ -5,13 +5,20 @@ from os import PathLike
 from typing import Any, TypeVar, cast
 
 from boxwright.backends.startup import BackendChoice
+from boxwright.base.arrays import Array
 from boxwright.base.fields import as_mapping
 from boxwright.dispatch import compute, detect
+from boxwright.errors import naming_source
 from boxwright.evaluation.arguments import Evaluate
 from boxwright.evaluation.results import Evaluation
+from boxwright.models.onnx_file import OnnxFile
+from boxwright.models.specs import read_model_spec
 from boxwright.operators.detect import Heads, list_heads
+from boxwright.preprocess import fit_pictures
 from boxwright.results.detections import Detections
-from boxwright.specs.files import load_spec
+from boxwright.results.images import GivenImages
+from boxwright.results.tiles import cut_tile, lay_out_tiles
+from boxwright.spec_files import load_spec
 from boxwright.specs.options import merge_options
 from boxwright.specs.reading import read_spec
 
@@ -30,13 +37,44 @@ class Detector:
 
     @classmethod
     def from_file(cls: type[AnyDetector], path: str | PathLike[str]) -> AnyDetector:
-        """Load a JSON or TOML file that holds one spec."""
+        """Load a JSON or TOML file that holds one spec, or do what `from_onnx` does."""
         return cls(**as_mapping(load_spec(path)))
+
+    @classmethod
+    def from_onnx(cls: type[AnyDetector], path: str | PathLike[str], /, **overrides: Any) -> AnyDetector:
+        """Work out an ONNX model's spec. Keywords override it, as they do a preset's. It needs the extra `onnx`.
+
+        It reads Ultralytics' metadata, and runs the model on a made-up picture to see the rest. What that cannot
+        show is asked for by name.
+        """
+        with naming_source(str(path)):
+            return cls(**as_mapping(read_model_spec(OnnxFile(path), overrides)))
+
+    def preprocess(
+        self, photos: Any, *, tile: int | None = None, overlap: float = 0.2
+    ) -> tuple[Array, list[dict[str, Any]]]:
+        """Return the network's input for some photos, and the `images` that take `detect`'s boxes back to them.
+
+        A photo is a path, a Pillow image or an RGB array of uint8. A path's photo is first turned upright by its EXIF.
+        With `tile`, each is cut as `lay_out_tiles` says, and `detect` merges its tiles. It needs the extra `onnx`.
+        """
+        from boxwright.results.photos import list_pixels
+
+        pictures = list_pixels(photos)
+        if tile is None:
+            return fit_pictures(self.spec, pictures)
+        tiles = [
+            one
+            for at, pixels in enumerate(pictures)
+            for one in lay_out_tiles(len(pixels), pixels.shape[1], tile, overlap, at)
+        ]
+        batch, images = fit_pictures(self.spec, [cut_tile(pictures[one["frame"]], one) for one in tiles])
+        return batch, [image | one for image, one in zip(images, tiles, strict=True)]
 
     def detect(
         self,
         heads: Heads,
-        images: Sequence[Mapping[str, float]] | None = None,
+        images: GivenImages = None,
         options: Mapping[str, Any] | None = None,
         *,
         backend: BackendChoice = None,
@@ -47,9 +85,8 @@ class Detector:
         `heads` is a list or a mapping of anything array-like, and an integer one may be `Quantized`.
         Heads on a GPU (CuPy's, or PyTorch's) are read where they lie, after the work on the caller's stream.
         `images` holds each original image, or its `height` and `width`; without it, boxes are in input pixels.
-        Options come as a mapping or as keywords: `score_threshold`, `class_thresholds`, `classes`,
-        `multi_label`, `class_agnostic`, `nms`, `iou_threshold`, `max_detections`, `clip` and
-        `return_class_scores`. They override the spec's own `options` one by one.
+        Options, such as `score_threshold`, `iou_threshold` and `classes`, come as a mapping or as keywords.
+        docs/detect.md lists them. They override the spec's own `options` one by one.
 
         Boxes are x1, y1, x2, y2, best first. A score exactly on its threshold is kept, and so is a box whose
         IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
@@ -61,7 +98,7 @@ class Detector:
     def evaluate(
         self,
         heads: Heads,
-        images: Sequence[Mapping[str, float]] | None = None,
+        images: GivenImages = None,
         options: Mapping[str, Any] | None = None,
         *,
         truth: Sequence[Mapping[str, Any]],

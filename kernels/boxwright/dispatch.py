@@ -6,17 +6,20 @@ import numpy as np
 
 from boxwright.backends.backend import Backend
 from boxwright.backends.startup import BackendChoice, open_backend, open_backend_on
+from boxwright.base.arrays import Array
 from boxwright.base.budget import UNLIMITED
+from boxwright.base.cache import cache_by_value
 from boxwright.base.fields import LARGEST, read, reader_for
 from boxwright.base.gpu_tensors import GpuTensor, gpu_of
 from boxwright.base.quantized import Quantized, stored_values
 from boxwright.diagnosis.warnings import check_heads
 from boxwright.errors import warn
 from boxwright.operators.call import Call, Result
-from boxwright.operators.detect import plan_or_suggest
+from boxwright.operators.detect import place_images, plan_or_suggest
 from boxwright.operators.nms import Nms
 from boxwright.results.detections import Detections
-from boxwright.results.images import list_sizes, read_fits
+from boxwright.results.images import list_sizes, read_images
+from boxwright.results.tiles import Crops
 from boxwright.specs.options import read_options
 from boxwright.specs.spec import Spec
 from boxwright.wire.sparse import HeadTensor
@@ -41,13 +44,21 @@ def detect(spec: Spec, heads: Any, images: object, options: object, choice: Back
             heads = _read_heads(heads, "heads")
     images = None if images is None else list_sizes(images)
     plan, arrays = plan_or_suggest(spec, heads, read_options(options, "options"), images)
-    fits = None if images is None or plan.canvas is None else read_fits(images, plan.canvas, len(arrays[0]))
+    fits = crops = None
+    if images is not None:
+        fits, crops = _place_images(images, plan.canvas, len(arrays[0]), bool(plan.prototypes))
     if backend.for_small_calls:
         backend = backend.choose(sum(array.size for array in arrays), on_gpu=GpuTensor in map(type, arrays))
     results = backend.find_detections(plan, arrays, fits, UNLIMITED, plan.prototypes and plan.take_prototypes(heads))
     for notice in check_heads(plan, arrays, results):
         warn(notice.message, notice.code)
-    return results
+    return crops.merge(results, plan.options.merge_threshold, plan.options.class_agnostic) if crops else results
+
+
+@cache_by_value
+def _place_images(images: object, canvas: Any, batch: int, has_masks: bool) -> tuple[Array, Crops | None]:
+    """Check a caller's `images`, and place them. The result is shared, and must not be changed."""
+    return place_images(read_images(images, "images"), canvas, batch, has_masks)
 
 
 def nms(boxes: Any, scores: Any, options: object, choice: BackendChoice) -> list[Detections]:

@@ -2,8 +2,11 @@
 
 import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 _LONGEST_SHOWN = 60
 
@@ -114,6 +117,31 @@ def warn(message: str, code: str) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("boxwright", "boxwright_client"):
         frame, level = frame.f_back, level + 1
     warnings.warn(BoxwrightWarning(message, code), stacklevel=level)
+
+
+@contextmanager
+def naming_source(place: str, *others: type[Exception], field: str | None = None) -> Iterator[None]:
+    """Turn what goes wrong with a file, `others` included, into an `InputError` that says where."""
+    failures: tuple[type[Exception], ...] = (OSError, ValueError, RecursionError, *others)
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{place}: {error}", error.field) from None
+    except UnicodeDecodeError:
+        raise BadArgumentError(f"{place}: it is not UTF-8 text.", field) from None
+    except failures as error:
+        cause = getattr(error, "strerror", None) or str(error)
+        raise BadArgumentError(f"{place}: {cause.rstrip('.')}.", field) from None
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a module that only one of Boxwright's extras installs, or say which."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise BoxwrightError(
+            f"This needs {module} ({error}). Install Boxwright with its extra, as '.[{extra}]'."
+        ) from None
 
 
 def describe_value(value: object) -> str:

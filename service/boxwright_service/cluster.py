@@ -10,8 +10,7 @@ import ray
 from fastapi import FastAPI
 from ray import serve
 
-from boxwright.errors import BadArgumentError
-from boxwright.specs.files import naming_source
+from boxwright.errors import BadArgumentError, naming_source
 from boxwright.specs.spec import Spec
 from boxwright_service import stopping
 from boxwright_service.app import create_app

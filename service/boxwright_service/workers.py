@@ -17,8 +17,7 @@ from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from boxwright.errors import BoxwrightError
-from boxwright.specs.files import naming_source
+from boxwright.errors import BoxwrightError, naming_source
 from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.stopping import on_signal
 

@@ -11,9 +11,8 @@ import numpy as np
 
 from boxwright import BadArgumentError
 from boxwright.base.fields import Between, Count, Extensible, ReadWith, read
-from boxwright.errors import describe_value
+from boxwright.errors import describe_value, naming_source
 from boxwright.evaluation.true_boxes import Flag
-from boxwright.specs.files import naming_source
 
 
 def _read_id(value: object, field: str) -> int | str:

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
-from boxwright.specs.files import naming_source
+from boxwright.errors import naming_source
 from boxwright_cli.detectors import (
     ApiKey,
     DetectorName,

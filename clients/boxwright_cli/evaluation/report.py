@@ -10,12 +10,12 @@ import numpy as np
 from boxwright import InputError
 from boxwright.base.fields import as_mapping
 from boxwright.evaluation.records import ClassFigures, ImageFigures
+from boxwright.results.photos import open_photo
 from boxwright_cli.evaluation.annotations import CocoImage
 from boxwright_cli.evaluation.figures import curve, scene, text
 from boxwright_cli.evaluation.pairing import relative_path
 from boxwright_cli.evaluation.printing import averages, f1_sentence, worst_title
 from boxwright_cli.evaluation.run import Outcome
-from boxwright_cli.pictures import open_photo
 
 
 def report(outcome: Outcome, settings: Mapping[str, object], photos: Path | None) -> str:

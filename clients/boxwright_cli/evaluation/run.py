@@ -5,15 +5,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
-
 from boxwright import BadArgumentError, Evaluation
 from boxwright.diagnosis.notices import Notice
-from boxwright.specs.files import load_heads, naming_source
+from boxwright.errors import naming_source
+from boxwright.specs.files import load_heads
 from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations import Coco, CocoImage
 from boxwright_cli.evaluation.pairing import Classes
+from boxwright_cli.terminal import showing_progress
 from boxwright_client import Accumulator, Summary
 
 
@@ -49,11 +48,9 @@ def run(
     classes: Classes,
     worst: int,
 ) -> Outcome:
-    accumulator, console = Accumulator(classes.labels), Console(stderr=True)
-    first_notices: dict[str, Notice] = {}
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        for image, path in progress.track(files, description="Evaluating"):
+    accumulator, first_notices = Accumulator(classes.labels), dict[str, Notice]()
+    with showing_progress(files, "Evaluating") as tracked:
+        for image, path in tracked:
             truth, heads = [coco.truth(image, classes.of_category)], load_heads(path)
             with collecting_notices() as notices, naming_source(str(path)):
                 results = _evaluate_image(evaluate, heads, image, truth, notices)
@@ -61,8 +58,7 @@ def run(
             for notice in notices:
                 where = "" if notice.code == "no_loss" else f"{path}: "
                 first_notices.setdefault(notice.code, Notice(notice.code, where + notice.message))
-        progress.add_task("Summing up", total=None)
-        return Outcome(accumulator.summary(worst=worst), coco, classes, list(first_notices.values()))
+    return Outcome(accumulator.summary(worst=worst), coco, classes, list(first_notices.values()))
 
 
 def _evaluate_image(

@@ -74,9 +74,12 @@ class Backend:
         if not isinstance(call, Selecting):
             return self.operators[type(call)](call, budget)
         results = self.find_detections(call.plan, call.arrays, call.fits, budget, call.prototypes)
-        response = DetectionsResponse(
-            tuple(results), check_heads(call.plan, call.arrays, results) if isinstance(call, Detect) else ()
-        )
+        notices = check_heads(call.plan, call.arrays, results) if isinstance(call, Detect) else ()
+        if call.crops:
+            results = call.crops.merge(
+                results, call.plan.options.merge_threshold, call.plan.options.class_agnostic, budget
+            )
+        response = DetectionsResponse(tuple(results), notices)
         if isinstance(call, Evaluate):
             return evaluate(call, response, lambda loss: self.operators[type(loss)](loss, budget), budget)
         return response

@@ -128,9 +128,9 @@ def reader_for(hint: Any) -> Reader:
     if origin is Literal:
         return partial(_read_choice, parts)
     if origin in (Union, UnionType):
+        if parts[-1] is NoneType:
+            return partial(_read_optional, reader_for(Union[parts[:-1]]))  # noqa: UP007
         first, second = parts
-        if second is NoneType:
-            return partial(_read_optional, reader_for(first))
         return partial(_read_one_or_list, reader_for(first), reader_for(second))
     if origin is tuple:
         return partial(_list, reader_for(parts[0]), None if parts[-1] is ... else len(parts))

@@ -89,7 +89,7 @@ def _find_changes(guess: Guess, spec: Spec) -> dict[str, Any]:
         for name, value in guess.fields.items()
         if name not in ("score_activation", "layout") and not _is_same(value, given.get(name))
     }
-    if guess.anchors and isinstance(spec, Anchored) and guess.anchors != len(spec.anchors[0]):
+    if "anchors" in guess.missing and isinstance(spec, Anchored) and guess.anchors != len(spec.anchors[0]):
         changes["anchors"] = guess.anchors
     return changes
 

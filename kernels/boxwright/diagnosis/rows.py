@@ -43,8 +43,8 @@ def _guess_decoded(family: str, sample: HeadSample, size: Size | None, *, has_ob
     fit = find_size(rows, anchor_counts, size, sample.read_rows(_BOX), sample.is_unscaled)
     guess = _guess_scores(family, sample, size or (fit and fit[1]), has_objectness)
     if fit:
-        anchors, found = fit
-        guess.weigh(1, f"{rows} rows are {anchors} for each cell of an input {size_text(found)}.")
+        guess.anchors, found = fit
+        guess.weigh(1, f"{rows} rows are {guess.anchors} for each cell of an input {size_text(found)}.")
     elif not list_yolo_sizes(rows, anchor_counts):
         guess.weigh(-0.5, f"No usual input has {rows} cells.")
     _weigh_units(guess, sample)

@@ -39,6 +39,9 @@ def list_score_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
     yield from (partial(lambda notice, _: notice, notice) for notice in coarse[:1])
     yield from _list_swap_checks(plan, arrays)
     yield from _list_background_checks(plan, arrays)
+    level, head = layout.levels[0], plan.heads[0]
+    if layout.rows_per_cell and level.objectness and level.classes.length > 2 and not head.channels_last:
+        yield partial(_check_objectness, plan.heads[level.classes.head], level.classes)
 
 
 def _list_score_spans(layout: Layout) -> Iterator[tuple[Span, bool]]:
@@ -195,3 +198,16 @@ def _check_background(head: Head, span: Span, probe: list[int], has_one: bool, a
     else:
         return None
     return Notice("background", f"The last class in {head.field} {message} with the background_class to match.")
+
+
+def _check_objectness(head: Head, span: Span, arrays: Sequence[Any]) -> Notice | None:
+    """Beside an objectness even an empty row has a favourite class. Rows with channels first seldom have one."""
+    if head.is_sparse or (rows := head.count_rows(array := arrays[span.head])) < _FEWEST_ROWS:
+        return None
+    scores = read_rows(
+        head, array, span._replace(length=span.length - 1), spread_rows(rows)
+    )  # the last may be an angle
+    if not 0 < np.median(scores.max(axis=1)) < 0.02:
+        return None
+    message = f"{head.field} is read with an objectness, but most rows score no class at all, as they do with none."
+    return Notice("no_objectness", f"{message} Set preset to 'yolov8', or to 'yolov8-obb' if its boxes are rotated.")

@@ -19,7 +19,7 @@ from boxwright.specs.layout import Layout
 
 CODES = frozenset(
     {"already_activated", "not_activated", "coarse_scores", "heads_swapped", "already_normalized", "not_normalized"}
-    | {"already_decoded", "not_decoded", "input_size", "not_suppressed", "background"}
+    | {"already_decoded", "not_decoded", "input_size", "not_suppressed", "background", "no_objectness"}
 )
 """Of the warnings that `check_heads` can give."""
 

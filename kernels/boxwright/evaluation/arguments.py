@@ -83,7 +83,10 @@ class Evaluate(Detect):
                 one.check(f"truth[{at}]")
             return
         spec = self.spec
-        if len(self.truth) != self.batch:
+        if self.crops and len(self.truth) != len(self.crops.frames):
+            message = f"truth has {len(self.truth)} entries, but images has {len(self.crops.frames)} frames."
+            raise BadShapeError(message, "truth")
+        if not self.crops and len(self.truth) != self.batch:
             raise BadShapeError(f"truth has {len(self.truth)} images, but heads has a batch of {self.batch}.", "truth")
         for at, one in enumerate(self.truth):
             one.check(f"truth[{at}]", spec.num_classes, self.plan.layout.background)
@@ -112,6 +115,8 @@ class Evaluate(Detect):
     @property
     def why_no_loss(self) -> str | None:
         spec = self.spec
+        if self.crops:
+            return "the images are crops"
         if isinstance(spec, YoloV3):
             if spec.activated:
                 return "it needs logits, and the spec is activated"
@@ -149,6 +154,7 @@ class Evaluate(Detect):
         counts, classes = [len(one.boxes) for one in self.truth], self.spec.num_classes
         options = self.plan.options
         pairs = sum(counts) * min(options.max_detections, self.num_rows * (classes if options.multi_label else 1))
+        pairs *= max(map(len, self.crops.frames)) if self.crops else 1
         if self.has_loss:
             pairs += sum(counts) * (self.num_rows + classes) + self.batch * max(counts, default=0) * _PAIRS_FOR_PADDING
         return pairs

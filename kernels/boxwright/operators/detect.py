@@ -9,13 +9,15 @@ from typing import Annotated, Any, Literal, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
+from boxwright.base.arrays import Array
 from boxwright.base.fields import ReadWith
 from boxwright.base.quantized import Quantized
 from boxwright.diagnosis.hints import fits_spec, suggest_fix
 from boxwright.errors import BadArgumentError, BadShapeError, UnknownDetectorError, describe_value
 from boxwright.operators.selecting import Selecting
 from boxwright.plan import Plan, plan_detect
-from boxwright.results.images import Canvas, Images, fit_images
+from boxwright.results.images import Canvas, Image, Images, fit_images
+from boxwright.results.tiles import Crops, refuse_masks
 from boxwright.specs.families import AnySpec
 from boxwright.specs.heads import Stored
 from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions, Options
@@ -65,6 +67,14 @@ def plan_or_suggest(
         raise BadShapeError(f"{error}{fix}", error.field) from None
 
 
+def place_images(images: Sequence[Image], canvas: Canvas, batch: int, has_masks: bool) -> tuple[Array, Crops | None]:
+    """Return each image's `ImageFit`, and where they lie if they are crops."""
+    fits, crops = fit_images(images, canvas, batch), Crops.of(images)
+    if crops and has_masks:
+        raise refuse_masks()
+    return fits, crops
+
+
 @dataclass(frozen=True)
 class FromPreset:
     """A preset, and any fields of a spec that override its own."""
@@ -100,8 +110,10 @@ class Detect(Selecting):
             raise BadArgumentError("detector_sha256 goes with a detector's name, not with a spec.", "detector_sha256")
         self.use_plan(*plan_or_suggest(cast(Spec, self.detector), self.heads, self.options, self.images))
         self.prototypes = self.plan.take_prototypes(self.heads)
-        canvas = cast(Canvas, self.plan.canvas)
-        self.fits = None if self.images is None else fit_images(self.images, canvas, self.batch)
+        if self.images is not None:
+            self.fits, self.crops = place_images(
+                self.images, cast(Canvas, self.plan.canvas), self.batch, bool(self.plan.prototypes)
+            )
 
     def with_sparse_heads(self, arrays: list[Sparse]) -> "Detect":
         """Return this call for another frame, whose heads the caller has checked and put in the plan's order."""
@@ -128,7 +140,9 @@ class Detect(Selecting):
             values += array.values.size if type(array) is Sparse else array.size  # type: ignore[union-attr]
         is_small = values <= 2**15 and (batch := self.batch) <= 8 and batch * self.num_rows <= 2**15
         is_usual = options.nms in ("greedy", "none") and options.max_detections <= Options.max_detections
-        is_usual &= options.overlap == "iou" and not (self.plan.prototypes or self.plan.layout.levels[0].angle)
+        is_usual &= options.overlap == "iou" and not (
+            self.crops or self.plan.prototypes or self.plan.layout.levels[0].angle
+        )
         return is_small and is_usual and self.plan.layout.num_classes <= 2**10 and self.answer_values <= 2**16
 
     @property

@@ -9,6 +9,7 @@ from boxwright.errors import warn
 from boxwright.operators.call import Call, Response
 from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan
 from boxwright.results.detections import Detections
+from boxwright.results.tiles import Crops
 from boxwright.specs.heads import Stored
 from boxwright.wire.sparse import Sparse
 
@@ -41,6 +42,7 @@ class Selecting(Call[list[Detections]]):
     """The stored values of each of the plan's heads."""
     fits: Array | None = None
     """Each image's `ImageFit`, if boxes go back to their images."""
+    crops: Crops | None = None
     prototypes: Stored = None
     num_rows: int
     most_candidates: int
@@ -80,5 +82,5 @@ class Selecting(Call[list[Detections]]):
             self.num_rows * (_BYTES_FOR_A_ROW + _BYTES_FOR_A_PRIOR * bool(layout.priors))
             + layout.num_classes * _BYTES_FOR_A_CLASS
             + min(self.most_candidates, kept) * _BYTES_FOR_A_KEPT_BOX
-            + answer_values * _BYTES_FOR_AN_ANSWER_VALUE
+            + answer_values * _BYTES_FOR_AN_ANSWER_VALUE * (8 if self.crops else 1)
         )

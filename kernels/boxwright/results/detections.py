@@ -13,7 +13,6 @@ from boxwright.errors import BadArgumentError
 from boxwright.wire.masks import Masks, MasksField
 from boxwright.wire.tensors import IntegerTensor, Tensor
 
-Picture = TypeVar("Picture")
 Some = TypeVar("Some", bound="Detections")
 
 
@@ -127,13 +126,14 @@ class Detections(Extensible):
             extras["rotated_box"] = self.rotated_boxes.tolist()
         return [record | {key: values[at] for key, values in extras.items()} for at, record in enumerate(records)]
 
-    def draw(self, image: Picture, *, font: str | PathLike[str] | None = None) -> Picture:
+    def draw(self, image: Any, *, font: str | PathLike[str] | None = None) -> Any:
         """A copy of a Pillow image, or of an array of uint8, with the boxes, masks and key points on it.
 
-        The copy is of the same kind. `font` is a TrueType or OpenType file, for labels outside the ASCII that Pillow's
-        own font has.
+        The copy is of the same kind, and a path gives a Pillow image. `font` is a TrueType or OpenType file, for
+        labels outside the ASCII that Pillow's own font has.
         """
-        from boxwright.results.drawing import draw_boxes, draw_keypoints, draw_masks, to_picture
+        from boxwright.results.drawing import draw_boxes, draw_keypoints, draw_masks
+        from boxwright.results.photos import to_picture
 
         picture, class_ids = to_picture(image), self.class_ids.tolist()
         captions = [f"{name} {score:.2f}" for name, score in zip(self.labels or class_ids, self.scores, strict=True)]
@@ -142,4 +142,4 @@ class Detections(Extensible):
         if self.keypoints is not None:
             draw_keypoints(picture, self.keypoints, self.keypoint_scores, self.boxes)
         draw_boxes(picture, self.boxes, captions, class_ids, font, None if self.rotated_boxes is None else self.corners)
-        return cast(Picture, np.array(picture) if isinstance(image, np.ndarray) else picture)
+        return np.array(picture) if isinstance(image, np.ndarray) else picture

@@ -1,4 +1,4 @@
-"""Draw labelled boxes, masks and key points. Only this module needs Pillow, so it is imported when it is first used."""
+"""Draw labelled boxes, masks and key points."""
 
 from collections.abc import Iterable, Sequence
 from itertools import compress
@@ -7,8 +7,8 @@ from os import PathLike
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from boxwright.base.arrays import Array, shape_text
-from boxwright.errors import BadArgumentError, BadShapeError, describe_value
+from boxwright.base.arrays import Array
+from boxwright.errors import BadArgumentError, describe_value
 from boxwright.wire.masks import Masks
 
 _COLOURS = ("#d81b60", "#1e63d0", "#00796b", "#7b2fbe", "#c75000", "#37474f", "#5d7a00", "#8d4a2f")
@@ -19,19 +19,6 @@ _SKELETON = {  # between COCO's 17 points, by colour: the head, the left side, t
     "#76ff03": [(5, 6), (11, 12)],
 }
 _COCO_POINTS, _LEAST_POINT_SCORE, _MASK_OPACITY = 17, 0.5, 112
-
-
-def to_picture(image: object) -> Image.Image:
-    """An RGB copy of a Pillow image, or of an `[H, W, 3]` or `[H, W]` array of uint8."""
-    if isinstance(image, Image.Image):
-        return image.convert("RGB")
-    if not isinstance(image, np.ndarray) or image.dtype != np.uint8:
-        raise BadArgumentError(
-            f"image must be a Pillow image or an array of uint8, not {describe_value(image)}.", "image"
-        )
-    if image.shape[2:] not in ((), (3,)) or image.ndim < 2:
-        raise BadShapeError(f"image has shape {shape_text(image.shape)}, but it must be [H, W, 3] or [H, W].", "image")
-    return Image.fromarray(image).convert("RGB")
 
 
 def _line_width(picture: Image.Image) -> int:

@@ -7,8 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 from boxwright.base.arrays import Array
-from boxwright.base.cache import cache_by_value
-from boxwright.base.fields import Count, Positive, ReadWith, reader_for
+from boxwright.base.fields import Count, Index, Positive, ReadWith, reader_for
 from boxwright.errors import BadShapeError
 
 Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
@@ -43,12 +42,17 @@ class ImageFit(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Image(Size):
-    """An original image's size. Each of the other fields overrides the value that `resize` implies."""
+    """An original image's size. Each scale and pad overrides the value that `resize` implies."""
 
     scale_x: Positive | None = None
     scale_y: Positive | None = None
     pad_left: float | None = None
     pad_top: float | None = None
+    left: float | None = None
+    top: float | None = None
+    """With these, the image is a crop that lies there in a larger picture."""
+    frame: Index | None = None
+    """Crops with the same frame are tiles of one picture, and give one result."""
 
     def fit(self, canvas: Canvas) -> ImageFit:
         given = (self.scale_x, self.scale_y, self.pad_left, self.pad_top)
@@ -68,7 +72,7 @@ class Image(Size):
         return width / self.width, height / self.height, (canvas.width - width) // 2, (canvas.height - height) // 2
 
 
-_read_images = reader_for(tuple[Image, ...])
+read_images = reader_for(tuple[Image, ...])
 _CHANNELS = (1, 3, 4)
 
 
@@ -97,7 +101,9 @@ def _measure_picture(image: Any) -> Any:
     return {"height": shape[0], "width": shape[1]} if len(shape) == 2 else image
 
 
-Images = Annotated[tuple[Image, ...], ReadWith(lambda images, field: _read_images(list_sizes(images), field))]
+GivenImages = Any
+"""In Python: for each image, a mapping with its `height` and `width`, or the picture itself."""
+Images = Annotated[tuple[Image, ...], ReadWith(lambda images, field: read_images(list_sizes(images), field))]
 
 
 def fit_images(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:
@@ -105,12 +111,6 @@ def fit_images(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:
     if len(images) != batch:
         raise BadShapeError(f"images has {len(images)} sizes, but heads has a batch of {batch}.", "images")
     return np.array([image.fit(canvas) for image in images], np.float64).reshape(-1, 6)
-
-
-@cache_by_value
-def read_fits(images: object, canvas: Canvas, batch: int) -> Array:
-    """Check a caller's `images`, and fit them. The result is shared, and must not be changed."""
-    return fit_images(_read_images(images, "images"), canvas, batch)
 
 
 def to_image(points: Array, fit: Array) -> Array:

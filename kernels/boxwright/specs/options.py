@@ -55,6 +55,8 @@ class Options:
     """The most detections for one image; `truncated` says whether there were more."""
     clip: bool = True
     """Limit boxes to the image, and drop those left with no area. `nms` never clips."""
+    merge_threshold: Fraction = 0.5
+    """Detections from two tiles of a frame are one if, where both tiles see, their IoU is above this."""
     return_class_scores: bool = False
     """Also return every class's score for each kept box."""
     return_indices: bool = False

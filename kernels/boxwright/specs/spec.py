@@ -12,6 +12,7 @@ from boxwright.errors import BadArgumentError
 from boxwright.results.images import Resize, Size
 from boxwright.specs.layout import MOST_HEADS, ChannelOrder, Layout
 from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions
+from boxwright.specs.preprocessing import Preprocessing
 
 Family = TypeVar("Family", bound="Spec")
 
@@ -47,6 +48,8 @@ class Spec(ABC):
     """For integer heads that carry no scale: one for each, by level, and then in the family's order."""
     options: GivenOptions | None = None
     """This detector's defaults. A call's own options override them one by one."""
+    preprocessing: Preprocessing | None = None
+    """What pixels the network takes, where that is not as the preset or the family has it."""
     preset: str | None = None
     """The preset that this started from."""
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from boxwright.backends.backend import KeptRows
 from boxwright.backends.numpy.decoder import Survivors, gate_level
-from boxwright.backends.numpy.overlaps import Scene
 from boxwright.backends.numpy.suppression import find_decay_factors, suppress, suppress_fast
 from boxwright.base.arrays import Array
 from boxwright.base.budget import UNLIMITED, Budget
+from boxwright.base.scene import Scene
 from boxwright.diagnosis.faults import Fault, FaultError
 from boxwright.plan import MOST_MATRIX_CANDIDATES, Plan
 from boxwright.results.images import to_image

@@ -4,8 +4,8 @@ from itertools import chain
 
 import numpy as np
 
-from boxwright.backends.numpy.overlaps import Scene
 from boxwright.base.arrays import Array, Real
+from boxwright.base.scene import Scene
 
 _FEW_RIVALRIES = 2**14  # with so many more overlapping pairs than boxes, they are a crowd
 

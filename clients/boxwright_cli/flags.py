@@ -1,0 +1,27 @@
+"""The flags of `detect` and `predict` that choose which boxes are kept."""
+
+from typing import Annotated, Any
+
+from typer import Option
+
+from boxwright.base.overlaps import Overlap
+from boxwright.specs.options import NmsKind, Options
+
+
+def _option(meaning: str, usual: object) -> Any:
+    return Option(help=meaning, show_default=f"the spec's, or {usual}")
+
+
+ScoreThreshold = Annotated[float | None, _option("The lowest score to keep.", Options.score_threshold)]
+IouThreshold = Annotated[float | None, _option("The most that rivals may overlap.", Options.iou_threshold)]
+NmsChoice = Annotated[NmsKind | None, _option("How rivals are suppressed.", Options.nms)]
+OverlapChoice = Annotated[Overlap | None, _option("How their overlap is measured.", Options.overlap)]
+MaxDetections = Annotated[int | None, _option("The most boxes for an image.", Options.max_detections)]
+MultiLabel = Annotated[bool | None, _option("Let a box have several classes.", "no")]
+ClassAgnostic = Annotated[bool | None, _option("Let all classes be rivals.", "no")]
+Classes = Annotated[list[str] | None, Option("--class", help="A label or an id to keep. Repeat it for more.")]
+
+
+def pick_options(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the options among a command's arguments that were given, so that the spec's hold for the others."""
+    return {name: value for name, value in arguments.items() if name in vars(Options()) and value is not None}

@@ -1,0 +1,63 @@
+"""Run a model on a stream of photos, whole or in tiles, in batches of the size that it takes."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from itertools import islice
+from typing import Any, Generic, TypeVar
+
+from boxwright import Detections, lay_out_tiles
+from boxwright.base.arrays import Array
+from boxwright.models.onnx_file import OnnxFile
+from boxwright.preprocess import fit_pictures
+from boxwright.results.images import read_images
+from boxwright.results.tiles import Crops, cut_tile, refuse_masks
+from boxwright.specs.options import read_options
+from boxwright.specs.spec import Spec
+
+Key = TypeVar("Key")
+
+
+@dataclass
+class _Photo(Generic[Key]):
+    key: Key
+    tiles: list[dict[str, int]]
+    results: list[Detections] = field(default_factory=list)
+
+
+def run_batch(model: OnnxFile, spec: Spec, pictures: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
+    """Return the heads and `images`. If the model takes more pictures than these, the last is repeated."""
+    batch, images = fit_pictures(spec, pictures + pictures[-1:] * ((model.input_shape[0] or 0) - len(pictures)))
+    return model.run(batch), images
+
+
+def detect_in_photos(
+    run: Callable[[list[Array]], list[Detections]],
+    batch: int,
+    spec: Spec,
+    photos: Iterable[tuple[Key, Array]],
+    options: Mapping[str, Any],
+    tile: tuple[int, float] | None,
+) -> Iterator[tuple[Key, Detections]]:
+    """Yield each photo's key and its detections. Only one batch's heads are held at a time.
+
+    `run` takes up to `batch` pictures, and `tile` is a size and an overlap.
+    """
+    settled = read_options(options, "options").settle(spec.options, spec.labels, spec.num_classes)
+    if tile and spec.head_layout.prototypes:
+        raise refuse_masks()
+    pieces = _cut(photos, tile)
+    while chunk := list(islice(pieces, batch)):
+        for (photo, _), found in zip(chunk, run([pixels for _, pixels in chunk]), strict=False):
+            photo.results.append(found)
+            if len(photo.results) == len(photo.tiles):
+                crops = Crops.of(read_images(photo.tiles, "tiles"))
+                merged = crops and crops.merge(photo.results, settled.merge_threshold, settled.class_agnostic)
+                yield photo.key, merged[0] if merged else found
+
+
+def _cut(photos: Iterable[tuple[Key, Array]], tile: tuple[int, float] | None) -> Iterator[tuple[_Photo[Key], Array]]:
+    for key, pixels in photos:
+        height, width, _ = pixels.shape
+        photo = _Photo(key, lay_out_tiles(height, width, *tile) if tile else [{"height": height, "width": width}])
+        for one in photo.tiles:
+            yield photo, cut_tile(pixels, one)

@@ -1,0 +1,1 @@
+"""ONNX model files: what they say of themselves, their specs, and running them. The server only reads them."""
