@@ -15,6 +15,7 @@ from benchmarks.nms_races import nms_races
 from benchmarks.races import races
 from benchmarks.shape_races import shape_races
 from benchmarks.tables import print_table, race_cells
+from benchmarks.tile_races import tile_races
 from boxwright.backends.native import WHY_NO_CORE
 
 
@@ -40,6 +41,7 @@ def main() -> None:
         print_table(family_rows(family_workloads(heads), f"NumPy and {opencv}"))
         print_table(_race_rows("`nms`", opencv, nms_races(), turns=6))
         print_table(_race_rows("Masks, key points and rotated boxes", "By hand", shape_races(), turns=10))
+        print_table(_race_rows("Tiles", f"supervision {version('supervision')}", tile_races(), turns=1))
         print_table(_race_rows("Losses", "Peer", loss_races(), turns=10))
         for rows in (scaling.batch_rows(heads), scaling.nms_rows(), scaling.loss_rows()):
             print_table(rows)

@@ -9,6 +9,7 @@ import numpy as np
 from benchmarks import loss_workloads
 from benchmarks.measure import milliseconds, peak_megabytes
 from benchmarks.scenes import SCENES
+from benchmarks.tile_races import make_tiles
 from benchmarks.workloads import Workloads
 from boxwright import Detector, ops
 from boxwright.backends.startup import BackendName
@@ -27,6 +28,9 @@ def batch_rows(workloads: Workloads) -> Iterator[tuple[str, ...]]:
         one, ten = (partial(detect, [head.repeat(batch, axis=0) for head in workload.heads]) for batch in (1, 10))
         times, peaks = milliseconds(one, ten, turns=10), [peak_megabytes(one), peak_megabytes(ten)]
         yield f"`detect`, {name}, threshold {threshold}", *_growth(*times), *_growth(*peaks)
+    one, ten = (partial(crops.merge, results, 0.5, False) for crops, results in map(make_tiles, (20, 63)))
+    times, peaks = milliseconds(one, ten, turns=3), [peak_megabytes(one), peak_megabytes(ten)]
+    yield "Merging 400 tiles, and 3,969", *_growth(*times), *_growth(*peaks)
 
 
 def _growth(one: float, ten: float) -> tuple[str, ...]:

@@ -10,28 +10,9 @@ from PIL import Image
 from boxwright import BadArgumentError, Detections
 from boxwright.errors import naming_source
 
-PHOTO_SUFFIXES = frozenset(
-    [
-        ".avif",
-        ".bmp",
-        ".gif",
-        ".heic",
-        ".jfif",
-        ".jp2",
-        ".jpe",
-        ".jpeg",
-        ".jpg",
-        ".mpo",
-        ".pgm",
-        ".png",
-        ".ppm",
-        ".tif",
-        ".tiff",
-        ".webp",
-    ]
-)
-"""Pillow cannot read all of them, but a photo that is skipped should be named."""
 _KEPT_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+PHOTO_SUFFIXES = (*_KEPT_SUFFIXES, ".avif", ".gif", ".heic", ".jfif", ".jp2", ".jpe", ".mpo", ".pgm", ".ppm")
+"""Pillow cannot read all of them, but a photo that is skipped should be named."""
 
 
 class PhotoFile(NamedTuple):

@@ -89,7 +89,7 @@ def test_inspect_knows_a_preset(name):
     ("fields", "words"),
     [
         ({"columns": [["box"]]}, "has no 'class_scores'"),
-        ({"columns": [["box", "class_scores", "keypoints"]]}, "if there is a keypoint_shape"),
+        ({"columns": [["box", "class_scores", "keypoints"]]}, "if the spec has keypoint_shape"),
         ({"geometric_mean": True}, "has no 'objectness'"),
         ({"strides": [8] * 9}, "make 18 heads"),
         ({"anchors": [[[9, 9]]]}, "anchors has 1 levels, but strides has 3"),

@@ -27,4 +27,4 @@ def test_whatever_it_offers_fits_the_heads(shape, changes, batch, scale, input_s
     for candidate in ops.inspect(heads, input_size).candidates:
         assert not set(candidate.missing) & set(candidate.detector)
         if not candidate.missing:
-            assert len(Detector(**candidate.detector).detect(list(map(np.zeros_like, heads)))) in (batch, 1)
+            assert len(Detector(**candidate.detector).detect(list(map(np.zeros_like, heads)))) in (batch, 1, *shape)

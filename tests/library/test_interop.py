@@ -108,7 +108,7 @@ def test_draw_takes_boxes_that_were_not_clipped():
 @pytest.mark.parametrize(
     ("image", "font", "kind", "words"),
     [
-        ("photo.jpg", None, BadArgumentError, "a Pillow image or an array of uint8"),
+        (7, None, BadArgumentError, "a path, a Pillow image or an array of uint8"),
         (np.zeros((9, 9, 3)), None, BadArgumentError, "array of uint8"),
         (np.zeros((3, 9, 9), np.uint8), None, BadShapeError, r"\[3, 9, 9\], but it must be \[H, W, 3\]"),
         (np.zeros((9, 9), np.uint8), "no-such.ttf", BadArgumentError, "'no-such.ttf' cannot be loaded"),

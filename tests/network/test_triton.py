@@ -96,6 +96,7 @@ def test_health_and_metadata(client):
         ("detection_scores", "FP32", [-1, -1]),
         ("detection_classes", "INT32", [-1, -1]),
         ("detection_class_scores", "FP32", [-1, -1, 3]),
+        ("detection_indices", "INT32", [-1, -1]),
     ]
 
 

@@ -24,7 +24,7 @@ _ANY_SIZE = {"height": 64, "width": 64}
 def guesses(tensors: Tensors, size: Size | None, *, has_size: bool = True) -> Iterator[Guess]:
     """Without `has_size`, any prototypes only stand in for the real ones, and say nothing of the input's size."""
     shapes = [squeeze(stored_values(tensor).shape) for tensor in tensors]
-    if len(shapes) > 2 or len(axes := min(shapes, key=len)[-2:]) < 2:
+    if len(shapes) > 2 or not all(map(all, shapes)) or len(axes := min(shapes, key=len)[-2:]) < 2:
         return
     for family, (model, before) in _FAMILIES.items():
         for task, fields in _propose(family, min(axes) - before, has_prototypes=len(shapes) == 2):
@@ -79,7 +79,7 @@ def _weigh(
     elif rows > MOST_FINISHED:
         guess.weigh(-0.5, "So many rows have seldom been through NMS.")
     if sample.values is None:
-        if not (is_usual or layout.prototypes):
+        if not (is_usual or layout.prototypes) or (level.angle and not classes):
             guess.weigh(-1, "No values show that.")
         return guess
     _weigh_values(guess, layout, sample, extras, what)
@@ -108,6 +108,13 @@ def _weigh_values(guess: Guess, layout: Layout, sample: HeadSample, extras: Span
         guess.weigh(-1, "Most rows score no class at all, as they do with no objectness.")
     elif np.quantile(np.abs(own[0]), 0.75) < tolerance:
         guess.weigh(-4, f"What would be {what} starts with a channel that is mostly 0, as a class's is.")
+    elif (
+        level.angle
+        and not level.class_id
+        and own.min() >= -0.01
+        and own.max() <= (scores.max() if sample.is_unscaled else 1)
+    ):
+        guess.weigh(-2, "What would be an angle stays within the range of a score.")
     elif level.keypoints and not _follow_boxes(read(level.box), own, layout.keypoint_shape):
         guess.weigh(-4, "What would be key points does not follow the boxes.")
     else:

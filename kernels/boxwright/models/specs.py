@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from boxwright.base.arrays import Array, shape_text
-from boxwright.base.fields import read_mapping
+from boxwright.base.fields import read, read_mapping
 from boxwright.diagnosis.guesses import rank_guesses
 from boxwright.errors import BadArgumentError, BadShapeError, InputError, describe_value
 from boxwright.models.onnx_file import OnnxFile
@@ -32,12 +32,13 @@ _MANY = 1009  # stands for an output's length that may be any
 def read_model_spec(model: OnnxFile, overrides: Mapping[str, Any]) -> Spec:
     """Return the spec that the file implies. Each of `overrides` replaces what it would say."""
     fields, is_named = _read_facts(model, overrides), "preset" in overrides or "family" in overrides
+    if "input_size" in overrides:
+        _check_size(model, read(Size, overrides["input_size"], "input_size"))
     if not is_named and "names" in model.metadata:
         fields = _name_ultralytics_model(model, fields)
     elif not is_named:
         fields = _inspect(model, fields)
     spec = read_spec(fields)
-    _check_size(model, spec.input_size)
     if "normalized" not in overrides and model.may_run and not model.other_inputs and _gives_fractions(model, spec):
         return read_spec({**fields, "normalized": True})
     return spec
@@ -137,7 +138,7 @@ def _inspect(model: OnnxFile, fields: dict[str, Any]) -> dict[str, Any]:
             else f"it also takes {', '.join(model.other_inputs)}"
         )
         _ask_for(["preset"], f"it has no metadata, and {why}")
-    size = read_spec({"preset": "yolov8", "input_size": fields.get("input_size", _TRIAL_SIZE)}).input_size
+    size = read(Size, fields.get("input_size", _TRIAL_SIZE), "input_size")
     heads = make_trial_heads(model, vars(size))
     if not (guesses := rank_guesses(heads, size)) or not guesses[0].is_sound:
         given = " and ".join(shape_text(head.shape) for head in heads)

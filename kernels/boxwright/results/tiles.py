@@ -88,15 +88,20 @@ def _merge_frame(
         return found
     boxes = found.boxes.astype(np.float64)
     classes = np.zeros_like(found.class_ids) if class_agnostic else found.class_ids
-    groups = _join_groups(_rank_pairs(boxes.T, classes, tiles, regions.T, threshold, budget), tiles.tolist(), budget)
+    groups = _group(*_find_pairs(boxes.T.copy(), classes, tiles, regions.T.copy(), threshold, budget), tiles, budget)
 
-    best = np.lexsort((-found.scores, groups))
-    starts = np.flatnonzero(np.diff(groups[best], prepend=-1))
-    hulls = np.hstack(
-        [np.minimum.reduceat(found.boxes[best, :2], starts), np.maximum.reduceat(found.boxes[best, 2:], starts)]
-    )
+    members = groups.argsort(kind="stable")
+    starts = np.flatnonzero(np.diff(groups[members], prepend=-1))
+    corners = found.boxes.take(members, axis=0)
+    hulls = np.hstack([np.minimum.reduceat(corners[:, :2], starts), np.maximum.reduceat(corners[:, 2:], starts)])
+
+    def find_highest(values: Array) -> Array:
+        """Return each group's first member with its highest value."""
+        highest = np.maximum.reduceat(own := values[members], starts).repeat(np.diff(starts, append=len(members)))
+        return np.minimum.reduceat(np.where(own < highest, len(members), members), starts)
+
     sides = boxes[:, 2:] - boxes[:, :2] if found.rotated_boxes is None else found.rotated_boxes[:, 2:4]
-    best, largest = best[starts], np.lexsort((-sides.prod(axis=1), groups))[starts]
+    best, largest = find_highest(found.scores), find_highest(sides[:, 0] * sides[:, 1])
     order = np.lexsort((best, -found.scores[best]))
     extras = {
         name: values[largest[order]] for name in _FROM_THE_LARGEST if (values := getattr(found, name)) is not None
@@ -120,8 +125,10 @@ def _join_and_move(results: Sequence[Detections], corners: Array) -> Detections:
     return Detections(**fields, labels=labels, truncated=any(one.truncated for one in results))
 
 
-def _rank_pairs(boxes: Array, classes: Array, tiles: Array, regions: Array, threshold: float, budget: Budget) -> Array:
-    """Return the `[2, P]` pairs from two tiles that agree above `threshold`, best first.
+def _find_pairs(
+    boxes: Array, classes: Array, tiles: Array, regions: Array, threshold: float, budget: Budget
+) -> tuple[Array, Array]:
+    """Return the `[2, P]` pairs from two tiles that agree above `threshold`, and how far each does.
 
     Their agreement is their IoU once both are cut to what both tiles see. Boxes and regions are `[4, ...]`.
     """
@@ -131,14 +138,34 @@ def _rank_pairs(boxes: Array, classes: Array, tiles: Array, regions: Array, thre
             own, its = regions.take(tiles[one], axis=1), regions.take(tiles[other], axis=1)
             low, high = np.maximum(own, its)[[0, 1, 0, 1]], np.minimum(own, its)[[2, 3, 2, 3]]
             agreement = ious(*(np.minimum(np.maximum(boxes.take(at, axis=1), low), high) for at in (one, other)))
-            pairs.append(np.array([other, one, -agreement])[:, (agreement > threshold) & (tiles[one] != tiles[other])])
+            pairs.append(np.array([one, other, agreement])[:, (agreement > threshold) & (tiles[one] != tiles[other])])
             budget.check_memory((count := count + pairs[-1].shape[1]) * _BYTES_FOR_A_PAIR)
-    ranked = np.hstack(pairs)
-    return ranked[:2, np.lexsort(ranked)].astype(np.intp)
+    found = np.hstack(pairs)
+    return found[:2].astype(np.intp), found[2]
 
 
-def _join_groups(pairs: Array, tiles: list[int], budget: Budget) -> Array:
-    """Return each detection's group. A pair joins its two, unless some tile has a detection in both."""
+def _group(pairs: Array, agreements: Array, tiles: Array, budget: Budget) -> Array:
+    """Return each detection's group, as the position of one member.
+
+    Order matters only where the pairs link two detections of one tile, so all others are joined at once.
+    """
+    groups, ends = np.arange(len(tiles)), pairs
+    while (ends := ends[:, ends[0] != ends[1]]).size:
+        budget.check_time()
+        np.minimum.at(groups, ends.max(axis=0), ends.min(axis=0))
+        while (groups != (further := groups[groups])).any():
+            groups = further
+        ends = groups[ends]
+    places = np.sort(groups * (count := tiles[-1] + 1) + tiles)
+    is_contested = np.isin(groups, places[1:][places[1:] == places[:-1]] // count)
+    if not len(left := np.flatnonzero(is_contested[pairs[0]])):
+        return groups
+    ranked = pairs[:, left[np.lexsort((*pairs[::-1, left], -agreements[left]))]]
+    return np.where(is_contested, _join_in_turn(ranked, tiles.tolist(), budget), groups)
+
+
+def _join_in_turn(pairs: Array, tiles: list[int], budget: Budget) -> list[int]:
+    """Each pair joins its two groups, unless some tile has a detection in both."""
     group_of = list(range(len(tiles)))
     members: dict[int, dict[int, int]] = {}  # of the groups that have several: each one's detection by its tile
     for step, (one, other) in enumerate(zip(*pairs.tolist(), strict=True)):
@@ -153,4 +180,4 @@ def _join_groups(pairs: Array, tiles: list[int], budget: Budget) -> Array:
                 group_of[at] = one
             larger |= smaller
             members[one] = larger
-    return np.array(group_of)
+    return group_of

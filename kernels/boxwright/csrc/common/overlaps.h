@@ -4,6 +4,9 @@
 
 #include "boxes.h"
 
+// Such a function takes values, so that its doubles and its stack cost upright boxes and the plain IoU nothing.
+#define OUT_OF_LINE __attribute__((noinline)) HOST_DEVICE inline
+
 enum Overlap { IOU, IOS, PROBIOU };
 
 // A box that is turned about its centre. Its width runs along (cos, sin) of the angle, with y down.
@@ -19,7 +22,7 @@ struct Shape {
 };
 
 // Move a box's centre round `x` and `y` by an angle. If that is not finite, nor is the box.
-HOST_DEVICE inline Box swing(const Box& box, real x, real y, real angle) {
+OUT_OF_LINE Box swing(Box box, real x, real y, real angle) {
     const double across = (double(box.x1) + box.x2) / 2 - x, down = (double(box.y1) + box.y2) / 2 - y;
     const double c = cos(double(angle)), s = sin(double(angle));
     const real right = real(across * c - down * s - across), below = real(across * s + down * c - down);
@@ -76,8 +79,7 @@ HOST_DEVICE inline double probiou(const Shape& a, const Shape& b) {
     return det > 0 && distance < 100 ? fmax(1 - sqrt(1 - exp(-fmax(distance, 1e-7)) + 1e-7), 0.0) : 0;
 }
 
-// Kept out of line, so that it costs the plain IoU nothing.
-__attribute__((noinline)) HOST_DEVICE inline real measure_overlap(int overlap, const Shape& a, const Shape& b) {
+OUT_OF_LINE real measure_overlap(int overlap, Shape a, Shape b) {
     if (!a.box.has_sides() || !b.box.has_sides()) return 0;
     if (overlap == PROBIOU) return real(probiou(a, b));
     const double apart = fmax(fabs(a.x() - b.x()), fabs(a.y() - b.y()));
