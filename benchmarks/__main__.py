@@ -16,6 +16,7 @@ from benchmarks.races import races
 from benchmarks.shape_races import shape_races
 from benchmarks.tables import print_table, race_cells
 from benchmarks.tile_races import tile_races
+from benchmarks.yolov8_loss import yolov8_rows
 from boxwright.backends.native import WHY_NO_CORE
 
 
@@ -38,12 +39,12 @@ def main() -> None:
         print_table(_race_rows("In a fresh process", "Paddle", races(heads), turns=40))
         keep_freed_memory()
         print_table(_race_rows("With freed memory kept", "Paddle", races(heads), turns=40))
-        print_table(family_rows(family_workloads(heads), f"NumPy and {opencv}"))
+        print_table(family_rows(families := family_workloads(heads), f"NumPy and {opencv}"))
         print_table(_race_rows("`nms`", opencv, nms_races(), turns=6))
         print_table(_race_rows("Masks, key points and rotated boxes", "By hand", shape_races(), turns=10))
         print_table(_race_rows("Tiles", f"supervision {version('supervision')}", tile_races(), turns=1))
         print_table(_race_rows("Losses", "Peer", loss_races(), turns=10))
-        for rows in (scaling.batch_rows(heads), scaling.nms_rows(), scaling.loss_rows()):
+        for rows in (scaling.batch_rows(heads), scaling.nms_rows(), scaling.loss_rows(), yolov8_rows(families)):
             print_table(rows)
         print(f"\nThe Python around a CUDA `detect` takes {cuda_host_milliseconds(heads.large):.3f} ms.")
 

@@ -40,6 +40,13 @@ def yolo_loss(batch: int = 8, boxes: int = 20) -> dict[str, Any]:
     }
 
 
+def yolov8_truth(boxes: int = 20) -> dict[str, Array]:
+    """For a 640 px input."""
+    centres, sizes = _truth(random := np.random.default_rng(0), 1, boxes)
+    corners = np.hstack([centres[0] - sizes[0] / 2, centres[0] + sizes[0] / 2])
+    return {"boxes": 640 * corners, "class_ids": random.integers(0, 80, boxes)}
+
+
 def multibox_target(batch: int = 8, boxes: int = 20) -> dict[str, Any]:
     random, image = np.random.default_rng(0), {"height": 300, "width": 300}
     levels = [

@@ -11,7 +11,7 @@ SERVERS = [
     *([*BOXWRIGHT, "serve", "--backend", name] for name in ("native", "numpy")),
     [sys.executable, "-m", "tests.emulator.serve"],
 ]
-NEW_SUITES = ["exports", "models", "shapes", "tiles"]
+NEW_SUITES = ["exports", "models", "shapes", "tiles", "yolov8_loss"]
 EVAL = "eval coco/heads --annotations coco/annotations.json --detector yolo-fastest.json --json"
 
 

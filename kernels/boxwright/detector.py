@@ -111,7 +111,7 @@ class Detector:
         """Detect, and compare with `truth`: for each image, its `boxes` (x1, y1, x2, y2) and their `class_ids`.
 
         Best first, each detection takes the free true box of its class that it overlaps most, if their IoU is
-        `match_iou` or more. `yolov3` and `ssd` also give their training loss, whose settings `loss_options` overrides.
+        `match_iou` or more. YOLOv3, YOLOv8 and SSD also give their loss, whose settings `loss_options` overrides.
         """
         arguments = {
             "detector": self.spec,

@@ -17,9 +17,14 @@ from boxwright.operators.selecting import DetectionsResponse
 from boxwright.operators.truth import LARGEST_SIDE
 from boxwright.operators.yolo_loss.arguments import count_loss_values
 from boxwright.specs.families import Ssd, YoloV3
+from boxwright.specs.families.anchor_free import YoloV8
+from boxwright.specs.families.decoded import YoloV8Decoded
+from boxwright.specs.families.parts import USUAL_STRIDES
+from boxwright.specs.priors import Grid
 
 _PAIRS_FOR_PADDING = 256  # the loss pads each image's boxes to the longest list, which `box_pairs` must bound too
 _BYTES_FOR_A_BOX = 300
+_REMEDY = "Check images, clip the box, or set return_loss to false"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,8 +52,18 @@ class _SsdSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class LossOptions(_SsdSettings, _YoloSettings):
-    """Settings of `yolo_loss` or of `ssd_loss`."""
+class _Gains:
+    box: Annotated[float, Between(0)] | None = None
+    """For YOLOv8, what that part is multiplied by; 7.5 by default."""
+    classification: Annotated[float, Between(0)] | None = None
+    """Likewise; 0.5 by default."""
+    dfl: Annotated[float, Between(0)] | None = None
+    """Likewise; 1.5 by default."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LossOptions(_Gains, _SsdSettings, _YoloSettings):
+    """Settings of `yolo_loss` or of `ssd_loss`, or the gains of YOLOv8's loss."""
 
 
 _SETTINGS = {"yolov3": _YoloSettings, "ssd": _SsdSettings}
@@ -96,37 +111,64 @@ class Evaluate(Detect):
                 if name not in own:
                     name = f"loss_options.{name}"
                     raise BadArgumentError(f"{name} is not for {spec.family}, which has {', '.join(own)}.", name)
-        self.loss_truth = list(map(self._in_fractions, range(self.batch))) if self.has_loss else []
-
-    def _in_fractions(self, image: int) -> tuple[Array, Array]:
-        """The corners and classes that the loss sees. It has no use for crowds, or for boxes with no area."""
-        truth, size = self.truth[image], self.spec.input_size
-        fit = (1, 1, 0, 0) if self.fits is None else self.fits[image]
-        corners = (truth.boxes.reshape(-1, 2, 2) * fit[:2] + fit[2:4]) / (size.width, size.height)
-        centres, sides = corners.mean(axis=1), corners[:, 1] - corners[:, 0]
-        seen = ~truth.is_crowd & (sides > 0).all(axis=1)
-        outside = seen & ((centres < 0) | (centres > 1) | (sides > LARGEST_SIDE)).any(axis=1)
-        remedy = "Check images, clip the box, or set return_loss to false"
-        refuse_row(
-            f"truth[{image}].boxes", truth.boxes, outside, f"that is mostly outside the network's input. {remedy}"
-        )
-        return corners[seen].reshape(-1, 4), truth.class_ids[seen]
+        self.loss_truth: list[tuple[Array, Array]] = []
+        """For each image, the corners in input pixels and the classes that the loss sees."""
+        self.why_no_loss = self._find_why_no_loss() if self.return_loss else None
 
     @property
-    def why_no_loss(self) -> str | None:
+    def is_yolov8(self) -> bool:
+        return type(self.spec) in (YoloV8, YoloV8Decoded)
+
+    @property
+    def grids(self) -> list[Grid]:
+        """YOLOv8's levels."""
+        strides = getattr(self.spec, "strides", USUAL_STRIDES)
+        return [Grid(self.spec.input_size, stride, offset=0.5) for stride in strides]
+
+    def _find_why_no_loss(self) -> str | None:
+        """YOLOv8's loss never refuses a request, since callers may count on the matches alone."""
+        if why := self._find_what_lacks():
+            return why
+        try:
+            if self.is_yolov8 or not self.plan.has_sparse_heads:
+                self.loss_truth = list(map(self._move_to_input, range(self.batch)))
+        except BadArgumentError as error:
+            if not self.is_yolov8:
+                raise
+            return str(error).removesuffix(f". {_REMEDY}.")
+        return "it needs every row, and the heads are sparse" if self.plan.has_sparse_heads else None
+
+    def _find_what_lacks(self) -> str | None:
         spec = self.spec
         if self.crops:
             return "the images are crops"
         if isinstance(spec, YoloV3):
             if spec.activated:
                 return "it needs logits, and the spec is activated"
-            if spec.iou_aware:
-                return "it has no term for the IoUs of an iou_aware spec"
-        elif not isinstance(spec, Ssd):
-            return f"only yolov3 and ssd have one, and this is {spec.family}"
-        elif spec.score_activation != "softmax" or spec.background_class is None:
-            return "an ssd's needs a softmax and a background_class"
-        return "it needs every row, and the heads are sparse" if self.plan.has_sparse_heads else None
+            return "it has no term for the IoUs of an iou_aware spec" if spec.iou_aware else None
+        if isinstance(spec, Ssd):
+            is_usual = spec.score_activation == "softmax" and spec.background_class is not None
+            return None if is_usual else "an ssd's needs a softmax and a background_class"
+        if not self.is_yolov8:
+            return f"only yolov3, yolov8 and ssd have one, and this is {spec.family}"
+        if getattr(spec, "extra_columns", None) or (spec.preset or "").startswith(("yolo26", "rtdetr")):
+            return "this kind of model was trained with another than YOLOv8's"
+        if self.num_rows != (cells := sum(grid.rows for grid in self.grids)):
+            return f"it needs a row for each of the input's {cells:,} cells, and the heads have {self.num_rows:,}"
+        return None
+
+    def _move_to_input(self, image: int) -> tuple[Array, Array]:
+        """The loss has no use for crowds, or for boxes with no area."""
+        truth, size = self.truth[image], self.spec.input_size
+        fit = (1, 1, 0, 0) if self.fits is None else self.fits[image]
+        corners = truth.boxes.reshape(-1, 2, 2) * fit[:2] + fit[2:4]
+        fractions = corners / (size.width, size.height)
+        centres, sides = fractions.mean(axis=1), fractions[:, 1] - fractions[:, 0]
+        seen = ~truth.is_crowd & (sides > 0).all(axis=1)
+        outside = seen & ((centres < 0) | (centres > 1) | (sides > LARGEST_SIDE)).any(axis=1)
+        rule = f"that is mostly outside the network's input. {_REMEDY}"
+        refuse_row(f"truth[{image}].boxes", truth.boxes, outside, rule)
+        return corners[seen].reshape(-1, 4), truth.class_ids[seen]
 
     @property
     def has_loss(self) -> bool:
@@ -136,10 +178,16 @@ class Evaluate(Detect):
     def needs_every_row(self) -> bool:
         return self.has_loss
 
-    def own_notices(self) -> list[Notice]:
+    def own_notices(self, why_no_loss: str | None) -> list[Notice]:
         notices = []
-        if self.return_loss and (why := self.why_no_loss):
-            notices.append(Notice("no_loss", f"There is no loss: {why}. Set return_loss to false to ask for none."))
+        if why_no_loss:
+            message = f"There is no loss: {why_no_loss}. Set return_loss to false to ask for none."
+            notices.append(Notice("no_loss", message))
+        elif self.has_loss and self.is_yolov8 and (unused := as_mapping(self.loss_options).keys() - vars(_Gains())):
+            message = (
+                f"loss_options.{min(unused)} has no effect on YOLOv8's loss, which has {', '.join(vars(_Gains()))}."
+            )
+            notices.append(Notice("unused_option", message))
         if 0 < max((one.boxes.max(initial=0) for one in self.truth), default=0) <= 1:
             message = "The boxes in truth are read as pixels, but all lie in [0, 1], as fractions of an image do."
             notices.append(Notice("truth_normalized", f"{message} Multiply them by the image's width and height."))
@@ -155,13 +203,13 @@ class Evaluate(Detect):
         options = self.plan.options
         pairs = sum(counts) * min(options.max_detections, self.num_rows * (classes if options.multi_label else 1))
         pairs *= max(map(len, self.crops.frames)) if self.crops else 1
-        if self.has_loss:
+        if self.has_loss and not self.is_yolov8:  # which looks at what is left of the budget
             pairs += sum(counts) * (self.num_rows + classes) + self.batch * max(counts, default=0) * _PAIRS_FOR_PADDING
         return pairs
 
     def count_working_bytes(self, answer_values: int) -> int:
         size = super().count_working_bytes(answer_values) + sum(len(one.boxes) for one in self.truth) * _BYTES_FOR_A_BOX
-        if not (self.has_loss and self.batch):
+        if self.is_yolov8 or not (self.has_loss and self.batch):
             return size
         is_ssd, classes = isinstance(self.spec, Ssd), self.spec.num_classes
         values = (count_matching_values if is_ssd else count_loss_values)(self.num_rows, classes)

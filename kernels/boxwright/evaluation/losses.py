@@ -27,8 +27,9 @@ class Term(NamedTuple):
 def loss_terms(call: Evaluate) -> Iterator[Term]:
     """Yield the calls to loss operators whose results add up to the loss of a call that `has_loss`."""
     labels = np.full((call.batch, max(len(ids) for _, ids in call.loss_truth), 5), -1.0)  # as `ssd_loss` pads them
+    size = call.spec.input_size
     for rows, (corners, class_ids) in zip(labels, call.loss_truth, strict=True):
-        rows[: len(class_ids)] = np.column_stack([class_ids, corners])
+        rows[: len(class_ids)] = np.column_stack([class_ids, corners / ([size.width, size.height] * 2)])
     spec = call.spec
     if isinstance(spec, Ssd):
         yield _ssd(call, spec, labels)

@@ -15,6 +15,7 @@ from boxwright.evaluation.arguments import Evaluate, EvaluateResponse
 from boxwright.evaluation.losses import loss_terms
 from boxwright.evaluation.results import Evaluation, LossParts
 from boxwright.evaluation.true_boxes import TrueBoxes
+from boxwright.evaluation.yolov8_loss import NoLossError, compute_yolov8_loss
 from boxwright.operators.call import Call
 from boxwright.operators.selecting import DetectionsResponse
 from boxwright.results.detections import Detections
@@ -27,23 +28,37 @@ _FAR = 1e100  # beyond any true box
 def evaluate(
     call: Evaluate, detected: DetectionsResponse, compute_loss: ComputeLoss, budget: Budget
 ) -> EvaluateResponse:
-    losses, results = _loss_parts(call, compute_loss) if call.has_loss and call.batch else {}, []
+    losses, why_no_loss, results = dict[str, Array](), call.why_no_loss, []
+    if call.has_loss and call.batch:
+        try:
+            losses = compute_yolov8_loss(call, budget) if call.is_yolov8 else _loss_parts(call, compute_loss)
+        except NoLossError as error:
+            why_no_loss = str(error)
     for image, (found, truth) in enumerate(zip(detected.results, call.truth, strict=True)):
-        matches, crowd = match(found, truth, call.match_iou, budget), truth.is_crowd
-        hits = int((~crowd[matches[matches >= 0]]).sum())
         parts = {name: values.item(image) for name, values in losses.items()}
-        results.append(
-            Evaluation(
-                **vars(found),
-                matches=matches,
-                true_positives=hits,
-                false_positives=int((matches < 0).sum()),
-                false_negatives=int((~crowd).sum()) - hits,
-                loss=sum(parts.values()) if parts else None,
-                parts=LossParts(**parts) if parts else None,
-            )
-        )
-    return EvaluateResponse(tuple(results), (*detected.warnings, *call.own_notices()))
+        results.append(compare(found, truth, call.match_iou, budget, parts))
+    return EvaluateResponse(tuple(results), (*detected.warnings, *call.own_notices(why_no_loss)))
+
+
+def compare(
+    found: Detections,
+    truth: TrueBoxes,
+    least_iou: float,
+    budget: Budget = UNLIMITED,
+    parts: dict[str, float] | None = None,
+) -> Evaluation:
+    """Return one image's detections with their matches and counts, and with any `parts` of a loss."""
+    matches, crowd = match(found, truth, least_iou, budget), truth.is_crowd
+    hits = int((~crowd[matches[matches >= 0]]).sum())
+    return Evaluation(
+        **vars(found),
+        matches=matches,
+        true_positives=hits,
+        false_positives=int((matches < 0).sum()),
+        false_negatives=int((~crowd).sum()) - hits,
+        loss=sum(parts.values()) if parts else None,
+        parts=LossParts(**parts) if parts else None,
+    )
 
 
 def match(found: Detections, truth: TrueBoxes, least_iou: float, budget: Budget = UNLIMITED) -> Array:

@@ -18,7 +18,9 @@ class LossParts(Extensible):
     wh: Loss | None = None
     objectness: Loss | None = None
     localization: Loss | None = None
+    box: Loss | None = None
     classification: Loss
+    dfl: Loss | None = None
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -32,5 +34,5 @@ class Evaluation(Detections):
     false_negatives: Index
     """The true boxes that no detection took."""
     loss: Loss | None = None
-    """For `yolov3` and `ssd`. Where there is none, a `no_loss` warning says why."""
+    """For `yolov3`, `ssd` and YOLOv8. Where there is none, a `no_loss` warning says why."""
     parts: LossParts | None = None

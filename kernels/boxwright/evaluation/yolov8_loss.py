@@ -1,0 +1,165 @@
+"""YOLOv8's training loss, for each image as a batch of one. Every back end computes it here, on the host."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from boxwright.base.arrays import Array
+from boxwright.base.budget import Budget
+from boxwright.base.fields import as_mapping
+from boxwright.base.gpu_tensors import fetch_to_host
+from boxwright.base.maths import chunks, less_top, sigmoid, softmax
+from boxwright.errors import OverLimitError
+from boxwright.evaluation.arguments import Evaluate
+from boxwright.evaluation.task_aligned import Candidates, Positives, assign, complete_ious, describe_boxes
+from boxwright.operators.entropy import softplus
+from boxwright.plan import Plan
+from boxwright.specs.heads import Head
+from boxwright.specs.layout import Activation, Coding
+
+GAINS = {"box": 7.5, "classification": 0.5, "dfl": 1.5}
+
+_LEAST_PROBABILITY, _MOST_PROBABILITY = 1e-9, 1 - 1e-7
+_SMALL = 2**-9  # under this, `x - x*x/2` is `log1p(x)` to about float32's precision
+_BYTES_FOR_A_ROW, _BYTES_FOR_A_BOX = 400, 1500
+
+
+class NoLossError(Exception):
+    """These values can have no loss, and the message says why. The rest of the answer stands."""
+
+
+def compute_yolov8_loss(call: Evaluate, budget: Budget) -> dict[str, Array]:
+    """Return each part of the loss by name, as `[N]`. It may take half the time that the request has left."""
+    own = Budget(max_working_bytes=budget.max_working_bytes - budget.working_bytes)
+    own.max_cpu_seconds, gains = budget.seconds_left / 2, GAINS | as_mapping(call.loss_options)
+    own.start_clock()
+    arrays, images = list(map(fetch_to_host, call.arrays)), []
+    try:
+        for at, (boxes, class_ids) in enumerate(call.loss_truth):
+            rows = _Rows(call.plan, arrays, at, own)
+            images.append(_compute_parts(rows, Candidates(boxes, call.grids), boxes, class_ids))
+            if not math.isfinite(sum(images[-1].values())):
+                raise NoLossError(f"image {at} has a NaN or an infinity among the values that it reads")
+    except OverLimitError:
+        raise NoLossError("it would pass max_cpu_seconds or max_working_bytes, so send less at a time") from None
+    return {name: gains[name] * np.array([parts[name] for parts in images]) for name in images[0]}
+
+
+def _compute_parts(rows: "_Rows", candidates: Candidates, boxes: Array, class_ids: Array) -> dict[str, float]:
+    """The class part is what it would be with every target 0, less `target * logit` for each positive."""
+    parts = {"box": 0.0, "classification": rows.sum_negatives(), **({"dfl": 0.0} if rows.bins > 1 else {})}
+    if not len(boxes):
+        return parts
+    rows.budget.check_memory(rows.count * _BYTES_FOR_A_ROW + len(boxes) * _BYTES_FOR_A_BOX)
+    predicted = describe_boxes(rows.decode())
+
+    def probabilities(owners: Array, at: Array) -> Array:
+        values = rows.read_classes(class_ids[owners], at)
+        return sigmoid(values) if rows.has_logits else values.clip(0, 1)
+
+    truth = describe_boxes(boxes.T)
+    positives = assign(candidates, truth.astype(predicted.dtype), predicted, probabilities, rows.budget)
+    at, owners, targets = positives
+    logits = rows.read_classes(class_ids[owners], at).astype(np.float64)
+    if not rows.has_logits:
+        logits = np.log((held := logits.clip(_LEAST_PROBABILITY, _MOST_PROBABILITY)) / (1 - held))
+    parts["classification"] -= targets @ np.where(targets > 0, logits, 0)
+    parts["box"] = targets @ (1 - complete_ious(predicted[:, at], truth[:, owners]))
+    if rows.bins > 1:
+        parts["dfl"] = float(targets @ _distribution_losses(rows, positives, boxes))
+    return {name: value / max(1, targets.sum()) for name, value in parts.items()}
+
+
+def _distribution_losses(rows: "_Rows", positives: Positives, boxes: Array) -> Array:
+    """Return each positive's mean cross-entropy over its four sides, whose true lengths lie between two bins."""
+    priors, truth = rows.priors[positives.rows].T, boxes[positives.owners].T
+    sides = np.vstack([priors[:2] - truth[:2], truth[2:] - priors[:2]]) / priors[2]
+    weights = 1 - np.abs(sides.clip(0, rows.bins - 1.01) - np.arange(rows.bins)[:, None, None])
+    logits = less_top(rows.read_codes(positives.rows).reshape(4, rows.bins, -1).swapaxes(0, 1).astype(np.float64))
+    losses: Array = np.log(np.exp(logits).sum(axis=0)) - np.where(weights > 0, weights * logits, 0).sum(axis=0)
+    return np.asarray(losses.mean(axis=0))
+
+
+class _Rows:
+    """One image's rows, read where they lie."""
+
+    def __init__(self, plan: Plan, arrays: list[Array], image: int, budget: Budget) -> None:
+        self._plan, self._layout, self.budget = plan, plan.layout, budget
+        self._codes, self._classes = (
+            [
+                (head := plan.heads[span.head], head.view(arrays[span.head], image, span).reshape(-1, span.length).T)
+                for span in spans
+            ]
+            for spans in zip(*((level.box, level.classes) for level in plan.layout.levels), strict=True)
+        )
+        """For each level, its head and `[values, rows]` as they are stored."""
+        self.count, self.bins = sum(plan.count_rows(arrays)), plan.layout.levels[0].box.length // 4
+        self.has_logits = plan.layout.activation == Activation.SIGMOID
+
+    @property
+    def priors(self) -> Array:
+        return self._layout.priors.table(self._plan.real)
+
+    def read_classes(self, class_ids: Array, rows: Array) -> Array:
+        """Return each of some rows' value for its own of `class_ids`."""
+        found, first = np.empty(len(rows), self._plan.real), 0
+        for head, values in self._classes:
+            own = np.flatnonzero((rows >= first) & (rows < first + values.shape[1]))
+            found[own] = head.widen(values[class_ids[own], rows[own] - first], self._plan.real)
+            first += values.shape[1]
+        return found
+
+    def read_codes(self, rows: Array) -> Array:
+        """Return `[4 * bins, K]`, for `K` ascending rows."""
+        parts = []
+        for head, values in self._codes:
+            parts.append(head.widen(values[:, rows[rows < values.shape[1]]], self._plan.real))
+            rows = rows[parts[-1].shape[1] :] - values.shape[1]
+        return np.hstack(parts)
+
+    def decode(self) -> Array:
+        """Return `[4, rows]` corners in input pixels."""
+        codes = np.empty((4, self.count), self._plan.real)  # in this order, whichever the heads have
+        np.concatenate([self._mean_bins(piece) for piece in self._pieces(self._codes, by_row=True)], axis=1, out=codes)
+        if self._layout.coding == Coding.DISTANCES:
+            point, stride = np.split(self.priors.T[:3].copy(), [2])
+            return np.vstack([point - codes[:2] * stride, point + codes[2:] * stride])
+        centre, size = np.split(codes * np.array(self._layout.code_scales, codes.dtype)[:, None], 2)
+        return np.vstack([centre - size / 2, centre + size / 2])
+
+    def _mean_bins(self, codes: Array) -> Array:
+        """Logits of a usual size need no shift before their exponentials, which saves two passes."""
+        if self.bins == 1:
+            return codes
+        shares, weights = np.exp(codes), np.array([[1] * self.bins, range(self.bins)], codes.dtype)
+        if shares.flags.c_contiguous:
+            totals, moments = (weights @ shares.reshape(4, self.bins, -1)).swapaxes(0, 1)
+        else:
+            totals, moments = (weights @ shares.T.reshape(-1, self.bins).T).reshape(2, -1, 4).swapaxes(1, 2)
+        if totals.min() > 1e-20 and totals.max() < 1e20:
+            return np.asarray(moments / totals)
+        return np.tensordot(weights[1], softmax(codes.reshape(4, self.bins, -1).swapaxes(0, 1)), 1)
+
+    def sum_negatives(self) -> float:
+        """Return the cross-entropy of every class of every row with a target of 0.
+
+        That is a sum of `log1p(x)`, where nearly every `x` is tiny, so only the few others take a logarithm.
+        """
+        total = 0.0
+        for piece in self._pieces(self._classes, by_row=False):
+            small = (np.exp(piece) if self.has_logits else piece.clip(_LEAST_PROBABILITY, 1)).ravel("K")
+            large = small[at := np.flatnonzero(small > _SMALL)].astype(np.float64)
+            logs = np.log1p(large) if self.has_logits else -np.log1p(-np.minimum(large, _MOST_PROBABILITY))
+            small[at] = 0
+            own = logs.sum() + float(small.sum()) + float(small @ small) * (-0.5 if self.has_logits else 0.5)
+            total += own if own < math.inf else softplus(piece).sum(dtype=np.float64)  # an exponential overflowed
+        return total
+
+    def _pieces(self, levels: list[tuple[Head, Array]], *, by_row: bool) -> Iterator[Array]:
+        """Yield `[values, rows]` as real numbers, a cache's worth at a time. With `by_row`, each has whole rows."""
+        for head, values in levels:
+            own = values.T if (is_turned := by_row or head.channels_last) else values
+            for chunk in chunks(*own.shape):
+                self.budget.check_time()
+                yield head.widen(own[chunk].T if is_turned else own[chunk], self._plan.real)
