@@ -18,6 +18,7 @@ EVAL = "eval coco/heads --annotations coco/annotations.json --detector yolo-fast
 def check_ap(real, *more):
     figures = json.loads(subprocess.check_output([*BOXWRIGHT, *EVAL.split(), *more], cwd=real))
     print(f"AP {figures['AP']:.4f}, AP50 {figures['AP50']:.4f}", *more, flush=True)
+    assert round(figures["best_f1"]["threshold"], 3) == 0.223
     assert (round(figures["AP"], 4), round(figures["AP50"], 4)) == (0.2018, 0.4110)
 
 

@@ -50,7 +50,36 @@ def as_coco(truths, category_ids=(0, 1, 2)):
     }
 
 
-def judged(dataset, results, category_ids=None):
+def save_as_yolo(folder, truths, photo=None):
+    from PIL import Image
+
+    photo = photo or Image.new("RGB", (256, 256))
+    for name in ("images", "labels"):
+        (folder / name).mkdir(parents=True)
+    for at, truth in enumerate(truths):
+        photo.save(folder / f"images/{at}.png")
+        low, high = np.hsplit(truth["boxes"] / (photo.size * 2), 2)
+        if len(low):
+            np.savetxt(folder / f"labels/{at}.txt", np.c_[truth["class_ids"], (low + high) / 2, high - low], "%.10g")
+
+
+def as_voc(objects, size=(256, 256)):
+    """From names, boxes and any more XML."""
+    nodes = [
+        f"<object><name>{name}</name>{''.join(more)}<bndbox><xmin>{x1}</xmin><ymin>{y1}</ymin><xmax>{x2}</xmax>"
+        f"<ymax>{y2}</ymax></bndbox></object>"
+        for name, (x1, y1, x2, y2), *more in objects
+    ]
+    return f"<annotation><size><width>{size[0]}</width><height>{size[1]}</height></size>{''.join(nodes)}</annotation>"
+
+
+def save_as_voc(folder, truths, names):
+    folder.mkdir()
+    for at, truth in enumerate(truths):
+        (folder / f"{at}.xml").write_text(as_voc(zip(np.take(names, truth["class_ids"]), truth["boxes"], strict=True)))
+
+
+def judged(dataset, results, category_ids=None, iou_type="bbox"):
     """pycocotools' verdict on the first images, one for each result."""
     from pycocotools.coco import COCO  # here, since a machine that checks a GPU need not have it
     from pycocotools.cocoeval import COCOeval
@@ -60,7 +89,7 @@ def judged(dataset, results, category_ids=None):
         truth = COCO()
         truth.dataset = dataset | {"info": {}}
         truth.createIndex()
-        judge = COCOeval(truth, truth.loadRes(found), "bbox")
+        judge = COCOeval(truth, truth.loadRes(found), iou_type)
         judge.params.imgIds = list(range(len(results)))
         judge.evaluate()
         judge.accumulate()

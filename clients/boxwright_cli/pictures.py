@@ -27,21 +27,21 @@ def find_photos(paths: Sequence[Path], but_not: Path | None = None) -> list[Phot
     for path in paths:
         with naming_source(str(path)):
             path.stat()
-            for photo in (
-                _walk(path, but_not and but_not.resolve()) if path.is_dir() else [PhotoFile(path, Path(path.name))]
-            ):
-                if photo.path.suffix.lower() in PHOTO_SUFFIXES:
-                    found.setdefault(photo.path, photo)
+            root, files = (path, walk_files(path, but_not)) if path.is_dir() else (path.parent, [path])
+            for file in files:
+                if file.suffix.lower() in PHOTO_SUFFIXES:
+                    found.setdefault(file, PhotoFile(file, file.relative_to(root)))
     if not found:
         raise BadArgumentError(f"There is no photo, such as a .jpg or a .png, in {', '.join(map(str, paths[:3]))}.")
     return list(found.values())
 
 
-def _walk(folder: Path, but_not: Path | None) -> Iterator[PhotoFile]:
+def walk_files(folder: Path, but_not: Path | None = None) -> Iterator[Path]:
+    """Yield the files at any depth in a folder, in order, but for what is hidden."""
+    avoided = but_not and but_not.resolve()
     for parent, folders, names in os.walk(folder):
-        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() != but_not)
-        for path in (Path(parent, name) for name in sorted(names) if name[0] != "."):
-            yield PhotoFile(path, path.relative_to(folder))
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() != avoided)
+        yield from (Path(parent, name) for name in sorted(names) if name[0] != ".")
 
 
 def name_drawings(photos: Sequence[PhotoFile], folder: Path) -> dict[Path, Path]:

@@ -1,18 +1,17 @@
 """`boxwright eval`, run as people run it."""
 
 import json
-import unicodedata
+import re
 from html.parser import HTMLParser
 
 import numpy as np
 import pytest
 from PIL import Image
 
-from boxwright import BadArgumentError, Detector
-from boxwright_cli.evaluation.annotations import load_annotations
-from boxwright_cli.evaluation.pairing import pair_classes, pair_files
-from tests.evaluation_samples import AVERAGES, BOXES, as_coco, judged, random_scene
-from tests.samples import SSD, YOLO, yolo_heads
+from boxwright import Detector
+from tests.evaluation_samples import AVERAGES, BOXES, as_coco, head_of, judged, random_scene, save_as_voc, save_as_yolo
+from tests.onnx_samples import NAMES, RED_SQUARE, paint_photo, save_finder
+from tests.samples import YOLO, yolo_heads
 
 EVAL = "eval heads --annotations coco.json --detector spec.json"
 GAPS = (1, 7, 90)
@@ -97,51 +96,158 @@ def test_a_bad_heads_file_is_named(boxwright, lay_out, tmp_path):
     assert "heads/stray.npz: the annotations have no image of that name" in boxwright(EVAL, status=1)
 
 
-def test_heads_find_their_images(lay_out, tmp_path):
-    names = {
-        "a.b.jpg": "a.b",
-        "day\\1.png": "day/1",
-        "night/1.png": "night/1.png",
-        "é.JPG": unicodedata.normalize("NFD", "é"),
-    }
-    coco = load_annotations(lay_out(one_box(names), dict.fromkeys([*names.values(), "._a.b"], ())))
-    pairs = [(image.file_name, path) for image, path in pair_files(tmp_path / "heads", coco)]
-    assert pairs == [(image, tmp_path / "heads" / f"{name}.npz") for image, name in names.items()]
-    lay_out(one_box(names), {"1": ()})
-    with pytest.raises(BadArgumentError, match=r"1\.npz: it could be for"):
-        pair_files(tmp_path / "heads", coco)
+def figures_of(boxwright, line=EVAL, *more):
+    got = json.loads(boxwright(line, "--json", "--no-loss", *more))
+    return got, [warning["code"] for warning in got["warnings"]]
 
 
-@pytest.mark.parametrize(
-    ("spec", "categories", "class_of"),
-    [
-        (YOLO, ["x", "y", "z"], {0: 0, 10: 1, 20: 2}),
-        (YOLO | {"labels": ["z", "x", "Y"]}, ["x", "y", "z"], {0: 1, 10: 2, 20: 0}),
-        (YOLO | {"labels": ["z", "x", "y"]}, ["unused", "z"], {10: 0}),
-        (SSD, ["x", "y"], {0: 1, 10: 2}),
-    ],
-)
-def test_categories_find_their_classes(lay_out, spec, categories, class_of):
-    coco = load_annotations(lay_out(one_box(categories=categories)))
-    assert pair_classes(Detector(**spec).spec, coco).of_category == class_of
+def test_the_same_boxes_have_the_same_ap_from_every_kind_of_label_and_source(boxwright, lay_out, tmp_path):
+    random, spec = np.random.default_rng(1), BOXES | {"labels": [f"Kind_{one}" for one in GAPS]}
+    heads, truths = zip(*(random_scene(random) for _ in range(12)), strict=True)
+    truths = [truth | {"crowd": truth["crowd"] & False} for truth in truths]
+    lay_out(dataset := as_coco(truths, GAPS), {at: [head] for at, head in enumerate(heads)}, spec)
+    results = [Detector(**BOXES).detect(head, score_threshold=0.001)[0] for head in heads]
+    wanted = judged(dataset, results, GAPS).stats[0]
+    save_as_yolo(tmp_path, truths)
+    save_as_voc(tmp_path / "voc", truths, [f"kind {one}" for one in GAPS])
+    for labels, ids in (("coco.json", GAPS), ("labels", None), ("voc", None)):
+        records = [record for at, found in enumerate(results) for record in found.to_coco(at, ids)]
+        (tmp_path / "results.json").write_text(json.dumps(records))
+        for source in ("heads", "results.json"):
+            got, codes = figures_of(
+                boxwright, f"eval {source} --annotations {labels} --detector spec.json --images images"
+            )
+            assert (got["AP"], got["images"], codes) == (pytest.approx(wanted, abs=1e-6), 12, []), (labels, source)
 
 
-def test_categories_that_cannot_be_paired_are_not_guessed_at(lay_out):
-    coco = load_annotations(lay_out(one_box(categories=["x", "y"])))
-    with pytest.raises(BadArgumentError, match=r"2 categories, but the detector has 3 classes.*no label 'y'"):
-        pair_classes(Detector(**YOLO, labels=["x", "b", "c"]).spec, coco)
+def test_the_cap_follows_the_flag_and_says_when_it_costs_recall(boxwright, lay_out):
+    boxes = np.tile(np.transpose(np.divmod(np.arange(400), 20)) * 12, 2) + np.array([0, 0, 9, 9])
+    truth = {"boxes": boxes, "class_ids": np.zeros(400, int), "crowd": np.zeros(400, bool)}
+    lay_out(as_coco([truth]), {0: [head_of(np.c_[boxes, np.linspace(0.9, 0.5, 400), np.zeros(400)])]})
+    got, codes = figures_of(boxwright)
+    assert (got["AP"], codes) == (pytest.approx(26 / 101), ["max_detections"])
+    got, codes = figures_of(boxwright, EVAL, "--max-detections", "400")
+    assert (got["AP"], got["best_f1"]["f1"], got["options"]["max_detections"], codes) == (1, 1, 400, [])
 
 
-@pytest.mark.parametrize(
-    ("dataset", "words"),
-    [
-        ([], "must hold COCO's images"),
-        (one_box() | {"images": []}, r"annotations\[0\].image_id is 0, which is nothing's id"),
-        (one_box() | {"categories": [{"id": 10, "name": "a"}] * 2}, "two categories have the id 10"),
-        (one_box(bbox=[1, 2, 3]), r"annotations\[0\].bbox must be a list of 4"),
-        (one_box(bbox=[9, 9, -3, 3]), "negative size"),
-    ],
-)
-def test_bad_annotations_are_named(lay_out, dataset, words):
-    with pytest.raises(BadArgumentError, match=rf"coco\.json: .*{words}"):
-        load_annotations(lay_out(dataset))
+@pytest.mark.parametrize("least", [None, 0.6])
+def test_the_printed_options_do_what_is_promised_under_the_specs_own_nms(boxwright, lay_out, tmp_path, least):
+    random, own = np.random.default_rng(2), {"iou_threshold": 0.2, "class_thresholds": {"a": 0.99}}
+    spec = BOXES | {"family": "table", "columns": [["box", "score", "class_id"]], "labels": list("abc"), "options": own}
+    heads, truths = zip(*(random_scene(random) for _ in range(20)), strict=True)
+    dataset = as_coco(truths) | {"categories": [{"id": at, "name": name} for at, name in enumerate("ABC")]}
+    lay_out(dataset, {at: [head] for at, head in enumerate(heads)}, spec)
+    printed = boxwright(EVAL, *(["--min-precision", str(least)] if least else []))
+    options = json.loads(f"{{{printed.splitlines()[-1]}}}")["options"]
+    assert options["iou_threshold"] == 0.2
+
+    def count(options, class_id):
+        """The hits, the false alarms and the objects."""
+        detector, rows = Detector(**spec | {"options": options | {"classes": [class_id]}}), []
+        for head, truth in zip(heads, truths, strict=True):
+            (found,) = detector.evaluate(head, truth=[truth], return_loss=False)
+            rows.append(
+                [
+                    found.true_positives,
+                    found.false_positives,
+                    (~truth["crowd"] & (truth["class_ids"] == class_id)).sum(),
+                ]
+            )
+        return tuple(np.sum(rows, axis=0))
+
+    for class_id in range(3):
+        tried = [count({"iou_threshold": 0.2, "score_threshold": at / 32}, class_id) for at in range(32, 0, -1)]
+        if least:
+            wanted = [one for one in tried if one[0] and one[0] / sum(one[:2]) >= least][-1]
+        else:
+            wanted = max(tried, key=lambda one: one[0] / sum(one))
+        assert count(options, class_id) == wanted
+
+
+def test_a_baseline_shows_what_was_lost_and_where(boxwright, lay_out, tmp_path):
+    truth = {"boxes": np.array([[0, 0, 50, 50], [99, 99, 150, 150]]), "class_ids": np.arange(2), "crowd": np.zeros(2)}
+    right, wrong = (np.c_[truth["boxes"], [0.9, 0.8], [0, class_id]] for class_id in (1, 2))
+    lay_out(as_coco([truth] * 3), {0: [head_of(right)], 1: [head_of(wrong)]})
+    records = [one for at in range(3) for one in Detector(**BOXES).detect(head_of(right))[0].to_coco(at)]
+    (tmp_path / "old.json").write_text(json.dumps(records))
+    got, _ = figures_of(boxwright, EVAL, "--baseline", "old.json", "--report", "out.html")
+    change = got["change"]
+    assert (got["baseline"]["AP"], got["baseline"]["images"], change["AP"]) == (1, 2, pytest.approx(-25 / 101))
+    assert [(one["label"], one["change"]) for one in change["classes"]] == [
+        ("kind 1", pytest.approx(-50 / 101)),
+        ("kind 0", 0),
+    ]
+    assert change["worse_images"] == [{"name": "1.jpg", "baseline_errors": 0, "errors": 2}]
+    page = (tmp_path / "out.html").read_text("utf-8")
+    assert re.findall(r'title="([^"]*)">(\d+)', page) == [
+        ("kind 1 taken for kind 1", "1"), ("kind 1 taken for kind 2", "1"), ("kind 0 taken for kind 0", "2")
+    ]  # fmt: skip
+    assert "Baseline: 2 found, 0 false" in page
+    assert re.search(r"change +-0.2475", boxwright(EVAL, "--baseline", "old.json"))
+
+
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_model_and_a_data_yaml_are_enough(boxwright, tmp_path, batch):
+    save_finder(tmp_path / "best.onnx", batch=batch)
+    save_as_yolo(tmp_path / "valid", [{"boxes": np.array([RED_SQUARE]), "class_ids": [0]}] * 3, paint_photo())
+    (tmp_path / "data.yaml").write_text(f"val: ../valid/images\nnames: [{NAMES[1]}, green, blue]", "utf-8")
+    got, codes = figures_of(boxwright, "eval best.onnx --annotations data.yaml --report out.html")
+    assert (got["AP"], got["images"], got["pairing"]["rule"], codes) == (1, 3, "by name", [])
+    assert len(Page(tmp_path / "out.html").links) == 3
+
+
+def test_results_that_lack_images_or_shift_classes_are_warned_of(boxwright, lay_out, tmp_path):
+    lay_out(as_coco([{"boxes": np.array([[0, 0, 9, 9]]), "class_ids": np.zeros(1, int), "crowd": np.zeros(1)}] * 12))
+    line, path = "eval results.json --annotations coco.json", tmp_path / "results.json"
+    records = [{"image_id": str(at), "category_id": 0, "bbox": [0, 0, 9, 9], "score": 0.5} for at in range(6)]
+    path.write_text(json.dumps(records))
+    for more, ap, wanted in (([], 51 / 101, ["absent_images"]), (["--skip-absent"], 1, [])):
+        got, codes = figures_of(boxwright, line, *more)
+        assert (got["AP"], codes) == (pytest.approx(ap), wanted)
+    path.write_text(json.dumps([one | {"category_id": 1} for one in records]))
+    assert figures_of(boxwright, line, "--skip-absent")[1] == ["classes_differ"]
+    for change, words in (
+        ({"image_id": 99}, "image_id 99: the annotations have no image"),
+        ({"category_id": 5}, "it has category_id 5"),
+        ({"bbox": [1, 2]}, "result 7 must have"),
+        ({"rotated_box": [1] * 5}, "Rotated boxes cannot be scored"),
+    ):
+        path.write_text(json.dumps([*records, records[0] | change]))
+        assert f"results.json: {words}" in boxwright(line, status=1)
+
+
+def test_rotated_boxes_are_refused(boxwright, lay_out):
+    lay_out(one_box(), {0: [np.zeros((1, 1, 7))]}, BOXES | {"rotated": True})
+    assert "Rotated boxes cannot be scored" in boxwright(EVAL, status=1)
+
+
+@pytest.mark.parametrize(("kind", "iou_type"), [("masks", "segm"), ("keypoints", "keypoints")])
+def test_masks_and_key_points_have_the_ap_of_pycocotools(boxwright, lay_out, tmp_path, kind, iou_type):
+    random, extra = np.random.default_rng(3), {"mask_channels": 1} if kind == "masks" else {"keypoint_shape": [17, 3]}
+    scenes, heads = [random_scene(random) for _ in range(10)], {}
+    dataset, spread = as_coco([truth for _, truth in scenes]), random.random((17, 2))
+    for at, (head, _) in enumerate(scenes):
+        points = head[0, :, None, :2] + spread * (head[0, :, None, 2:4] - head[0, :, None, :2])
+        points = np.dstack([points, np.ones(points.shape[:2])]).reshape(1, -1, 51)
+        prototypes = random.normal(1, 1, (1, 1, 64, 64))
+        heads[at] = (
+            [np.dstack([head, points[..., 2:3]]), prototypes] if kind == "masks" else [np.dstack([head, points])]
+        )
+    for one in dataset["annotations"]:
+        x, y, width, height = one["bbox"]
+        one["segmentation"] = [[x, y, x + width, y, x + width, y + height, x + 4, y + height]]
+        if one["iscrowd"]:
+            one["segmentation"] = {"size": [256, 256], "counts": [256 * x, 256 * width, 256 * (256 - x - width)]}
+        seen = random.choice([0, 2], 17) * (random.random() < 0.8)
+        one["keypoints"] = np.c_[[x, y] + spread * [width, height], seen].ravel().tolist()
+        one["num_keypoints"] = int(np.count_nonzero(seen))
+    lay_out(dataset, heads, BOXES | extra)
+    results = [Detector(**BOXES | extra).detect(own, score_threshold=0.001)[0] for own in heads.values()]
+    (tmp_path / "results.json").write_text(
+        json.dumps([one for at, own in enumerate(results) for one in own.to_coco(at)])
+    )
+    wanted = judged(dataset, results, iou_type=iou_type).stats[:3]
+    assert 0.05 < wanted[0] < 0.95
+    for line in (EVAL, "eval results.json --annotations coco.json"):
+        got = figures_of(boxwright, line)[0][kind]
+        assert [got["AP"], got["AP50"], got["AP75"]] == pytest.approx(wanted)

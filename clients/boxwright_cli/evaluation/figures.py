@@ -1,7 +1,8 @@
-"""The report's pictures, as inline SVG."""
+"""The report's pictures, as inline SVG and HTML."""
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Sequence
 from html import escape
 
@@ -10,11 +11,14 @@ from PIL.Image import Image
 
 from boxwright.base.arrays import Array
 from boxwright.evaluation.records import FALSE, ImageRecord
-from boxwright_cli.evaluation.annotations import CocoImage
+from boxwright.evaluation.thresholds import Sweep
+from boxwright_cli.evaluation.annotations.dataset import LabelledImage
+from boxwright_cli.evaluation.confusion import NOTHING, Confusion
 from boxwright_cli.terminal import escape_controls
 
 _LONGEST_SIDE = 640  # of an embedded photo, and of the drawing's own coordinates
 _MOST_BOXES = 100  # of each kind
+_MOST_CLASSES, _OTHERS = 20, -2  # in the confusion matrix
 _MOST_CAPTIONS = 12  # more would hide one another, and are shown only under the pointer
 
 
@@ -26,30 +30,67 @@ def text(value: object) -> str:
 def curve(precisions: Sequence[float], *, with_axes: bool = False) -> str:
     """Draw precision against recall, in a square of side 100."""
     points = " ".join(f"{recall},{100 - 100 * precision:.1f}" for recall, precision in enumerate(precisions))
-    marks = [
-        '<path class="grid" d="M0 0H100V100H0ZM0 25H100M0 50H100M0 75H100M25 0V100M50 0V100M75 0V100"/>',
-        f'<polygon class="area" points="0,100 {points} 100,100"/><polyline class="line" points="{points}"/>',
-    ]
-    if with_axes:
-        marks += [f'<text x="{at}" y="106">{at / 100:g}</text>' for at in (0, 50, 100)]
-        marks += [f'<text x="-5" y="{101.5 - at}">{at / 100:g}</text>' for at in (0, 50, 100)]
-        marks += ['<text x="50" y="112">Recall</text><text transform="translate(-11 50) rotate(-90)">Precision</text>']
-    view = "-16 -3 120 118" if with_axes else "-1 -1 102 102"
-    return (
-        f'<svg class="curve" viewBox="{view}" role="img" aria-label="Precision against recall">{"".join(marks)}</svg>'
-    )
+    marks = f'<polygon class="area" points="0,100 {points} 100,100"/><polyline class="line" points="{points}"/>'
+    return _plot(marks, "Precision against recall", ("Recall", "Precision") if with_axes else None)
 
 
-def scene(record: ImageRecord, image: CocoImage, photo: Image | None, threshold: float, labels: Sequence[str]) -> str:
+def threshold_curves(sweep: Sweep, best: float) -> str:
+    """Draw precision, recall and F1 against the threshold, up to the highest that keeps anything."""
+    marks, steps = f'<path class="best" d="M{100 * best:.1f} 0V100"/>', np.arange(0, 100.5, 0.5)
+    kept = len(sweep.thresholds) - sweep.thresholds[::-1].searchsorted(steps / 100)
+    for name, values in (("precision", sweep.precision), ("recall", sweep.recall), ("f1", sweep.f1)):
+        points = (f"{x:g},{100 - 100 * values[count - 1]:.1f}" for x, count in zip(steps, kept, strict=True) if count)
+        marks += f'<polyline class="line {name}" points="{" ".join(points)}"/>'
+    return _plot(marks, "Precision, recall and F1 against the threshold", ("Threshold", ""))
+
+
+def _plot(marks: str, title: str, axes: tuple[str, str] | None) -> str:
+    marks = f'<path class="grid" d="M0 0H100V100H0ZM0 25H100M0 50H100M0 75H100M25 0V100M50 0V100M75 0V100"/>{marks}'
+    if axes:
+        for at in (0, 50, 100):
+            marks += f'<text x="{at}" y="106">{at / 100:g}</text><text x="-5" y="{101.5 - at}">{at / 100:g}</text>'
+        marks += (
+            f'<text x="50" y="112">{axes[0]}</text><text transform="translate(-11 50) rotate(-90)">{axes[1]}</text>'
+        )
+    view = "-16 -3 120 118" if axes else "-1 -1 102 102"
+    return f'<svg class="curve" viewBox="{view}" role="img" aria-label="{title}">{marks}</svg>'
+
+
+def confusion_matrix(confusion: Confusion, labels: Sequence[str]) -> str:
+    """Return a table with a row for each true class. Those with the fewest errors and objects are taken together."""
+    weights, counts = Counter[int](), Confusion()
+    for pair, count in confusion.items():
+        weights.update(dict.fromkeys({*pair} - {NOTHING}, count * (1 if pair[0] == pair[1] or NOTHING in pair else 5)))
+    names = {class_id: labels[class_id] for class_id, _ in weights.most_common(_MOST_CLASSES)}
+    names |= ({_OTHERS: "(others)"} if len(weights) > len(names) else {}) | {NOTHING: "(nothing)"}
+    for (true, found), count in confusion.items():
+        counts[true if true in names else _OTHERS, found if found in names else _OTHERS] += count
+    rows = ["<th></th>" + "".join(f"<th><span>{text(name)}</span></th>" for name in names.values())]
+    for true, name in names.items():
+        total, cells = sum(counts[true, found] for found in names), f"<td>{text(name)}</td>"
+        for found in names:
+            count, kind = counts[true, found], "found" if true == found else "missed" if found == NOTHING else "false"
+            style = f'class="{kind}" style="--share: {15 + 70 * count // max(total, 1)}%"'
+            cells += (
+                f'<td {style} title="{text(name)} taken for {text(names[found])}">{count:,}</td>'
+                if count
+                else "<td></td>"
+            )
+        rows.append(cells)
+    return f'<div class="scroll"><table class="confusion">{"".join(f"<tr>{row}</tr>" for row in rows)}</table></div>'
+
+
+def scene(
+    record: ImageRecord, image: LabelledImage, photo: Image | None, threshold: float, labels: Sequence[str]
+) -> str:
     """Draw the detections that reach `threshold`, and the true boxes that they miss."""
     scale = _LONGEST_SIDE / max(image.width, image.height)
     size = f'width="{image.width * scale:.1f}" height="{image.height * scale:.1f}"'
     found, truth = record.above(threshold), record.truth
-    missed = ~truth["crowd"] & ~np.isin(np.arange(len(truth)), found["match"])
     kinds = {
         "crowd": truth[truth["crowd"]],
         "found": found[found["match"] >= 0],
-        "missed": truth[missed],
+        "missed": record.missed(threshold),
         "false": found[found["match"] == FALSE],
     }
     marks = [f'<rect class="blank" {size}/>' if photo is None else f'<image {size} href="{_embed_photo(photo)}"/>']

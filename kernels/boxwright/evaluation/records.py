@@ -25,6 +25,7 @@ class ImageRecord:
     """With the fields of `TRUE_BOX`."""
     loss: float | None
     parts: LossParts | None
+    truncated: bool = False
 
     @classmethod
     def of(cls, name: str, found: Evaluation, truth: TrueBoxes) -> "ImageRecord":
@@ -37,12 +38,19 @@ class ImageRecord:
         detections["match"] = np.where(np.append(crowd, False)[found.matches], IGNORED, found.matches)
         true_boxes["box"], true_boxes["class_id"], true_boxes["crowd"] = truth.boxes, truth.class_ids, crowd
         true_boxes["area"] = truth.areas or (truth.boxes[:, 2:] - truth.boxes[:, :2]).prod(axis=1)
-        return cls(name, detections, true_boxes, found.loss, found.parts)
+        return cls(name, detections, true_boxes, found.loss, found.parts, found.truncated)
 
     def above(self, threshold: float) -> Array:
         """The detections that the threshold would keep. Dropping the others changes none of their matches."""
         kept: Array = self.detections[self.detections["score"] >= threshold]
         return kept
+
+    def missed(self, threshold: float) -> Array:
+        """The true boxes that no detection at that threshold takes."""
+        is_missed, matches = ~self.truth["crowd"], self.above(threshold)["match"]
+        is_missed[matches[matches >= 0]] = False
+        missed: Array = self.truth[is_missed]
+        return missed
 
     @property
     def num_objects(self) -> int:
@@ -75,6 +83,16 @@ class ImageFigures(NamedTuple):
     true_positives: int
     false_positives: int
     false_negatives: int
+
+    @classmethod
+    def of(cls, record: ImageRecord, threshold: float) -> "ImageFigures":
+        matches = record.above(threshold)["match"]
+        hits = int((matches >= 0).sum())
+        return cls(record, hits, int((matches == FALSE).sum()), record.num_objects - hits)
+
+    @property
+    def errors(self) -> int:
+        return self.false_positives + self.false_negatives
 
     @property
     def name(self) -> str:

@@ -4,7 +4,7 @@ from os import PathLike
 from typing import Any
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import ExifTags, Image, ImageOps
 
 from boxwright.base.arrays import Array, shape_text
 from boxwright.errors import BadArgumentError, BadShapeError, describe_value, naming_source
@@ -14,6 +14,18 @@ def open_photo(path: str | PathLike[str]) -> Image.Image:
     """Open a photo as RGB, and turn it upright, as viewers and OpenCV show it."""
     with naming_source(str(path), Image.DecompressionBombError, SyntaxError), Image.open(path) as photo:
         return _to_rgb(ImageOps.exif_transpose(photo))
+
+
+def measure_photo(path: str | PathLike[str]) -> tuple[int, int]:
+    """Return the height and the width that `open_photo` would give, without reading the pixels."""
+    with naming_source(str(path), Image.DecompressionBombError, SyntaxError), Image.open(path) as photo:
+        is_turned = Image.Image.getexif(photo).get(ExifTags.Base.Orientation) in (
+            5,
+            6,
+            7,
+            8,
+        )  # PNG's own decodes it all
+        return photo.size if is_turned and photo.format != "TIFF" else photo.size[::-1]
 
 
 def _to_rgb(picture: Image.Image) -> Image.Image:

@@ -1,0 +1,35 @@
+"""Count which classes are taken for which."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from boxwright import Detections
+from boxwright.evaluation.matching import match
+from boxwright.evaluation.records import FALSE, ImageRecord
+from boxwright.evaluation.true_boxes import TrueBoxes
+
+NOTHING = -1
+
+Confusion = Counter[tuple[int, int]]
+"""By the true class and the detected one, either of which may be `NOTHING`."""
+
+
+def count_confusion(records: Iterable[ImageRecord], threshold: float, match_iou: float) -> Confusion:
+    """Matches within a class stand. The false alarms and misses that are left are then matched whatever their class."""
+    counts = Confusion()
+    for record in records:
+        found, missed = record.above(threshold), record.missed(threshold)
+        hits, false = found["class_id"][found["match"] >= 0].tolist(), found[found["match"] == FALSE]
+        taken = np.full(len(false), -1)
+        if len(false) and len(missed):
+            with np.errstate(all="ignore"):
+                alike = Detections(false["box"], false["score"], np.zeros(len(false), int), False)
+                taken = match(alike, TrueBoxes(missed["box"], np.zeros(len(missed), int)), match_iou)
+        counts.update(zip(hits, hits, strict=True))
+        counts.update(
+            zip(np.append(missed["class_id"], NOTHING)[taken].tolist(), false["class_id"].tolist(), strict=True)
+        )
+        counts.update((class_id, NOTHING) for class_id in np.delete(missed["class_id"], taken[taken >= 0]).tolist())
+    return counts
