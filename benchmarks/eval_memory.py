@@ -16,7 +16,7 @@ from benchmarks.tables import print_table
 from benchmarks.workloads import Workload
 from boxwright import Detector
 
-_COUNTS = (50, 500, 5000)
+_RUNS = ((500, ""), (5000, ""), (5000, "--baseline heads"))
 _EVAL = "eval heads --annotations coco.json --detector spec.json --json"
 
 
@@ -36,19 +36,21 @@ def _lay_out(folder: Path, workload: Workload, count: int) -> None:
     (folder / "spec.json").write_text(json.dumps(workload.spec))
 
 
-def _row(workload: Workload, count: int) -> tuple[str, ...]:
+def _row(workload: Workload, count: int, flags: str) -> tuple[str, ...]:
     with tempfile.TemporaryDirectory() as folder:
         _lay_out(Path(folder), workload, count)
         start = time.perf_counter()
-        with subprocess.Popen([*BOXWRIGHT, *_EVAL.split()], cwd=folder, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(
+            [*BOXWRIGHT, *_EVAL.split(), *flags.split()], cwd=folder, stdout=subprocess.PIPE
+        ) as process:
             assert process.stdout
             assert json.load(process.stdout)["images"] == count
             peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
         seconds = time.perf_counter() - start
     read = count * sum(head.nbytes for head in workload.heads)
-    return f"{count:,}", f"{read / 1e6:,.0f}", f"{peak / 1e6:.0f}", f"{seconds:.1f}"
+    return f"{count:,} {flags}".strip(), f"{read / 1e6:,.0f}", f"{peak / 1e6:.0f}", f"{seconds:.1f}"
 
 
 if __name__ == "__main__":
     small = workloads.from_command_line(__doc__)[1].small
-    print_table([("Images", "Heads read, MB", "Peak memory, MB", "Seconds"), *(_row(small, one) for one in _COUNTS)])
+    print_table([("Images", "Heads read, MB", "Peak memory, MB", "Seconds"), *(_row(small, *one) for one in _RUNS)])

@@ -72,7 +72,7 @@ def _table(found: Detections) -> Table:
 
 def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     """Make a table whose first column holds the user's text, and whose others hold numbers."""
-    table = Table(Column(headings[0], overflow="fold"), box=box.SIMPLE_HEAD)
+    table = Table(Column(headings[0], overflow="fold"), box=box.SIMPLE_HEAD, collapse_padding=True)
     for heading in headings[1:]:
         table.add_column(heading, justify="right", no_wrap=True)
     for name, *numbers in rows:

@@ -131,7 +131,7 @@ def naming_source(place: str, *others: type[Exception], field: str | None = None
         raise BadArgumentError(f"{place}: it is not UTF-8 text.", field) from None
     except failures as error:
         cause = getattr(error, "strerror", None) or str(error)
-        raise BadArgumentError(f"{place}: {cause.rstrip('.')}.", field) from None
+        raise BadArgumentError(f"{place}: {' '.join(cause.split()).rstrip('.')}.", field) from None
 
 
 def import_extra(module: str, extra: str) -> Any:

@@ -50,7 +50,7 @@ def find_first_of_each_class(class_ids: Array, most: int) -> Array:
 
 
 def _with_masks(image: LabelledImage, record: ImageRecord, masks: Masks) -> ImageRecord:
-    """A mask that could match nothing is kept as an empty one. An object with no mask is neither missed nor false."""
+    """A mask that could match nothing is not kept. An object with no mask is neither missed nor false."""
     size, truth = (image.height, image.width), record.truth.copy()
     if len(masks) and masks.size != size:
         raise BadArgumentError(
@@ -62,9 +62,8 @@ def _with_masks(image: LabelledImage, record: ImageRecord, masks: Masks) -> Imag
     if true_masks and found:
         overlaps = np.asarray(import_library().mask.iou(found, true_masks, truth["crowd"].astype(int).tolist()))
         is_near = ((overlaps >= _LEAST_IOU) & (record.detections["class_id"][:, None] == truth["class_id"])).any(axis=1)
-    (empty,) = Masks(size, [np.empty(0, int)]).to_coco()
-    found = [mask if near else empty for mask, near in zip(found, is_near, strict=True)]
-    detections = _add_field(record.detections, "segmentation", found)
+    near = [mask if is_kept else None for mask, is_kept in zip(found, is_near, strict=True)]
+    detections = _add_field(record.detections, "segmentation", near)
     return replace(record, detections=detections, truth=_add_field(truth, "segmentation", true_masks))
 
 

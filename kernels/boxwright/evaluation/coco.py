@@ -6,12 +6,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright.base.arrays import Array
+from boxwright.base.maths import ious, runs
 from boxwright.errors import import_extra
 from boxwright.evaluation.records import ImageRecord
 
 _KINDS = {"segmentation": "segm", "keypoints": "keypoints"}
 """The library's name for each field that a record's rows may have beside their boxes."""
-_COCO_POINTS = 17
+_COCO_POINTS, _NOWHERE = 17, 2**31 - 1
+_AREAS = ([0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10])
+_FALSE_ALARM = {"id": 1, "image_id": _NOWHERE, "category_id": 1, "bbox": [0] * 4}
+_EMPTY_MASK = {"segmentation": {"size": [1, 1], "counts": "1"}}
 
 
 class ClassCurves(NamedTuple):
@@ -32,7 +36,7 @@ def import_library() -> Any:
 def class_curves(records: Sequence[ImageRecord]) -> Iterator[ClassCurves]:
     """Yield each class's curves, over every detection: for masks or key points if the rows have them, or else boxes.
 
-    They are found a class at a time, since the library takes a kilobyte a box.
+    A mask of None is one that matches nothing. To save memory, the library gets one class and size at a time.
     """
     if not records:
         return
@@ -47,23 +51,51 @@ def class_curves(records: Sequence[ImageRecord]) -> Iterator[ClassCurves]:
 
 
 def _judge(truth: Array, truth_in: Array, found: Array, found_in: Array) -> tuple[Array, Array]:
-    shape, images = (
-        next((name for name in _KINDS if name in (truth.dtype.names or ())), ""),
-        np.union1d(truth_in, found_in),
+    """Most detections are near no true box, and only their places among the others matter.
+
+    So scores become ranks, in COCO's own order, and each run of such false alarms is one object, listed many times.
+    """
+    shape = next((name for name in _KINDS if name in (truth.dtype.names or ())), "")
+    order = np.argsort(-found["score"], kind="stable")
+    found, found_in = found[order], found_in[order]
+    is_near = (
+        _find_near(truth, truth_in, found, found_in)
+        if not shape
+        else np.array([one is not None for one in found[shape]], bool)
     )
-    points = len(truth["keypoints"][0]) // 3 if shape == "keypoints" else _COCO_POINTS
-    judge = import_library().COCOeval_faster(
-        _dataset(images.tolist(), truth_in, truth, shape),
-        _dataset(images.tolist(), found_in, found, shape),
-        _KINDS.get(shape, "bbox"),
-        print_function=lambda *_: None,
-        kpt_oks_sigmas=None if points == _COCO_POINTS else [1 / points] * points,  # as Ultralytics has them
+    scores = 2.0 * (len(found) - is_near.cumsum()) + is_near
+    true_columns = {"area": truth["area"], "iscrowd": truth["crowd"].astype(int)}
+    points = len(truth[shape][0]) // 3 if shape == "keypoints" else _COCO_POINTS
+    if shape == "keypoints":
+        true_columns["num_keypoints"] = np.array([np.count_nonzero(own[2::3]) for own in truth[shape]])
+    true, near = (
+        _annotate(truth, truth_in, shape, true_columns),
+        _annotate(found[is_near], found_in[is_near], shape, {"score": scores[is_near]}),
     )
-    judge.params.maxDets = [int(np.bincount(found_in).max(initial=1))]
-    judge.evaluate()
-    judge.accumulate()
-    sizes = slice(1 if shape else None)
-    return judge.eval["precision"][:, :, 0, sizes, 0], judge.eval["recall"][:, 0, sizes, 0]
+    images = [{"id": at, "height": 1, "width": 1} for at in (*np.union1d(truth_in, found_in).tolist(), _NOWHERE)]
+    areas, library = _to_bboxes(found["box"])[:, 2:].prod(axis=1), import_library()
+
+    def judge_size(least: float, most: float) -> tuple[Array, Array]:
+        ranks, rank_of = np.unique(scores[~is_near & (areas >= least) & (areas <= most)], return_inverse=True)
+        alarms = [
+            {**_FALSE_ALARM, "score": rank, "area": most, **(_EMPTY_MASK if shape else {})} for rank in ranks.tolist()
+        ]
+        judge = library.COCOeval_faster(
+            *(
+                library.COCO({"images": images, "categories": [{"id": 1}], "annotations": annotations})
+                for annotations in (true, [*near, *map(alarms.__getitem__, rank_of)])
+            ),
+            _KINDS.get(shape, "bbox"),
+            print_function=lambda *_: None,
+            kpt_oks_sigmas=None if points == _COCO_POINTS else [1 / points] * points,  # as Ultralytics has them
+        )
+        judge.params.maxDets, judge.params.areaRng = [len(found) + 1], [[least, most]]
+        judge.evaluate()
+        judge.accumulate()
+        return judge.eval["precision"][:, :, 0, 0, 0], judge.eval["recall"][:, 0, 0, 0]
+
+    precisions, recalls = zip(*(judge_size(*size) for size in _AREAS[: 1 if shape else None]), strict=True)
+    return np.stack(precisions, axis=-1), np.stack(recalls, axis=-1)
 
 
 def _join_rows(parts: list[Array]) -> tuple[Array, Array]:
@@ -71,18 +103,23 @@ def _join_rows(parts: list[Array]) -> tuple[Array, Array]:
     return np.concatenate(parts), np.arange(len(parts), dtype=np.int32).repeat(list(map(len, parts)))
 
 
-def _dataset(images: list[int], image_of: Array, rows: Array, shape: str) -> Any:
-    corners = rows["box"].astype(np.float64)
-    sizes = corners[:, 2:] - corners[:, :2]
-    columns = {"image_id": image_of, "bbox": np.hstack([corners[:, :2], sizes]), "id": np.arange(1, len(rows) + 1)}
-    if "score" in (rows.dtype.names or ()):
-        columns |= {"area": sizes.prod(axis=1), "score": rows["score"]}
-    else:
-        columns |= {"area": rows["area"], "iscrowd": rows["crowd"].astype(int)}
-        if shape == "keypoints":
-            columns["num_keypoints"] = np.array([np.count_nonzero(points[2::3]) for points in rows[shape]])
-    columns |= {shape: rows[shape]} if shape else {}
+def _find_near(truth: Array, truth_in: Array, found: Array, found_in: Array) -> Array:
+    """Return whether each detection's box could match at any IoU, or touches a crowd region."""
+    is_near, firsts = np.zeros(len(found), bool), truth_in.searchsorted(found_in)
+    for one, other in runs(firsts, truth_in.searchsorted(found_in, "right") - firsts):
+        with np.errstate(all="ignore"):
+            overlaps = ious(found["box"][one].T, truth["box"][other].T)
+        is_near[one[overlaps > np.where(truth["crowd"][other], 0, 0.49)]] = True
+    return is_near
+
+
+def _to_bboxes(corners: Array) -> Array:
+    return np.hstack([corners[:, :2], corners[:, 2:].astype(np.float64) - corners[:, :2]])
+
+
+def _annotate(rows: Array, image_of: Array, shape: str, columns: dict[str, Array]) -> list[dict[str, Any]]:
+    bboxes = _to_bboxes(rows["box"])
+    usual = {"image_id": image_of, "bbox": bboxes, "area": bboxes[:, 2] * bboxes[:, 3], "id": np.arange(len(rows)) + 1}
+    columns = usual | columns | ({shape: rows[shape]} if shape else {})
     values = zip(*(column.tolist() for column in columns.values()), strict=True)
-    annotations = [dict(zip(columns, row, strict=True), category_id=1) for row in values]
-    listed = [{"id": at, "height": 1, "width": 1} for at in images]  # a mask has its own size
-    return import_library().COCO({"images": listed, "categories": [{"id": 1}], "annotations": annotations})
+    return [dict(zip(columns, row, strict=True), category_id=1) for row in values]
