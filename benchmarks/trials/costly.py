@@ -161,6 +161,42 @@ def small_requests() -> Requests:
     yield "gzip of 250 MB of int8 heads, every row passing", _zipped(every_row(2**24))
     yield "gzip of 8 MB of them, with `multi_label`", _zipped(every_row(550_000, multi_label=True))
     yield "gzip of 45 MB of them", _zipped(every_row(3_000_000))
+    yield from _beyond_boxes()
+
+
+def _beyond_boxes() -> Requests:
+    def rows(count: int, *extras: float) -> Array:
+        return np.hstack([640 * _near(count), np.tile([1, 0, *extras], (count, 1))]).astype("f2")[None]
+
+    noise, vast = (
+        np.random.default_rng(0).normal(size=(1, 1, 600, 600)).astype("f2"),
+        {"height": 40_000, "width": 40_000},
+    )
+    spec = _spec("end_to_end", 1, mask_channels=1)
+    yield (
+        "300 masks of noise, in a vast image",
+        frame("detect", _AS_JSON, detector=spec, heads=[rows(300, 1), noise], images=[vast]),
+    )
+    spec, kept = _spec("yolov8_decoded", 1, rotated=True), {"iou_threshold": 1, "max_detections": 10**6}
+    for name, options in (
+        ("all kept", kept),
+        ("by Fast NMS and `probiou`", kept | {"nms": "fast", "overlap": "probiou"}),
+    ):
+        yield (
+            f"70,000 rotated boxes in a heap, {name}",
+            frame("detect", detector=spec, heads=[rows(70_000)], options=options),
+        )
+    tiles = [{**_SIZE, "frame": 0}] * 4096
+    yield (
+        "4,096 tiles on one spot",
+        frame("detect", detector=_spec("end_to_end", 1), heads=[rows(4096 * 15).reshape(4096, -1, 6)], images=tiles),
+    )
+    truth = [{"boxes": 640 * heap(90_000), "class_ids": np.zeros(90_000, "i1")}]
+    head = np.tile(np.array([320, 320, 600, 600, 0.1], "f2"), (1, 8400, 1))
+    yield (
+        "YOLOv8's loss, 90,000 vast true boxes",
+        frame("evaluate", detector=_spec("yolov8_decoded", 1), heads=[head], truth=truth),
+    )
 
 
 def large_requests() -> Requests:

@@ -165,6 +165,9 @@ def _random_inputs(real: Real) -> Iterator[_Check]:
     spec = {"family": "ssd", "priors": boxes(301), **common}
     heads = [normal(2, 301, 4), normal(2, 3, 301)]
     yield _Check("detect ssd against NumPy", Detect, {"detector": spec, "heads": heads, "options": options})
+    rows = np.hstack([80 * boxes(301), random.random((301, 3)).astype(real), normal(301, 1)])[None]
+    spec = {"family": "yolov8_decoded", "rotated": True, **common}
+    yield _Check("detect rotated against NumPy", Detect, {"detector": spec, "heads": [rows], "options": options})
 
     # Enough candidates, many of them tied, that they are ordered in several rounds.
     scores = (random.integers(0, 64, (1, 1801, 3)) / 64).astype(np.float16)
