@@ -45,7 +45,7 @@ def _make_idle_cupy() -> Any:
     stream, device = SimpleNamespace(ptr=0, synchronize=_do_nothing), nullcontext()
     vars(device)["id"] = 0
     runtime = SimpleNamespace(
-        getDeviceProperties=lambda _: {"name": b"nothing"},
+        getDeviceProperties=lambda _: {"name": b"nothing", "totalGlobalMem": 2**40, "major": 9, "minor": 0},
         memsetAsync=_do_nothing,
         memcpyAsync=_copy,
         memcpyHostToDevice=_HOST_TO_DEVICE,

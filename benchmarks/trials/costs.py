@@ -1,4 +1,4 @@
-"""Measure what each costly request takes, and hold it to the bounds that docs/production.md gives."""
+"""Measure what each costly request takes, and hold it to the bounds that docs/serving.md gives."""
 
 import json
 import re

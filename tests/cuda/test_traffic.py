@@ -120,3 +120,9 @@ def test_a_bad_label_is_refused_before_any_kernel_runs(device):
             **{name: device.put(value) for name, value in tensors.items()}, **level, backend=cuda_backend(device)
         )
     assert not device.traffic["launches"]
+
+
+def test_the_benchmarks_idle_cupy_has_all_that_a_detect_asks_for():
+    from benchmarks import cuda_host, workloads
+
+    assert cuda_host.cuda_host_milliseconds(workloads.generated().small) > 0

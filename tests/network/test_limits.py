@@ -28,7 +28,7 @@ NOTHING = {"dtype": "float32", "data": ""}
 def test_the_manual_has_every_limit_and_its_default():
     with running(create_app(Settings(backend="numpy"))) as url:
         limits = httpx.get(f"{url}/v1/info").json()["limits"]
-    page = (Path(__file__).parents[2] / "docs/production.md").read_text("utf-8")
+    page = (Path(__file__).parents[2] / "docs/serving.md").read_text("utf-8")
     table = dict(re.findall(r"^\| `(\w+)` \| ([\d,.]+) \|", page, re.MULTILINE))
     assert {name: f"{value:,.10g}" for name, value in limits.items()}.items() <= table.items()
     assert limits.keys() == {

@@ -1,1 +1,1 @@
-"""The Open Inference Protocol over HTTP, with Triton's binary tensor extension. See docs/triton.md."""
+"""The Open Inference Protocol over HTTP, with Triton's binary tensor extension. See docs/http.md."""
