@@ -85,7 +85,8 @@ def interface():
                 if inspect.isfunction(function) and (member == "__init__" or not member.startswith("_")):
                     names[f"{module.__name__}.{name}.{member}"] = list(inspect.signature(function).parameters)
     for name, command in get_command(app).commands.items():
-        names[f"boxwright {name}"] = [flag for parameter in command.params for flag in parameter.opts]
+        flags = [flag for parameter in command.params for flag in parameter.opts]
+        names[f"boxwright {name}"] = sorted(flag if flag[0] == "-" else "an argument" for flag in flags)
     return names
 
 
