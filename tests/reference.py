@@ -40,6 +40,8 @@ def select(rows, options, background=None):
         rivals = (rows[other][0] for _, other, its_class in kept if are_rivals(class_id, its_class))
         if options["nms"] != "greedy" or all(iou(rows[row][0], rival) <= options["iou_threshold"] for rival in rivals):
             kept.append((score, row, class_id))
+        if len(kept) > options["max_detections"]:
+            break
     return kept[: options["max_detections"]], len(kept) > options["max_detections"]
 
 

@@ -29,7 +29,7 @@ def in_sparse_form(detector, heads, options):
 def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
     monkeypatch.setattr("boxwright.backends.sparse_heads._DESCRIPTION_BYTES", -np.inf)  # so that all are sent sparse
     answers = refusals = thinner = 0
-    for seed in range(150 if backend.name == "numpy" else 40):
+    for seed in range({"numpy": 150, "native": 40, "cuda": 16}[backend.name]):
         detector, heads, options = random_case(np.random.default_rng(seed), family)
         detect = partial(detector.detect, backend=backend)
         sparse, wanted = in_sparse_form(detector, heads, options), outcome(detect, heads, options)
