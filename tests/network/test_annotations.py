@@ -158,6 +158,7 @@ def test_a_bad_line_is_named_by_file_and_number(load, line, words):
         ({"voc/a.xml": "<annotations/>"}, "voc", "VOC's files start with 'annotation'"),
         ({"voc/a.xml": as_voc([("a", BOX), ("a", [1, "", 3, 4])])}, "voc", "object 2: its bndbox/ymin is ''"),
         ({"voc/a.xml": as_voc([], (0, 0))}, "voc", "it has no size"),
+        ({"labels/a.txt": LINE}, None, "give the whole folder"),
         ({"empty/a.jpg": None}, "empty", "it has no data.yaml"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import json
 import re
+import zipfile
 
 import numpy as np
 import pytest
@@ -81,6 +82,14 @@ def test_what_is_missing_is_asked_for_by_its_flag(boxwright, tmp_path):
 )
 def test_mistakes(boxwright, line, words):
     assert words in boxwright(f"predict best.onnx {line}", status=1)
+
+
+def test_a_pytorch_file_is_not_taken_for_anything_else(boxwright, tmp_path):
+    with zipfile.ZipFile(tmp_path / "best.pt", "w") as file:
+        file.writestr("data.pkl", "")
+    assert "Export it to ONNX" in boxwright("predict best.pt photos", status=1)
+    assert "Export it to ONNX" in boxwright("eval best.pt --annotations photos", status=1)
+    assert "not a .npz file" in boxwright("inspect best.pt", status=1)
 
 
 def test_inspect_prints_a_models_spec(boxwright):

@@ -77,7 +77,7 @@ def evaluate(
     with connect(url, api_key) as client:
 
         def open_source(path: Path, name: str | None) -> Source:
-            if path.suffix.lower() == ".onnx":
+            if path.is_file() and path.suffix.lower() != ".json":
                 network, spec = open_model(path, name, detectors, client, input_size=input_size, resize=resize)
                 kind: Callable[..., Source] = partial(Model, network)
             else:

@@ -94,7 +94,8 @@ def run(
     notices = [*dataset.notices, *source.notices, *source.classes.notices]
     for code, (notice, image) in firsts.items():
         is_general = code == "no_loss" and summary.mean_loss is None
-        notices.append(notice if is_general else Notice(code, f"{source.places[image]}: {notice.message}"))
+        message = notice.message.replace("Set return_loss to false", "Add --no-loss")
+        notices.append(Notice(code, message if is_general else f"{source.places[image]}: {message}"))
     notices += [*_check_cap(scored, threshold, settings), *_check_classes(confusion, source.classes), *advice.notices]
     notices = list({notice.code: notice for notice in reversed(notices)}.values())[::-1]
     left_out = len(dataset.images) - len(images)

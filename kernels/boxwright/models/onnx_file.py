@@ -26,6 +26,8 @@ class OnnxFile:
         if not may_run:
             settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         Path(path).open("rb").close()  # for the system's own words about a missing file
+        if Path(path).suffix.lower() in (".pt", ".pth"):
+            raise BadArgumentError("it is PyTorch's. Export it to ONNX first, as `yolo export format=onnx` does.")
         providers = [one for one in runtime.get_available_providers() if one == "CUDAExecutionProvider" and may_run]
         with naming_source("ONNX Runtime cannot load it", Exception):  # its errors have no narrower base
             self._session = runtime.InferenceSession(

@@ -31,6 +31,7 @@ def find_detector(detectors: Mapping[str, Spec], name: str) -> Spec:
 def load_heads(path: str | PathLike[str]) -> list[Array]:
     """Read the arrays of a `.npz` file, in the order in which they were saved."""
     with naming_source(str(path), zipfile.BadZipFile, zlib.error, EOFError), Path(path).open("rb") as file:
-        if not zipfile.is_zipfile(file):
+        heads = list(np.lib.npyio.NpzFile(file).values()) if zipfile.is_zipfile(file) else None
+        if heads is None or not all(isinstance(head, np.ndarray) for head in heads):  # PyTorch's files are zips too
             raise BadArgumentError("it is not a .npz file. Save the heads with numpy.savez.")
-        return list(np.lib.npyio.NpzFile(file).values())
+        return heads

@@ -13,6 +13,8 @@ def load_annotations(path: Path, wanted: Wanted) -> Dataset:
     """`path` is COCO's JSON, a YOLO `data.yaml`, or a folder with one of those, or of YOLO text or VOC XML files."""
     with naming_source(str(path)):
         path.stat()
+    if path.is_file() and path.suffix.lower() in (".txt", ".xml"):
+        raise BadArgumentError(f"{path}: give the whole folder of labels, and not one of its files.")
     if not path.is_dir():
         is_yaml = path.suffix.lower() in (".yaml", ".yml")
         return yolo.load_yaml(path, wanted) if is_yaml else coco.load(path, wanted)
