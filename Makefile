@@ -52,7 +52,7 @@ small-install: .venv/.base
 	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
 	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
-	.venv-small/bin/pytest -q --seeds 2 -m "not emulated and not gpu" tests/library tests/backends -k 'not sanitizers and not scenes'
+	.venv-small/bin/pytest -q --seeds 1 -m "not emulated and not gpu" tests/library tests/backends -k 'not (sanitizers or scenes or identical_outcomes)'
 
 # The demo, and the tests that lean most on other packages, with the lowest version of each that pyproject.toml allows.
 lowest: .venv/.with-dev

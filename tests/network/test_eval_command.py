@@ -120,6 +120,25 @@ def test_the_same_boxes_have_the_same_ap_from_every_kind_of_label_and_source(box
             assert (got["AP"], got["images"], codes) == (pytest.approx(wanted, abs=1e-6), 12, []), (labels, source)
 
 
+@pytest.mark.parametrize(
+    ("labels", "ids", "names"),
+    [(["tvmonitor", "cat", "dog"], (9, 2, 5), ["tv", "Cat", "dog"]), (None, ("2", "10", "11"), "xyz")],
+    ids=["one name differs", "ids in text"],
+)
+def test_how_categories_are_written_does_not_change_the_ap(boxwright, lay_out, labels, ids, names):
+    random = np.random.default_rng(4)
+    heads, truths = zip(*(random_scene(random) for _ in range(10)), strict=True)
+    wanted = judged(as_coco(truths), [Detector(**BOXES).detect(head, score_threshold=0.001)[0] for head in heads])
+    categories = [{"id": one, "name": name} for one, name in zip(ids, names, strict=True)]
+    files = {at: [head] for at, head in enumerate(heads)}
+    lay_out(as_coco(truths, ids) | {"categories": categories}, files, BOXES | {"labels": labels})
+    got, codes = figures_of(boxwright)
+    assert (got["AP"], codes) == (pytest.approx(wanted.stats[0]), [])
+    assert {one["category_id"]: one["class_id"] for one in got["pairing"]["pairs"]} == dict(
+        zip(map(int, ids), range(3), strict=True)
+    )
+
+
 def test_the_cap_follows_the_flag_and_says_when_it_costs_recall(boxwright, lay_out):
     boxes = np.tile(np.transpose(np.divmod(np.arange(400), 20)) * 12, 2) + np.array([0, 0, 9, 9])
     truth = {"boxes": boxes, "class_ids": np.zeros(400, int), "crowd": np.zeros(400, bool)}

@@ -48,6 +48,14 @@ def test_a_score_on_a_buckets_edge_is_in_it(url):
     assert [samples["score_bucket", "(inline)", edge] for edge in ("0.2", "0.3", "0.9", "+Inf")] == [0, 1, 1, 2]
 
 
+def test_yolov8s_loss_is_counted_by_part(url):
+    head, truth = np.full((1, 84, 8400), 0.001, "f4"), [{"boxes": [[10, 10, 90, 90]], "class_ids": [0]}]
+    head[0, :4] = np.c_[[50, 50, 60, 60]]
+    with Client(url) as client:
+        (found,) = client.evaluate("yolov8", head, truth=truth)
+    assert scrape(url)["loss_part_total", "yolov8", "box"] == pytest.approx(found.parts.box) != 0
+
+
 def test_no_request_makes_a_series(url):
     before = scrape(url)
     with Client(url) as client:
