@@ -131,7 +131,7 @@ def test_a_mistake_gets_one_clear_line(boxwright, line, words):
 
 @pytest.mark.native
 def test_selftest(boxwright):
-    assert re.search(r"\n(\d\d) of \1 checks pass: native on cpu.\n$", boxwright("selftest"))
+    assert boxwright("selftest").endswith("56 of 56 checks pass: native on cpu.\n")
     assert boxwright("selftest --backend numpy").endswith("34 of 34 checks pass: numpy on cpu.\n")
 
 
