@@ -30,7 +30,7 @@ def detect(
     detector: DetectorName,
     image: Annotated[Path | None, Option(help="The photo; boxes are then in its pixels.")] = None,
     draw: Annotated[Path | None, Option(help="Save the photo here with the boxes drawn on it.")] = None,
-    font: Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")] = None,
+    font: flags.Font = None,
     url: ServerUrl = None,
     api_key: ApiKey = None,
     as_json: Annotated[bool, Option("--json", help="Print what /v1/detect answers, not a table.")] = False,

@@ -1,5 +1,6 @@
-"""The flags of `detect` and `predict` that choose which boxes are kept."""
+"""The flags that `detect` and `predict` share: which boxes are kept, and the font that they are drawn with."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
@@ -20,8 +21,10 @@ MaxDetections = Annotated[int | None, _option("The most boxes for an image.", Op
 MultiLabel = Annotated[bool | None, _option("Let a box have several classes.", "no")]
 ClassAgnostic = Annotated[bool | None, _option("Let all classes be rivals.", "no")]
 Classes = Annotated[list[str] | None, Option("--class", help="A label or an id to keep. Repeat it for more.")]
+Font = Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")]
 
 
 def pick_options(arguments: dict[str, Any]) -> dict[str, Any]:
     """Return the options among a command's arguments that were given, so that the spec's hold for the others."""
-    return {name: value for name, value in arguments.items() if name in vars(Options()) and value is not None}
+    names = vars(Options())
+    return {name: value for name, value in arguments.items() if name in names and value is not None}

@@ -26,7 +26,7 @@ class _Photo(Generic[Key]):
 
 def run_batch(model: OnnxFile, spec: Spec, pictures: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
     """Return the heads and `images`. If the model takes more pictures than these, the last is repeated."""
-    batch, images = fit_pictures(spec, pictures + pictures[-1:] * ((model.input_shape[0] or 0) - len(pictures)))
+    batch, images = fit_pictures(spec, pictures + pictures[-1:] * (model.batch - len(pictures)))
     return model.run(batch), images
 
 

@@ -40,7 +40,7 @@ def predict(
         str | None, Option(help="A spec, a preset or a name, if the model needs one.", metavar="NAME_OR_FILE")
     ] = None,
     draw: Annotated[Path | None, Option(help="Save each photo here with its boxes drawn.", metavar="DIR")] = None,
-    font: Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")] = None,
+    font: flags.Font = None,
     tile: Annotated[int | None, Option(min=16, help="Cut photos into tiles of this side.", metavar="PIXELS")] = None,
     tile_overlap: Annotated[float, Option(min=0, max=0.9, help="The least that neighbouring tiles share.")] = 0.2,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each photo.")] = False,
@@ -76,8 +76,8 @@ def predict(
             return results
 
         with showing_progress(files, "Detecting") as tracked:
-            tiling, batch = (tile, tile_overlap) if tile else None, network.input_shape[0] or 1
-            for (path, photo), found in detect_in_photos(run, batch, spec, _open_all(tracked, broken), options, tiling):
+            opened, tiling = _open_all(tracked, broken), (tile, tile_overlap) if tile else None
+            for (path, photo), found in detect_in_photos(run, network.batch, spec, opened, options, tiling):
                 _print_result(path, found, as_json)
                 if draw:
                     with naming_source(str(draw)):

@@ -76,7 +76,7 @@ class Plan:
     @property
     def clips(self) -> bool:
         """Whether the back end clips. It leaves rotated boxes as they are, for `backends/extras.py`."""
-        return self.options.clip and self.canvas is not None and not self.layout.levels[0].angle
+        return self.options.clip and self.canvas is not None and not self.layout.is_rotated
 
     @property
     def largest_coordinate(self) -> float:

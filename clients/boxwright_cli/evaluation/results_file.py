@@ -12,21 +12,20 @@ import numpy as np
 
 from boxwright import BadArgumentError, Detections
 from boxwright.base.arrays import Array
-from boxwright.base.fields import read, reader_for
+from boxwright.base.fields import read
 from boxwright.diagnosis.notices import Notice
 from boxwright.errors import describe_value, naming_source
 from boxwright.evaluation.coco import import_library
 from boxwright.evaluation.matching import compare
 from boxwright.evaluation.true_boxes import TrueBoxes
 from boxwright.specs.spec import Spec
-from boxwright.wire.masks import MasksField
+from boxwright.wire.masks import read_masks
 from boxwright_cli.evaluation.annotations.coco import check_bboxes, is_number, read_id
 from boxwright_cli.evaluation.annotations.dataset import Dataset, Id, LabelledImage
 from boxwright_cli.evaluation.pairing import Classes, Pair, fold_name, pair_classes
 from boxwright_cli.evaluation.shapes import find_first_of_each_class
 from boxwright_cli.evaluation.sources import Seen, Settings, Source, index_names, pick_image, refuse_rotated
 
-_read_masks = reader_for(MasksField)
 _COLUMNS = 7  # the bbox, the score, and the positions of the image's and the category's ids
 
 
@@ -79,7 +78,7 @@ class ResultsFile(Source):
         return [*low, *(high - low)]
 
     def _to_masks(self, positions: Sequence[int], field: str) -> Any:
-        return _read_masks([dict(zip(("size", "counts"), self._masks[at], strict=True)) for at in positions], field)
+        return read_masks([dict(zip(("size", "counts"), self._masks[at], strict=True)) for at in positions], field)
 
     def attach(self, dataset: Dataset) -> None:
         with naming_source(str(self.path)):

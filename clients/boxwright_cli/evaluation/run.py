@@ -28,6 +28,8 @@ class Outcome:
     """The averages for `masks` and `keypoints`, where there are any."""
     records: dict[LabelledImage, ImageRecord]
     """Under the detector's own options."""
+    threshold: float
+    """The one with the best F1, at which errors are counted."""
     advice: Advice
     confusion: Confusion
     classes: Classes
@@ -35,11 +37,6 @@ class Outcome:
     lacked: str
     notices: list[Notice]
     """The first of each kind."""
-
-    @property
-    def threshold(self) -> float:
-        """The one with the best F1, at which errors are counted."""
-        return self.summary.best_f1.threshold if self.summary.best_f1 else 0
 
     @cached_property
     def images(self) -> dict[LabelledImage, ImageFigures]:
@@ -100,7 +97,16 @@ def run(
     notices = list({notice.code: notice for notice in reversed(notices)}.values())[::-1]
     left_out = len(dataset.images) - len(images)
     return Outcome(
-        summary, shapes.average(), deployed, advice, confusion, source.classes, left_out, source.lacked, notices
+        summary,
+        shapes.average(),
+        deployed,
+        threshold,
+        advice,
+        confusion,
+        source.classes,
+        left_out,
+        source.lacked,
+        notices,
     )
 
 

@@ -14,10 +14,10 @@ from boxwright.errors import describe_value, naming_source
 from boxwright.evaluation.coco import class_curves, import_library
 from boxwright.evaluation.records import ImageRecord
 from boxwright.evaluation.summary import average
-from boxwright.wire.masks import MasksField
+from boxwright.wire.masks import read_masks
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage, TrueObject
 
-_read_masks, _read_counts = reader_for(MasksField), reader_for(tuple[Index, ...])
+_read_counts = reader_for(tuple[Index, ...])
 _MOST_POSES, _LEAST_IOU = 20, 0.5  # as COCO has them
 
 
@@ -79,7 +79,7 @@ def _encode(one: TrueObject, height: int, width: int) -> dict[str, Any]:
     if list(given["size"]) != [height, width]:
         raise BadArgumentError("a segmentation's size is not the image's height and width.")
     if isinstance(given["counts"], str):
-        return dict(_read_masks([given], "segmentation").to_coco()[0])
+        return dict(read_masks([given], "segmentation").to_coco()[0])
     if sum(counts := _read_counts(given["counts"], "segmentation.counts")) != height * width:
         raise BadArgumentError("a segmentation's counts do not add up to the image's pixels.")
     return dict(library.frPyObjects({"size": [height, width], "counts": list(counts)}, height, width))

@@ -77,7 +77,7 @@ class _Decoding(Source):
     spec: Spec
 
     def __init__(self, path: Path, spec: Spec, ask: Callable[..., list[Evaluation]], settings: Settings, loss: bool):
-        if spec.head_layout.levels[0].angle:
+        if spec.head_layout.is_rotated:
             raise refuse_rotated()
         self.path, self.spec, self._ask, self._settings, self._loss = path, spec, ask, settings, loss
 
@@ -132,7 +132,7 @@ class Model(_Decoding):
 
     def __init__(self, network: OnnxFile, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._network, self.batch = network, network.input_shape[0] or 1
+        self._network, self.batch = network, network.batch
 
     def _find_places(self, dataset: Dataset) -> dict[LabelledImage, Path]:
         if not (places := {one: one.photo for one in dataset.images if one.photo and one.photo.is_file()}):

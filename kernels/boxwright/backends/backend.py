@@ -90,7 +90,7 @@ class Backend:
         """Run a plan, and finish each image's kept rows."""
         is_empty, results = not arrays[0].size and not any(array.size for array in arrays), list[Detections]()
         extras = Extras(plan, arrays, prototypes, fits, budget) if plan.layout.heads_with_extras else None
-        fits = None if extras and plan.layout.levels[0].angle else fits
+        fits = None if extras and plan.layout.is_rotated else fits
         try:
             kept = _keep_nothing(plan, len(arrays[0])) if is_empty else self.select(plan, arrays, fits, budget)
             for boxes, scores, class_ids, truncated, class_scores, rows in kept:

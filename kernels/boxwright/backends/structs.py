@@ -118,7 +118,7 @@ def write_settings(plan: Plan) -> Settings:
         greedy=options.nms == "greedy",
         fast=options.nms == "fast",
         overlap=get_args(Overlap).index(options.overlap),
-        is_rotated=bool(plan.layout.levels[0].angle),
+        is_rotated=plan.layout.is_rotated,
         matrix=options.nms == "matrix",
         class_agnostic=options.class_agnostic,
         clip=plan.clips,

@@ -13,7 +13,7 @@ import numpy as np
 
 from boxwright.base.quantized import stored_values
 from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, classes_text, size_text
-from boxwright.diagnosis.samples import match_samples
+from boxwright.diagnosis.samples import ANY_SIZE, match_samples
 from boxwright.diagnosis.sizes import choose_by_lines, count_cells, list_sizes_with
 from boxwright.results.images import Size
 from boxwright.specs.families import GridFamily
@@ -25,7 +25,6 @@ from boxwright.specs.reading import preset, read_spec
 from boxwright.specs.spec import Spec
 
 _EMPTY_LOGIT = -2
-_ANY_SIZE = {"height": 64, "width": 64}
 
 
 @cache
@@ -39,7 +38,7 @@ def _list_templates() -> list[tuple[dict[str, Any], Spec]]:
         for fields in ({"family": "yolov8"}, {"family": "yolov8", "reg_max": 1}, {"family": "yolox"})
         for strides in ([8, 16, 32], [8, 16, 32, 64])
     ]
-    return [(own, read_spec({**own, "input_size": _ANY_SIZE, "num_classes": 1})) for own in (*presets, *yolos)]
+    return [(own, read_spec({**own, "input_size": ANY_SIZE, "num_classes": 1})) for own in (*presets, *yolos)]
 
 
 def guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from boxwright.base.maths import ious
 from boxwright.diagnosis.notices import Notice
 from boxwright.results.detections import Detections
 
@@ -31,12 +32,10 @@ def _compare_all(found: Detections, remedy: str) -> tuple[Notice, ...]:
     if found.rotated_boxes is not None:  # the hulls of neighbours may be nearly the same
         return ()
     count = min(int((found.scores >= _CONFIDENT).sum()), _MOST_COMPARED)
-    boxes, class_ids = found.boxes[:count].astype(np.float64), found.class_ids[:count]
+    boxes, class_ids = found.boxes[:count].T.astype(np.float64), found.class_ids[:count]
     with np.errstate(all="ignore"):
-        sides = np.minimum(boxes[:, None, 2:], boxes[:, 2:]) - np.maximum(boxes[:, None, :2], boxes[:, :2])
-        shared, areas = sides.clip(0).prod(axis=2), (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
-        are_same = (shared > _SAME_OBJECT * (areas[:, None] + areas - shared)) & (class_ids[:, None] == class_ids)
-    duplicates = int(np.tril(are_same & (shared > 0), -1).any(axis=1).sum())
+        are_same = (ious(boxes[:, :, None], boxes[:, None]) > _SAME_OBJECT) & (class_ids[:, None] == class_ids)
+    duplicates = int(np.tril(are_same, -1).any(axis=1).sum())
     if duplicates < max(_FEWEST_DUPLICATES, count / 2):
         return ()
     message = f"{duplicates} of the best {count} detections repeat a better one, as they do before NMS."

@@ -9,8 +9,9 @@ from boxwright.base.arrays import Array
 from boxwright.base.quantized import stored_values
 from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, classes_text, size_text
 from boxwright.diagnosis.rows import MOST_FINISHED, find_size
-from boxwright.diagnosis.samples import match_samples
+from boxwright.diagnosis.samples import ANY_SIZE, match_samples
 from boxwright.results.images import Size
+from boxwright.specs.families.extras import PROTOTYPE_STRIDE
 from boxwright.specs.layout import Layout, Span
 from boxwright.specs.matching import squeeze
 from boxwright.specs.reading import preset
@@ -18,7 +19,6 @@ from boxwright.specs.reading import preset
 _FAMILIES = {"yolov8_decoded": ("yolov8", 4), "yolov5_decoded": ("yolov5", 5), "end_to_end": ("yolo26", 6)}
 """The preset that stands for each, and the values in a row before its classes or, if it has none, its extras."""
 _MASK_CHANNELS, _MOST_POINTS = 32, 200
-_ANY_SIZE = {"height": 64, "width": 64}
 
 
 def guesses(tensors: Tensors, size: Size | None, *, has_size: bool = True) -> Iterator[Guess]:
@@ -32,7 +32,7 @@ def guesses(tensors: Tensors, size: Size | None, *, has_size: bool = True) -> It
             if name in ("yolov5-pose", "yolov5-obb"):
                 continue
             fields = {"family": family, "preset": name, **fields}
-            if found := match_samples({**fields, "input_size": vars(size) if size else _ANY_SIZE}, tensors):
+            if found := match_samples({**fields, "input_size": vars(size) if size else ANY_SIZE}, tensors):
                 yield _weigh(fields, *found, size, has_size)
 
 
@@ -62,7 +62,8 @@ def _weigh(
     what = "an angle" if level.angle else "mask coefficients" if level.mask_coefficients else "key points"
     boxes = sample.read_rows(level.box)
     if layout.prototypes and has_size:
-        size = size or Size(height=4 * samples[-1].grid[0], width=4 * samples[-1].grid[1])
+        height, width = samples[-1].grid
+        size = size or Size(height=PROTOTYPE_STRIDE * height, width=PROTOTYPE_STRIDE * width)
     fit = find_size(rows, layout.rows_per_cell[:1], size, boxes, sample.is_unscaled)
     size = size or (fit and fit[1])
     scores = classes_text(classes) if classes else "a score, a class"

@@ -12,6 +12,9 @@ from boxwright.specs.layout import Layout
 from boxwright.specs.matching import find_match
 from boxwright.specs.reading import read_spec
 
+ANY_SIZE = {"height": 64, "width": 64}
+"""An `input_size` for a spec whose own is not known yet."""
+
 
 def match_samples(fields: Mapping[str, Any], tensors: Tensors) -> tuple[Layout, list[HeadSample]] | None:
     """Return the layout that the tensors fit, if they do, and a sample of each of its heads."""

@@ -21,12 +21,12 @@ _EMPTY = -2  # a logit under this says that a row holds nothing
 
 
 def list_score_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
-    layout, coarse = plan.layout, []
+    layout, coarse = plan.layout, None
     for span, are_logits in _list_score_spans(layout):
         head, array = plan.heads[span.head], arrays[span.head]
         rule, last = (*_stored_range(head), layout.activation_remedy), span.first + span.length - 1
         if not are_logits and head.quantization and head.quantization.scale > _COARSEST_STEP:
-            coarse.append(_describe_coarse_scores(head, head.quantization.scale))
+            coarse = coarse or _describe_coarse_scores(head, head.quantization.scale)
         if not head.is_sparse:
             if rows := head.count_rows(array):
                 probe = int(find_positions(head, array, rows - 1, last)) if are_logits else _sample(head, array, span)
@@ -36,7 +36,8 @@ def list_score_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
             yield partial(_check_sent_rows, span, partial(_check_probabilities, _as_rows(head), span, first_row, *rule))
         elif span.length >= _FEWEST_SCORES:  # the rows that were sent score high, so a few could well lie in [0, 1]
             yield partial(_check_sent_rows, span, partial(_check_logits, _as_rows(head), span, last, *rule))
-    yield from (partial(lambda notice, _: notice, notice) for notice in coarse[:1])
+    if coarse:
+        yield lambda _: coarse
     yield from _list_swap_checks(plan, arrays)
     yield from _list_background_checks(plan, arrays)
     level, head = layout.levels[0], plan.heads[0]

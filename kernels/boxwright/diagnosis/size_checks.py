@@ -11,6 +11,7 @@ from boxwright.diagnosis.notices import Check, Notice, find_positions, read_rows
 from boxwright.diagnosis.sizes import PYRAMIDS, count_cells, list_yolo_sizes
 from boxwright.plan import Plan
 from boxwright.results.images import Canvas, Size
+from boxwright.specs.families.extras import PROTOTYPE_STRIDE
 from boxwright.specs.heads import Head, Stored
 from boxwright.specs.layout import Span
 from boxwright.specs.priors import Grid
@@ -63,7 +64,7 @@ def _explain_prototypes(head: Head, size: Size) -> Notice | None:
     height, width = cast(Any, head.read_shape)[2 - head.channels_last :][:2]
     if any(Grid(size, stride).shape == (height, width) for stride in (1, 2, 4)):
         return None
-    usual = Size(height=4 * height, width=4 * width)
+    usual = Size(height=PROTOTYPE_STRIDE * height, width=PROTOTYPE_STRIDE * width)
     message = f"The prototypes in {head.field} are those of an input {size_text(usual)}, not {size_text(size)}."
     return Notice("input_size", f"{message} Set input_size to the network's.")
 

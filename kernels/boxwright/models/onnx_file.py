@@ -55,6 +55,16 @@ class OnnxFile:
             ) from None
 
     @property
+    def batch(self) -> int:
+        """How many pictures to give it at a time: its fixed batch, or else one."""
+        return self.input_shape[0] or 1
+
+    @property
+    def can_be_tried(self) -> bool:
+        """Whether it may be run, and takes nothing but pictures."""
+        return self.may_run and not self.other_inputs
+
+    @property
     def has_channels_last(self) -> bool:
         return self.input_shape[3] in (1, 3) and self.input_shape[1] not in (1, 3)
 

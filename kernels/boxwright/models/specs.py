@@ -9,6 +9,7 @@ import numpy as np
 
 from boxwright.base.arrays import Array, shape_text
 from boxwright.base.fields import read, read_mapping
+from boxwright.diagnosis.evidence import size_text
 from boxwright.diagnosis.guesses import rank_guesses
 from boxwright.errors import BadArgumentError, BadShapeError, InputError, describe_value
 from boxwright.models.onnx_file import OnnxFile
@@ -39,7 +40,7 @@ def read_model_spec(model: OnnxFile, overrides: Mapping[str, Any]) -> Spec:
     elif not is_named:
         fields = _inspect(model, fields)
     spec = read_spec(fields)
-    if "normalized" not in overrides and model.may_run and not model.other_inputs and _gives_fractions(model, spec):
+    if "normalized" not in overrides and model.can_be_tried and _gives_fractions(model, spec):
         return read_spec({**fields, "normalized": True})
     return spec
 
@@ -50,7 +51,7 @@ def make_trial_heads(model: OnnxFile, size: Mapping[str, int] | None, spec: Spec
         usual = {"family": "yolov8_decoded", "num_classes": 1, "input_size": size or _TRIAL_SIZE, "resize": "stretch"}
         spec = read_spec({**usual, "preprocessing": model.describe_pixels()})
     picture = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
-    return model.run(fit_pictures(spec, [picture] * (model.input_shape[0] or 1))[0])
+    return model.run(fit_pictures(spec, [picture] * model.batch)[0])
 
 
 def find_input_size(model: OnnxFile) -> dict[str, Any] | None:
@@ -91,7 +92,7 @@ def _name_ultralytics_model(model: OnnxFile, fields: dict[str, Any]) -> dict[str
     names = ["yolov5"] * ("task" not in model.metadata) + ["rtdetr"] * ("rtdetr" in words)
     names += [name for name in ("yolo26", "yolo11") if name in words] + ["yolov8", "yolo26", "rtdetr"]
     shapes = [tuple(length or (_MANY if axis else 1) for axis, length in enumerate(own)) for own in model.output_shapes]
-    if model.may_run and not model.other_inputs:
+    if model.can_be_tried:
         shapes = [head.shape for head in make_trial_heads(model, fields["input_size"])]
     if fitting := _list_fitting([name + _SUFFIXES[task] for name in names], fields, shapes):
         name = max(fitting, key=lambda one: _is_as_exported(*one[1:]) or one[0].startswith("yolov5"))[0]
@@ -131,7 +132,7 @@ def _is_as_exported(layout: Layout, channels_last: bool) -> bool:
 
 
 def _inspect(model: OnnxFile, fields: dict[str, Any]) -> dict[str, Any]:
-    if not model.may_run or model.other_inputs:
+    if not model.can_be_tried:
         why = (
             "the server runs no model to find out"
             if not model.may_run
@@ -166,18 +167,14 @@ def _ask_for(names: Sequence[str], why: str) -> NoReturn:
 def _check_size(model: OnnxFile, size: Size) -> None:
     if any(fixed not in (None, side) for fixed, side in zip(model.sides, (size.height, size.width), strict=True)):
         given = shape_text([length or "any" for length in model.input_shape])
-        raise BadShapeError(
-            f"its input is {given}, but input_size is {size.width} wide by {size.height} high.", "input_size"
-        )
+        raise BadShapeError(f"its input is {given}, but input_size is {size_text(size)}.", "input_size")
 
 
 def _gives_fractions(model: OnnxFile, spec: Spec) -> bool:
     """Some files give their boxes as fractions of the input size, and do not say so."""
     if any(layout.normalized is False for layout in spec.layouts):
         with suppress(InputError):  # `detect` will say what is wrong, and more
-            plan, arrays = plan_detect(
-                spec, make_trial_heads(model, None, spec), DEFAULT_OPTIONS, [None] * (model.input_shape[0] or 1)
-            )
+            plan, arrays = plan_detect(spec, make_trial_heads(model, None, spec), DEFAULT_OPTIONS, [None] * model.batch)
             head = plan.heads[(span := plan.layout.levels[0].box).head]
             boxes = head.widen(head.view(arrays[span.head], 0, span), np.float64)
             return plan.layout.normalized is False and bool(boxes.any() and np.abs(boxes).max() <= _LARGEST_FRACTION)

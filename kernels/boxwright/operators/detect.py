@@ -140,9 +140,7 @@ class Detect(Selecting):
             values += array.values.size if type(array) is Sparse else array.size  # type: ignore[union-attr]
         is_small = values <= 2**15 and (batch := self.batch) <= 8 and batch * self.num_rows <= 2**15
         is_usual = options.nms in ("greedy", "none") and options.max_detections <= Options.max_detections
-        is_usual &= options.overlap == "iou" and not (
-            self.crops or self.plan.prototypes or self.plan.layout.levels[0].angle
-        )
+        is_usual &= options.overlap == "iou" and not (self.crops or self.plan.prototypes or self.plan.layout.is_rotated)
         return is_small and is_usual and self.plan.layout.num_classes <= 2**10 and self.answer_values <= 2**16
 
     @property

@@ -19,12 +19,8 @@ def open_photo(path: str | PathLike[str]) -> Image.Image:
 def measure_photo(path: str | PathLike[str]) -> tuple[int, int]:
     """Return the height and the width that `open_photo` would give, without reading the pixels."""
     with naming_source(str(path), Image.DecompressionBombError, SyntaxError), Image.open(path) as photo:
-        is_turned = Image.Image.getexif(photo).get(ExifTags.Base.Orientation) in (
-            5,
-            6,
-            7,
-            8,
-        )  # PNG's own decodes it all
+        exif = Image.Image.getexif(photo)  # a PNG's own `getexif` would decode every pixel
+        is_turned = exif.get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         return photo.size if is_turned and photo.format != "TIFF" else photo.size[::-1]
 
 

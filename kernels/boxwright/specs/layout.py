@@ -192,6 +192,11 @@ class Layout:
         return angles
 
     @property
+    def is_rotated(self) -> bool:
+        """Whether each row has an angle, by which its box is turned."""
+        return self.levels[0].angle is not None
+
+    @property
     def background_column(self) -> int | None:
         """Where the background lies among a row's class values. A row that names its class has no such value."""
         return None if self.levels[0].class_id else self.background

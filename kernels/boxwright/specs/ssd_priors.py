@@ -7,6 +7,7 @@ import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.results.images import Size
+from boxwright.specs.priors import Grid
 
 LONGEST_SIDE = 4096
 """The number of priors grows with the input's area, and they are made before any tensor is looked at."""
@@ -29,7 +30,7 @@ def mobilenet_v1(size: Size) -> Array:
         else:
             shapes = [_shape(scales[at], ratio) for ratio in (1, 2, 1 / 2, 3, 0.3333)]
             shapes.append(_shape(math.sqrt(scales[at] * scales[at + 1])))
-        levels.append(_level(*_cells(size, 16 << at), shapes * unit))
+        levels.append(_level(*Grid(size, 16 << at).shape, shapes * unit))
     return np.concatenate(levels)
 
 
@@ -52,7 +53,7 @@ def ssdlite320(size: Size) -> Array:
 def ultraface(size: Size) -> Array:
     """UltraFace's priors are squares of fixed sizes in pixels, and none is larger than the input."""
     levels = [
-        _level(*_cells(size, stride), [(side / size.width, side / size.height) for side in sides])
+        _level(*Grid(size, stride).shape, [(side / size.width, side / size.height) for side in sides])
         for stride, sides in ((8, (10, 16, 24)), (16, (32, 48)), (32, (64, 96)), (64, (128, 192, 256)))
     ]
     return np.concatenate(levels).clip(max=1)
@@ -73,10 +74,6 @@ def _six_shapes(scale: float, next_scale: float) -> list[_Pair]:
 
 def _shape(side: float, ratio: float = 1) -> _Pair:
     return side * math.sqrt(ratio), side / math.sqrt(ratio)
-
-
-def _cells(size: Size, stride: int) -> tuple[int, int]:
-    return math.ceil(size.height / stride), math.ceil(size.width / stride)
 
 
 def _level(height: int, width: int, shapes: Sequence[_Pair] | Array, steps: _Pair | None = None) -> Array:

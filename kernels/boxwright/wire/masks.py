@@ -122,10 +122,11 @@ def _expand(mask: RunLengths, field: str) -> Array:
 _read_run_lengths = reader_for(tuple[RunLengths, ...])
 
 
-def _read_masks(value: object, field: str) -> Masks:
+def read_masks(value: object, field: str) -> Masks:
+    """Check a list of masks in COCO's compressed form."""
     masks = _read_run_lengths(value, field)
     edges = [_expand(mask, f"{field}[{at}]") for at, mask in enumerate(masks)]
     return Masks(masks[0].size if masks else (0, 0), edges)
 
 
-MasksField = Annotated[Masks, ReadWith(_read_masks, shown_as=tuple[RunLengths, ...])]
+MasksField = Annotated[Masks, ReadWith(read_masks, shown_as=tuple[RunLengths, ...])]

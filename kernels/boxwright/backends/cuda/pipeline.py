@@ -126,7 +126,7 @@ def _plan_pass(plan: Plan, images: int, rows: int, candidate_room: int, detectio
         images * record.Counts.itemsize,
         images * rows * sizeof(c_int),
         images * rows * record.Box.itemsize,
-        images * rows * real_bytes * bool(plan.layout.levels[0].angle),
+        images * rows * real_bytes * plan.layout.is_rotated,
         images * candidate_room * record.Key.itemsize,
         images * candidate_room * record.Key.itemsize,
         images * candidate_room * (real_bytes * is_matrix + sizeof(c_int) * (options.nms == "fast")),

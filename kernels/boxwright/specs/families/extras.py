@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from boxwright.base.fields import Between, Count
 from boxwright.specs.columns import Columns, Run, place_columns, refuse_columns
 from boxwright.specs.layout import ANY_LENGTH, HeadShape, Prototypes
+from boxwright.specs.priors import Grid
 from boxwright.specs.spec import Spec
 
 PROTOTYPE_STRIDE = 4
@@ -38,8 +39,7 @@ class WithExtras(Spec):
         widths = {"box": 4 * bins, "class_scores": self.num_classes, "mask_coefficients": self.mask_channels or 0}
         fields = place_columns(columns, widths | {"keypoints": math.prod(self.keypoint_shape or [0])}, runs)
         if self.mask_channels:
-            grid = (math.ceil(side / PROTOTYPE_STRIDE) for side in (self.input_size.height, self.input_size.width))
-            fields["prototypes"] = Prototypes(len(fields["heads"]), tuple(grid))
+            fields["prototypes"] = Prototypes(len(fields["heads"]), Grid(self.input_size, PROTOTYPE_STRIDE).shape)
             fields["heads"].append(HeadShape("the prototypes", self.mask_channels, (ANY_LENGTH, ANY_LENGTH)))
         return fields | {"keypoint_shape": self.keypoint_shape, "num_classes": self.num_classes}
 
