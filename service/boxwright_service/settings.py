@@ -67,7 +67,7 @@ class Settings(BaseSettings):
         raise BadArgumentError(f"{source} is {value}. {first['msg'].removeprefix('Value error, ').rstrip('.')}.", name)
 
     def load_detectors(self) -> dict[str, Spec]:
-        return load_detectors(self.detectors, may_run=False) if self.detectors else {}
+        return load_detectors(self.detectors) if self.detectors else {}
 
     def as_environment(self) -> dict[str, str]:
         """Return the variables that give another process these settings."""
