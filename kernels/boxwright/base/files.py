@@ -45,7 +45,7 @@ def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
 def identify_file(path: Path) -> tuple[int, int] | None:
     """Return a file's device and inode, which every path and link to it shares, or None if there is no such file."""
     try:
-        status = os.stat(os.path.realpath(path))  # `absent/../name` is `name` once the folder has been made
+        status = Path(os.path.realpath(path)).stat()  # `absent/../name` is `name` once the folder has been made
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino

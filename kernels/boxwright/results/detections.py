@@ -129,17 +129,12 @@ class Detections(Extensible):
     def draw(self, image: Any, *, font: str | PathLike[str] | None = None) -> Any:
         """A copy of a Pillow image, or of an array of uint8, with the boxes, masks and key points on it.
 
-        The copy is of the same kind, and a path gives a Pillow image. `font` is a TrueType or OpenType file, for
-        labels outside the ASCII that Pillow's own font has.
+        The copy is of the same kind, and a path gives a Pillow image. A path or a fresh `Image.open` is turned upright
+        first. `font` is a TrueType or OpenType file, for labels outside the ASCII that Pillow's own font has.
         """
-        from boxwright.results.drawing import draw_boxes, draw_keypoints, draw_masks
+        from boxwright.results.drawing import draw_detections
         from boxwright.results.photos import to_picture
 
-        picture, class_ids = to_picture(image), self.class_ids.tolist()
-        captions = [f"{name} {score:.2f}" for name, score in zip(self.labels or class_ids, self.scores, strict=True)]
-        if self.masks is not None:
-            draw_masks(picture, self.masks, class_ids)
-        if self.keypoints is not None:
-            draw_keypoints(picture, self.keypoints, self.keypoint_scores, self.boxes)
-        draw_boxes(picture, self.boxes, captions, class_ids, font, None if self.rotated_boxes is None else self.corners)
+        picture = to_picture(image)
+        draw_detections(picture, self, font)
         return np.array(picture) if isinstance(image, np.ndarray) else picture

@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from boxwright.base.arrays import Array
 from boxwright.errors import BadArgumentError, describe_value
+from boxwright.results.detections import Detections
 from boxwright.wire.masks import Masks
 
 _COLOURS = ("#d81b60", "#1e63d0", "#00796b", "#7b2fbe", "#c75000", "#37474f", "#5d7a00", "#8d4a2f")
@@ -18,11 +19,27 @@ _SKELETON = {  # between COCO's 17 points, by colour: the head, the left side, t
     "#ff9100": [(10, 8), (8, 6), (6, 12), (12, 14), (14, 16)],
     "#76ff03": [(5, 6), (11, 12)],
 }
-_COCO_POINTS, _LEAST_POINT_SCORE, _MASK_OPACITY = 17, 0.5, 112
+_COCO_POINTS = 17
+_LEAST_POINT_SCORE = 0.5
+_MASK_OPACITY = 112
+_MIN_LINE_WIDTH = 2
+_MAX_LINE_WIDTH = 16
+"""Wider lines, and the captions that grow with them, would hide the small objects of an aerial image."""
+
+
+def draw_detections(picture: Image.Image, found: Detections, font: str | PathLike[str] | None) -> None:
+    """Draw masks, then keypoints, then captioned boxes on an RGB image, in place."""
+    class_ids = found.class_ids.tolist()
+    captions = [f"{name} {score:.2f}" for name, score in zip(found.labels or class_ids, found.scores, strict=True)]
+    if found.masks is not None:
+        _draw_masks(picture, found.masks, class_ids)
+    if found.keypoints is not None:
+        _draw_keypoints(picture, found.keypoints, found.keypoint_scores, found.boxes)
+    _draw_boxes(picture, found.boxes, captions, class_ids, font, None if found.rotated_boxes is None else found.corners)
 
 
 def _line_width(picture: Image.Image) -> int:
-    return max(2, max(picture.size) // 250)
+    return min(max(_MIN_LINE_WIDTH, max(picture.size) // 250), _MAX_LINE_WIDTH)
 
 
 def _near(picture: Image.Image, points: Array) -> list[tuple[float, float]]:
@@ -30,7 +47,7 @@ def _near(picture: Image.Image, points: Array) -> list[tuple[float, float]]:
     return [(x, y) for x, y in points.clip(-4 * max(picture.size), 5 * max(picture.size)).tolist()]
 
 
-def draw_masks(picture: Image.Image, masks: Masks, class_ids: Sequence[int]) -> None:
+def _draw_masks(picture: Image.Image, masks: Masks, class_ids: Sequence[int]) -> None:
     """Tint each mask with its class's colour. The first ends up on top."""
     for at in reversed(range(len(masks))):
         left, top, inside = masks.crop(at)
@@ -39,7 +56,7 @@ def draw_masks(picture: Image.Image, masks: Masks, class_ids: Sequence[int]) -> 
             picture.paste(_COLOURS[class_ids[at] % len(_COLOURS)], (left, top), cover)
 
 
-def draw_keypoints(picture: Image.Image, keypoints: Array, scores: Array | None, boxes: Array) -> None:
+def _draw_keypoints(picture: Image.Image, keypoints: Array, scores: Array | None, boxes: Array) -> None:
     """Draw the points that are likely to be there, and a skeleton between them if they are COCO's."""
     pen, are_shown = (
         ImageDraw.Draw(picture),
@@ -55,7 +72,7 @@ def draw_keypoints(picture: Image.Image, keypoints: Array, scores: Array | None,
             pen.ellipse((x - line - 1, y - line - 1, x + line + 1, y + line + 1), "white", "black")
 
 
-def draw_boxes(
+def _draw_boxes(
     picture: Image.Image,
     boxes: Array,
     captions: Sequence[str],

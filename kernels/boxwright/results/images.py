@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from os import PathLike
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
@@ -86,15 +87,26 @@ def list_sizes(images: Any) -> Any:
     ):
         return images
     shape: Any = getattr(images, "shape", ())
-    if hasattr(images, "getpixel") or (len(shape) == 3 and (shape[0] == 3 or shape[2] in _CHANNELS)):
+    if _is_path_or_pillow_image(images) or (len(shape) == 3 and (shape[0] == 3 or shape[2] in _CHANNELS)):
         images = [images]
     return list(map(_measure_picture, images)) if isinstance(images, list | tuple) or len(shape) > 2 else images
 
 
+def _is_path_or_pillow_image(image: object) -> bool:
+    """A string does not count as a path, because a server reads requests with this and must never open their files."""
+    return hasattr(image, "getpixel") or isinstance(image, PathLike)
+
+
 def _measure_picture(image: Any) -> Any:
-    """Return the size of a Pillow image, or of an array with channels last, first or absent. Leave anything else."""
-    if hasattr(image, "getpixel"):
-        return {"height": image.height, "width": image.width}
+    """Return the size of a file's or Pillow's image, or of an array with channels last, first or absent.
+
+    Anything else is left as it is.
+    """
+    if _is_path_or_pillow_image(image):
+        from boxwright.results.photos import measure_photo  # which needs Pillow
+
+        height, width = measure_photo(image)
+        return {"height": height, "width": width}
     shape = tuple(getattr(image, "shape", ()))
     if len(shape) == 3 and (shape[2] in _CHANNELS or shape[0] in _CHANNELS):
         shape = shape[:2] if shape[2] in _CHANNELS else shape[1:]
@@ -102,7 +114,7 @@ def _measure_picture(image: Any) -> Any:
 
 
 GivenImages = Any
-"""In Python: for each image, a mapping with its `height` and `width`, or the picture itself."""
+"""In Python: for each image, a mapping with its `height` and `width`, the image itself, or its `pathlib.Path`."""
 Images = Annotated[tuple[Image, ...], ReadWith(lambda images, field: read_images(list_sizes(images), field))]
 
 
