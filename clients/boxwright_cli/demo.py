@@ -12,7 +12,7 @@ from boxwright.base.fields import as_mapping
 from boxwright.results.images import Canvas, Image, Size
 from boxwright.specs.families import YoloV3
 from boxwright_cli import scene
-from boxwright_cli.pictures import save_drawing
+from boxwright_cli.drawings import check_drawing_path, save_drawing
 from boxwright_cli.terminal import print_results
 from boxwright_client import Client
 
@@ -30,6 +30,7 @@ def demo(out: Annotated[Path, Option(help="Where to save the picture.")] = Path(
     """Draw a scene, encode it as YOLO heads, and decode those through a real server."""
     from boxwright_service import Settings, create_app, running  # slow to import
 
+    check_drawing_path(out)
     image = Image(height=scene.HEIGHT, width=scene.WIDTH)
     heads = scene.encode(_SPEC, image.fit(Canvas(_SPEC.input_size.width, _SPEC.input_size.height, _SPEC.resize)))
     shapes = " and ".join(shape_text(head.shape) for head in heads)

@@ -21,7 +21,8 @@ from boxwright_cli.detectors import (
     connect,
     find_spec,
 )
-from boxwright_cli.pictures import save_drawing
+from boxwright_cli.drawings import check_drawing_path, save_drawing
+from boxwright_cli.inputs import list_detector_files
 from boxwright_cli.terminal import print_json, print_notices, print_results
 
 
@@ -47,11 +48,14 @@ def detect(
     backend: LocalBackend = None,
 ) -> None:
     """Decode saved heads, and print the boxes or draw them."""
-    if draw and not image:
-        raise BadArgumentError("--draw needs --image, the photo to draw on.")
-    tensors, photo = load_heads(heads), open_photo(image) if image else None
     options = flags.pick_options(locals())
+    if draw:
+        if not image:
+            raise BadArgumentError("--draw needs --image, the photo to draw on.")
+        check_drawing_path(draw, filter(None, [heads, image, font, *list_detector_files(detector, detectors)]))
+    tensors = load_heads(heads)
     with connect(url, api_key) as client, collecting_notices() as notices:
+        photo = open_photo(image) if image else None
         spec = find_spec(detector, detectors, client, resize)
         if client:
             results = client.detect(spec, tensors, photo, options)

@@ -14,12 +14,14 @@ def _option(meaning: str, usual: object) -> Any:
 
 
 ScoreThreshold = Annotated[float | None, _option("The lowest score to keep.", Options.score_threshold)]
-IouThreshold = Annotated[float | None, _option("The most that rivals may overlap.", Options.iou_threshold)]
-NmsChoice = Annotated[NmsKind | None, _option("How rivals are suppressed.", Options.nms)]
-OverlapChoice = Annotated[Overlap | None, _option("How their overlap is measured.", Options.overlap)]
+IouThreshold = Annotated[
+    float | None, _option("A box is dropped if its IoU with a better box is above this.", Options.iou_threshold)
+]
+NmsChoice = Annotated[NmsKind | None, _option("How overlapping boxes are suppressed.", Options.nms)]
+OverlapChoice = Annotated[Overlap | None, _option("How the overlap of two boxes is measured.", Options.overlap)]
 MaxDetections = Annotated[int | None, _option("The most boxes for an image.", Options.max_detections)]
 MultiLabel = Annotated[bool | None, _option("Let a box have several classes.", "no")]
-ClassAgnostic = Annotated[bool | None, _option("Let all classes be rivals.", "no")]
+ClassAgnostic = Annotated[bool | None, _option("Let a box suppress boxes of other classes.", "no")]
 Classes = Annotated[list[str] | None, Option("--class", help="A label or an id to keep. Repeat it for more.")]
 Font = Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")]
 

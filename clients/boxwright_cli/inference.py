@@ -5,12 +5,15 @@ from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+from PIL import Image
+
 from boxwright import Detections, lay_out_tiles
 from boxwright.base.arrays import Array
 from boxwright.models.onnx_file import OnnxFile
 from boxwright.preprocess import fit_pictures
 from boxwright.results.images import read_images
-from boxwright.results.tiles import Crops, cut_tile, refuse_masks
+from boxwright.results.tiles import Crops, refuse_masks
 from boxwright.specs.options import read_options
 from boxwright.specs.spec import Spec
 
@@ -34,7 +37,7 @@ def detect_in_photos(
     run: Callable[[list[Array]], list[Detections]],
     batch: int,
     spec: Spec,
-    photos: Iterable[tuple[Key, Array]],
+    photos: Iterable[tuple[Key, Image.Image]],
     options: Mapping[str, Any],
     tile: tuple[int, float] | None,
 ) -> Iterator[tuple[Key, Detections]]:
@@ -55,9 +58,16 @@ def detect_in_photos(
                 yield photo.key, merged[0] if merged else found
 
 
-def _cut(photos: Iterable[tuple[Key, Array]], tile: tuple[int, float] | None) -> Iterator[tuple[_Photo[Key], Array]]:
-    for key, pixels in photos:
-        height, width, _ = pixels.shape
-        photo = _Photo(key, lay_out_tiles(height, width, *tile) if tile else [{"height": height, "width": width}])
+def _cut(
+    photos: Iterable[tuple[Key, Image.Image]], tile: tuple[int, float] | None
+) -> Iterator[tuple[_Photo[Key], Array]]:
+    """Yield the pixels of each tile. Each is copied alone, so that a huge image is never in memory twice."""
+    for key, image in photos:
+        if tile is None:
+            yield _Photo(key, [{"height": image.height, "width": image.width}]), np.asarray(image)
+            continue
+        photo = _Photo(key, lay_out_tiles(image.height, image.width, *tile))
         for one in photo.tiles:
-            yield photo, cut_tile(pixels, one)
+            right = one["left"] + one["width"]
+            bottom = one["top"] + one["height"]
+            yield photo, np.asarray(image.crop((one["left"], one["top"], right, bottom)))

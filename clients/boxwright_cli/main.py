@@ -1,10 +1,13 @@
 """The commands, and the one place where an error becomes a message and an exit status."""
 
 import logging
+import os
 import sys
+import warnings
 from typing import Annotated
 
 import typer
+from PIL import Image
 
 from boxwright import BoxwrightError, __version__
 from boxwright_cli.demo import demo
@@ -16,6 +19,9 @@ from boxwright_cli.ready import ready
 from boxwright_cli.selftest import selftest
 from boxwright_cli.serve import serve, serve_ray
 from boxwright_cli.terminal import escape_controls
+
+_MAX_IMAGE_PIXELS = 2**30
+"""About 32,000 pixels a side, which take 4 GiB once decoded."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 for command in (predict, serve, serve_ray, detect, inspect, evaluate, demo, selftest, ready):
@@ -36,9 +42,38 @@ def _boxwright(
 
 
 def main() -> None:
+    if sys.stdout is None:
+        sys.exit("boxwright: standard output is closed. To discard it, send it to /dev/null.")
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a label may be in any script
     logging.basicConfig(format="%(levelname)s: %(message)s")
+    Image.MAX_IMAGE_PIXELS = _MAX_IMAGE_PIXELS // 2  # Pillow warns above this, and refuses above twice as many
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # they are about sizes and tags, and name no file
+    warnings.formatwarning = _format_warning
     try:
-        app(prog_name="boxwright")
+        _run_command()
     except BoxwrightError as error:
         sys.exit(f"boxwright: {escape_controls(str(error))}")
+    except MemoryError:
+        sys.exit("boxwright: there is not enough memory.")
+    except OSError as error:
+        _discard_pending_output()
+        if isinstance(error, BrokenPipeError):  # its reader, such as `head`, has had enough
+            sys.exit(1)
+        place = "" if error.filename is None else f"{error.filename}: "
+        sys.exit(f"boxwright: {escape_controls(place + (error.strerror or str(error)))}.")
+
+
+def _run_command() -> None:
+    try:
+        app(prog_name="boxwright")
+    finally:
+        sys.stdout.flush()  # so that a failed write is seen here, and not while Python exits
+
+
+def _discard_pending_output() -> None:
+    """Keep Python from trying a failed write to standard output again as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def _format_warning(message: Warning | str, *_place: object, **_details: object) -> str:
+    return f"boxwright: warning: {escape_controls(str(message))}\n"

@@ -7,7 +7,6 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
 from PIL import Image
 from typer import Argument, Exit, Option
 
@@ -15,7 +14,7 @@ from boxwright import Detections, Detector, InputError
 from boxwright.base.arrays import Array
 from boxwright.base.fields import as_mapping
 from boxwright.errors import naming_source
-from boxwright.results.photos import open_photo
+from boxwright.results.photos import Page, open_pages
 from boxwright_cli import flags
 from boxwright_cli.detectors import (
     ApiKey,
@@ -28,9 +27,18 @@ from boxwright_cli.detectors import (
     connect,
     open_model,
 )
+from boxwright_cli.drawings import DrawingFolder
 from boxwright_cli.inference import detect_in_photos, run_batch
-from boxwright_cli.pictures import PhotoFile, find_photos, name_drawings, save_drawing
-from boxwright_cli.terminal import escape_controls, print_json, print_notices, print_results, showing_progress
+from boxwright_cli.inputs import list_detector_files
+from boxwright_cli.pictures import PhotoFile, Search, find_photos
+from boxwright_cli.terminal import (
+    escape_controls,
+    print_json,
+    print_notices,
+    print_results,
+    print_skipped,
+    showing_progress,
+)
 
 
 def predict(
@@ -61,8 +69,13 @@ def predict(
     backend: LocalBackend = None,
 ) -> None:
     """Run an ONNX model on photos, and print the boxes or draw them."""
-    options, files, broken, heard = flags.pick_options(locals()), find_photos(photos, draw), list[Path](), set[str]()
-    drawings = name_drawings(files, draw) if draw else {}
+    options = flags.pick_options(locals())
+    drawings = DrawingFolder(draw, photos) if draw else None
+    search = find_photos(photos, drawings.holds_drawing) if drawings else find_photos(photos)
+    if drawings:
+        drawings.plan(search.photos, filter(None, [model, font, *list_detector_files(detector, detectors)]))
+    broken: list[Path] = []
+    heard: set[str] = set()
     with connect(url, api_key) as client:
         network, spec = open_model(model, detector, detectors, client, input_size=input_size, resize=resize)
         own = Detector(**as_mapping(spec))
@@ -75,34 +88,45 @@ def predict(
             heard.update(notice.code for notice in notices)
             return results
 
-        with showing_progress(files, "Detecting") as tracked:
-            opened, tiling = _open_all(tracked, broken), (tile, tile_overlap) if tile else None
-            for (path, photo), found in detect_in_photos(run, network.batch, spec, opened, options, tiling):
-                _print_result(path, found, as_json)
-                if draw:
-                    with naming_source(str(draw)):
-                        drawings[path].parent.mkdir(parents=True, exist_ok=True)
-                    save_drawing(photo, found, drawings[path], font)
+        _print_left_out(search)
+        tiling = (tile, tile_overlap) if tile else None
+        with showing_progress(search.photos, "Detecting") as tracked:
+            pages = _open_all(tracked, broken)
+            for (path, page), found in detect_in_photos(run, network.batch, spec, pages, options, tiling):
+                _print_result(path, page.number, found, as_json)
+                if drawings:
+                    drawings.save(path, page.number, page.image, found, font)
     if broken:
-        print(f"boxwright: {len(broken)} of {len(files)} photos could not be read.", file=sys.stderr)
+        print(f"boxwright: {len(broken)} of {len(search.photos)} photos could not be read.", file=sys.stderr)
+    if broken or search.failures:
         raise Exit(1)
 
 
-def _open_all(files: Iterable[PhotoFile], broken: list[Path]) -> Iterator[tuple[tuple[Path, Image.Image], Array]]:
+def _print_left_out(search: Search) -> None:
+    for failure in search.failures:
+        print_skipped(failure)
+    if search.other_files:
+        example = escape_controls(str(search.other_files[0]))
+        total = len(search.other_files)
+        print(f"boxwright: files without an image's suffix were left out: {total}, such as {example}", file=sys.stderr)
+
+
+def _open_all(files: Iterable[PhotoFile], broken: list[Path]) -> Iterator[tuple[tuple[Path, Page], Image.Image]]:
+    """Yield each page of each file. A file that cannot be read is named, and added to `broken`."""
     for path, _ in files:
         try:
-            photo = open_photo(path)
+            for page in open_pages(path):
+                yield (path, page), page.image
         except InputError as error:
-            print(f"boxwright: skipped {escape_controls(str(error))}", file=sys.stderr)
+            print_skipped(str(error))
             broken.append(path)
-        else:
-            yield (path, photo), np.asarray(photo)
 
 
-def _print_result(path: Path, found: Detections, as_json: bool) -> None:
+def _print_result(path: Path, page: int | None, found: Detections, as_json: bool) -> None:
     name = os.fsencode(path).decode(errors="backslashreplace")  # a file's name need not be text
     if as_json:
-        print_json({"file": name, **as_mapping(found)})
+        place = {"file": name} if page is None else {"file": name, "page": page}
+        print_json(place | as_mapping(found))
     else:
-        print(escape_controls(name), flush=True)
+        print(escape_controls(name if page is None else f"{name}, page {page}"), flush=True)
         print_results([found])

@@ -83,3 +83,8 @@ def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
 def print_notices(notices: Iterable[Notice]) -> None:
     for notice in notices:
         print(f"boxwright: warning: {escape_controls(notice.message)}", file=sys.stderr)
+
+
+def print_skipped(reason: str) -> None:
+    """Say that a file or a folder was left out. `reason` starts with its path."""
+    print(f"boxwright: skipped {escape_controls(reason)}", file=sys.stderr)

@@ -111,7 +111,7 @@ def test_the_drawing_frames_the_box_on_the_upright_photo(boxwright, tmp_path):
         ("inspect heads.npz --input-size 64,96", "like 640 or 640x384"),
         (
             "inspect heads.npz --input-size 64x96",
-            "no family has the heads float32 [1, 16, 2, 3], float32 [1, 16, 4, 6]",
+            "the heads float32 [1, 16, 2, 3], float32 [1, 16, 4, 6]",
         ),
         ("detect heads.npz --detector spec.json --draw out.png", "--draw needs --image"),
         ("detect heads.npz --detector spec.json --image spec.json", "cannot identify image"),

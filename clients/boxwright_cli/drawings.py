@@ -1,0 +1,146 @@
+"""Name, mark and save drawings, so that none replaces an input or another drawing of the same run."""
+
+import os
+from collections.abc import Iterable, Sequence
+from io import BytesIO
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from PIL import ExifTags, Image, TiffImagePlugin
+
+from boxwright import BadArgumentError, Detections
+from boxwright.base.files import check_not_an_input, identify_file, write_atomically
+from boxwright.errors import naming_source
+from boxwright.results.drawing import draw_detections
+from boxwright_cli.pictures import PhotoFile
+
+_KEPT_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_QUALITY = 92
+_MARK = "Boxwright"
+"""The EXIF `Software` of every drawing."""
+_BMP_MARK = b"Bxwr"
+_BMP_MARK_OFFSET = 6
+"""A BMP has no EXIF, but its header keeps four bytes here for the program that wrote it."""
+
+
+class DrawingFolder:
+    """The folder of `predict --draw`. `sources` are the files and folders on the command line."""
+
+    def __init__(self, folder: Path, sources: Sequence[Path]) -> None:
+        self._folder = folder
+        self._real_folder = _resolve(folder)
+        self._searched = [_resolve(source) for source in sources]
+        self._inputs: dict[tuple[int, int] | None, Path] = {}
+        self._taken: set[str] = set()
+        self._paths: dict[Path, Path] = {}
+
+    def holds_drawing(self, file: Path) -> bool:
+        """Say whether a file that a search found is a drawing that an earlier run left in this folder."""
+        real_file = _resolve(file)
+        if not real_file.is_relative_to(self._real_folder):
+            return False
+        subfolders = [source for source in self._searched if self._real_folder in source.parents]
+        was_asked_for = any(real_file.is_relative_to(subfolder) for subfolder in subfolders)
+        return not was_asked_for and is_drawing(file)
+
+    def plan(self, photos: Sequence[PhotoFile], other_inputs: Iterable[Path]) -> None:
+        """Choose each photo's drawing, and refuse before any is written if one would replace what it must not."""
+        inputs = [*(photo.path for photo in photos), *other_inputs]
+        self._inputs = {identify_file(path): path for path in inputs}
+        for path, name in photos:
+            is_kept = name.suffix.lower() in _KEPT_SUFFIXES
+            self._paths[path] = self._claim(self._folder / (name if is_kept else f"{name}.png"))
+
+    def save(self, source: Path, page: int | None, image: Image.Image, found: Detections, font: Path | None) -> None:
+        """Draw on one page of a planned photo, in place, and save it."""
+        path = self._paths[source]
+        if page is not None and page > 1:
+            path = self._claim(path.with_stem(f"{path.stem}-page{page}"))
+        with naming_source(f"cannot make the folder {path.parent}"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        save_drawing(image, found, path, font)
+
+    def _claim(self, wanted: Path) -> Path:
+        """Return this path, or a numbered one if another drawing has it, even by a link or in another case."""
+        path = wanted
+        for number in count(2):
+            key = str(_resolve(path)).casefold()
+            if key not in self._taken:
+                break
+            path = wanted.with_stem(f"{wanted.stem}-{number}")
+        self._taken.add(key)
+        self._check_replaceable(path)
+        return path
+
+    def _check_replaceable(self, path: Path) -> None:
+        identity = identify_file(path)
+        if identity is None:
+            return
+        if identity in self._inputs:
+            raise BadArgumentError(
+                f"--draw would write over {path}, which is the input {self._inputs[identity]}. Give it another folder."
+            )
+        is_searched = any(_resolve(path).is_relative_to(folder) for folder in self._searched)
+        if is_searched and not is_drawing(path):
+            raise BadArgumentError(
+                f"--draw would write over {path}, which Boxwright did not draw. Give it another folder."
+            )
+
+
+def check_drawing_path(path: Path, inputs: Iterable[Path] = ()) -> None:
+    """Refuse a path that is an input's, or whose suffix is not an image's, before any work is done."""
+    check_not_an_input(path, inputs)
+    _find_format(path)
+
+
+def save_drawing(image: Image.Image, found: Detections, path: Path, font: Path | None = None) -> None:
+    """Draw on an RGB image, in place to spare memory, and save it whole in the format that the suffix names."""
+    image_format = _find_format(path)
+    draw_detections(image, found, font)
+    with naming_source(f"cannot write {path}", Exception):  # Pillow's errors have no narrower base
+        data = _encode(image, image_format)
+    write_atomically(path, data)
+
+
+def is_drawing(path: Path) -> bool:
+    """Say whether a file has the mark that `save_drawing` leaves."""
+    try:
+        with path.open("rb") as stream, Image.open(stream) as image:
+            if image.format == "BMP":
+                stream.seek(_BMP_MARK_OFFSET)
+                return stream.read(len(_BMP_MARK)) == _BMP_MARK
+            exif = Image.Image.getexif(image)  # a PNG's own `getexif` would decode every pixel
+            return exif.get(ExifTags.Base.Software) == _MARK
+    except Exception:  # whatever Pillow cannot read, Boxwright did not draw
+        return False
+
+
+def _find_format(path: Path) -> str:
+    image_format = Image.registered_extensions().get(path.suffix.lower())
+    if image_format is None or image_format not in Image.SAVE:
+        raise BadArgumentError(f"{path}: unknown file extension for a drawing. Use .png or .jpg, for instance.")
+    return image_format
+
+
+def _encode(image: Image.Image, image_format: str) -> bytes:
+    exif = Image.Exif()
+    exif[ExifTags.Base.Software] = _MARK
+    settings: dict[str, Any] = {"exif": exif, "icc_profile": image.info.get("icc_profile")}
+    if image_format == "TIFF":
+        settings["compression"] = "tiff_lzw"
+        if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow would carry over its file's tags
+            image = image.copy()
+    else:
+        settings["quality"] = _QUALITY
+    stream = BytesIO()
+    image.save(stream, image_format, **settings)
+    if image_format == "BMP":
+        stream.seek(_BMP_MARK_OFFSET)
+        stream.write(_BMP_MARK)
+    return stream.getvalue()
+
+
+def _resolve(path: Path) -> Path:
+    """Follow every link. `Path.resolve` would raise on a loop of them."""
+    return Path(os.path.realpath(path))
