@@ -11,6 +11,7 @@ from boxwright import BadShapeError, Detector, ops
 from boxwright.base.arrays import Array, shape_text
 from boxwright.base.fields import as_mapping
 from boxwright.diagnosis.evidence import classes_text
+from boxwright.diagnosis.guesses import decodes
 from boxwright.errors import naming_source
 from boxwright.models.onnx_file import OnnxFile
 from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
@@ -19,7 +20,7 @@ from boxwright.specs.files import load_heads
 from boxwright_cli.detectors import InputSize, read_size
 from boxwright_cli.terminal import print_json
 
-_ALWAYS_SHOWN = ("family", "preset", "input_size", "num_classes")
+_ALWAYS_SHOWN = ("family", "preset", "input_size", "num_classes", "resize")
 
 
 def inspect(
@@ -32,20 +33,23 @@ def inspect(
     if heads.suffix.lower() == ".onnx":
         tensors, response = _inspect_model(heads, size)
     else:
-        response = ops.inspect(tensors := load_heads(heads), size)
+        tensors = load_heads(heads)
+        response = ops.inspect(tensors, size)
     if as_json:
         print_json(response)
         return
     shapes = ", ".join(f"{tensor.dtype} {shape_text(tensor.shape)}" for tensor in tensors)
     if not response.candidates:
+        at_size = " at that --input-size" if input_size else ""
         raise BadShapeError(
-            f"{heads}: no family has the heads {shapes}{' at that --input-size' * bool(input_size)}. "
-            "Save one export's outputs and nothing else, each with its batch axis first."
+            f"{heads}: no known spec decodes the heads {shapes}{at_size} with these values. "
+            "Save one export's outputs for a real image and nothing else, each with its batch axis first. "
+            "docs/own-models.md shows how to describe a model that has no preset."
         )
     print(f"Heads: {shapes}")
     for rank, candidate in enumerate(response.candidates, 1):
         _print_candidate(rank, candidate)
-    print("\nSave a spec as a .json file for --detector. Check resize too, which tensors cannot show.")
+    print("\nSave a spec as a .json file for --detector.")
 
 
 def _inspect_model(path: Path, size: dict[str, int] | None) -> tuple[list[Array], InspectResponse]:
@@ -53,12 +57,15 @@ def _inspect_model(path: Path, size: dict[str, int] | None) -> tuple[list[Array]
     with naming_source(str(path)):
         model = OnnxFile(path)
         size = size or find_input_size(model)
-        response = ops.inspect(tensors := make_trial_heads(model, size), size)
+        tensors = make_trial_heads(model, size)
+        response = ops.inspect(tensors, size)
         if "names" not in model.metadata:
             return tensors, response
         spec = as_mapping(read_model_spec(model, {"input_size": size} if size else {}))
     usual = as_mapping(Detector(preset=spec["preset"], family=spec["family"]).spec)
     own = {name: value for name, value in spec.items() if name in _ALWAYS_SHOWN or value != usual.get(name)}
+    if not decodes(own, tensors):
+        return tensors, response
     stated = Candidate(
         own, "This is what the file's metadata and its outputs say. The file itself will do as a spec.", ()
     )
@@ -72,7 +79,7 @@ def _print_candidate(rank: int, candidate: Candidate) -> None:
         notes.append(f"Still to add: {', '.join(candidate.missing)}.")
     if candidate.presets:
         names = " or ".join(map(json.dumps, candidate.presets))
-        notes.append(f'If it is the published model, add "preset": {names} for its constants.')
+        notes.append(f'If you know that it has the anchors or priors of {names}, add that as "preset".')
     print(f"\n{rank}. {spec['family']}" + (f", {classes_text(spec['num_classes'])}" if "num_classes" in spec else ""))
     for note in notes:
         print(textwrap.fill(note, 100, initial_indent="   ", subsequent_indent="   ", break_on_hyphens=False))

@@ -1,11 +1,10 @@
-"""Whatever the heads' shapes and values, a spec gives results or a refusal, and so does `inspect`."""
-
-from contextlib import suppress
+"""Whatever the heads' shapes and values, a spec gives the right results or a refusal, and its advice holds."""
 
 import numpy as np
 import pytest
 
-from boxwright import Detector, InputError, Quantized, ops
+from boxwright import BadShapeError, Detector, InputError, Quantized, ops
+from tests.advice import decode_silently, read_advice
 from tests.export_samples import EXPORTS
 from tests.library.test_grid import PRESETS, SIZE, one_object
 from tests.library.test_tables import ENDINGS, spec_for
@@ -21,36 +20,90 @@ CASES = [
 
 
 def spoil(random, head):
+    """Return a spoilt head, and a plain one that means the same."""
     axis = random.integers(head.ndim) if head.ndim else None
     odd = pick(random, np.nan, np.inf, -np.inf, 1e30, -1, 0)
-    return pick(
-        random,
-        lambda: head[None],
-        lambda: head[..., None],
-        lambda: head.squeeze(),
-        lambda: head.T,
-        lambda: head.ravel(),
-        lambda: head.take([], axis),
-        lambda: head.take([0], axis),
-        lambda: head.repeat(2, axis),
-        lambda: np.where(random.random(head.shape) < pick(random, 0.1, 1), odd, head),
-        lambda: random.normal(0, pick(random, 1, 300), head.shape).astype(pick(random, "f2", "f4", "i4")),
-        lambda: Quantized(random.integers(0, 255, head.shape).astype("u1"), pick(random, 0.004, 3.0), 9),
-        lambda: random.integers(0, 255, head.shape).astype("u1"),
-    )()
+    integers = random.integers(0, 255, head.shape).astype("u1")
+    scale = pick(random, 1 / 256, 3.0)
+    equivalents = [
+        (head[None], head),
+        (head[..., None], head if head.ndim > 2 else head[..., None]),  # `[K, 4, 1]` is a batch of K, as it stands
+        (head.squeeze(), head),
+        (Quantized(integers, scale, 9), (integers.astype("f4") - 9) * scale),
+    ]
+    others = [
+        head.T,
+        head.ravel(),
+        head.take([], axis),
+        head.take([0], axis),
+        head.repeat(2, axis),
+        np.where(random.random(head.shape) < pick(random, 0.1, 1), odd, head),
+        random.normal(0, pick(random, 1, 300), head.shape).astype(pick(random, "f2", "f4", "i4")),
+        integers,
+    ]
+    return pick(random, *equivalents, *((other, np.ascontiguousarray(other)) for other in others))
+
+
+def spoil_some(random, heads):
+    """Spoil all the heads in one way, or a few in any. Return them, and the plain ones that mean the same."""
+    if pick(random, False, True):
+        seed = random.integers(2**32)
+        pairs = [spoil(np.random.default_rng(seed), head) for head in heads]
+    else:
+        pairs = [spoil(random, head) if random.random() < 0.3 else (head, head) for head in heads]
+    return [spoilt for spoilt, _ in pairs], [plain for _, plain in pairs]
+
+
+def attempt(detector, heads, backend):
+    try:
+        return detector.detect(heads, backend=backend)
+    except InputError as error:
+        return error
+
+
+def assert_same(results, wanted, spec):
+    assert len(results) == len(wanted)
+    for found, other in zip(results, wanted, strict=True):
+        assert np.isfinite(found.boxes).all()
+        assert ((found.class_ids >= 0) & (found.class_ids < spec.num_classes)).all()
+        np.testing.assert_allclose(found.scores, other.scores, rtol=1e-4)
+        # Rounding may order two rows either way if their scores are all but equal.
+        np.testing.assert_allclose(np.sort(found.boxes, axis=0), np.sort(other.boxes, axis=0), rtol=1e-3, atol=1e-2)
 
 
 @pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_spoilt_heads(cpu, seed):
-    random, answered = np.random.default_rng(seed), 0
+    """An answer is the one that the NumPy back end gives for the plain heads, and a refusal's advice decodes them."""
+    random = np.random.default_rng(seed)
+    compared = 0
     for spec, heads in CASES:
-        same = random.integers(2**32) if pick(random, False, True) else None
-        heads = [
-            spoil(np.random.default_rng(same or random), one) if same or random.random() < 0.3 else one for one in heads
-        ]
-        with suppress(InputError):
-            answered += bool(Detector(**spec).detect(heads, backend=cpu))
-        if random.random() < 0.1:
-            assert all(one.why for one in ops.inspect(heads).candidates)
-    assert answered
+        detector = Detector(**spec)
+        spoilt, plain = spoil_some(random, heads)
+        results = attempt(detector, spoilt, cpu)
+        if isinstance(results, BadShapeError):
+            advice = read_advice(str(results))
+            if advice and not advice.to_add and "needs the prototypes" not in str(results):
+                decode_silently(advice.spec, spoilt)
+        if isinstance(results, InputError):
+            continue
+        wanted = attempt(detector, plain, "numpy")
+        if isinstance(wanted, InputError):
+            assert any(isinstance(head, Quantized) for head in spoilt), wanted  # only quantized ids are rounded
+            continue
+        assert_same(results, wanted, detector.spec)
+        compared += 1
+    assert compared >= len(CASES) // 5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_what_inspect_offers_for_spoilt_heads_decodes_them(seed):
+    random = np.random.default_rng(seed)
+    tried = 0
+    for _, heads in CASES:
+        spoilt, _ = spoil_some(random, heads)
+        for candidate in ops.inspect(spoilt).candidates:
+            if not candidate.missing:
+                decode_silently(candidate.detector, spoilt)
+                tried += 1
+    assert tried

@@ -3,7 +3,7 @@ import inspect
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, BadShapeError, Detector, Quantized, ops
+from boxwright import BadArgumentError, Detector, Quantized, ops
 from tests.family_samples import quantised
 
 
@@ -70,7 +70,11 @@ CASES = {
     "v8 whose channels divide by 3": (distances(2), {"family": "yolov8", "num_classes": 2, **SMALL}, []),
     "reg_max": (distances(11, 8), {"family": "yolov8", "num_classes": 11, **SMALL, "reg_max": 8}, []),
     "v5 decoded": ([rows(6300, 1, True, 320)], {"family": "yolov5_decoded", "num_classes": 1, **size(320, 320)}, []),
-    "YOLOX decoded": ([rows(2100, 5, True, 320)], {"family": "yolov5_decoded", "num_classes": 5, **size(320, 320)}, []),
+    "YOLOX decoded": (
+        [rows(2100, 5, True, 320)],
+        {"family": "yolov5_decoded", "num_classes": 5, **size(320, 320)},
+        ["resize", "preprocessing"],
+    ),
     "v8 decoded": (
         [rows(2100, 2, False).transpose(0, 2, 1)],
         {"family": "yolov8_decoded", "num_classes": 2, **size(320, 320), "normalized": True},
@@ -85,7 +89,7 @@ CASES = {
     "end to end": ([finished(50)], {"family": "end_to_end"}, ["input_size", "num_classes"]),
     "softmax": (
         [normal([4, 0, 0], 1, 99, 3), normal(0, 1, 99, 4)],
-        {"family": "ssd", "num_classes": 3},
+        {"family": "ssd", "num_classes": 3, "score_activation": "softmax"},
         ["input_size", "priors"],
     ),
     "sigmoid": (
@@ -99,11 +103,19 @@ CASES = {
         ["input_size", "priors"],
     ),
 }  # fmt: skip
+RESIZES = {"yolov3": "stretch", "ssd": "stretch", "yolox": "letterbox_top_left"}
+
+
+def read_case(name):
+    """Return a case whose spec also has its family's usual `resize`, unless that is missing."""
+    heads, detector, missing = CASES[name]
+    resize = {} if "resize" in missing else {"resize": RESIZES.get(detector["family"], "letterbox")}
+    return heads, detector | resize, missing
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_the_first_candidate(name):
-    heads, detector, missing = CASES[name]
+    heads, detector, missing = read_case(name)
     best = ops.inspect(heads).candidates[0]
     assert (best.detector, list(best.missing)) == (detector, missing)
     assert "But" not in best.why
@@ -111,7 +123,7 @@ def test_the_first_candidate(name):
 
 @pytest.mark.parametrize("name", ["v5", "activated", "reg_max", "v8 decoded", "YOLOX", "sigmoid"])
 def test_integers_need_no_scale(name):
-    heads, detector, missing = CASES[name]
+    heads, detector, missing = read_case(name)
     parts = [quantised(head, "i1") for head in heads]
     best = ops.inspect([integers for integers, _, _ in parts]).candidates[0]
     assert (best.detector, list(best.missing)) == (detector, [*missing, "quantization"])
@@ -120,19 +132,15 @@ def test_integers_need_no_scale(name):
 
 
 def test_where_families_fit_alike_all_are_listed():
-    first, second, third = ops.inspect(anchored(80)).candidates[:3]
-    assert [(one.detector["family"], one.presets) for one in (first, second, third)] == [
-        ("yolov5", ("yolov5", "yolov7")),
-        ("yolov3", ("yolov3", "yolov4")),
-        ("yolov8", ()),
-    ]
-    assert "But the channels' values do not fall" in third.why
+    first, second = ops.inspect(anchored(80)).candidates
+    assert (first.detector["family"], first.presets) == ("yolov5", ("yolov5", "yolov7"))
+    assert (second.detector["family"], second.presets) == ("yolov3", ("yolov3", "yolov4"))
     assert len(Detector(**second.detector, preset="yolov4").detect(anchored(80))) == 1
 
 
 def test_a_known_input_size_decides_the_strides():
     best = ops.inspect(distances(5), {"height": 125, "width": 190}).candidates[0]
-    assert best.detector == {"family": "yolov8", "num_classes": 5, **size(125, 190), "strides": [16, 32, 64]}
+    assert (best.detector["input_size"], best.detector["strides"]) == ({"height": 125, "width": 190}, [16, 32, 64])
     assert ops.inspect(distances(5), {"height": 96, "width": 64}).candidates == ()
 
 
@@ -150,28 +158,6 @@ def test_nothing_fits_an_empty_axis(axis):
 def test_it_needs_a_head():
     with pytest.raises(BadArgumentError, match="at least one"):
         ops.inspect([])
-
-
-@pytest.mark.parametrize(
-    ("spec", "heads", "ending"),
-    [
-        ({"preset": "yolov5"}, [rows(8400, 80, False, 640)], "This fits yolov8_decoded with 80 classes."),
-        ({"preset": "yolov8"}, [rows(8400, 3, False)], "This fits yolov8_decoded with 3 classes and normalized true."),
-        ({"preset": "yolov3"}, anchored(80), "This fits yolov3 with 80 classes and an input_size 96 wide by 64 high."),
-        ({"preset": "yolov7", **size(64, 96)}, anchored(2), "This fits yolov5 with 2 classes."),
-        ({"preset": "yolox"}, [offsets(3549, 80)], "with 80 classes and an input_size 416 wide by 416 high."),
-        ({"preset": "yolov8"}, [finished(300)], "This fits end_to_end."),
-        ({"preset": "ssd300"}, [normal(0, 1, 4420, 4), normal(0, 1, 4420, 2)], "such as the preset 'ultraface'."),
-        ({"preset": "yolov5", **size(64, 96)}, anchored(2, anchors=4), "with 2 classes and 4 anchors a level."),
-        ({"preset": "yolov8"}, [rows(8400, 5, False, 640).T[None, ..., 0, None]], "yolov8_decoded with 5 classes."),
-        ({"preset": "yolov8"}, [rows(8400, 5, False, 640)[0]], "This fits yolov8_decoded with 5 classes."),
-        ({"preset": "yolox"}, [np.zeros(9)], "(or the same with channels first)."),
-    ],
-)  # fmt: skip
-def test_a_shape_error_names_the_likely_fix(spec, heads, ending):
-    with pytest.raises(BadShapeError) as caught:
-        Detector(**spec).detect(heads)
-    assert str(caught.value).endswith(ending)
 
 
 def test_it_takes_a_back_end_as_every_operator_does(backend):

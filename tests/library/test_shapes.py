@@ -194,5 +194,5 @@ def test_a_plain_model_with_as_many_channels_is_not_taken_for_one():
     rows = decoded_heads("yolov8", "obb", raw_heads("yolov8", "obb"))[0][:, : 4 + CLASSES]
     for classes in (16, 52):
         head = np.hstack([rows[:, :4], rows[:, 4 + np.arange(classes) % CLASSES] ** 4])
-        with pytest.raises(BadShapeError, match=f"This fits yolov8_decoded with {classes} classes"):
+        with pytest.raises(BadShapeError, match=f"This fits the preset 'yolov8' with {classes} classes"):
             Detector(preset="yolov8").detect([head])

@@ -7,8 +7,10 @@ import numpy as np
 
 from boxwright import Detector, ops
 from boxwright.base.quantized import stored_values
+from tests.advice import Advice
+from tests.real_heads.advice import check_advice, check_models, judge_advice
 from tests.real_heads.files import load_files
-from tests.real_heads.pairings import check_pairings, fill_in, find_excuse
+from tests.real_heads.pairings import check_pairings
 
 PRESET_OF_MODEL = {
     "ssd-mobilenet": "ssd-mobilenet-v1",
@@ -20,17 +22,11 @@ PRESET_OF_MODEL = {
 
 
 def check_inspect(file):
-    """The first candidate gives the true boxes, and is the same when integers come with no scale.
-
-    One stand-in for an end-to-end head is full of duplicates.
-    """
-    best, unscaled = (ops.inspect(heads).candidates[0] for heads in (file.heads, list(map(stored_values, file.heads))))
+    """The first candidate gives the true boxes, and is the same when integers come with no scale."""
+    best = ops.inspect(file.heads).candidates[0]
+    unscaled = ops.inspect(list(map(stored_values, file.heads))).candidates[0]
     assert best.detector == unscaled.detector, (best, unscaled)
-    fields = fill_in(file, best.detector, best.missing, best.presets)
-    assert (
-        file.judge(fields) == ("warned" if "e2e-standin" in file.name else "right")
-        or find_excuse(file, fields) == "anchors"
-    ), best
+    assert judge_advice(file, Advice(best.detector, best.missing, best.presets, None)) == "right", best
 
 
 def check_preset(file, name):
@@ -53,10 +49,12 @@ def main(folder):
         except AssertionError as error:
             error.add_note(file.name)
             raise
-    outcomes, faults = check_pairings(files)
-    print(
-        f"{len(files)} real files, each with every preset:", *(f"{count} {name};" for name, count in outcomes.items())
-    )
+    check_models(folder.parents[1] / "real", files)
+    faults = []
+    for title, check in {"each with every preset": check_pairings, "following each refusal": check_advice}.items():
+        outcomes, own_faults = check(files)
+        print(f"{len(files)} real files, {title}:", *(f"{count} {name};" for name, count in outcomes.items()))
+        faults += own_faults
     sys.exit("\n".join(faults) or None)
 
 

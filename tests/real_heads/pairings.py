@@ -1,12 +1,11 @@
-"""Give every file to every preset, and follow every hint. Wrong boxes with no warning need an excuse."""
+"""Give every file to every preset. Wrong boxes with no warning need an excuse."""
 
 from collections import Counter
 from itertools import product
 
 from boxwright import PRESETS, Detector
-from boxwright.diagnosis.hints import find_fix
 
-ANCHORED, OPEN = {"yolov3", "yolov5"}, ("anchors", "priors")
+ANCHORED = {"yolov3", "yolov5"}
 
 
 def list_sizes(file):
@@ -40,31 +39,15 @@ def find_excuse(file, fields):
     return None
 
 
-def fill_in(file, fields, missing, presets):
-    """Return a guessed spec with its first preset, and with the truth for whatever else it leaves open."""
-    known = {"num_classes": 80} | file.fields
-    own = {name: known[name] for name in missing if name in known and not (presets and name in OPEN)}
-    return fields | own | ({"preset": presets[0]} if presets else {})
-
-
-def list_hints(file):
-    """Return the specs that the hints lead to. A hint depends on the refused spec's family and input size."""
-    specs = [Detector(preset=name).spec for name in ("yolov3", "yolov5", "yolov8", "ssd300")]
-    specs += [Detector(preset="yolox", input_size=size).spec for size in list_sizes(file)]
-    guesses = filter(None, (find_fix(spec, file.heads) for spec in specs))
-    return [fill_in(file, guess.fields, guess.missing, guess.presets) for guess in guesses]
-
-
 def check_pairings(files):
     """Return the outcomes' counts, and a line for each pairing that is silently wrong."""
-    outcomes, faults = Counter(), []
+    outcomes = Counter()
+    faults = []
     for file in files:
-        for kind, specs in (("", list_specs(file)), ("hints ", list_hints(file))):
-            for fields in specs:
-                if (outcome := file.judge(fields)) == "wrong":
-                    if excuse := find_excuse(file, fields):
-                        outcome = f"excused for {excuse}"
-                    else:
-                        faults.append(f"{file.name}: {kind}{ {key: fields[key] for key in fields if key not in OPEN} }")
-                outcomes[kind + outcome] += 1
+        for fields in list_specs(file):
+            outcome = file.judge(fields)
+            excuse = outcome == "wrong" and find_excuse(file, fields)
+            outcomes[f"excused for {excuse}" if excuse else outcome] += 1
+            if outcome == "wrong" and not excuse:
+                faults.append(f"{file.name}: {fields}")
     return outcomes, faults

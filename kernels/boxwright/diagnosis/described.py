@@ -12,13 +12,13 @@ from typing import Any, cast
 import numpy as np
 
 from boxwright.base.quantized import stored_values
-from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, classes_text, size_text
+from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, classes_text, size_text, within_unit
 from boxwright.diagnosis.samples import ANY_SIZE, match_samples
 from boxwright.diagnosis.sizes import choose_by_lines, count_cells, list_sizes_with
 from boxwright.results.images import Size
 from boxwright.specs.families import GridFamily
 from boxwright.specs.families.extras import PROTOTYPE_STRIDE
-from boxwright.specs.layout import Activation, Coding, Layout
+from boxwright.specs.layout import Activation, Coding, Layout, Level
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.priors import Grid
 from boxwright.specs.reading import preset, read_spec
@@ -77,7 +77,9 @@ def _guess_template(
             shown = choose_by_lines(list(fitting), strides[0], each, values)
         if shown or is_usual:
             chosen = shown or next((own for own in fitting if own.height == own.width), None)
-            yield _make_guess(fields, chosen, classes, layout, samples, is_usual)
+            guess = _make_guess(fields, chosen, classes, layout, samples, is_usual)
+            guess.stand_ins["input_size"] = vars(next(iter(fitting)))
+            yield guess
 
 
 def _list_sizes(
@@ -107,6 +109,17 @@ def _count_classes(layouts: Sequence[Layout], shapes: Sequence[tuple[int, ...]],
     return {count for count in counts if count > 0}
 
 
+def _are_alike(sample: HeadSample, level: Level) -> bool:
+    """Whether the box's channels hold what the classes' do, as when several anchors' rows are read as one."""
+    if sample.values is None or sample.is_unscaled:
+        return False
+    codes = sample.values[level.box.first :][: level.box.length]
+    classes = sample.values[level.classes.first :][: level.classes.length]
+    if within_unit(classes, 0):
+        return within_unit(codes, 0) and bool(codes.any())
+    return bool(np.quantile(codes.mean(axis=1), 0.25) < np.quantile(classes.mean(axis=1), 0.75) + 1)
+
+
 def _make_guess(
     fields: Mapping[str, Any],
     size: Size | None,
@@ -121,14 +134,24 @@ def _make_guess(
     guess = Guess.of(fields["family"], size, classes, None, reason)
     guess.fields |= fields
     guess.points += 2 + len(samples) / 4 + ("preset" in fields) / 2 - (size is None)
-    guess.is_size_rough = not is_usual
+    if not is_usual:
+        guess.caveats.append("The grids leave input_size uncertain by a few pixels, so check it.")
+    if fields["family"] == "grid":
+        guess.caveats.append(
+            f"That holds only if the model is {name}: no tensor shows a preset's anchors, variances or cell_offset."
+        )
     boxes, are_distances = samples[level.box.head], layout.coding == Coding.DISTANCES and level.box.length == 4
     if are_distances and boxes.values is not None and (boxes.values[level.box.first :][:4] < 0).mean() > 0.25:
         guess.weigh(-3, "Many of the distances are negative.")
+    if level.box.head == level.classes.head and _are_alike(boxes, level):
+        guess.weigh(-4, "What would be a box's codes has the values of classes.")
     gate = level.objectness or level.classes
     sample, channels = samples[gate.head], slice(gate.first, gate.first + gate.length)
     if (are_probabilities := sample.has_probabilities(channels)) is None:
         return guess
+    class_channels = slice(level.classes.first, level.classes.first + level.classes.length)
+    if are_probabilities and gate.head == level.classes.head and not sample.is_unscaled:
+        are_probabilities = bool(sample.has_probabilities(class_channels))
     if are_probabilities and fields["family"] in ("yolov5", "yolov8", "yolo26"):
         guess.points -= bool(level.angle)  # a level's third tensor is then more likely the classes' sum
         guess.fields["activated"] = True

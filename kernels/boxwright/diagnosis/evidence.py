@@ -12,7 +12,7 @@ from boxwright.base.arrays import Array
 from boxwright.base.quantized import Quantized, stored_values
 from boxwright.results.images import Size
 from boxwright.specs.gates import PROBABILITY_SLACK
-from boxwright.specs.layout import Span
+from boxwright.specs.layout import Layout, Span
 
 Tensors = Sequence[Array | Quantized]
 
@@ -21,6 +21,8 @@ LARGEST_OFFSET = 16
 
 _MOST_CHANNELS, _MOST_SAMPLED, _MOST_READ = 2**16, 2**17, 2**21
 _LARGEST, _MOST_CLASSES = 1e9, 5000
+_RULING_OUT = -1
+"""An objection that costs this many points rules a guess out. A smaller one only makes it doubtful."""
 
 
 def is_unscaled(tensor: Array | Quantized) -> bool:
@@ -85,6 +87,14 @@ class HeadSample:
             return bool(np.median(values) - values.min() < 0.02)
         return within_unit(values, PROBABILITY_SLACK / 2)
 
+    @property
+    def is_noise(self) -> bool:
+        """Whether the channels' means differ no more than chance has them do, as in an untrained network."""
+        if self.values is None:
+            return True
+        by_chance = self.values.var(axis=1).mean() / self.values.shape[1]
+        return bool(self.values.mean(axis=1).var() < 3 * by_chance)
+
     def explained_by(self, roles: Array, scores: int) -> float:
         """From 0 to 1: how much of the spread of the channels' means follows from each channel's role.
 
@@ -114,8 +124,14 @@ class Guess:
     """How many each level has."""
     is_sound: bool = True
     """Whether nothing speaks against it."""
-    is_size_rough: bool = False
-    """Whether the grids leave the input size uncertain by a few pixels."""
+    is_ruled_out: bool = False
+    """Whether so much speaks against it that it is never suggested."""
+    caveats: list[str] = field(default_factory=list)
+    """Sentences that say what it takes for granted, because no tensor shows it."""
+    stand_ins: dict[str, Any] = field(default_factory=dict)
+    """Made-up values for the missing fields, with which the others are tried. They are never suggested."""
+    layout: Layout | None = None
+    """How it read the heads, once it has been tried."""
 
     @classmethod
     def of(
@@ -138,7 +154,13 @@ class Guess:
         """Add points, and the sentence that gives their reason. One that costs points is marked as an objection."""
         self.points += points
         self.is_sound &= points >= 0
+        self.is_ruled_out |= points <= _RULING_OUT
         self.reasons.append(f"But {reason[0].lower()}{reason[1:]}" if points < 0 else reason)
+
+
+def are_whole(values: Array) -> bool:
+    """Whether the values are whole numbers, or as near to them as quantized class ids are."""
+    return bool((np.abs(values - values.round()) < 0.25).all())
 
 
 def size_text(size: Size) -> str:

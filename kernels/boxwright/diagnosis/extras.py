@@ -18,7 +18,8 @@ from boxwright.specs.reading import preset
 
 _FAMILIES = {"yolov8_decoded": ("yolov8", 4), "yolov5_decoded": ("yolov5", 5), "end_to_end": ("yolo26", 6)}
 """The preset that stands for each, and the values in a row before its classes or, if it has none, its extras."""
-_MASK_CHANNELS, _MOST_POINTS = 32, 200
+MASK_CHANNELS = 32
+_MAX_KEYPOINTS = 200
 
 
 def guesses(tensors: Tensors, size: Size | None, *, has_size: bool = True) -> Iterator[Guess]:
@@ -40,10 +41,10 @@ def _propose(family: str, width: int, *, has_prototypes: bool) -> Iterator[tuple
     """Yield each task whose extras fit in so many values, with the fields that its preset would then need."""
     points = [(count, each) for each in (3, 2) for count in (17, (width - (family != "end_to_end")) // each)]
     choices: list[tuple[str, int, dict[str, Any]]] = (
-        [("seg", _MASK_CHANNELS, {})] if has_prototypes else [("obb", 1, {})]
+        [("seg", MASK_CHANNELS, {})] if has_prototypes else [("obb", 1, {})]
     )
     for count, each in dict.fromkeys(points) if not has_prototypes else ():
-        if 1 < count <= _MOST_POINTS:
+        if 1 < count <= _MAX_KEYPOINTS:
             choices.append(
                 ("pose", count * each, {} if (count, each) == (17, 3) else {"keypoint_shape": [count, each]})
             )

@@ -1,9 +1,9 @@
 """Work out which specs a network's outputs could have, from their shapes and a sample of their values."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
@@ -11,23 +11,28 @@ from boxwright.base.arrays import Array
 from boxwright.base.gpu_tensors import fetch_to_host
 from boxwright.base.quantized import Quantized, stored_values
 from boxwright.diagnosis import described, extras, levels, rows, ssd, tables
-from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors, is_unscaled
-from boxwright.diagnosis.samples import match_samples, reshape
-from boxwright.diagnosis.warnings import check_heads
-from boxwright.errors import InputError
-from boxwright.plan import plan_detect
+from boxwright.diagnosis.evidence import Guess, HeadSample, Tensors
+from boxwright.diagnosis.samples import reshape
+from boxwright.diagnosis.trials import Trial, needs_scales, try_spec
 from boxwright.results.images import Size
-from boxwright.specs.layout import MOST_HEADS
+from boxwright.specs.families.decoded import MOST_NAMED_CLASSES
+from boxwright.specs.layout import MOST_HEADS, Layout
 from boxwright.specs.matching import squeeze
-from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.reading import read_spec
+
+_STAND_INS = {"input_size": {"height": 640, "width": 640}, "num_classes": MOST_NAMED_CLASSES}
+_MAX_COMPARED = 2**17
+_MAX_POINTS_BEHIND = 2
+"""A guess further behind the likeliest is not offered, even if that one fails its trial."""
 
 
 def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
-    """Return the best guess of each family or preset that the shapes allow, the likeliest first."""
-    if not 1 <= len(tensors) <= MOST_HEADS:
+    """Return the best guess of each family or preset that decodes the tensors with no warning, the likeliest first.
+
+    Either all are sound, or all are doubtful, as the likeliest is.
+    """
+    if not 1 <= len(tensors) <= MOST_HEADS or not all(stored_values(tensor).size for tensor in tensors):
         return []
-    tensors, best = list(map(fetch_tensor, tensors)), dict[str, Guess]()
+    tensors = list(map(fetch_tensor, tensors))
     with np.errstate(all="ignore"):
         guesses = [
             *_guess_usual_exports(tensors, size),
@@ -35,30 +40,80 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
             *tables.guesses(tensors, size),
             *extras.guesses(tensors, size),
         ]
-        for guess in sorted(guesses, key=attrgetter("points"), reverse=True):
-            best.setdefault(guess.fields.get("preset", guess.fields["family"]), guess)
-        tried = [guess for guess in best.values() if _try_out(guess, tensors)]
-    return sorted(tried, key=attrgetter("points"), reverse=True)
+    guesses.sort(key=attrgetter("points"), reverse=True)
+    best: dict[str, Guess] = {}
+    for guess in guesses:
+        name = guess.fields.get("preset", guess.fields["family"])
+        is_likely = not guess.is_ruled_out and guess.points >= guesses[0].points - _MAX_POINTS_BEHIND
+        if is_likely and name not in best and confirm_guess(guess, tensors):
+            best[name] = guess
+    ranked = list(best.values())
+    if ranked and ranked[0].is_sound:
+        return [guess for guess in ranked if guess.is_sound]
+    for guess in ranked:
+        if guess.is_sound:
+            guess.weigh(-0.5, "A doubtful spec suits the values better.")
+    return ranked
+
+
+def confirm_guess(guess: Guess, tensors: Tensors) -> bool:
+    """Try a guess, and return whether it decodes the tensors with no warning, if need be after one correction.
+
+    It gains the correction and its `layout`, and keeps only those of its presets that pass too.
+    """
+    trial = try_guess(guess, tensors)
+    correction = _correct(guess, trial, tensors) if trial else {}
+    if correction:
+        guess.fields |= correction
+        trial = try_guess(guess, tensors)
+    if trial is None or trial.warnings:
+        return False
+    guess.layout = trial.layout
+    if needs_scales(trial.layout, tensors):
+        guess.missing.append("quantization")
+    guess.presets = [name for name in guess.presets if decodes({**guess.fields, "preset": name}, tensors)]
+    return True
+
+
+def try_guess(guess: Guess, tensors: Tensors) -> Trial | None:
+    """Try a guess with stand-ins for its missing fields. A warning about a stand-in is not held against it."""
+    stand_ins = {name: value for name, value in (_STAND_INS | guess.stand_ins).items() if name in guess.missing}
+    trial = try_spec(guess.fields | stand_ins, tensors)
+    return trial and trial._replace(warnings=trial.warnings - stand_ins.keys())
+
+
+def decodes(fields: dict[str, Any], tensors: Tensors) -> Layout | None:
+    """Return how a whole spec reads the tensors, if it does so with no warning."""
+    trial = try_spec(fields, tensors)
+    return trial.layout if trial and not trial.warnings else None
+
+
+def _correct(guess: Guess, trial: Trial, tensors: Tensors) -> dict[str, Any]:
+    """Return the fields that answer a warning about something that the guess had no evidence for."""
+    family = guess.fields["family"]
+    if trial.warnings == {"not_suppressed"} and family == "end_to_end":
+        guess.weigh(0, "Many rows repeat a better one, so they still need NMS, which a table runs.")
+        level = trial.layout.levels[0]
+        others = [name for name in ("mask_coefficients", "keypoints") if getattr(level, name)]
+        return {"family": "table", "columns": [["box", "score", "class_id", *others]]}
+    if trial.warnings == {"already_activated"} and are_blank(tensors):
+        return {"score_activation": "none"} if family in ("ssd", "grid") else {"activated": True}
+    return {}
+
+
+def are_blank(tensors: Tensors) -> bool:
+    """Whether each tensor seems to hold one value throughout, as a placeholder for real outputs does."""
+    for array in map(stored_values, tensors):
+        sample = array.flat[:: array.size // _MAX_COMPARED | 1]
+        if (sample != sample[:1]).any():
+            return False
+    return True
 
 
 def fetch_tensor(tensor: Array | Quantized) -> Array | Quantized:
     return (
         replace(tensor, array=fetch_to_host(tensor.array)) if isinstance(tensor, Quantized) else fetch_to_host(tensor)
     )
-
-
-def _try_out(guess: Guess, tensors: Tensors) -> bool:
-    """Return whether `detect` would take the heads, as far as can be told. Its warnings count against the guess."""
-    if any(map(is_unscaled, tensors)):
-        guess.missing.append("quantization")
-    if set(guess.missing) - {"quantization"}:
-        return True
-    if not match_samples(guess.fields, tensors):
-        return False
-    with suppress(InputError):  # the heads need their scales, or a count is not one
-        for notice in check_heads(*plan_detect(read_spec(guess.fields), tensors, DEFAULT_OPTIONS), ()):
-            guess.weigh(0 if notice.code == "coarse_scores" else -2, notice.message)
-    return True
 
 
 def _guess_usual_exports(tensors: Tensors, size: Size | None) -> list[Guess]:

@@ -1,75 +1,40 @@
-"""Say what would make a spec fit the heads that it does not."""
+"""Say which spec would decode heads whose shapes do not fit the one that was given.
+
+The advice is a whole spec, so that nothing of the wrong one lingers, and it has been tried on those very heads.
+"""
 
 import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from boxwright.base.arrays import Array
+from boxwright.base.arrays import Array, shape_text
 from boxwright.base.fields import as_mapping
 from boxwright.base.quantized import stored_values
 from boxwright.diagnosis import extras
-from boxwright.diagnosis.evidence import Guess, Tensors, classes_text, size_text
-from boxwright.diagnosis.guesses import fetch_tensor, rank_guesses
+from boxwright.diagnosis.advice import join_words, spell_out
+from boxwright.diagnosis.evidence import Guess, Tensors, classes_text
+from boxwright.diagnosis.guesses import confirm_guess, decodes, fetch_tensor, rank_guesses, try_guess
 from boxwright.errors import BadShapeError
 from boxwright.results.images import Size
-from boxwright.specs.families import Anchored
+from boxwright.specs.families.extras import WithExtras
+from boxwright.specs.layout import MOST_HEADS, Layout
 from boxwright.specs.matching import match_shapes
+from boxwright.specs.preprocessing import OF_MODEL
+from boxwright.specs.presets import PRESETS
+from boxwright.specs.reading import FAMILIES, preset
 from boxwright.specs.spec import Spec
 
-_FEWEST_POINTS = 1
-_NAMING = ("preset", "family", "num_classes")
-
-
-def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
-    """Return the likeliest spec for tensors that do not fit `spec`, if nothing speaks against it.
-
-    The tensors' own word on the input size goes before the spec's, which is suspect.
-    """
-    guesses = [*rank_guesses(tensors, None), *rank_guesses(tensors, spec.input_size)]
-
-    def rate(guess: Guess) -> tuple[float, bool]:
-        return guess.points + 0.4 * (guess.fields["family"] == spec.family), bool(guess.presets)
-
-    best = max(guesses, key=rate, default=None)
-    return best if best and best.is_sound and best.points >= _FEWEST_POINTS else None
-
-
-def suggest_fix(spec: Spec, tensors: Tensors) -> str:
-    """Return a sentence to follow the news that `tensors` do not fit `spec`, or nothing."""
-    if (
-        not (best := find_fix(spec, tensors))
-        and not spec.head_layout.prototypes
-        and (name := _lacks_prototypes(tensors))
-    ):
-        return f" This fits the preset {name!r}, which needs the prototypes as well."
-    if not best or not (changes := _find_changes(best, spec)):
-        return ""
-    fields = best.fields
-    if fields["family"] == "table" and "preset" not in fields:
-        still = f", with its {' and '.join(best.missing)}" * bool(best.missing)
-        return f" This fits {json.dumps(fields)}{still}. Check box_format and resize, which tensors cannot show."
-    details = [classes_text(fields["num_classes"])] if "num_classes" in fields else []
-    details += [_in_words(name, value, best) for name, value in changes.items() if name not in _NAMING]
-    details += ["its own input_size"] * ("input_size" in best.missing and "preset" in fields)
-    name = f"the preset {fields['preset']!r}" if "preset" in fields else fields["family"]
-    fix = f" This fits {name}{' with ' * bool(details)}{' and '.join(details)}"
-    if fields["family"] == "ssd" and best.presets and spec.preset not in best.presets:
-        return f"{fix}, such as the preset {' or '.join(map(repr, best.presets))}."
-    return f"{fix}."
-
-
-def _lacks_prototypes(tensors: Tensors) -> str | None:
-    """Return the preset whose rows one tensor has, if those need prototypes beside them."""
-    if len(tensors) != 1 or not (shape := stored_values(tensors[0]).shape):
-        return None
-    stand_in = np.broadcast_to(np.float32(0), (shape[0] if len(shape) > 2 else 1, 32, 2, 3))
-    with np.errstate(all="ignore"):
-        guesses = [
-            one for one in extras.guesses([fetch_tensor(tensors[0]), stand_in], None, has_size=False) if one.is_sound
-        ]
-    return str(guesses[0].fields["preset"]) if guesses else None
+_MIN_POINTS = 1
+_MIN_LEAD = 0.5
+"""A guess is advice only if it has this many more points than any other."""
+_ANCHORED = ("yolov3", "yolov5")
+"""Their heads look alike."""
+_ONE_MODEL_A_PRESET = {"grid", "table", "rtdetr"}
+"""No preset of these families can stand for another."""
+_MANUAL = "docs/models.md lists the heads that each preset takes, and docs/own-models.md shows how to describe others."
 
 
 def fits_spec(spec: Spec, arrays: Sequence[Array]) -> bool:
@@ -81,28 +46,153 @@ def fits_spec(spec: Spec, arrays: Sequence[Array]) -> bool:
     return True
 
 
-def _find_changes(guess: Guess, spec: Spec) -> dict[str, Any]:
-    """Return the fields in which a guess differs from the spec, but for those that no shape can show."""
-    given = as_mapping(spec)
-    changes = {
-        name: value
-        for name, value in guess.fields.items()
-        if name not in ("score_activation", "layout") and not _is_same(value, given.get(name))
-    }
-    if "anchors" in guess.missing and isinstance(spec, Anchored) and guess.anchors != len(spec.anchors[0]):
-        changes["anchors"] = guess.anchors
-    return changes
+def suggest_fix(spec: Spec, tensors: Tensors) -> str:
+    """Return the sentences that follow the news that `tensors` do not fit `spec`, with a space before them."""
+    if not 1 <= len(tensors) <= MOST_HEADS:
+        return ""
+    fix = find_fix(spec, tensors)
+    if fix:
+        return f" {_describe_fix(fix)}"
+    shapes = [shape_text(stored_values(tensor).shape) for tensor in tensors]
+    return f" No known spec clearly decodes {join_words(shapes, 'and')} with these values. {_MANUAL}"
 
 
-def _is_same(guessed: object, given: object) -> bool:
-    if isinstance(guessed, list) and isinstance(given, tuple):
-        return sorted(guessed) == sorted(given)  # the order of strides does not decide whether heads fit
-    return guessed == given
+def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
+    """Return the spec that clearly decodes tensors that do not fit `spec`, with all that a user must add to it."""
+    tensors = list(map(fetch_tensor, tensors))
+    guesses = _list_sound(rank_guesses(tensors, None))
+    if not guesses or "input_size" in guesses[0].missing:
+        at_given_size = _list_sound(rank_guesses(tensors, spec.input_size))
+        if at_given_size and _shows_size(at_given_size[0], tensors):
+            guesses = at_given_size
+    if not guesses:
+        return _find_fix_with_prototypes(spec, tensors)
+    best, *others = guesses
+    ties = [other for other in others if other.points > best.points - _MIN_LEAD]
+    fix = _keep_what_holds(spell_out(best, tensors), spec, tensors)
+    if not ties:
+        return fix
+    if len(ties) == 1 and _differ_only_in_anchored_family(best, ties[0]):
+        return _leave_family_open(fix, ties[0], spec)
+    return None
 
 
-def _in_words(name: str, value: Any, guess: Guess) -> str:
-    if name == "input_size":
-        return f"an input_size {'about ' * guess.is_size_rough}{size_text(Size(**value))}"
-    if name == "anchors":
-        return f"{value} anchor{'s' * (value != 1)} a level"
-    return f"{name} {str(value).lower()}"
+def list_fitting_presets(tensors: Tensors, input_size: Size | None) -> list[str]:
+    """Return the presets that decode the tensors with no warning, and that read them as their values suggest.
+
+    A preset may be given another number of classes. It is tried at `input_size`, or at its own if that is None.
+    Its anchors or priors have the right shape, but no tensor shows whether they are the model's.
+    """
+    tensors = list(map(fetch_tensor, tensors))
+    guesses = _list_sound(rank_guesses(tensors, input_size))
+    return [name for name in PRESETS if any(_is_preset_for(name, guess, tensors, input_size) for guess in guesses)]
+
+
+def _list_sound(guesses: list[Guess]) -> list[Guess]:
+    return [guess for guess in guesses if guess.is_sound and guess.points >= _MIN_POINTS]
+
+
+def _is_preset_for(name: str, guess: Guess, tensors: Tensors, input_size: Size | None) -> bool:
+    """Whether that preset reads the tensors as the guess does, and with no warning."""
+    family = guess.fields["family"]
+    if {family, preset(name).family} & _ONE_MODEL_A_PRESET and name != guess.fields.get("preset"):
+        return False
+    if family == "yolov5_decoded" and guess.anchors == 1:  # its presets have three anchors a cell
+        return False
+    fields: dict[str, Any] = {"preset": name}
+    if input_size:
+        fields["input_size"] = vars(input_size)
+    if "num_classes" in guess.fields:
+        fields["num_classes"] = guess.fields["num_classes"]
+    layout = decodes(fields, tensors)
+    return bool(layout and guess.layout and _describe_reading(layout) == _describe_reading(guess.layout))
+
+
+def _describe_reading(layout: Layout) -> tuple[object, ...]:
+    """Return what a layout takes the values for, whichever order it lists its levels in."""
+    level = layout.levels[0]
+    parts = [span and (span.first, span.length) for span in level]
+    return parts, len(layout.levels), layout.coding, layout.activation, bool(layout.normalized)
+
+
+def _shows_size(guess: Guess, tensors: Tensors) -> bool:
+    """Whether the tensors bear out the input size that a guess was given, by not also fitting twice that size."""
+    doubled = {side: 2 * length for side, length in guess.fields["input_size"].items()}
+    fields = guess.fields | {"input_size": doubled}
+    if "priors" in guess.missing:
+        return any(not decodes({**fields, "preset": name}, tensors) for name in guess.presets)
+    trial = try_guess(replace(guess, fields=fields), tensors)
+    return trial is None or bool(trial.warnings)
+
+
+def _find_fix_with_prototypes(spec: Spec, tensors: Tensors) -> Guess | None:
+    """Return the spec whose rows one tensor has, if those need a second tensor of prototypes beside them."""
+    shape = stored_values(tensors[0]).shape
+    if len(tensors) != 1 or not shape or spec.head_layout.prototypes:
+        return None
+    batch = shape[0] if len(shape) > 2 else 1
+    completed = [tensors[0], np.broadcast_to(np.float32(0), (batch, extras.MASK_CHANNELS, 2, 3))]
+    with np.errstate(all="ignore"):
+        guesses = _list_sound(list(extras.guesses(completed, None, has_size=False)))
+    for guess in guesses:
+        if confirm_guess(guess, completed):
+            guess.caveats.append("It needs the prototypes as well, which are the model's other output.")
+            return spell_out(guess, tensors)
+    return None
+
+
+def _keep_what_holds(fix: Guess, spec: Spec, tensors: Tensors) -> Guess:
+    """Carry over what the given spec says of the model's input, and its preset if the fix is an export of that."""
+    family = FAMILIES[fix.fields["family"]]
+    kept: dict[str, Any] = {}
+    if spec.family == "yolox" and "resize" in fix.missing:
+        kept = {"resize": spec.resize, "preprocessing": dict(OF_MODEL["yolox"])}
+    kept |= _list_own_input_fields(spec)
+    is_same_model = family in (type(spec), spec.decoded_family) and not fix.missing and "preset" not in fix.fields
+    has_extras = isinstance(spec, WithExtras) and bool(spec.extra_columns)
+    if spec.preset and is_same_model and not has_extras and spec.family not in _ONE_MODEL_A_PRESET:
+        kept["preset"] = spec.preset
+    missing = [name for name in fix.missing if name not in kept]
+    merged = replace(fix, fields=fix.fields | kept, missing=missing)
+    trial = try_guess(merged, tensors) if kept else None
+    return merged if trial and not trial.warnings else fix
+
+
+def _list_own_input_fields(spec: Spec) -> dict[str, Any]:
+    """Return the fields that say how the model is fed, where they are the user's and not a preset's or a default."""
+    usual = preset(spec.preset) if spec.preset else type(spec)
+    own: dict[str, Any] = {}
+    if spec.resize != usual.resize:
+        own["resize"] = spec.resize
+    if spec.preprocessing:
+        own["preprocessing"] = as_mapping(spec.preprocessing)
+    return own
+
+
+def _differ_only_in_anchored_family(one: Guess, other: Guess) -> bool:
+    are_anchored = {one.fields["family"], other.fields["family"]} == set(_ANCHORED)
+    return are_anchored and one.fields | {"family": None} == other.fields | {"family": None}
+
+
+def _leave_family_open(fix: Guess, other: Guess, spec: Spec) -> Guess:
+    """Leave out the family, and the usual `resize` that goes with it."""
+    fields = {name: value for name, value in fix.fields.items() if name not in ("family", "resize")}
+    fields |= _list_own_input_fields(spec)
+    return replace(fix, fields=fields, missing=["family", *fix.missing], presets=sorted(fix.presets + other.presets))
+
+
+def _describe_fix(fix: Guess) -> str:
+    fields = fix.fields
+    name = f"the preset {fields['preset']!r}" if "preset" in fields else fields.get("family", " or ".join(_ANCHORED))
+    classes = f" with {classes_text(fields['num_classes'])}" if "num_classes" in fields else ""
+    sentences = [f"This fits {name}{classes}."]
+    if fix.missing:
+        sentences.append(f"Start a new spec from {json.dumps(fields)}.")
+        sentences.append(f"Add the model's own {join_words(fix.missing, 'and')}, which these heads do not show.")
+    else:
+        sentences.append(f"Use this spec in place of yours: {json.dumps(fields)}.")
+    if fix.presets:
+        names = join_words(list(map(repr, fix.presets)), "or")
+        constants = "anchors" if "anchors" in fix.missing else "priors"
+        sentences.append(f"If you know that it has the {constants} of the preset {names}, add that preset for them.")
+    return " ".join([*sentences, *fix.caveats])

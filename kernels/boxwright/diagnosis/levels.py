@@ -14,7 +14,9 @@ from boxwright.specs.families.parts import CLASSES, OBJECTNESS
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.reading import preset
 
-_MOST_ANCHORS = 9
+_MIN_LEVELS = 2
+"""A lone grid is some other model's, such as YOLOv2's or FastestDet's, or is only a part of the outputs."""
+_ANCHOR_COUNTS = range(1, 10)
 _REG_MAXES = (16, 17, 8, 32, 1)
 _CONVINCING, _LONGEST_RATIO = 0.25, 8
 _BOX, _OBJECTNESS, _CLASS, _IOU = range(4)  # the roles of channels
@@ -31,22 +33,36 @@ class _Pyramid(NamedTuple):
         guess = Guess.of(family, self.size, num_classes, self.samples[0], reason)
         guess.fields["strides"] = self.strides
         guess.points += 0.5 * (min(self.strides) in (8, 16) and 32 in self.strides)
-        explained = sum(sample.explained_by(roles, scores) for sample in self.samples) / len(self.samples)
-        if self.samples[0].values is not None:
-            verdict = "fall" if explained >= _CONVINCING else "do not fall"
-            guess.weigh(4 * (explained - _CONVINCING), f"The channels' values {verdict} into those groups.")
+        self._weigh_roles(guess, roles, scores)
         if all(sample.has_probabilities((roles == _OBJECTNESS) | (roles == _CLASS)) for sample in self.samples):
             guess.fields["activated"] = True
             guess.weigh(0, "The scores are probabilities already.")
         if max(finest := max(sample.grid for sample in self.samples)) > _LONGEST_RATIO * min(finest):
             guess.weigh(-3, "No network's input is so long and thin.")
+        if len(self.samples) == _MIN_LEVELS:
+            guess.caveats.append("Most models have three levels, so check that no output is left out.")
         if self.size_is_assumed:
-            guess.weigh(0, f"With the usual strides, the input is {size_text(self.size)}.")
+            guess.caveats.append(f"With the usual strides, the input is {size_text(self.size)}.")
         return guess
+
+    def _weigh_roles(self, guess: Guess, roles: Array, scores: int) -> None:
+        if self.samples[0].values is None:
+            return
+        explained = sum(sample.explained_by(roles, scores) for sample in self.samples) / len(self.samples)
+        guess.points += 4 * (explained - _CONVINCING)
+        if all(sample.is_noise for sample in self.samples):
+            guess.weigh(-0.5, "The channels' values are all alike, which a trained detector's are not.")
+        elif explained < _CONVINCING:
+            guess.weigh(-1, "The channels' values do not fall into those groups.")
+        else:
+            guess.weigh(0, "The channels' values fall into those groups.")
 
 
 def guesses(samples: Sequence[HeadSample], size: Size | None) -> Iterator[Guess]:
-    channels, grids = samples[0].channels, [sample.grid for sample in samples]
+    channels = samples[0].channels
+    grids = [sample.grid for sample in samples]
+    if len(set(grids)) < max(len(grids), _MIN_LEVELS):
+        return
     if any((sample.channels, sample.anchors) != (channels, samples[0].anchors) for sample in samples):
         return
     known = size or _usual_size(grids)
@@ -54,8 +70,8 @@ def guesses(samples: Sequence[HeadSample], size: Size | None) -> Iterator[Guess]
     if not all(strides):
         return
     pyramid = _Pyramid(samples, known, strides, size is None)
-    for anchors in [samples[0].anchors] if samples[0].anchors else range(1, _MOST_ANCHORS + 1):
-        if channels % anchors == 0:
+    for anchors in _ANCHOR_COUNTS:
+        if channels % anchors == 0 and samples[0].anchors in (None, anchors):
             yield from _guess_anchored(pyramid, anchors)
     if not samples[0].anchors:
         yield from (_yolov8(pyramid, reg_max) for reg_max in _REG_MAXES if channels > 4 * reg_max)
@@ -85,12 +101,16 @@ def _guess_anchored(pyramid: _Pyramid, anchors: int) -> Iterator[Guess]:
         reason = f"{sample.channels} channels are {anchors} of {parts}."
         guess = pyramid.guess(family, classes, reason, roles, _OBJECTNESS)
         guess.anchors = anchors
-        guess.points += 0.5 * (anchors == 3) - 0.25 * (anchors == 1) - 0.25 * ious
+        guess.points += 0.5 * (anchors == 3) - 0.25 * ious
+        if anchors == 1:
+            guess.weigh(-0.25, "A model with one row a cell seldom has anchors.")
         if ious:
             guess.fields["iou_aware"] = True
         else:
             _weigh_v3_against_v5(guess, pyramid)
         guess.missing.append("anchors")
+        guess.stand_ins["anchors"] = [[[stride, stride]] * anchors for stride in pyramid.strides]
+        guess.caveats.append(f"Its anchors are pairs of width and height, {anchors} for each stride.")
         guess.presets = [name for name in PRESETS if _has_anchors_for(name, guess)]
         yield guess
 
@@ -100,10 +120,14 @@ def _weigh_v3_against_v5(guess: Guess, pyramid: _Pyramid) -> None:
     if guess.fields.get("activated") and not sample.is_unscaled:
         squashed = sample.has_probabilities(slice(2, 4))
         verdict = "too, as in yolov5" if squashed else "not, as in yolov3"
-        guess.weigh(0.3 * (squashed == is_v5), f"The sizes are {verdict}.")
+        guess.weigh(0.3 if squashed == is_v5 else -1, f"The sizes are {verdict}.")
         return
     like_darknet = not sample.anchors and (len(pyramid.samples) < 3 or pyramid.size.width in (416, 608))
-    guess.weigh(0.2 * (like_darknet != is_v5), "Only the model's name can tell yolov3 from yolov5.")
+    guess.weigh(0.2 * (like_darknet != is_v5), "The shapes suit both yolov3 and yolov5.")
+    guess.caveats.append(
+        "No tensor shows whether family is 'yolov5', as for YOLOv5 and v7, or 'yolov3', as for YOLOv3 and v4, "
+        "which may need a scale_x_y."
+    )
 
 
 def _has_anchors_for(name: str, guess: Guess) -> bool:

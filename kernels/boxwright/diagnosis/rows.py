@@ -6,7 +6,15 @@ from typing import Literal, cast
 import numpy as np
 
 from boxwright.base.arrays import Array
-from boxwright.diagnosis.evidence import LARGEST_OFFSET, Guess, HeadSample, classes_text, size_text, within_unit
+from boxwright.diagnosis.evidence import (
+    LARGEST_OFFSET,
+    Guess,
+    HeadSample,
+    are_whole,
+    classes_text,
+    size_text,
+    within_unit,
+)
 from boxwright.diagnosis.sizes import choose_by_lines, count_cells, list_sizes_with, list_yolo_sizes
 from boxwright.results.images import Size
 from boxwright.specs.families.parts import USUAL_STRIDES
@@ -47,19 +55,33 @@ def _guess_decoded(family: str, sample: HeadSample, size: Size | None, *, has_ob
         guess.weigh(1, f"{rows} rows are {guess.anchors} for each cell of an input {size_text(found)}.")
     elif not list_yolo_sizes(rows, anchor_counts):
         guess.weigh(-0.5, f"No usual input has {rows} cells.")
+    if guess.anchors > 1 and _are_squashed_codes(sample):
+        guess.weigh(-3, "The centers and the sizes gather at a half, as the sigmoids of codes do.")
     _weigh_units(guess, sample)
     return guess
+
+
+def _are_squashed_codes(sample: HeadSample) -> bool:
+    """Whether boxes in [0, 1] are large and keep to the middle, where decoded ones are small and fill the input."""
+    if _units(sample) != "fractions" or sample.values is None or sample.is_unscaled:
+        return False
+    centers = sample.values[:2]
+    sizes = sample.values[2:_SCORES]
+    return bool(0 < centers.std() < 0.24 and np.median(sizes) > 0.3)
 
 
 def _yolox(sample: HeadSample, size: Size | None) -> Iterator[Guess]:
     (rows,) = sample.grid
     _, found = find_size(rows, [1], size, sample.read_rows(_BOX), sample.is_unscaled) or (1, None)
-    if found or (not size and rows % 21 == 0):  # each cell at stride 32 comes with 4 at 16, and 16 at 8
-        guess = _guess_scores("yolox", sample, found, has_objectness=True)
-        if found:
-            guess.weigh(0.9, f"{rows} rows are 1 for each cell of an input {size_text(found)}.")
-        _weigh_units(guess, sample)
-        yield guess
+    sizes = [size] if size else list_sizes_with(rows, USUAL_STRIDES)
+    if not found and (size or not sizes):
+        return
+    guess = _guess_scores("yolox", sample, found, has_objectness=True)
+    guess.stand_ins["input_size"] = vars(sizes[0])
+    if found:
+        guess.weigh(0.9, f"{rows} rows are 1 for each cell of an input {size_text(found)}.")
+    _weigh_units(guess, sample)
+    yield guess
 
 
 def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_objectness: bool) -> Guess:
@@ -71,6 +93,8 @@ def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_object
         return guess
     if not sample.is_unscaled and not sample.has_probabilities(slice(_SCORES, None)):
         guess.weigh(-3, "The scores are not probabilities.")
+    elif ends_in_class_ids(sample):
+        guess.weigh(-3, "The last channel holds only whole numbers, as class ids do.")
     elif not sample.is_unscaled and _has_other_values(sample.values[_SCORES:], has_objectness):
         guess.weigh(-3, "Some channels are high in most rows, as key points and angles are, and scores are not.")
     elif sample.channels > _SCORES + 1:
@@ -85,6 +109,14 @@ def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_object
     return guess
 
 
+def ends_in_class_ids(sample: HeadSample) -> bool:
+    """Whether a few rows of six values end in exact whole numbers after a score, which two classes' scores do not."""
+    is_finished = sample.channels == _END_TO_END_CHANNELS and sample.grid[0] <= MOST_FINISHED and sample.channels_last
+    if not is_finished or sample.values is None or sample.is_unscaled:
+        return False
+    return np.array_equal(sample.values[_CLASS_ID], sample.values[_CLASS_ID].round())
+
+
 def _has_other_values(scores: Array, has_objectness: bool) -> bool:
     """Whether `[channels, rows]` values between 0 and 1 hold more than the scores of a mostly empty picture."""
     medians = np.median(scores, axis=1)
@@ -97,7 +129,7 @@ def _end_to_end(sample: HeadSample, size: Size | None) -> Guess:
     guess = Guess.of("end_to_end", size, None, sample, "6 channels are two corners, a score and a class.")
     guess.points += 1 + (sample.channels_last and sample.grid[0] in (100, 300))
     if (values := sample.values) is not None:
-        is_whole = sample.is_unscaled or np.abs(values[_CLASS_ID] - values[_CLASS_ID].round()).max() < 0.25
+        is_whole = sample.is_unscaled or are_whole(values[_CLASS_ID])
         if is_whole and (values[2:_SCORES] >= values[:2]).mean() > 0.95:
             guess.weigh(3, "The corners are in order, and the last channel holds whole numbers.")
         else:

@@ -11,9 +11,12 @@ from boxwright.specs.families import Ssd
 from boxwright.specs.presets import PRESETS, preset_fields
 from boxwright.specs.reading import preset
 
+_MAX_PRIORS = 2**19
+_EMPTY_LOGIT = -1
+
 
 def guesses(codes: HeadSample, scores: HeadSample, size: Size | None) -> Iterator[Guess]:
-    if codes.channels != 4 or codes.grid != scores.grid:
+    if codes.channels != 4 or codes.grid != scores.grid or codes.grid[0] > _MAX_PRIORS:
         return
     (count,), classes = codes.grid, scores.channels
     reason = f"Each of {count} priors has 4 codes and {classes_text(classes)}."
@@ -26,7 +29,8 @@ def guesses(codes: HeadSample, scores: HeadSample, size: Size | None) -> Iterato
     if real is not None and within_unit(real, 0.5) and real.mean() > 0.25:
         guess.weigh(-1, "The codes look like corners that the graph has decoded, which a table takes.")
     guess.missing.append("priors")
-    guess.weigh(0, "Check box_order, variances and background_class too, which tensors cannot show.")
+    guess.stand_ins["priors"] = np.broadcast_to(np.float32([0, 0, 1, 1]), (count, 4))
+    guess.caveats.append("With priors of your own, check prior_format, box_order, variances and background_class.")
     guess.presets = [name for name in PRESETS if isinstance(preset(name), Ssd) and _count_priors(name, size) == count]
     guess.points += 2 * bool(guess.presets)
     yield guess
@@ -39,10 +43,13 @@ def _weigh_activation(guess: Guess, sample: HeadSample) -> None:
         guess.fields["score_activation"] = "none"
         guess.weigh(0, "The scores are probabilities already.")
     elif sample.channels > 1 and np.mean(sample.values.argmax(axis=0) == 0) > 0.9:
+        guess.fields["score_activation"] = "softmax"
         guess.weigh(0, "The first class nearly always wins, as a background does under a softmax.")
     else:
         guess.fields["score_activation"] = "sigmoid"
         guess.weigh(0, "No background class wins nearly every row, so each class has a sigmoid of its own.")
+        if not sample.is_unscaled and np.median(sample.values.max(axis=0)) > _EMPTY_LOGIT:
+            guess.weigh(-0.5, "Most rows would then hold an object.")
 
 
 def _count_priors(name: str, size: Size | None) -> int:

@@ -8,26 +8,32 @@ import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.quantized import stored_values
-from boxwright.diagnosis.evidence import Guess, Tensors, classes_text, size_text, within_unit
+from boxwright.diagnosis.evidence import LARGEST_OFFSET, Guess, Tensors, are_whole, classes_text, size_text, within_unit
 from boxwright.diagnosis.rows import MOST_FINISHED, find_size
 from boxwright.diagnosis.samples import match_samples
 from boxwright.results.images import Size
 from boxwright.specs.columns import Columns
 from boxwright.specs.gates import PROBABILITY_SLACK
 from boxwright.specs.matching import squeeze
+from boxwright.specs.preprocessing import OF_MODEL
 
 Values = dict[str, Array]
 """By column, `[rows, width]` for the first image's real rows."""
 
 _ONE_HEAD = ["image", "box", "class_id", "score"], ["image", "class_id", "score", "box"], ["box", "score", "class_id"]
+_FINISHED = [["box", "score", "class_id"]]
 _QUERIES = (100, 200, 300, 900)
 
 
 def guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:
     for columns, classes in _propose_columns(tensors):
         values = _read_columns(columns, classes, tensors)
-        if values and _are_plausible(values) and (guess := _describe(columns, classes, values, tensors, size)):
-            yield guess
+        if not values or not _are_plausible(values):
+            continue
+        if columns == _FINISHED and _are_centered_queries(values["box"]):
+            yield _guess_finished_queries(size)
+        elif "class_id" not in values or _are_corners(values["box"]):
+            yield from filter(None, [_describe(columns, classes, values, tensors, size)])
 
 
 def _propose_columns(tensors: Tensors) -> Iterator[tuple[Columns, int | None]]:
@@ -36,7 +42,8 @@ def _propose_columns(tensors: Tensors) -> Iterator[tuple[Columns, int | None]]:
     sizes = list(map(math.prod, shapes))
     if len(shapes) == 1:
         yield from (([own], None) for own in _ONE_HEAD)
-        if len(axes := squeeze(shapes[0])) == 2 and axes[0] in _QUERIES and axes[1] > 4:
+        axes = squeeze(shapes[0])
+        if len(axes) == 2 and axes[0] in _QUERIES and axes[1] > 4:
             yield [["box", "class_scores"]], axes[1] - 4
     elif len(widths := {shape[1:] for shape in shapes}) == 1 and len(shapes[0]) == 2 and (width := widths.pop()[0]) > 5:
         yield [["box", "skip", "class_scores"]], width - 5
@@ -72,18 +79,41 @@ def _read_columns(columns: Columns, classes: int | None, tensors: Tensors) -> Va
 
 
 def _are_ids(values: Array, most: float = math.inf) -> bool:
-    return bool(((values >= -1) & (values <= most) & (np.abs(values - values.round()) < 0.25)).all())
+    return are_whole(values) and bool(((values >= -1) & (values <= most)).all())
 
 
 def _are_plausible(values: Values) -> bool:
     if "class_id" not in values:
-        return bool(values["box"].any() and (values["box"][:, 2:] >= 0).mean() > 0.95)
+        boxes = values["box"]
+        last_class = values["score"][:, -1]
+        ends_in_ids = values["score"].shape[1] == 2 and last_class.size in _QUERIES and not (last_class % 1).any()
+        return bool(boxes.any() and (boxes[:, 2:] >= 0).mean() > 0.95 and not ends_in_ids)
     class_ids, scores = values["class_id"], values["score"]
     if not (_are_ids(class_ids) and _are_ids(values.get("image", class_ids)) and within_unit(scores, 0.01)):
         return False
-    return bool(np.abs(class_ids - class_ids.round()).max() <= np.abs(scores - scores.round()).max()) and _are_corners(
-        values["box"]
-    )
+    return bool(np.abs(class_ids - class_ids.round()).max() <= np.abs(scores - scores.round()).max())
+
+
+def _are_centered_queries(boxes: Array) -> bool:
+    """Whether `[rows, 4]` boxes are as many as a DETR's queries, and are centers and sizes in fractions."""
+    are_fractions = within_unit(boxes, PROBABILITY_SLACK)
+    return len(boxes) in _QUERIES and are_fractions and _find_format(boxes, normalized=True) == "cxcywh"
+
+
+def _guess_finished_queries(size: Size | None) -> Guess:
+    """Describe the export of Ultralytics' RT-DETR that has picked each query's class."""
+    reason = "Each row has a center and a size in fractions, a score and a class, as Ultralytics' RT-DETR gives."
+    guess = Guess.of("table", size, None, None, reason)
+    guess.points += 6.5
+    guess.fields |= {
+        "columns": [list(own) for own in _FINISHED],
+        "box_format": "cxcywh",
+        "normalized": True,
+        "resize": "stretch",
+        "options": {"nms": "none"},
+        "preprocessing": dict(OF_MODEL["rtdetr"]),
+    }
+    return guess
 
 
 def _are_corners(boxes: Array) -> bool:
@@ -97,12 +127,15 @@ def _describe(
     normalized = bool(np.median(np.abs(boxes)) <= 1 and np.abs(boxes).max() < 8)
     box_format = "cxcywh" if "skip" in names else _find_format(boxes, normalized)
     is_finished = "class_id" in names and (len(boxes) <= MOST_FINISHED or "count" in names or "image" in names)
-    if columns == [["box", "score", "class_id"]] and is_finished:
+    if columns == _FINISHED and is_finished:
         return None  # that is `end_to_end`
     scoring = _find_scoring(values["score"]) if classes else {}
     has_queries = normalized and box_format == "cxcywh" and len(boxes) in _QUERIES and "skip" not in names
-    if classes and has_queries and (guess := _guess_detr(classes, len(boxes), len(columns), scoring, size)):
-        return guess
+    is_order_lost = columns[0] == ["box"] and classes == 4  # the presets would take the first head for the logits
+    if classes and has_queries and not is_order_lost:
+        detr = _guess_detr(classes, len(boxes), len(columns), scoring, size)
+        if detr:
+            return detr
     if len(columns) == 1 and "class_scores" in names and ("skip" not in names or scoring or not normalized):
         return None
     if not (size or normalized or is_finished or len(columns) < len(tensors)):
@@ -110,17 +143,19 @@ def _describe(
     held = "; ".join(", ".join(own) for own in columns)
     guess = Guess.of("table", size, classes, None, f"The values are those of decoded rows that hold {held}.")
     guess.points += 6.5 if "class_id" in names else 4
+    if not normalized and len(boxes) > MOST_FINISHED and np.quantile(boxes, 0.9) < LARGEST_OFFSET:
+        guess.weigh(-2, "The boxes are too small for pixels, so they are codes.")
     guess.fields |= {"columns": [list(own) for own in columns], **scoring}
     if "count" in names and normalized and stored_values(tensors[names.index("count")]).dtype.kind == "f":
         box_format = "yxyx"
         guess.weigh(0, "TensorFlow's graphs end so, and put y before x.")
     else:
-        guess.weigh(0, "Check box_format, since tensors cannot show whether x or y comes first.")
+        guess.caveats.append("Check box_format, since no tensor shows whether x or y comes first.")
     if box_format != "xyxy":
         guess.fields["box_format"] = box_format
     if normalized:
         guess.fields |= {"normalized": True, "resize": "stretch"}
-    if is_finished:
+    if is_finished or (has_queries and scoring):
         guess.fields["options"] = {"nms": "none"}
     if size and not normalized:
         guess.weigh(0, f"The input is taken to be {size_text(size)}.")

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 
 from boxwright.base.budget import Budget
 from boxwright.base.fields import Extensible, ReadWith
-from boxwright.diagnosis.guesses import rank_guesses
+from boxwright.diagnosis.advice import spell_out
+from boxwright.diagnosis.guesses import fetch_tensor, rank_guesses
 from boxwright.errors import BadArgumentError
 from boxwright.operators.call import Call, WholeResponse
 from boxwright.operators.detect import is_stack, list_heads
@@ -26,7 +27,7 @@ def list_unknown_heads(heads: Any) -> Any:
 
 @dataclass(frozen=True)
 class Candidate(Extensible):
-    """A spec that the heads' shapes allow."""
+    """A spec that was tried on the heads, and decoded them with no warning."""
 
     detector: Annotated[dict[str, Any], ReadWith(lambda fields, _: dict(fields))]
     """`detect` takes it as it is, once the missing fields are added."""
@@ -40,7 +41,7 @@ class Candidate(Extensible):
 
 @dataclass(frozen=True)
 class InspectResponse(WholeResponse):
-    """At most one candidate for each family or preset, the likeliest first. There are none if no family fits."""
+    """At most one candidate for each family or preset, the likeliest first. There are none if nothing fits."""
 
     candidates: tuple[Candidate, ...]
 
@@ -72,9 +73,10 @@ class Inspect(Call[InspectResponse]):
 
 
 def inspect(call: Inspect, budget: Budget) -> InspectResponse:
-    return InspectResponse(
-        tuple(
-            Candidate(guess.fields, " ".join(guess.reasons), tuple(guess.missing), tuple(guess.presets))
-            for guess in rank_guesses(call.heads, call.input_size)
-        )
-    )
+    tensors = list(map(fetch_tensor, call.heads))
+    candidates = []
+    for guess in rank_guesses(tensors, call.input_size):
+        advice = spell_out(guess, tensors)
+        why = " ".join([*advice.reasons, *advice.caveats])
+        candidates.append(Candidate(advice.fields, why, tuple(advice.missing), tuple(advice.presets)))
+    return InspectResponse(tuple(candidates))
