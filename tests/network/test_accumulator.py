@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from boxwright import Detector, InputError
+from boxwright import BoxwrightWarning, Detector, InputError
 from boxwright_client import Accumulator, Client
 from tests.evaluation_samples import AVERAGES, BOXES, as_coco, head_of, judged, random_scene
 from tests.samples import YOLO, yolo_heads
@@ -89,3 +89,14 @@ def test_a_mistaken_add_changes_nothing():
         with pytest.raises(InputError, match=words):
             accumulator.add(*arguments)
     assert len(accumulator) == 0
+
+
+def test_a_crowded_image_has_no_cap_but_that_of_its_call():
+    boxes = np.tile(np.transpose(np.divmod(np.arange(400), 20)) * 12, 2) + np.array([0, 0, 9, 9])
+    truth = {"boxes": boxes, "class_ids": np.zeros(400, int)}
+    scenes = [(head_of(np.c_[boxes, np.linspace(0.9, 0.5, 400), np.zeros(400)]), truth)]
+    accumulator = Accumulator()
+    accumulator.add(evaluated(scenes, max_detections=400), [truth])
+    assert accumulator.summary().AP == 1
+    with pytest.warns(BoxwrightWarning, match="400 true boxes, but max_detections kept only 300"):
+        accumulator.add(evaluated(scenes), [truth])

@@ -117,7 +117,8 @@ def test_the_same_boxes_have_the_same_ap_from_every_kind_of_label_and_source(box
             got, codes = figures_of(
                 boxwright, f"eval {source} --annotations {labels} --detector spec.json --images images"
             )
-            assert (got["AP"], got["images"], codes) == (pytest.approx(wanted, abs=1e-6), 12, []), (labels, source)
+            assert (got["AP"], got["images"]) == (pytest.approx(wanted, abs=1e-6), 12), (labels, source)
+            assert codes == (["photos_without_labels"] if labels == "labels" else [])
 
 
 @pytest.mark.parametrize(
@@ -143,7 +144,7 @@ def test_the_cap_follows_the_flag_and_says_when_it_costs_recall(boxwright, lay_o
     boxes = np.tile(np.transpose(np.divmod(np.arange(400), 20)) * 12, 2) + np.array([0, 0, 9, 9])
     truth = {"boxes": boxes, "class_ids": np.zeros(400, int), "crowd": np.zeros(400, bool)}
     lay_out(as_coco([truth]), {0: [head_of(np.c_[boxes, np.linspace(0.9, 0.5, 400), np.zeros(400)])]})
-    got, codes = figures_of(boxwright)
+    got, codes = figures_of(boxwright, EVAL, "--max-detections", "100")
     assert (got["AP"], codes) == (pytest.approx(26 / 101), ["max_detections"])
     got, codes = figures_of(boxwright, EVAL, "--max-detections", "400")
     assert (got["AP"], got["best_f1"]["f1"], got["options"]["max_detections"], codes) == (1, 1, 400, [])
@@ -215,7 +216,7 @@ def test_a_model_and_a_data_yaml_are_enough(boxwright, tmp_path, batch):
     assert len(Page(tmp_path / "out.html").links) == 3
 
 
-def test_results_that_lack_images_or_shift_classes_are_warned_of(boxwright, lay_out, tmp_path):
+def test_results_that_lack_images_or_mistake_classes_are_warned_of(boxwright, lay_out, tmp_path):
     lay_out(as_coco([{"boxes": np.array([[0, 0, 9, 9]]), "class_ids": np.zeros(1, int), "crowd": np.zeros(1)}] * 12))
     line, path = "eval results.json --annotations coco.json", tmp_path / "results.json"
     records = [{"image_id": str(at), "category_id": 0, "bbox": [0, 0, 9, 9], "score": 0.5} for at in range(6)]
@@ -224,7 +225,7 @@ def test_results_that_lack_images_or_shift_classes_are_warned_of(boxwright, lay_
         got, codes = figures_of(boxwright, line, *more)
         assert (got["AP"], codes) == (pytest.approx(ap), wanted)
     path.write_text(json.dumps([one | {"category_id": 1} for one in records]))
-    assert figures_of(boxwright, line, "--skip-absent")[1] == ["classes_differ"]
+    assert figures_of(boxwright, line, "--skip-absent", "--category-ids", "annotations")[1] == ["classes_differ"]
     for change, words in (
         ({"image_id": 99}, "image_id 99: the annotations have no image"),
         ({"category_id": 5}, "it has category_id 5"),

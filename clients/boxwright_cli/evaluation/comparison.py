@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
-from boxwright_cli.evaluation.run import Outcome
+from boxwright_cli.evaluation.outcome import Outcome
 
 
 class ClassChange(NamedTuple):

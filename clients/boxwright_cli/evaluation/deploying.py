@@ -8,7 +8,7 @@ from boxwright.diagnosis.notices import Notice
 from boxwright.errors import describe_value
 from boxwright.evaluation.records import BestF1, ImageRecord
 from boxwright.evaluation.thresholds import Sweep
-from boxwright_cli.evaluation.sources import Source
+from boxwright_cli.evaluation.pairing import Classes
 
 
 class Advice(NamedTuple):
@@ -18,25 +18,36 @@ class Advice(NamedTuple):
     notices: list[Notice]
 
 
-def advise(records: Sequence[ImageRecord], source: Source, min_precision: float | None) -> Advice:
+def advise(
+    records: Sequence[ImageRecord], classes: Classes, own_options: dict[str, Any], min_precision: float | None
+) -> Advice:
     """A class that cannot reach `min_precision` gets a threshold of 1. One that is never found gets none."""
     by_class = {class_id: _choose(sweep, min_precision) for class_id, sweep in Sweep.of_each_class(records).items()}
-    labels, notices = source.classes.labels, []
-    names = (source.spec and source.spec.labels) or (labels if not source.spec else ())
-    counts = Counter(names)
-    is_key = {at for at, name in enumerate(names) if counts[name] == 1 and not name.isdecimal()}
+    label_counts = Counter(classes.spec_labels)
     thresholds = {
-        names[at] if at in is_key else str(at): choice.threshold if choice else 1.0
-        for at, choice in by_class.items()
+        _write_key(class_id, classes.spec_labels, label_counts): choice.threshold if choice else 1.0
+        for class_id, choice in by_class.items()
         if choice or min_precision
     }
-    options = source.own_options | {"class_thresholds": thresholds}
-    if (overall := _choose(Sweep.of(records), min_precision)) or min_precision:
+    options = own_options | {"class_thresholds": thresholds}
+    overall = _choose(Sweep.of(records), min_precision)
+    if overall or min_precision:
         options = {"score_threshold": 0, **options} | {"score_threshold": overall.threshold if overall else 1.0}
-    if min_precision and (failing := [labels[at] for at, choice in by_class.items() if not choice]):
+    notices = []
+    failing = [classes.labels[class_id] for class_id, choice in by_class.items() if not choice]
+    if min_precision and failing:
         message = f"{len(failing):,} of the classes, such as {describe_value(failing[0])}, never reach that precision"
         notices.append(Notice("min_precision", f"{message}, and have a threshold of 1."))
     return Advice(by_class, options, notices)
+
+
+def _write_key(class_id: int, labels: Sequence[str], label_counts: Counter[str]) -> str:
+    """Return a key of `class_thresholds` that can mean only this class."""
+    number = str(class_id)
+    if not labels or label_counts[labels[class_id]] > 1:
+        return f"id:{number}" if number in label_counts else number
+    label = labels[class_id]
+    return f"label:{label}" if label.isdecimal() and label != number else label
 
 
 def _choose(sweep: Sweep, min_precision: float | None) -> BestF1 | None:

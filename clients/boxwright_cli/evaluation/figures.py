@@ -88,7 +88,7 @@ def scene(
     size = f'width="{image.width * scale:.1f}" height="{image.height * scale:.1f}"'
     found, truth = record.above(threshold), record.truth
     kinds = {
-        "crowd": truth[truth["crowd"]],
+        "crowd": truth[truth["ignored"]],
         "found": found[found["match"] >= 0],
         "missed": record.missed(threshold),
         "false": found[found["match"] == FALSE],

@@ -8,9 +8,10 @@ from typing import Any
 from rich.console import Console
 
 from boxwright.base.fields import as_mapping
+from boxwright.diagnosis.notices import Notice
 from boxwright.evaluation.records import BestF1, ImageFigures, Summary
 from boxwright_cli.evaluation.comparison import Comparison
-from boxwright_cli.evaluation.run import Outcome
+from boxwright_cli.evaluation.outcome import Outcome
 from boxwright_cli.terminal import escape_controls, text_table
 
 _AVERAGES = ("AP", "AP50", "AP75", "AP_small", "AP_medium", "AP_large", "AR")
@@ -114,7 +115,10 @@ def _list_worse(outcome: Outcome, comparison: Comparison) -> list[dict[str, Any]
 def as_json(outcome: Outcome, comparison: Comparison | None = None) -> dict[str, Any]:
     summary, choices = outcome.summary, outcome.advice.by_class
     figures = vars(summary) | {
-        "images_without_heads": outcome.left_out,
+        "images_without_heads": len(outcome.coverage.left_out),
+        "images_without_labels": len(outcome.coverage.unlabeled),
+        "skipped_photos": [image.file_name for image in outcome.coverage.broken],
+        "max_detections": outcome.settings.max_detections,
         "best_f1": summary.best_f1 and summary.best_f1._asdict(),
         "classes": [
             {name: value for name, value in one._asdict().items() if name != "precisions"}
@@ -124,7 +128,11 @@ def as_json(outcome: Outcome, comparison: Comparison | None = None) -> dict[str,
         "worst_images": list(map(_describe_image, summary.worst_images)),
         **outcome.shapes,
         "options": outcome.advice.options,
-        "pairing": {"rule": outcome.classes.rule, "pairs": [pair._asdict() for pair in outcome.classes.pairs]},
+        "pairing": {
+            "rule": outcome.classes.rule,
+            "category_ids": outcome.source.id_rule,
+            "pairs": [pair._asdict() for pair in outcome.classes.pairs],
+        },
         "warnings": outcome.notices,
     }
     if comparison:
@@ -135,6 +143,17 @@ def as_json(outcome: Outcome, comparison: Comparison | None = None) -> dict[str,
             "worse_images": _list_worse(outcome, comparison),
         }
     return figures
+
+
+def escape_undecodable(value: Any) -> Any:
+    """Spell out the bytes that are not text in some figures' strings, since JSON cannot hold every file's name."""
+    if isinstance(value, str):
+        return value.encode(errors="backslashreplace").decode()
+    if isinstance(value, Notice):
+        return Notice(value.code, escape_undecodable(value.message))
+    if isinstance(value, dict):
+        return {escape_undecodable(key): escape_undecodable(item) for key, item in value.items()}
+    return list(map(escape_undecodable, value)) if isinstance(value, list) else value
 
 
 def _describe_image(one: ImageFigures) -> dict[str, Any]:

@@ -11,9 +11,11 @@ from boxwright.base.fields import as_mapping
 from boxwright.evaluation.records import ClassFigures
 from boxwright.evaluation.thresholds import Sweep
 from boxwright.results.photos import open_photo
+from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.comparison import Comparison
 from boxwright_cli.evaluation.figures import confusion_matrix, curve, scene, text, threshold_curves
+from boxwright_cli.evaluation.outcome import Outcome
 from boxwright_cli.evaluation.printing import (
     Rows,
     f1_sentence,
@@ -22,7 +24,6 @@ from boxwright_cli.evaluation.printing import (
     tabulate_classes,
     worst_title,
 )
-from boxwright_cli.evaluation.run import Outcome
 
 
 def report(
@@ -82,7 +83,8 @@ def _image(outcome: Outcome, image: LabelledImage, has_photos: bool, side: str =
         lines.append(f"Loss {one.loss:.1f}: {parts}")
     if image.photo and has_photos:
         try:
-            photo = open_photo(image.photo)
+            with collecting_notices():  # the run has given any warning about the photo
+                photo = open_photo(image.photo)
         except InputError as error:
             lines.append(text(error))
     picture = scene(one.record, image, photo, outcome.threshold, outcome.classes.labels)

@@ -1,135 +1,90 @@
 """Evaluate a source's images in turn, keeping only their boxes."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice
+
+import numpy as np
 
 from boxwright import InputError
 from boxwright.base.fields import read
 from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value
-from boxwright.evaluation.records import ImageFigures, ImageRecord, Summary
-from boxwright.evaluation.summary import summarize
+from boxwright.evaluation.records import ImageRecord, add_field
 from boxwright.evaluation.true_boxes import TrueBoxes
 from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
-from boxwright_cli.evaluation.confusion import NOTHING, Confusion, count_confusion
-from boxwright_cli.evaluation.deploying import Advice, advise
-from boxwright_cli.evaluation.pairing import Classes
 from boxwright_cli.evaluation.shapes import Shapes
-from boxwright_cli.evaluation.sources import Settings, Source
-from boxwright_cli.terminal import showing_progress
+from boxwright_cli.evaluation.sources import BrokenPhotoError, Loaded, Seen, Settings, Source
+from boxwright_cli.terminal import print_skipped, showing_progress
 
 
-@dataclass(frozen=True)
-class Outcome:
-    summary: Summary
-    shapes: dict[str, dict[str, float | None]]
-    """The averages for `masks` and `keypoints`, where there are any."""
-    records: dict[LabelledImage, ImageRecord]
+@dataclass
+class Run:
+    """What is kept of one source's images. One whose photo is broken is not among them."""
+
+    source: Source
+    shapes: Shapes
+    scored: dict[LabelledImage, ImageRecord] = field(default_factory=dict)
+    """Under `Settings`."""
+    deployed: dict[LabelledImage, ImageRecord] = field(default_factory=dict)
     """Under the detector's own options."""
-    threshold: float
-    """The one with the best F1, at which errors are counted."""
-    advice: Advice
-    confusion: Confusion
-    classes: Classes
-    left_out: int
-    lacked: str
-    notices: list[Notice]
-    """The first of each kind."""
+    warnings: dict[str, tuple[Notice, LabelledImage]] = field(default_factory=dict)
+    """The first warning with each code, and the image that it came from."""
 
-    @cached_property
-    def images(self) -> dict[LabelledImage, ImageFigures]:
-        return {image: ImageFigures.of(record, self.threshold) for image, record in self.records.items()}
-
-    @property
-    def scope(self) -> str:
-        summary = self.summary
-        return (
-            f"{_count(summary.images, 'image')} with {_count(summary.true_boxes, 'true box', 'es')}. "
-            f"{_count(self.left_out, 'annotated image')} had no {self.lacked}. Classes are paired {self.classes.rule}."
-        )
+    def hear(self, notices: Iterable[Notice], image: LabelledImage) -> None:
+        for notice in notices:
+            self.warnings.setdefault(notice.code, (notice, image))
 
 
-def _count(number: int, noun: str, plural: str = "s") -> str:
-    return f"{number:,} {noun}{plural * (number != 1)}"
+def run_source(source: Source, dataset: Dataset, images: Sequence[LabelledImage], settings: Settings) -> Run:
+    run = Run(source, Shapes(dataset))
+    with showing_progress(images, f"Evaluating {source.path.name}") as tracked:
+        loaded = _load_all(run, tracked)
+        for batch in iter(lambda: list(islice(loaded, source.batch)), []):
+            _evaluate_batch(run, batch, settings)
+    return run
 
 
-def run(
-    source: Source,
-    dataset: Dataset,
-    images: Sequence[LabelledImage],
-    settings: Settings,
-    worst: int,
-    min_precision: float | None,
-) -> Outcome:
-    scored, deployed, shapes, class_of = [], {}, Shapes(dataset), source.classes.of_category
-    firsts: dict[str, tuple[Notice, LabelledImage]] = {}
-    batches = [images[start : start + source.batch] for start in range(0, len(images), source.batch)]
-    with showing_progress(batches, f"Evaluating {source.path.name}") as tracked:
-        for batch in tracked:
-            truths, place = [image.truth(class_of) for image in batch], str(source.places[batch[0]])
-            try:
-                with collecting_notices() as notices:
-                    results = list(source.evaluate(batch, truths))
-            except InputError as error:
-                raise type(error)(str(error) if str(error).startswith(place) else f"{place}: {error}") from None
-            for image, given, seen in zip(batch, truths, results, strict=False):
-                (truth := read(TrueBoxes, given)).check("truth")
-                scored.append(ImageRecord.of(image.file_name, seen.scored, truth))
-                deployed[image] = ImageRecord.of(image.file_name, seen.deployed, truth)
-                shapes.add(image, scored[-1], seen.scored)
-            firsts = {notice.code: (notice, batch[0]) for notice in reversed(notices)} | firsts
-
-    records = list(deployed.values())
-    summary, advice = (
-        summarize(scored, records, dict(enumerate(source.classes.labels)), worst),
-        advise(records, source, min_precision),
-    )
-    threshold = summary.best_f1.threshold if summary.best_f1 else 0
-    confusion = count_confusion(records, threshold, settings.match_iou)
-    notices = [*dataset.notices, *source.notices, *source.classes.notices]
-    for code, (notice, image) in firsts.items():
-        is_general = code == "no_loss" and summary.mean_loss is None
-        message = notice.message.replace("Set return_loss to false", "Add --no-loss")
-        notices.append(Notice(code, message if is_general else f"{source.places[image]}: {message}"))
-    notices += [*_check_cap(scored, threshold, settings), *_check_classes(confusion, source.classes), *advice.notices]
-    notices = list({notice.code: notice for notice in reversed(notices)}.values())[::-1]
-    left_out = len(dataset.images) - len(images)
-    return Outcome(
-        summary,
-        shapes.average(),
-        deployed,
-        threshold,
-        advice,
-        confusion,
-        source.classes,
-        left_out,
-        source.lacked,
-        notices,
-    )
+def _load_all(run: Run, images: Iterable[LabelledImage]) -> Iterator[Loaded]:
+    for image in images:
+        try:
+            with collecting_notices() as notices:
+                loaded = run.source.load(image)
+        except BrokenPhotoError as error:
+            print_skipped(str(error))
+            continue
+        run.hear(notices, image)
+        yield loaded
 
 
-def _check_cap(records: Sequence[ImageRecord], threshold: float, settings: Settings) -> Iterator[Notice]:
-    """At a low threshold nearly every image is cut short, which matters only if what is cut would have been used."""
-    capped = [
-        one.name
-        for one in records
-        if one.truncated and len(one.missed(0))
-        if one.num_objects > settings.max_detections or 0 < threshold <= one.detections["score"].min(initial=1)
-    ]
-    if capped:
-        where = f"{_count(len(capped), 'image')}, such as {describe_value(capped[0])}"
-        cost = f"Keeping only {settings.max_detections:,} detections costs recall in {where}"
-        yield Notice("max_detections", f"{cost}. Raise --max-detections.")
+def _evaluate_batch(run: Run, batch: Sequence[Loaded], settings: Settings) -> None:
+    source = run.source
+    class_of = source.classes.of_category
+    images = [one.image for one in batch]
+    truths = [image.truth(class_of) for image in images]
+    place = str(source.places[images[0]])
+    try:
+        with collecting_notices() as notices:
+            results = list(source.evaluate(batch, truths, settings))
+    except InputError as error:
+        raise type(error)(str(error) if str(error).startswith(place) else f"{place}: {error}") from None
+    run.hear(notices, images[0])
+
+    for image, given, seen in zip(images, truths, results, strict=False):
+        truth = read(TrueBoxes, given)
+        truth.check("truth")
+        records = [ImageRecord.of(image.file_name, found, truth) for found in (seen.scored, seen.deployed)]
+        if image.difficult:
+            boxes = np.array([one.box for one in image.difficult])
+            class_ids = np.array([class_of[one.category] for one in image.difficult])
+            records = [record.with_difficult(boxes, class_ids, settings.match_iou) for record in records]
+        run.scored[image] = _with_stated_sizes(records[0], image, seen)
+        run.deployed[image] = run.scored[image] if seen.deployed is seen.scored else records[1]
+        run.shapes.add(image, run.scored[image], seen.scored)
 
 
-def _check_classes(confusion: Confusion, classes: Classes) -> Iterator[Notice]:
-    found = Confusion({pair: count for pair, count in confusion.items() if NOTHING not in pair})
-    wrong = Confusion({pair: count for pair, count in found.items() if pair[0] != pair[1]})
-    if wrong.total() > max(found.total() / 2, 4):
-        true, taken = (describe_value(classes.labels[at]) for at in wrong.most_common(1)[0][0])
-        message = (
-            f"Most objects that are found get another class, as {true} gets {taken}. Check the classes' ids and order."
-        )
-        yield Notice("classes_differ", message)
+def _with_stated_sizes(record: ImageRecord, image: LabelledImage, seen: Seen) -> ImageRecord:
+    """With each width and height as it was written, an IoU on a threshold falls on the side that it does for COCO."""
+    true_sizes = np.reshape([one.size for one in (*image.objects, *image.difficult)], (-1, 2)).astype(np.float64)
+    detections = record.detections if seen.sizes is None else add_field(record.detections, "size", seen.sizes)
+    return replace(record, detections=detections, truth=add_field(record.truth, "size", true_sizes))

@@ -12,7 +12,7 @@ from boxwright.base.arrays import Array
 from boxwright.base.fields import Index, reader_for
 from boxwright.errors import describe_value, naming_source
 from boxwright.evaluation.coco import class_curves, import_library
-from boxwright.evaluation.records import ImageRecord
+from boxwright.evaluation.records import ImageRecord, add_field
 from boxwright.evaluation.summary import average
 from boxwright.wire.masks import read_masks
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage, TrueObject
@@ -30,22 +30,28 @@ class Shapes:
             any(one.segmentation for one in objects),
             any(one.keypoints for one in objects),
         )
-        self._records: dict[str, list[ImageRecord]] = defaultdict(list)
+        self._records: dict[str, dict[LabelledImage, ImageRecord]] = defaultdict(dict)
 
     def add(self, image: LabelledImage, record: ImageRecord, found: Detections) -> None:
         with naming_source(f"The annotations of {describe_value(image.file_name)}", TypeError, LookupError):
             if self._has_masks and found.masks is not None:
-                self._records["masks"].append(_with_masks(image, record, found.masks))
+                self._records["masks"][image] = _with_masks(image, record, found.masks)
             if self._has_points and found.keypoints is not None:
-                self._records["keypoints"].append(_with_points(image, record, found.keypoints))
+                self._records["keypoints"][image] = _with_points(image, record, found.keypoints)
 
-    def average(self) -> dict[str, dict[str, float | None]]:
-        return {kind: average(list(class_curves(records))) for kind, records in self._records.items()}
+    def average(self, images: Sequence[LabelledImage]) -> dict[str, dict[str, float | None]]:
+        """Return COCO's averages over these images, for `masks` and for `keypoints`."""
+        averages = {}
+        for kind, records in self._records.items():
+            chosen = [records[image] for image in images if image in records]
+            averages[kind] = average(list(class_curves(chosen)))
+        return averages
 
 
 def find_first_of_each_class(class_ids: Array, most: int) -> Array:
     """Return the positions, ascending, of up to so many of each class."""
-    ordered = class_ids[order := class_ids.argsort(kind="stable")]
+    order = class_ids.argsort(kind="stable")
+    ordered = class_ids[order]
     return np.sort(order[np.arange(len(order)) - ordered.searchsorted(ordered) < most])
 
 
@@ -57,14 +63,15 @@ def _with_masks(image: LabelledImage, record: ImageRecord, masks: Masks) -> Imag
             f"the image is {size[1]} by {size[0]}, but a mask is {masks.size[1]} by {masks.size[0]}."
         )
     truth["crowd"] |= np.array([not one.segmentation for one in image.objects], bool)
+    truth["ignored"] = truth["crowd"]
     true_masks, found = [_encode(one, *size) for one in image.objects], masks.to_coco()
     is_near = np.zeros(len(found), bool)
     if true_masks and found:
         overlaps = np.asarray(import_library().mask.iou(found, true_masks, truth["crowd"].astype(int).tolist()))
         is_near = ((overlaps >= _LEAST_IOU) & (record.detections["class_id"][:, None] == truth["class_id"])).any(axis=1)
     near = [mask if is_kept else None for mask, is_kept in zip(found, is_near, strict=True)]
-    detections = _add_field(record.detections, "segmentation", near)
-    return replace(record, detections=detections, truth=_add_field(truth, "segmentation", true_masks))
+    detections = _add_objects(record.detections, "segmentation", near)
+    return replace(record, detections=detections, truth=_add_objects(truth, "segmentation", true_masks))
 
 
 def _encode(one: TrueObject, height: int, width: int) -> dict[str, Any]:
@@ -93,11 +100,9 @@ def _with_points(image: LabelledImage, record: ImageRecord, points: Array) -> Im
     most = _MOST_POSES if record.num_objects <= _MOST_POSES else len(points)
     kept = find_first_of_each_class(record.detections["class_id"], most)
     found = list(np.pad(points[kept], ((0, 0), (0, 0), (0, 1)), constant_values=1).reshape(-1, 3 * points.shape[1]))
-    detections = _add_field(record.detections[kept], "keypoints", found)
-    return replace(record, detections=detections, truth=_add_field(record.truth, "keypoints", true_points))
+    detections = _add_objects(record.detections[kept], "keypoints", found)
+    return replace(record, detections=detections, truth=_add_objects(record.truth, "keypoints", true_points))
 
 
-def _add_field(rows: Array, name: str, values: Sequence[object]) -> Array:
-    wider = np.empty(len(rows), [*rows.dtype.descr, (name, object)])
-    wider[list(rows.dtype.names or ())], wider[name] = rows, np.fromiter(values, object, len(rows))
-    return wider
+def _add_objects(rows: Array, name: str, values: Sequence[object]) -> Array:
+    return add_field(rows, name, np.fromiter(values, object, len(rows)))

@@ -1,7 +1,6 @@
 """Where detections come from: saved heads, or a model and its photos."""
 
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -10,7 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright import BadArgumentError, Evaluation
+from boxwright import BadArgumentError, Evaluation, InputError
+from boxwright.base.arrays import Array
 from boxwright.diagnosis.notices import Notice
 from boxwright.errors import describe_value, naming_source, warn
 from boxwright.models.onnx_file import OnnxFile
@@ -19,8 +19,10 @@ from boxwright.specs.files import load_heads
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
-from boxwright_cli.evaluation.annotations.files import list_files, relative_path
-from boxwright_cli.evaluation.pairing import Classes, pair_classes
+from boxwright_cli.evaluation.annotations.files import is_file, list_files
+from boxwright_cli.evaluation.cap import COCO_MAX_DETECTIONS
+from boxwright_cli.evaluation.image_names import ImageNames, pick_image
+from boxwright_cli.evaluation.pairing import Classes, StatedPairs, pair_classes
 from boxwright_cli.inference import run_batch
 
 
@@ -42,6 +44,19 @@ class Seen(NamedTuple):
     """Under `Settings`."""
     deployed: Evaluation
     """Under the detector's own options but for their thresholds, and with any loss."""
+    sizes: Array | None = None
+    """`[K, 2]`: the width and the height of each scored box, if a file stated them."""
+
+
+class Loaded(NamedTuple):
+    """An image that is ready to be evaluated."""
+
+    image: LabelledImage
+    pixels: Array | None = None
+
+
+class BrokenPhotoError(Exception):
+    """A photo cannot be read, so its image is skipped. Every other error ends the evaluation."""
 
 
 class Source(ABC):
@@ -51,19 +66,35 @@ class Source(ABC):
     places: Mapping[LabelledImage, Path]
     """The images that it has, in the dataset's order, each with the file to name if something is wrong."""
     notices: Sequence[Notice] = ()
-    batch, lacked = 1, "heads"
+    batch = 1
+    lacked = "heads"
+    id_rule: str | None = None
+    """What the category ids of a results file were taken to be."""
 
     @abstractmethod
-    def attach(self, dataset: Dataset) -> None:
+    def attach(self, dataset: Dataset, pairs: StatedPairs) -> None:
         """Set `classes` and `places`."""
 
     @abstractmethod
-    def evaluate(self, images: Sequence[LabelledImage], truth: list[dict[str, Any]]) -> Iterable[Seen]:
-        """Take up to `batch` images."""
+    def evaluate(self, batch: Sequence[Loaded], truth: list[dict[str, Any]], settings: Settings) -> Iterable[Seen]:
+        """Take up to `self.batch` images."""
 
     @property
-    def own_options(self) -> dict[str, Any]:
-        """The options under which the deployed results are found, where they are not the usual ones."""
+    @abstractmethod
+    def has_shapes(self) -> bool:
+        """Whether its detections have masks or keypoints."""
+
+    @property
+    @abstractmethod
+    def num_keypoints(self) -> int | None:
+        """How many keypoints each detection has, if it has any."""
+
+    def load(self, image: LabelledImage) -> Loaded:
+        """Read any photo that the image needs, or raise `BrokenPhotoError`."""
+        return Loaded(image)
+
+    def own_options(self, settings: Settings) -> dict[str, Any]:
+        """Return the options under which the deployed results are found, where they are not the usual ones."""
         return {}
 
 
@@ -76,31 +107,44 @@ class _Decoding(Source):
 
     spec: Spec
 
-    def __init__(self, path: Path, spec: Spec, ask: Callable[..., list[Evaluation]], settings: Settings, loss: bool):
+    def __init__(self, path: Path, spec: Spec, ask: Callable[..., list[Evaluation]], loss: bool) -> None:
         if spec.head_layout.is_rotated:
             raise refuse_rotated()
-        self.path, self.spec, self._ask, self._settings, self._loss = path, spec, ask, settings, loss
-
-    def attach(self, dataset: Dataset) -> None:
-        self.places, self.classes = self._find_places(dataset), pair_classes(self.spec, dataset)
-        # A class that nobody annotated would have only false alarms.
-        paired, background = sorted(set(self.classes.of_category.values())), self.spec.head_layout.background
-        is_some = dataset.lists_all and len(paired) < self.spec.num_classes - (background is not None)
-        self._ask = partial(self._ask, classes=paired if is_some else None, class_thresholds={})
+        self.path = path
+        self.spec = spec
+        self._ask = ask
+        self._loss = loss
 
     @property
-    def own_options(self) -> dict[str, Any]:
-        own, most = self.spec.options or DEFAULT_OPTIONS, self._settings.max_detections
-        return own.given | ({"max_detections": most} if most > max(own.max_detections, 100) else {})
+    def has_shapes(self) -> bool:
+        return bool(self.spec.head_layout.heads_with_extras)
 
-    def evaluate(self, images: Sequence[LabelledImage], truth: list[dict[str, Any]]) -> Iterable[Seen]:
-        heads, sizes = self._load(images)
-        ask, settings = (
-            partial(self._ask, heads, sizes, truth=truth + truth[-1:] * (len(sizes) - len(truth))),
-            self._settings,
-        )
-        own = {name: value for name, value in self.own_options.items() if name == "max_detections"}
-        deploy = partial(ask, **own, score_threshold=settings.score_threshold, match_iou=settings.match_iou)
+    @property
+    def num_keypoints(self) -> int | None:
+        shape = self.spec.head_layout.keypoint_shape
+        return shape[0] if shape else None
+
+    def attach(self, dataset: Dataset, pairs: StatedPairs) -> None:
+        self.places = self._find_places(dataset)
+        self.classes = pair_classes(self.spec, dataset, pairs)
+        # A class that nobody annotated would have only false alarms.
+        paired = sorted(set(self.classes.of_category.values()))
+        num_classes = self.spec.num_classes - (self.spec.head_layout.background is not None)
+        is_some = dataset.lists_all and len(paired) < num_classes
+        self._ask = partial(self._ask, classes=paired if is_some else None, class_thresholds={})
+
+    def own_options(self, settings: Settings) -> dict[str, Any]:
+        own = self.spec.options or DEFAULT_OPTIONS
+        if settings.max_detections > max(own.max_detections, COCO_MAX_DETECTIONS):
+            return own.given | {"max_detections": settings.max_detections}
+        return dict(own.given)
+
+    def evaluate(self, batch: Sequence[Loaded], truth: list[dict[str, Any]], settings: Settings) -> Iterable[Seen]:
+        heads, sizes = self._make_heads(batch)
+        padding = truth[-1:] * (len(sizes) - len(truth))
+        ask = partial(self._ask, heads, sizes, truth=truth + padding)
+        cap = {name: value for name, value in self.own_options(settings).items() if name == "max_detections"}
+        deploy = partial(ask, **cap, score_threshold=settings.score_threshold, match_iou=settings.match_iou)
         try:
             deployed = deploy(return_loss=self._loss)
         except BadArgumentError as error:  # which costs the image its loss, and not the whole run
@@ -114,7 +158,7 @@ class _Decoding(Source):
     def _find_places(self, dataset: Dataset) -> dict[LabelledImage, Path]: ...
 
     @abstractmethod
-    def _load(self, images: Sequence[LabelledImage]) -> tuple[list[Any], list[dict[str, Any]]]:
+    def _make_heads(self, batch: Sequence[Loaded]) -> tuple[list[Any], list[dict[str, Any]]]:
         """Return the heads and their `images`."""
 
 
@@ -122,8 +166,8 @@ class HeadsFolder(_Decoding):
     def _find_places(self, dataset: Dataset) -> dict[LabelledImage, Path]:
         return pair_files(self.path, dataset)
 
-    def _load(self, images: Sequence[LabelledImage]) -> tuple[list[Any], list[dict[str, Any]]]:
-        (image,) = images
+    def _make_heads(self, batch: Sequence[Loaded]) -> tuple[list[Any], list[dict[str, Any]]]:
+        image = batch[0].image
         return load_heads(self.places[image]), [{"height": image.height, "width": image.width}]
 
 
@@ -132,54 +176,41 @@ class Model(_Decoding):
 
     def __init__(self, network: OnnxFile, *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._network, self.batch = network, network.batch
+        self._network = network
+        self.batch = network.batch
 
     def _find_places(self, dataset: Dataset) -> dict[LabelledImage, Path]:
-        if not (places := {one: one.photo for one in dataset.images if one.photo and one.photo.is_file()}):
+        places = {one: one.photo for one in dataset.images if one.photo and (one.error or is_file(one.photo))}
+        if not places:
             example = "".join(f", such as {one.photo or one.file_name}," for one in dataset.images[:1])
             raise BadArgumentError(f"None of the annotated photos{example} is there. Give their folder as --images.")
         return places
 
-    def _load(self, images: Sequence[LabelledImage]) -> tuple[list[Any], list[dict[str, Any]]]:
-        photos = [open_photo(self.places[image]) for image in images]
-        for image, photo in zip(images, photos, strict=True):
-            if photo.size != (image.width, image.height):
-                raise BadArgumentError(
-                    f"{self.places[image]}: upright, it is {photo.width} wide by {photo.height} high, but its labels "
-                    f"are for {image.width} by {image.height}."
-                )
+    def load(self, image: LabelledImage) -> Loaded:
+        try:
+            photo = open_photo(self.places[image])
+        except InputError as error:
+            raise BrokenPhotoError(str(error)) from None
+        if photo.size != (image.width, image.height):
+            raise BadArgumentError(
+                f"{self.places[image]}: upright, it is {photo.width} wide by {photo.height} high, but its labels "
+                f"are for {image.width} by {image.height}."
+            )
+        return Loaded(image, np.asarray(photo))
+
+    def _make_heads(self, batch: Sequence[Loaded]) -> tuple[list[Any], list[dict[str, Any]]]:
         with naming_source(str(self.path)):
-            return run_batch(self._network, self.spec, list(map(np.asarray, photos)))
-
-
-def index_names(images: Iterable[LabelledImage]) -> Mapping[str, set[LabelledImage]]:
-    """Return the images by each name that may stand for one: with or without its folders and its suffix."""
-    by_name = defaultdict(set)
-    for image in images:
-        path = relative_path(image.file_name)
-        for name in (str(path), str(path.parent / path.stem), path.name, path.stem):
-            by_name[name].add(image)
-    return by_name
-
-
-def pick_image(images: Iterable[LabelledImage], remedy: str) -> LabelledImage:
-    """Return the only one."""
-    if not (found := sorted(images, key=lambda image: image.file_name)):
-        raise BadArgumentError("the annotations have no image of that name.")
-    if len(found) > 1:
-        raise BadArgumentError(
-            f"it could be for {' or '.join(describe_value(one.file_name) for one in found[:2])}. {remedy}"
-        )
-    return found[0]
+            return run_batch(self._network, self.spec, [one.pixels for one in batch if one.pixels is not None])
 
 
 def pair_files(folder: Path, dataset: Dataset) -> dict[LabelledImage, Path]:
     """In the images' order. For `a/b.jpg`, the heads are `b.npz` or `b.jpg.npz`, in `folder` or in `folder/a`."""
-    by_name, files = index_names(dataset.images), dict[LabelledImage, Path]()
+    names = ImageNames([*dataset.images, *dataset.other_splits])
+    files: dict[LabelledImage, Path] = {}
     for file in list_files(folder, [".npz"]):
         with naming_source(str(file)):
-            name = str(relative_path(str(file.relative_to(folder).with_suffix(""))))
-            image = pick_image(by_name[name], "Name it after the whole file_name, with .npz added.")
+            name = str(file.relative_to(folder).with_suffix(""))
+            image = pick_image(names.find(name), "Name it after the whole file_name, with .npz added.")
             if files.setdefault(image, file) != file:
                 raise BadArgumentError(f"{files[image]} is for {describe_value(image.file_name)} too.")
     if not files:

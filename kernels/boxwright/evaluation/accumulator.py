@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from boxwright.base.fields import Count, Index, read, reader_for
-from boxwright.errors import BadArgumentError, BadShapeError
+from boxwright.errors import BadArgumentError, BadShapeError, warn
 from boxwright.evaluation.coco import import_library
 from boxwright.evaluation.records import ImageRecord, Summary
 from boxwright.evaluation.results import Evaluation
@@ -17,8 +17,8 @@ from boxwright.evaluation.true_boxes import TrueBoxes
 class Accumulator:
     """The figures of `boxwright eval`, over a stream. Threads may share one.
 
-    It keeps 28 bytes for each detection, and no heads. With a `window`, it keeps only that many of the latest
-    images. `labels` has a name for each class id.
+    It scores every detection that it is given, with no cap. It keeps 28 bytes of each, or 48 if they are float64, and
+    no heads. With a `window`, it keeps only that many of the latest images. `labels` has a name for each class id.
     """
 
     def __init__(self, labels: Sequence[str] | None = None, *, window: int | None = None) -> None:
@@ -40,6 +40,7 @@ class Accumulator:
             if values is not None and (isinstance(values, str | Mapping) or len(values) != len(results)):
                 raise BadShapeError(f"{field} must be a list of {len(results)}, as results is.", field)
         checked = [_own_truth(f"truth[{at}]", *pair) for at, pair in enumerate(zip(results, truth, strict=True))]
+        _warn_if_cut_short(results)
         with self._lock:
             numbers = range(self._added, self._added + len(results))
             self._records.extend(map(ImageRecord.of, map(str, numbers if names is None else names), results, checked))
@@ -50,6 +51,15 @@ class Accumulator:
         with self._lock:
             records = list(self._records)
         return summarize(records, records, self._labels, reader_for(Index)(worst, "worst"))
+
+
+def _warn_if_cut_short(results: Sequence[Evaluation]) -> None:
+    for found in results:
+        num_objects = found.true_positives + found.false_negatives
+        if found.truncated and len(found) < num_objects:
+            cause = f"An image has {num_objects:,} true boxes, but max_detections kept only {len(found):,} detections"
+            warn(f"{cause}, which lowers AP. Raise it in the call to evaluate.", "max_detections")
+            return
 
 
 def _own_truth(field: str, found: Evaluation, value: object) -> TrueBoxes:

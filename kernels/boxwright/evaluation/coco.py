@@ -14,6 +14,10 @@ _KINDS = {"segmentation": "segm", "keypoints": "keypoints"}
 """The library's name for each field that a record's rows may have beside their boxes."""
 _COCO_POINTS, _NOWHERE = 17, 2**31 - 1
 _AREAS = ([0, 1e10], [0, 32**2], [32**2, 96**2], [96**2, 1e10])
+_NO_AREA = -1
+"""An area outside every range, by which COCO's code ignores a true box and still matches it by IoU."""
+_MIN_NEAR_IOU = 0.49
+"""A little under the lowest IoU at which COCO matches."""
 _FALSE_ALARM = {"id": 1, "image_id": _NOWHERE, "category_id": 1, "bbox": [0] * 4}
 _EMPTY_MASK = {"segmentation": {"size": [1, 1], "counts": "1"}}
 
@@ -36,13 +40,15 @@ def import_library() -> Any:
 def class_curves(records: Sequence[ImageRecord]) -> Iterator[ClassCurves]:
     """Yield each class's curves, over every detection: for masks or key points if the rows have them, or else boxes.
 
-    A mask of None is one that matches nothing. To save memory, the library gets one class and size at a time.
+    A mask of None is one that matches nothing. Rows may have a `size`, which is the width and the height as a file
+    gave them, since subtracting corners can change their last bit. To save memory, the library gets one class and
+    size at a time.
     """
     if not records:
         return
     found, found_in = _join_rows([record.detections for record in records])
     truth, truth_in = _join_rows([record.truth for record in records])
-    class_ids, counts = np.unique(truth["class_id"][~truth["crowd"]], return_counts=True)
+    class_ids, counts = np.unique(truth["class_id"][~truth["ignored"]], return_counts=True)
     for class_id, count in zip(class_ids.tolist(), counts.tolist(), strict=True):
         own_found, own_truth = found["class_id"] == class_id, truth["class_id"] == class_id
         yield ClassCurves(
@@ -57,23 +63,29 @@ def _judge(truth: Array, truth_in: Array, found: Array, found_in: Array) -> tupl
     """
     shape = next((name for name in _KINDS if name in (truth.dtype.names or ())), "")
     order = np.argsort(-found["score"], kind="stable")
-    found, found_in = found[order], found_in[order]
-    is_near = (
-        _find_near(truth, truth_in, found, found_in)
-        if not shape
-        else np.array([one is not None for one in found[shape]], bool)
-    )
+    found = found[order]
+    found_in = found_in[order]
+    if shape:
+        is_near = np.array([one is not None for one in found[shape]], bool)
+    else:
+        is_near, near_counts = _find_near(truth, truth_in, found, found_in)
+        # The library lets a true box take one detection, but a difficult one must take all that are on it.
+        copies = np.where(_is_difficult(truth), near_counts, 1)
+        truth = truth.repeat(copies)
+        truth_in = truth_in.repeat(copies)
     scores = 2.0 * (len(found) - is_near.cumsum()) + is_near
-    true_columns = {"area": truth["area"], "iscrowd": truth["crowd"].astype(int)}
+    true_columns = {
+        "area": np.where(_is_difficult(truth), _NO_AREA, truth["area"]),
+        "iscrowd": truth["crowd"].astype(int),
+    }
     points = len(truth[shape][0]) // 3 if shape == "keypoints" else _COCO_POINTS
     if shape == "keypoints":
         true_columns["num_keypoints"] = np.array([np.count_nonzero(own[2::3]) for own in truth[shape]])
-    true, near = (
-        _annotate(truth, truth_in, shape, true_columns),
-        _annotate(found[is_near], found_in[is_near], shape, {"score": scores[is_near]}),
-    )
+    true = _annotate(truth, truth_in, shape, true_columns)
+    near = _annotate(found[is_near], found_in[is_near], shape, {"score": scores[is_near]})
     images = [{"id": at, "height": 1, "width": 1} for at in (*np.union1d(truth_in, found_in).tolist(), _NOWHERE)]
-    areas, library = _to_bboxes(found["box"])[:, 2:].prod(axis=1), import_library()
+    areas = _to_bboxes(found)[:, 2:].prod(axis=1)
+    library = import_library()
 
     def judge_size(least: float, most: float) -> tuple[Array, Array]:
         ranks, rank_of = np.unique(scores[~is_near & (areas >= least) & (areas <= most)], return_inverse=True)
@@ -103,22 +115,37 @@ def _join_rows(parts: list[Array]) -> tuple[Array, Array]:
     return np.concatenate(parts), np.arange(len(parts), dtype=np.int32).repeat(list(map(len, parts)))
 
 
-def _find_near(truth: Array, truth_in: Array, found: Array, found_in: Array) -> Array:
-    """Return whether each detection's box could match at any IoU, or touches a crowd region."""
-    is_near, firsts = np.zeros(len(found), bool), truth_in.searchsorted(found_in)
-    for one, other in runs(firsts, truth_in.searchsorted(found_in, "right") - firsts):
+def _is_difficult(truth: Array) -> Array:
+    is_difficult: Array = truth["ignored"] & ~truth["crowd"]
+    return is_difficult
+
+
+def _find_near(truth: Array, truth_in: Array, found: Array, found_in: Array) -> tuple[Array, Array]:
+    """Return whether each detection is near a true box, and how many detections each true box has near it.
+
+    Two boxes are near if they could match at any of COCO's IoUs, or if one is a crowd region that the other touches.
+    """
+    is_near = np.zeros(len(found), bool)
+    near_counts = np.zeros(len(truth), int)
+    firsts = truth_in.searchsorted(found_in)
+    for found_at, true_at in runs(firsts, truth_in.searchsorted(found_in, "right") - firsts):
         with np.errstate(all="ignore"):
-            overlaps = ious(found["box"][one].T, truth["box"][other].T)
-        is_near[one[overlaps > np.where(truth["crowd"][other], 0, 0.49)]] = True
-    return is_near
+            overlaps = ious(found["box"][found_at].T, truth["box"][true_at].T)
+        is_near_pair = overlaps > np.where(truth["crowd"][true_at], 0, _MIN_NEAR_IOU)
+        is_near[found_at[is_near_pair]] = True
+        np.add.at(near_counts, true_at[is_near_pair], 1)
+    return is_near, near_counts
 
 
-def _to_bboxes(corners: Array) -> Array:
-    return np.hstack([corners[:, :2], corners[:, 2:].astype(np.float64) - corners[:, :2]])
+def _to_bboxes(rows: Array) -> Array:
+    """Return `[K, 4]` in float64: x, y, width and height."""
+    corners = rows["box"].astype(np.float64)
+    sizes = rows["size"] if "size" in (rows.dtype.names or ()) else corners[:, 2:] - corners[:, :2]
+    return np.hstack([corners[:, :2], sizes])
 
 
 def _annotate(rows: Array, image_of: Array, shape: str, columns: dict[str, Array]) -> list[dict[str, Any]]:
-    bboxes = _to_bboxes(rows["box"])
+    bboxes = _to_bboxes(rows)
     usual = {"image_id": image_of, "bbox": bboxes, "area": bboxes[:, 2] * bboxes[:, 3], "id": np.arange(len(rows)) + 1}
     columns = usual | columns | ({shape: rows[shape]} if shape else {})
     values = zip(*(column.tolist() for column in columns.values()), strict=True)

@@ -29,7 +29,7 @@ class Sweep:
     def of_each_class(cls, records: Sequence[ImageRecord]) -> dict[int, "Sweep"]:
         """Return a sweep for each class that has true boxes."""
         scores, matches, found_ids = (_join(records, name) for name in ("score", "match", "class_id"))
-        true_ids = np.concatenate([one.truth["class_id"][~one.truth["crowd"]] for one in records])
+        true_ids = np.concatenate([one.truth["class_id"][~one.truth["ignored"]] for one in records])
         return {
             class_id: cls(scores[own := found_ids == class_id], matches[own], count)
             for class_id, count in zip(
@@ -49,7 +49,7 @@ class Sweep:
         """Return a number of few digits that keeps the same detections."""
         below = self.thresholds[self.thresholds < threshold].max(initial=-1)
         shorter = (math.floor(threshold * 10**digits) / 10**digits for digits in range(3, 9))
-        return next((one for one in shorter if one > 0 and np.float32(one) > below), threshold)
+        return next((one for one in shorter if one > 0 and self.thresholds.dtype.type(one) > below), threshold)
 
 
 def _join(records: Sequence[ImageRecord], name: str) -> Array:

@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
@@ -12,15 +12,15 @@ from typing import Annotated, Any
 import numpy as np
 
 from boxwright import BadArgumentError
-from boxwright.base.arrays import Array
 from boxwright.base.fields import Between, Count, Extensible, ReadWith, read, reader_for
 from boxwright.diagnosis.notices import Notice
 from boxwright.errors import describe_value, naming_source
+from boxwright_cli.evaluation.annotations.bboxes import check_bboxes
+from boxwright_cli.evaluation.annotations.coco_photos import find_photos
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id, LabelledImage, TrueObject, Wanted
 from boxwright_cli.evaluation.annotations.files import relative_path
 
 _read_text = reader_for(str)
-_ENOUGH_BOXES = 20
 
 
 def read_id(value: object, field: str) -> Id:
@@ -95,44 +95,63 @@ class _File(Extensible):
 
 def load(path: Path, wanted: Wanted) -> Dataset:
     with naming_source(str(path)):
+        if wanted.split:
+            raise BadArgumentError("a COCO file is one split. Leave out --split, and give that split's file.")
         table = json.loads(path.read_bytes(), object_hook=_pack_shapes if wanted.keeps_shapes else _drop_shapes)
         if not isinstance(table, dict):
             raise BadArgumentError(
                 f"it must hold COCO's images, categories and annotations, not {describe_value(table)}."
             )
-        file, folder = read(_File, table), wanted.photos or path.parent
-        images = {one.id: _to_image(one, folder) for one in _sort_by_id(file.images, "images")}
-        categories = {
-            one.id: Category(one.id, one.name, None if one.supercategory is None else str(one.supercategory))
-            for one in _sort_by_id(file.categories, "categories")
-        }
-        for at, one in enumerate(file.annotations):
-            for name, known in (("image_id", images), ("category_id", categories)):
-                if (given := getattr(one, name)) not in known:
-                    raise BadArgumentError(
-                        f"annotations[{at}].{name} is {describe_value(given)}, which is nothing's id."
-                    )
-            x, y, width, height = one.bbox
-            if min(width, height) < 0:
-                raise BadArgumentError(f"annotations[{at}].bbox has a negative size.")
-            shapes, box = (one.segmentation or None, one.keypoints or None), (x, y, x + width, y + height)
-            images[one.image_id].objects.append(TrueObject(one.category_id, box, one.iscrowd, one.area, *shapes))
-    owners = [images[one.image_id] for one in file.annotations]
-    boxes, areas = [one.bbox for one in file.annotations], [one.area or 0 for one in file.annotations]
-    notices = check_bboxes(
-        path, np.array(boxes), np.array([(one.width, one.height) for one in owners]), np.array(areas)
-    )
+        file = read(_File, table)
+        images = {one.id: _to_image(one) for one in _sort_by_id(file.images, "images")}
+        categories = {one.id: _to_category(one) for one in _sort_by_id(file.categories, "categories")}
+        for at, annotation in enumerate(file.annotations):
+            _check_annotation(f"annotations[{at}]", annotation, images, categories)
+            images[annotation.image_id].objects.append(_to_object(annotation))
+
+        bboxes = np.array([one.bbox for one in file.annotations])
+        sizes = np.array([(images[one.image_id].width, images[one.image_id].height) for one in file.annotations])
+        areas = np.array([one.area or 0 for one in file.annotations])
+        notices = check_bboxes(str(path), bboxes, sizes, areas)
+        find_photos(list(images.values()), path.parent, wanted)
     if any(one.neg_category_ids is not None for one in file.images):
         message = (
             "LVIS labels only some classes in each image. This is COCO's AP, to which the others are false alarms."
         )
         notices.append(Notice("federated_labels", f"{path}: {message}"))
-    return Dataset(list(images.values()), list(categories.values()), notices)
+    return Dataset("coco", list(images.values()), list(categories.values()), [path], notices)
 
 
-def _to_image(image: _Image, folder: Path) -> LabelledImage:
+def _check_annotation(field: str, annotation: _Annotation, images: Container[Id], categories: Container[Id]) -> None:
+    for name, known in (("image_id", images), ("category_id", categories)):
+        given = getattr(annotation, name)
+        if given not in known:
+            raise BadArgumentError(f"{field}.{name} is {describe_value(given)}, which is nothing's id.")
+    if min(annotation.bbox[2:]) < 0:
+        raise BadArgumentError(f"{field}.bbox has a negative size.")
+
+
+def _to_image(image: _Image) -> LabelledImage:
     name = image.file_name or (relative_path(str(image.coco_url)).name if image.coco_url else str(image.id))
-    return LabelledImage(image.id, name, image.height, image.width, folder / name.replace("\\", "/"))
+    return LabelledImage(image.id, name, image.height, image.width, None)
+
+
+def _to_category(category: _Category) -> Category:
+    parent = None if category.supercategory is None else str(category.supercategory)
+    return Category(category.id, category.name, parent)
+
+
+def _to_object(annotation: _Annotation) -> TrueObject:
+    x, y, width, height = annotation.bbox
+    return TrueObject(
+        annotation.category_id,
+        (x, y, x + width, y + height),
+        annotation.iscrowd,
+        annotation.area,
+        annotation.segmentation or None,
+        annotation.keypoints or None,
+        (width, height),
+    )
 
 
 def _sort_by_id(items: Sequence[Any], field: str) -> list[Any]:
@@ -146,24 +165,6 @@ def _sort_by_id(items: Sequence[Any], field: str) -> list[Any]:
 
 def is_number(one: Id) -> bool:
     return isinstance(one, int) or one.isdecimal()
-
-
-def check_bboxes(path: Path, bboxes: Array, sizes: Array, areas: Array | float = 0) -> list[Notice]:
-    """Warn if `[M, 4]` values are not x, y, width and height, by the `[M, 2]` sizes of their images and any areas."""
-    if not len(bboxes):
-        return []
-    firsts, seconds, rule = bboxes[:, :2], bboxes[:, 2:], "A bbox is x, y, width, height in pixels"
-    is_outside, as_corners = (firsts + seconds > 1.05 * sizes).any(axis=1), (seconds - firsts).prod(axis=1)
-    if 0 < bboxes.max() <= 1:
-        return [Notice("truth_normalized", f"{path}: {rule}, but these all lie in [0, 1].")]
-    if ((firsts <= seconds) & (seconds <= 1.05 * sizes)).all(axis=1).mean() > 0.98:
-        has_its_area = np.isclose(as_corners, areas, rtol=0.01) & (as_corners < 0.9 * seconds.prod(axis=1))
-        if is_outside.any() or has_its_area.mean() > 0.5 or (firsts > 0).all(axis=1).sum() >= 5 * _ENOUGH_BOXES:
-            return [Notice("bbox_format", f"{path}: {rule}, but these look like corners: x1, y1, x2, y2.")]
-    if len(bboxes) >= _ENOUGH_BOXES and is_outside.mean() > 0.1:
-        doubt = "They may start with a centre, or the images' sizes may be wrong"
-        return [Notice("bbox_format", f"{path}: {rule}, but {is_outside.mean():.0%} leave their image. {doubt}.")]
-    return []
 
 
 def _drop_shapes(node: dict[str, Any]) -> dict[str, Any]:

@@ -1,0 +1,1 @@
+"""Score detections that something else has saved, as a COCO results file."""
