@@ -128,9 +128,10 @@ def _make_guess(
     samples: list[HeadSample],
     is_usual: bool,
 ) -> Guess:
-    name, level = fields.get("preset", fields["family"]), layout.levels[0]
-    reason = f"The shapes are those of {name} with {classes_text(classes)}"
-    reason += f" and an input {'' if is_usual else 'about '}{size_text(size)}." if size else "."
+    name = fields.get("preset", fields["family"])
+    about = "" if is_usual else "about "
+    at_size = f" and an input {about}{size_text(size)}" if size else ""
+    reason = f"The shapes are those of {name} with {classes_text(classes)}{at_size}."
     guess = Guess.of(fields["family"], size, classes, None, reason)
     guess.fields |= fields
     guess.points += 2 + len(samples) / 4 + ("preset" in fields) / 2 - (size is None)
@@ -140,32 +141,46 @@ def _make_guess(
         guess.caveats.append(
             f"That holds only if the model is {name}: no tensor shows a preset's anchors, variances or cell_offset."
         )
-    boxes, are_distances = samples[level.box.head], layout.coding == Coding.DISTANCES and level.box.length == 4
+    _weigh_codes(guess, layout, samples)
+    _weigh_scores(guess, layout, samples)
+    return guess
+
+
+def _weigh_codes(guess: Guess, layout: Layout, samples: list[HeadSample]) -> None:
+    level = layout.levels[0]
+    boxes = samples[level.box.head]
+    are_distances = layout.coding == Coding.DISTANCES and level.box.length == 4
     if are_distances and boxes.values is not None and (boxes.values[level.box.first :][:4] < 0).mean() > 0.25:
         guess.weigh(-3, "Many of the distances are negative.")
     if level.box.head == level.classes.head and _are_alike(boxes, level):
         guess.weigh(-4, "What would be a box's codes has the values of classes.")
-    gate = level.objectness or level.classes
-    sample, channels = samples[gate.head], slice(gate.first, gate.first + gate.length)
-    if (are_probabilities := sample.has_probabilities(channels)) is None:
-        return guess
-    class_channels = slice(level.classes.first, level.classes.first + level.classes.length)
-    if are_probabilities and gate.head == level.classes.head and not sample.is_unscaled:
-        are_probabilities = bool(sample.has_probabilities(class_channels))
-    if are_probabilities and fields["family"] in ("yolov5", "yolov8", "yolo26"):
+
+
+def _weigh_scores(guess: Guess, layout: Layout, samples: list[HeadSample]) -> None:
+    level = layout.levels[0]
+    scores = level.objectness or level.classes
+    sample = samples[scores.head]
+    if sample.values is None:
+        return
+    channels = slice(scores.first, scores.first + scores.length)
+    are_probabilities = sample.has_probabilities(channels)
+    if are_probabilities and scores.head == level.classes.head and not sample.is_unscaled:
+        class_channels = slice(level.classes.first, level.classes.first + level.classes.length)
+        are_probabilities = sample.has_probabilities(class_channels)
+    if are_probabilities and guess.fields["family"] in ("yolov5", "yolov8", "yolo26"):
         guess.points -= bool(level.angle)  # a level's third tensor is then more likely the classes' sum
         guess.fields["activated"] = True
         guess.weigh(0, "The scores are probabilities already.")
     elif are_probabilities != (layout.activation == Activation.NONE):
-        guess.weigh(-4, f"The scores are {'not ' * (not are_probabilities)}probabilities.")
-        return guess
+        guess.weigh(-4, "The scores are probabilities." if are_probabilities else "The scores are not probabilities.")
+        return
     if not are_probabilities and len(layout.read_heads) + bool(layout.prototypes) < len(layout.heads):
         guess.weigh(-4, "A level's third tensor is no sum of probabilities, since the classes are logits.")
-    if (extras := level.angle or level.keypoints or level.mask_coefficients) and extras.head == level.classes.head:
-        first = np.median(cast(Any, sample.values)[extras.first])
+    extras = level.angle or level.keypoints or level.mask_coefficients
+    if extras and extras.head == level.classes.head:
+        first = np.median(sample.values[extras.first])
         differ = not (sample.is_unscaled or are_probabilities) and first > _EMPTY_LOGIT
         guess.weigh(1 if differ else -4, f"The last channels {'differ from' if differ else 'may well be'} classes.")
     if not sample.is_unscaled:
-        is_empty = np.median(cast(Any, sample.values)[channels], axis=1).max() < (0.25 if are_probabilities else -1)
+        is_empty = np.median(sample.values[channels], axis=1).max() < (0.25 if are_probabilities else -1)
         guess.weigh(1 if is_empty else -4, f"Most rows score {'no' if is_empty else 'some'} class.")
-    return guess

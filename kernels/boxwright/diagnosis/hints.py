@@ -53,7 +53,10 @@ def suggest_fix(spec: Spec, tensors: Tensors) -> str:
     fix = find_fix(spec, tensors)
     if fix:
         return f" {_describe_fix(fix)}"
-    shapes = [shape_text(stored_values(tensor).shape) for tensor in tensors]
+    arrays = list(map(stored_values, tensors))
+    if spec.layout == "auto" and fits_spec(replace(spec, layout="channels_last"), arrays):
+        return ""  # they fit both layouts, and the news says so
+    shapes = [shape_text(array.shape) for array in arrays]
     return f" No known spec clearly decodes {join_words(shapes, 'and')} with these values. {_MANUAL}"
 
 

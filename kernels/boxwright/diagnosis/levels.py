@@ -37,7 +37,8 @@ class _Pyramid(NamedTuple):
         if all(sample.has_probabilities((roles == _OBJECTNESS) | (roles == _CLASS)) for sample in self.samples):
             guess.fields["activated"] = True
             guess.weigh(0, "The scores are probabilities already.")
-        if max(finest := max(sample.grid for sample in self.samples)) > _LONGEST_RATIO * min(finest):
+        finest = max(sample.grid for sample in self.samples)
+        if max(finest) > _LONGEST_RATIO * min(finest):
             guess.weigh(-3, "No network's input is so long and thin.")
         if len(self.samples) == _MIN_LEVELS:
             guess.caveats.append("Most models have three levels, so check that no output is left out.")
@@ -97,7 +98,8 @@ def _guess_anchored(pyramid: _Pyramid, anchors: int) -> Iterator[Guess]:
         if classes < 1 or (ious and sample.anchors):
             continue
         roles = np.array([_IOU] * anchors * ious + ([_BOX] * OBJECTNESS + [_OBJECTNESS] + [_CLASS] * classes) * anchors)
-        parts = f"a box, an objectness{', an IoU' * ious} and {classes_text(classes)}"
+        scores = "an objectness, an IoU" if ious else "an objectness"
+        parts = f"a box, {scores} and {classes_text(classes)}"
         reason = f"{sample.channels} channels are {anchors} of {parts}."
         guess = pyramid.guess(family, classes, reason, roles, _OBJECTNESS)
         guess.anchors = anchors
@@ -116,7 +118,8 @@ def _guess_anchored(pyramid: _Pyramid, anchors: int) -> Iterator[Guess]:
 
 
 def _weigh_v3_against_v5(guess: Guess, pyramid: _Pyramid) -> None:
-    sample, is_v5 = pyramid.samples[0], guess.fields["family"] == "yolov5"
+    sample = pyramid.samples[0]
+    is_v5 = guess.fields["family"] == "yolov5"
     if guess.fields.get("activated") and not sample.is_unscaled:
         squashed = sample.has_probabilities(slice(2, 4))
         verdict = "too, as in yolov5" if squashed else "not, as in yolov3"

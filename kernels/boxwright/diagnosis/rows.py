@@ -86,7 +86,8 @@ def _yolox(sample: HeadSample, size: Size | None) -> Iterator[Guess]:
 
 def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_objectness: bool) -> Guess:
     classes = sample.channels - _SCORES - has_objectness
-    reason = f"{sample.channels} channels are a box{', an objectness' * has_objectness} and {classes_text(classes)}."
+    parts = "a box, an objectness" if has_objectness else "a box"
+    reason = f"{sample.channels} channels are {parts} and {classes_text(classes)}."
     guess = Guess.of(family, size, classes, sample, reason)
     guess.points += sample.channels <= sample.grid[0]
     if sample.values is None:

@@ -18,7 +18,8 @@ _EMPTY_LOGIT = -1
 def guesses(codes: HeadSample, scores: HeadSample, size: Size | None) -> Iterator[Guess]:
     if codes.channels != 4 or codes.grid != scores.grid or codes.grid[0] > _MAX_PRIORS:
         return
-    (count,), classes = codes.grid, scores.channels
+    (count,) = codes.grid
+    classes = scores.channels
     reason = f"Each of {count} priors has 4 codes and {classes_text(classes)}."
     guess = Guess.of("ssd", size, classes, scores if scores.fits_either_layout else codes, reason)
     guess.points += classes <= count
@@ -29,7 +30,7 @@ def guesses(codes: HeadSample, scores: HeadSample, size: Size | None) -> Iterato
     if real is not None and within_unit(real, 0.5) and real.mean() > 0.25:
         guess.weigh(-1, "The codes look like corners that the graph has decoded, which a table takes.")
     guess.missing.append("priors")
-    guess.stand_ins["priors"] = np.broadcast_to(np.float32([0, 0, 1, 1]), (count, 4))
+    guess.stand_ins["priors"] = np.broadcast_to(np.array([0, 0, 1, 1], np.float32), (count, 4))
     guess.caveats.append("With priors of your own, check prior_format, box_order, variances and background_class.")
     guess.presets = [name for name in PRESETS if isinstance(preset(name), Ssd) and _count_priors(name, size) == count]
     guess.points += 2 * bool(guess.presets)

@@ -45,8 +45,8 @@ def _propose_columns(tensors: Tensors) -> Iterator[tuple[Columns, int | None]]:
         axes = squeeze(shapes[0])
         if len(axes) == 2 and axes[0] in _QUERIES and axes[1] > 4:
             yield [["box", "class_scores"]], axes[1] - 4
-    elif len(widths := {shape[1:] for shape in shapes}) == 1 and len(shapes[0]) == 2 and (width := widths.pop()[0]) > 5:
-        yield [["box", "skip", "class_scores"]], width - 5
+    elif len({shape[1:] for shape in shapes}) == 1 and len(shapes[0]) == 2 and shapes[0][1] > 5:
+        yield [["box", "skip", "class_scores"]], shapes[0][1] - 5
     elif len(shapes) == 2 and all(sizes):
         yield [["box"], ["class_scores"]], 4 * sizes[1] // sizes[0]
         yield [["class_scores"], ["box"]], 4 * sizes[0] // sizes[1]
@@ -88,7 +88,8 @@ def _are_plausible(values: Values) -> bool:
         last_class = values["score"][:, -1]
         ends_in_ids = values["score"].shape[1] == 2 and last_class.size in _QUERIES and not (last_class % 1).any()
         return bool(boxes.any() and (boxes[:, 2:] >= 0).mean() > 0.95 and not ends_in_ids)
-    class_ids, scores = values["class_id"], values["score"]
+    class_ids = values["class_id"]
+    scores = values["score"]
     if not (_are_ids(class_ids) and _are_ids(values.get("image", class_ids)) and within_unit(scores, 0.01)):
         return False
     return bool(np.abs(class_ids - class_ids.round()).max() <= np.abs(scores - scores.round()).max())
@@ -123,7 +124,8 @@ def _are_corners(boxes: Array) -> bool:
 def _describe(
     columns: Columns, classes: int | None, values: Values, tensors: Tensors, size: Size | None
 ) -> Guess | None:
-    boxes, names = values["box"], [name for own in columns for name in own]
+    boxes = values["box"]
+    names = [name for own in columns for name in own]
     normalized = bool(np.median(np.abs(boxes)) <= 1 and np.abs(boxes).max() < 8)
     box_format = "cxcywh" if "skip" in names else _find_format(boxes, normalized)
     is_finished = "class_id" in names and (len(boxes) <= MOST_FINISHED or "count" in names or "image" in names)
