@@ -159,3 +159,15 @@ def test_a_pair_is_obeyed_or_refused():
     for flag, words in (("sqare=1", "Did you mean 'square'"), ("square=1 --pair other=no", "no source uses that")):
         with pytest.raises(BadArgumentError, match=words):
             ap_of(f"{MODEL} --pair {flag}")
+
+
+def test_heads_that_prove_their_spec_wrong_end_the_run():
+    """Every box is in fractions of the input, and the preset takes pixels."""
+    random = np.random.default_rng(0)
+    head = random.uniform(0, 1e-4, (1, 84, 8400)).astype(np.float32)
+    head[:, :4] = random.uniform(0.1, 0.9, (4, 8400))
+    head[0, 4, 0] = 0.9
+    write("heads/0.npz", head)
+    with pytest.raises(InputError, match=r"0\.npz: .*normalized") as refusal:
+        run_eval("heads --annotations labels --detector yolov8")
+    assert refusal.value.code == "spec_mismatch"

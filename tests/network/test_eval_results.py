@@ -282,3 +282,17 @@ def test_results_and_heads_outside_a_voc_split_do_not_count():
     for source in ("p.json", "heads"):
         figures = run_eval(f"{source} --annotations voc --split val --detector spec.json --json").figures
         assert (figures["images"], figures["AP"]) == (1, 1)
+
+
+def test_classes_paired_by_numbers_alone_are_refused_if_the_run_shows_them_swapped():
+    objects = place([0, 1, 2])
+    for photo in range(1, 5):
+        rows = [[x, y, x + w, y + h, 0.9, (one + 1) % 3] for at, one, (x, y, w, h) in objects if at == photo]
+        write(f"heads/{photo:04}.npz", head_of(rows))
+    line = f"heads --annotations {save_yolo(objects)} --detector {write('spec.json', BOXES)}"
+    with pytest.raises(BadArgumentError, match=r"cannot be paired in order of id\. .* --pair nut=1"):
+        ap_of(line)
+    assert ap_of(f"{line} --pair nut=1 --pair bolt=2 --pair washer=0") == 1
+    write("spec.json", BOXES | {"labels": NAMES})
+    done = run_eval(f"{line} --json")
+    assert (done.figures["AP"], done.codes) == (0, ["classes_differ"])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from typing import TypeVar
 
 import numpy as np
 
@@ -11,6 +12,9 @@ from boxwright.evaluation.records import FALSE, ImageRecord
 from boxwright.evaluation.true_boxes import TrueBoxes
 
 NOTHING = -1
+_MIN_OBJECTS_FOR_A_SWAP = 3
+
+Class = TypeVar("Class")
 
 Confusion = Counter[tuple[int, int]]
 """By the true class and the detected one, either of which may be `NOTHING`."""
@@ -33,3 +37,19 @@ def count_confusion(records: Iterable[ImageRecord], threshold: float, match_iou:
         )
         counts.update((class_id, NOTHING) for class_id in np.delete(missed["class_id"], taken[taken >= 0]).tolist())
     return counts
+
+
+def find_swap(wrong: Counter[tuple[Class, Class]], found: Counter[tuple[Class, Class]]) -> tuple[Class, Class] | None:
+    """Return a true class and another detected one that nearly always go together, as they do in a wrong order.
+
+    `found` counts the objects by their true and detected classes, and `wrong` is the part in which those differ.
+    """
+    true_totals = Counter[Class]()
+    detected_totals = Counter[Class]()
+    for (true, detected), count in found.items():
+        true_totals[true] += count
+        detected_totals[detected] += count
+    for (true, detected), count in wrong.most_common():
+        if count >= max(_MIN_OBJECTS_FOR_A_SWAP, 0.75 * true_totals[true], 0.75 * detected_totals[detected]):
+            return true, detected
+    return None

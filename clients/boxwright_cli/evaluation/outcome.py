@@ -1,16 +1,18 @@
 """Work out a run's figures, and the warnings that go with them."""
 
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from boxwright import BadArgumentError
 from boxwright.diagnosis.notices import Notice
 from boxwright.errors import describe_value
 from boxwright.evaluation.records import ImageFigures, ImageRecord, Summary
 from boxwright.evaluation.summary import summarize
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.cap import COCO_MAX_DETECTIONS
-from boxwright_cli.evaluation.confusion import NOTHING, Confusion, count_confusion
+from boxwright_cli.evaluation.confusion import NOTHING, Confusion, count_confusion, find_swap
 from boxwright_cli.evaluation.coverage import Coverage
 from boxwright_cli.evaluation.deploying import Advice, advise
 from boxwright_cli.evaluation.pairing import Classes
@@ -81,7 +83,7 @@ def sum_up(run: Run, coverage: Coverage, settings: Settings, worst: int, min_pre
         *_place_warnings(run, summary),
         *coverage.notices,
         *_check_cap(scored, threshold, settings),
-        *_check_classes(confusion, source.classes),
+        *_check_classes(confusion, source),
         *advice.notices,
     ):
         notices.setdefault(notice.code, notice)
@@ -114,10 +116,20 @@ def _check_cap(records: Sequence[ImageRecord], threshold: float, settings: Setti
         yield Notice("max_detections", f"{cost}. Raise --max-detections.")
 
 
-def _check_classes(confusion: Confusion, classes: Classes) -> Iterator[Notice]:
+def _check_classes(confusion: Confusion, source: Source) -> Iterator[Notice]:
+    """Warn if most objects get another class. If that shows a pairing by numbers alone to be wrong, refuse it."""
     found = Confusion({pair: count for pair, count in confusion.items() if NOTHING not in pair})
     wrong = Confusion({pair: count for pair, count in found.items() if pair[0] != pair[1]})
-    if wrong.total() > max(found.total() / 2, 4):
-        true, taken = (describe_value(classes.labels[at]) for at in wrong.most_common(1)[0][0])
-        message = f"Most objects that are found get another class, as {true} gets {taken}"
-        yield Notice("classes_differ", f"{message}. If the classes are paired wrongly, give --pair.")
+    if wrong.total() <= max(found.total() / 2, 4):
+        return
+    swap = find_swap(wrong, found)
+    true, taken = swap or wrong.most_common(1)[0][0]
+    labels = source.classes.labels
+    example = f"as {describe_value(labels[true])} gets {describe_value(labels[taken])}"
+    message = f"Most objects that are found get another class, {example}"
+    pair = next(one for one in source.classes.pairs if one.class_id == true)
+    if swap and pair.by in ("order", "id") and not source.id_rule:
+        flag = f"--pair {shlex.quote(f'{pair.category or pair.category_id}={taken}')}"
+        cause = f"So the classes cannot be paired {source.classes.rule}"
+        raise BadArgumentError(f"{source.path}: {message}. {cause}. Give each pair, such as {flag}.")
+    yield Notice("classes_differ", f"{message}. If the classes are paired wrongly, give --pair.")

@@ -4,7 +4,7 @@ Tools number classes in four ways, and a file does not say which it used. Its id
 do not, the classes of the true boxes that its results land on must bear the reading out, or the file is refused.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
@@ -14,6 +14,7 @@ from boxwright.specs.labels import COCO, COCO_CATEGORY_IDS
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.coco import is_number
 from boxwright_cli.evaluation.annotations.dataset import Dataset, Id
+from boxwright_cli.evaluation.confusion import find_swap
 from boxwright_cli.evaluation.pairing import (
     Classes,
     Pair,
@@ -37,7 +38,6 @@ _COCO_CLASS_OF_ID = {category_id: class_id for class_id, category_id in enumerat
 _COCO_NAMES = list(map(fold_name, COCO))
 _MAX_SHORTFALL_OF_COCO_IDS = 4
 """A COCO file's own ids are the standard, so a few results of the wrong class do not put them in doubt."""
-_MIN_HITS_FOR_A_SWAP = 3
 
 
 class Reading(NamedTuple):
@@ -118,20 +118,7 @@ def _is_borne_out(best: Reading, contenders: Sequence[Reading], hits: Hits) -> b
         if other is not best and wins <= 3 * losses:
             return False
     is_mostly_right = 2 * agreeing.total() > hits.total() or not hits
-    return is_mostly_right and not _has_swap(hits - agreeing, hits)
-
-
-def _has_swap(wrong: Hits, hits: Hits) -> bool:
-    """Return whether a category and another's `category_id` nearly always go together, as in a wrong order."""
-    of_category = Counter[Id]()
-    of_key = Counter[Id]()
-    for (category, key), count in hits.items():
-        of_category[category] += count
-        of_key[key] += count
-    return any(
-        count >= max(_MIN_HITS_FOR_A_SWAP, 0.75 * of_category[category], 0.75 * of_key[key])
-        for (category, key), count in wrong.items()
-    )
+    return is_mostly_right and not find_swap(hits - agreeing, hits)
 
 
 def _refuse_unclear(readings: Sequence[Reading], hits: Hits) -> BadArgumentError:
