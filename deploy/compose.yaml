@@ -6,7 +6,7 @@ x-server: &server
   environment:
     BOXWRIGHT_API_KEY: ${BOXWRIGHT_API_KEY:-}
     BOXWRIGHT_DETECTORS: /etc/boxwright/detectors.toml
-  volumes: ["./detectors.toml:/etc/boxwright/detectors.toml:ro"]
+  volumes: [".:/etc/boxwright:ro"]  # the folder, so that a reload sees a file that was replaced
   ports: ["127.0.0.1:8000:8000"]
   read_only: true
   tmpfs: ["/tmp", "/home/boxwright:uid=10001"]

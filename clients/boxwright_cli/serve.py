@@ -1,6 +1,8 @@
 """`boxwright serve`, and `boxwright serve-ray`."""
 
 import importlib.util
+import os
+import signal
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,11 +14,29 @@ from boxwright.backends.startup import BackendName
 Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8000")]
 Backend = Annotated[BackendName | None, Option(help="auto prefers a usable GPU.", show_default="auto")]
-Detectors = Annotated[Path | None, Option(help="A TOML or JSON table of specs by name.")]
+Detectors = Annotated[Path | None, Option(help="A TOML or JSON table of specs by name. SIGHUP reloads it.")]
+KeepAlive = Annotated[int | None, Option(help="How long an idle connection stays open.", show_default="90")]
+
+_LOCAL_RAY = {
+    # Despite its name, this keeps a new cluster on loopback on every system. Ray reads it when it is imported.
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    # Even with its reports off, Ray asks the clouds' metadata addresses where it runs, and has no switch for that.
+    # A proxy with no host fails those requests before a socket is opened. gRPC is told not to use it.
+    "http_proxy": "http://",
+    "grpc_proxy": "",
+    "no_proxy": "localhost,127.0.0.1,::1",
+}
+"""The environment of a cluster that `serve-ray` starts."""
 
 
 def _limit(meaning: str, default: str) -> Any:
     return Option(help=meaning, show_default=default, rich_help_panel="Limits, for each worker")
+
+
+def _ignore_sighup() -> None:
+    """Outlive a SIGHUP that comes before the server has read its detectors, or after it has stopped."""
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)
 
 
 def serve(
@@ -31,6 +51,7 @@ def serve(
     ssl_keyfile: Annotated[Path | None, Option(help="Its private key.")] = None,
     log_level: Annotated[str | None, Option(help="info, warning or error.", show_default="info")] = None,
     drain_seconds: Annotated[int | None, Option(help="Time spent unready after SIGTERM.", show_default="1")] = None,
+    keep_alive_seconds: KeepAlive = None,
     max_body_bytes: Annotated[int | None, _limit("The largest request.", "256 MiB")] = None,
     max_json_values: Annotated[int | None, _limit("The most values in its JSON.", "2^24")] = None,
     max_list_items: Annotated[int | None, _limit("The most items in its other lists.", "2^20")] = None,
@@ -50,6 +71,7 @@ def serve(
 ) -> None:
     """Start the server. Each flag is also an environment variable, such as BOXWRIGHT_PORT."""
     flags = dict(locals())
+    _ignore_sighup()
     import boxwright_service  # slow to import, and most commands do not need it
 
     boxwright_service.serve(boxwright_service.Settings.from_flags(**flags))
@@ -63,11 +85,20 @@ def serve_ray(
     port: Port = None,
     backend: Backend = None,
     detectors: Detectors = None,
+    keep_alive_seconds: KeepAlive = None,
 ) -> None:
     """Start the server on Ray Serve. The key and the limits come from serve's environment variables."""
     if importlib.util.find_spec("ray") is None:
         raise BoxwrightError("This needs Ray. Install Boxwright with its extra, as '.[ray]'.")
+    _ignore_sighup()
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local":  # Ray's own word for a new cluster
+        address = None
+    if not address:
+        os.environ.update(_LOCAL_RAY)
     from boxwright_service import Settings, cluster
 
-    settings = Settings.from_flags(host=host, port=port, backend=backend, detectors=detectors)
+    settings = Settings.from_flags(
+        host=host, port=port, backend=backend, detectors=detectors, keep_alive_seconds=keep_alive_seconds
+    )
     cluster.serve_on_ray(settings, replicas, gpus, address)

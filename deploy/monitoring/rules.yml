@@ -80,6 +80,17 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Over 5% of requests get a 503. Add servers, or look for a lost GPU.
+      - alert: BoxwrightSpecMismatch
+        expr: sum by (detector) (increase(boxwright_spec_mismatches_total[20m])) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "Heads sent for {{ $labels.detector }} prove its spec wrong. The caller's error says how to mend it."
+      - alert: BoxwrightReloadFailed
+        expr: max(boxwright_last_reload_failed) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: The detectors file is bad, so the old detectors stay, and a restart would fail. The log says why.
       - alert: BoxwrightFailing
         expr: sum(increase(boxwright_requests_total{status="500"}[20m])) > 0
         labels: { severity: warning }

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from boxwright import __version__
 from boxwright.backends.backend import Backend
 from boxwright.backends.startup import open_backend
+from boxwright.spec_files import load_detectors
 from boxwright.specs.spec import Spec
 from boxwright_service import openapi, routes
 from boxwright_service.catalogue import Catalogue
@@ -28,8 +29,10 @@ def create_app(
     Settings come from the environment by default. `backend` and `detectors` replace those that they name.
     """
     settings = settings or Settings.from_flags()
+    if detectors is None:
+        detectors = load_detectors(settings.detectors) if settings.detectors else {}
     engine = Engine(
-        detectors=Catalogue(settings.load_detectors() if detectors is None else detectors),
+        detectors=Catalogue(detectors),
         backend=open_backend(backend or settings.backend, settings.max_device_bytes),
         limits=Limits.of(settings),
     )

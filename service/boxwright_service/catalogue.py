@@ -5,17 +5,22 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxwright import PRESETS
+from boxwright.base.fields import as_mapping
 from boxwright.errors import StaleDetectorError, describe_value
 from boxwright.specs.files import find_detector
 from boxwright.specs.reading import preset
 from boxwright.specs.spec import Spec
 from boxwright.wire.json_text import dump_json
+from boxwright_service.repeats import Repeats
 
 
 class Catalogue:
+    """A reload replaces the whole catalogue, so whatever is cached by a detector's name belongs in it."""
+
     def __init__(self, own: Mapping[str, Spec]) -> None:
         self.own = own
         self.presets = {name: preset(name) for name in PRESETS if name not in own}
+        self.repeats = Repeats()
         self._digests: dict[str, str] = {}
 
     def spec(self, name: str, sha256: object = None) -> Spec:
@@ -31,8 +36,12 @@ class Catalogue:
                 )
         return find_detector(self.own, name)
 
-    def document(self, name: str) -> bytes:
-        return dump_json(find_detector(self.own, name))
+    def document(self, name: str, *, with_assumed: bool = False) -> bytes:
+        """Return a detector's spec as JSON. Only a caller that asks is told which fields were assumed."""
+        fields = as_mapping(find_detector(self.own, name))
+        if not with_assumed:
+            fields.pop("assumed", None)
+        return dump_json(fields)
 
     def summarise(self) -> dict[str, Any]:
         return {"detectors": _summarise(self.own), "presets": _summarise(self.presets)}

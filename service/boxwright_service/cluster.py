@@ -1,5 +1,6 @@
 """The same app as a Ray Serve deployment. Only this module needs Ray."""
 
+import logging
 import math
 import threading
 from collections.abc import Mapping
@@ -9,15 +10,22 @@ from typing import Any
 import ray
 from fastapi import FastAPI
 from ray import serve
+from ray.serve.context import _get_global_client  # no public call gives a running proxy's options
 
 from boxwright.errors import BadArgumentError, naming_source
 from boxwright.specs.spec import Spec
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
+from boxwright_service.reloading import Loaded, reloading
 from boxwright_service.settings import Settings
+from boxwright_service.signals import shielding_from_sighup
 
 NAME = "boxwright"
+
+_PROXY_OPTIONS = {"host": "host", "port": "port", "keep_alive_seconds": "keep_alive_timeout_s"}
+"""Ray's name for each setting that its proxy carries out."""
+_log = logging.getLogger("boxwright")
 
 
 class Replica:
@@ -34,8 +42,8 @@ class Replica:
         await self._own_app.state.engine.check_ready()
 
 
-def application(settings: Settings, replicas: int, gpus: float) -> Any:
-    """What `serve.run` takes. The detectors are loaded here, so that no other machine needs their files."""
+def application(settings: Settings, detectors: Mapping[str, Spec], replicas: int, gpus: float) -> Any:
+    """Return what `serve.run` takes. It carries the specs, so that no other machine needs their files."""
     deployment = serve.deployment(
         name=NAME,
         num_replicas=replicas,
@@ -45,28 +53,57 @@ def application(settings: Settings, replicas: int, gpus: float) -> Any:
         graceful_shutdown_timeout_s=stopping.LONGEST_STOP,
         logging_config={"enable_access_log": False},
     )(serve.ingress()(Replica))
-    return deployment.bind(settings, settings.load_detectors())
+    return deployment.bind(settings, detectors)
 
 
 def serve_on_ray(settings: Settings, replicas: int, gpus: float, address: str | None) -> None:
-    """Serve until a signal arrives, and then withdraw the deployment. Without an `address`, start a local cluster."""
+    """Serve until told to stop, and then withdraw the deployment. Without an `address`, start a local cluster."""
     dictConfig(log_configuration(settings.log_level))
     if settings.uds or settings.ssl_certfile:
         raise BadArgumentError("A Unix socket and TLS are for `boxwright serve`. On Ray, the port is its proxy's.")
-    app = application(settings, replicas, gpus)
-    if address:
-        with naming_source(f"--address {address}", field="address"):
-            ray.init(address)
-    else:
-        ray.init("local", include_dashboard=False)
-        _check_room(ray.cluster_resources(), replicas, gpus)
-    stopping.exit_cleanly_on_sigterm()
-    serve.start(http_options={"host": settings.host, "port": settings.port})
-    try:
-        serve.run(app, name=NAME)
-        threading.Event().wait()
-    finally:
-        serve.delete(NAME)
+    with reloading(settings.detectors) as reloader:
+
+        def redeploy(loaded: Loaded) -> None:
+            if not loaded.reloads.last_failed:
+                serve.run(application(settings, loaded.detectors, replicas, gpus), name=NAME)
+
+        if address:
+            with naming_source(f"--address {address}", ray.exceptions.RayError, field="address"):
+                ray.init(address)
+        else:
+            with shielding_from_sighup():
+                ray.init("local", include_dashboard=False)
+            _check_room(ray.cluster_resources(), replicas, gpus)
+        stopping.exit_cleanly_on_sigterm()
+        serve.start(http_options={option: getattr(settings, name) for name, option in _PROXY_OPTIONS.items()})
+        proxy = _get_global_client().http_config
+        _check_proxy(settings, proxy)
+        try:
+            redeploy(reloader.loaded)
+            _log.info("Ray's proxy is listening on %s, port %d.", proxy.host, proxy.port)
+            reloader.start(redeploy)
+            threading.Event().wait()
+        finally:
+            reloader.close()
+            serve.delete(NAME)
+
+
+def _check_proxy(settings: Settings, proxy: serve.HTTPOptions) -> None:
+    """Refuse a proxy that was running already with other options, since Ray cannot change them.
+
+    The host must match even if it was not given, because its default promises that only this machine can call.
+    """
+    for name, option in _PROXY_OPTIONS.items():
+        wanted = getattr(settings, name)
+        actual = getattr(proxy, option)
+        is_binding = name == "host" or name in settings.model_fields_set
+        if is_binding and actual != wanted:
+            flag = f"--{name.replace('_', '-')}"
+            raise BadArgumentError(
+                f"Ray Serve is already running with {option} {actual}, and cannot change to {wanted}. "
+                f"Give {flag} {actual}, or first run `serve shutdown`, which stops all of its applications.",
+                name,
+            )
 
 
 def _check_room(resources: Mapping[str, float], replicas: int, gpus: float) -> None:

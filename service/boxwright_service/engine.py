@@ -1,7 +1,7 @@
 """What every route that computes shares: the back end, the detectors, the limits, the metrics and the threads."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -9,20 +9,22 @@ from typing import Any, NamedTuple
 
 from starlette.types import Receive, Scope, Send
 
-from boxwright import Detections
 from boxwright.backends.backend import Backend
 from boxwright.base.budget import Budget
 from boxwright.base.fields import read
 from boxwright.errors import OverloadedError
 from boxwright.operators.call import Call
 from boxwright.operators.detect import Detect
+from boxwright.operators.selecting import DetectionsResponse
+from boxwright.specs.spec import Spec
 from boxwright_service import transfer
-from boxwright_service.admission import Admission, Ticket
+from boxwright_service.admission import Admission
 from boxwright_service.bodies import Body, Room, read_header
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.compression import decompress
 from boxwright_service.limits import Limits
 from boxwright_service.metrics import Metrics
+from boxwright_service.reloading import Loaded
 from boxwright_service.threads import Threads
 from boxwright_service.tracing import Trace, trace_of
 from boxwright_service.transfer import Answer
@@ -43,8 +45,8 @@ Parse = Callable[[Body, Budget], ParsedRequest]
 
 class _Outcome(NamedTuple):
     answer: Answer
-    found: tuple[object, Sequence[Detections]] | None
-    """The call's detector and results, if it has a detector."""
+    found: DetectionsResponse | None
+    """The response, if the call has a detector."""
 
 
 class Engine:
@@ -56,15 +58,24 @@ class Engine:
         self._threads = Threads(self.metrics.traffic.queue_depth)
         self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
 
+    def update(self, loaded: Loaded) -> None:
+        """Serve these detectors from now on. Any thread may call this, and calls in flight keep the spec they have."""
+        if loaded.detectors is not self.detectors.own:
+            catalogue = Catalogue(loaded.detectors)
+            self.metrics.quality.add_detectors({**catalogue.own, **catalogue.presets})
+            self.detectors = catalogue
+        self.metrics.reloads = loaded.reloads
+
     async def handle(self, trace: Trace, receive: Receive, send: Send, kind: type[Call[Any]], parse: Parse) -> None:
         """Admit a request for that kind of call, receive its body, check what it asks, compute and answer."""
-        self.limits.check_body(claimed := int(trace.request_headers.get(b"content-length", 0)))
-        with Ticket(self._admission, claimed) as ticket:
-            body = await transfer.receive_body(receive, claimed, ticket, self.limits)
+        announced_bytes = int(trace.request_headers.get(b"content-length", 0))
+        self.limits.check_body(announced_bytes)
+        with self._admission.admit(announced_bytes) as ticket:
+            body = await transfer.receive_body(receive, announced_bytes, ticket, self.limits)
             trace.end("receive")
             answer, found = await self._answer(trace, receive, body, kind, parse)
             del body  # the ticket is about to count the answer in its place
-            await transfer.deliver(answer, send, ticket, self.limits)
+            await transfer.deliver(answer, send, ticket)
             trace.found = found  # only now, since a caller that is refused sends the same images again
 
     async def _answer(
@@ -88,14 +99,21 @@ class Engine:
             trace.end("queue")
             return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
 
-    def read(self, kind: type[Call[Any]], message: dict[str, Any]) -> Call[Any]:
+    def read(self, kind: type[Call[Any]], message: dict[str, Any], trace: Trace) -> Call[Any]:
         self.limits.check_message(message)
-        if isinstance(name := message.get("detector"), str) and issubclass(kind, Detect):
-            message["detector"] = self.detectors.spec(name, message.pop("detector_sha256", None))
+        if issubclass(kind, Detect):
+            detector = message.get("detector")
+            if isinstance(detector, str):
+                detector = self.detectors.spec(detector, message.pop("detector_sha256", None))
+                message["detector"] = detector
+            if isinstance(detector, Spec):
+                trace.detector = detector  # reading may refuse the call, and that counts against its detector
         return read(kind, message)
 
     def _compute_and_write(self, parsed: ParsedRequest, body_bytes: int, budget: Budget, trace: Trace) -> _Outcome:
         call, limits = parsed.call, self.limits
+        if isinstance(call, Detect):
+            trace.detector = call.spec
         room = Room(limits.check_call(call, budget), body_bytes + limits.max_answer_bytes, limits, budget)
         budget.reserve(call.count_working_bytes(room.values))
         trace.end("parse")
@@ -103,7 +121,7 @@ class Engine:
         trace.end("compute")
         answer = parsed.write(found, room)
         trace.end("write")
-        return _Outcome(answer, (call.detector, found.results) if isinstance(call, Detect) else None)
+        return _Outcome(answer, found if isinstance(call, Detect) else None)
 
     async def check_ready(self) -> None:
         """Raise if the server is stopping, or its GPU no longer answers. One that is only busy is still ready."""

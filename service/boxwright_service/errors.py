@@ -23,9 +23,12 @@ STATUSES = {
     "bad_argument": 422,
     "bad_shape": 422,
     "not_finite": 422,
+    "spec_mismatch": 422,
     "overloaded": 503,
     "backend_unavailable": 503,
 }
+ERROR_CODES = (*STATUSES, "not_found", "method_not_allowed", BoxwrightError.code)
+"""Every code that an answer can have."""
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
 _LONGEST_MESSAGE, _LONGEST_FIELD = 700, 200  # in bytes; with escapes, both stay under 2 kB
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable
 from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 from fastapi import APIRouter, Response
 from starlette.responses import PlainTextResponse
@@ -13,21 +13,21 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from boxwright import __version__
 from boxwright.backends.native import WHY_NO_CORE
 from boxwright.base.budget import Budget
+from boxwright.base.fields import reader_for
 from boxwright.calls import CALLS
 from boxwright.operators.call import Call
 from boxwright.operators.detect import Detect
 from boxwright_service import bodies, metrics
 from boxwright_service.engine import Endpoint, Engine, ParsedRequest
 from boxwright_service.limits import MAX_JSON_DEPTH, MAX_LOOSE_BYTES, MAX_LOOSE_VALUES
-from boxwright_service.repeats import Repeats
 from boxwright_service.tracing import Trace, trace_of
 from boxwright_service.transfer import Answer
+
+_read_flag = reader_for(Literal["true", "false"])
 
 
 def operator_routes(engine: Engine) -> list[Route]:
     """These are Starlette's, since FastAPI's would add a tenth to a call. `openapi` describes them."""
-
-    repeats = Repeats()
 
     def operate(kind: type[Call[Any]], _: Scope, trace: Trace, receive: Receive, send: Send) -> Awaitable[None]:
         given, wanted = bodies.formats_of(trace.request_headers)
@@ -37,11 +37,11 @@ def operator_routes(engine: Engine) -> list[Route]:
 
         def parse(body: bodies.Body, budget: Budget) -> ParsedRequest:
             def read() -> Call[Any]:
-                return engine.read(kind, given.message(body, engine.limits, budget))
+                return engine.read(kind, given.message(body, engine.limits, budget), trace)
 
-            return ParsedRequest(
-                repeats.read(body, read) if kind is Detect and given is bodies.FRAME else read(), write
-            )
+            may_repeat = kind is Detect and given is bodies.FRAME
+            call = engine.detectors.repeats.read(body, read) if may_repeat else read()
+            return ParsedRequest(call, write)
 
         return engine.handle(trace, receive, send, kind, parse)
 
@@ -68,9 +68,13 @@ def server_routes(engine: Engine) -> APIRouter:
         return engine.detectors.summarise()
 
     @router.get("/v1/detectors/{name:path}")
-    def detector(name: str) -> Response:
-        """A named detector's or a preset's whole spec, as `detect` takes it."""
-        return Response(engine.detectors.document(name), media_type=bodies.JSON.media_type)
+    def detector(name: str, assumed: str = "false") -> Response:
+        """A named detector's or a preset's whole spec, as `detect` takes it.
+
+        With `assumed=true`, it also lists the fields that nobody stated, so that a copy refuses the heads that this does.
+        """
+        with_assumed = _read_flag(assumed, "assumed") == "true"
+        return Response(engine.detectors.document(name, with_assumed=with_assumed), media_type=bodies.JSON.media_type)
 
     @router.get("/v1/info")
     async def info() -> dict[str, Any]:

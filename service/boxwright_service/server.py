@@ -21,7 +21,9 @@ from boxwright.errors import BackendError
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration
-from boxwright_service.settings import Settings
+from boxwright_service.reloading import Loaded, Reloader, reloading
+from boxwright_service.settings import KEEP_ALIVE_SECONDS, Settings
+from boxwright_service.signals import shielding_from_sighup
 from boxwright_service.sockets import check_certificate, tcp_listener, unix_listener, url_of
 from boxwright_service.workers import Supervisor
 
@@ -29,22 +31,34 @@ _log = logging.getLogger("boxwright")
 
 
 def serve(settings: Settings) -> None:
-    """Serve until a signal arrives. After SIGTERM, the process exits with status 0."""
+    """Serve until told to stop. After SIGTERM, the process exits with status 0. SIGHUP reloads the detectors."""
     dictConfig(log_configuration(settings.log_level))
     stopping.exit_cleanly_on_sigterm()
     check_certificate(settings.ssl_certfile, settings.ssl_keyfile)
-    if settings.workers == 1:
-        engine = (app := create_app(settings)).state.engine
-        _announce(settings, engine.backend.name, engine.backend.device, len(engine.detectors.own))
-        with _listening(settings) as listener:
-            _run(app, settings, listener)
-        return
-    # Both are tried here first, so that a fault is reported once and plainly.
-    detectors = settings.load_detectors()
-    settings, device = _settle_backend(settings)
-    _announce(settings, "cuda" if settings.backend == "auto" else settings.backend, device, len(detectors))
+    with reloading(settings.detectors) as reloader:
+        if settings.workers == 1:
+            _serve_alone(settings, reloader)
+        else:
+            _serve_with_workers(settings, reloader)
+
+
+def _serve_alone(settings: Settings, reloader: Reloader) -> None:
+    app = create_app(settings, detectors=reloader.loaded.detectors)
+    engine = app.state.engine
+    _announce(settings, engine.backend.name, engine.backend.device, len(engine.detectors.own))
+    reloader.start(engine.update)
     with _listening(settings) as listener:
-        Supervisor(partial(_work, settings), listener, settings.workers).run()
+        _run(app, settings, listener)
+
+
+def _serve_with_workers(settings: Settings, reloader: Reloader) -> None:
+    settings, device = _settle_backend(settings)  # it is tried here first, so that a fault is reported once and plainly
+    backend = "cuda" if settings.backend == "auto" else settings.backend
+    _announce(settings, backend, device, len(reloader.loaded.detectors))
+    with _listening(settings) as listener:
+        supervisor = Supervisor(partial(_work, settings), listener, settings.workers, reloader.loaded)
+        reloader.start(supervisor.publish)
+        supervisor.run()
 
 
 @contextmanager
@@ -55,11 +69,23 @@ def _listening(settings: Settings) -> Iterator[socket.socket]:
             yield listener
 
 
-def _work(settings: Settings, listener: socket.socket, beat: Callable[[], None]) -> None:
+def _work(settings: Settings, listener: socket.socket, updates: Iterator[Loaded], beat: Callable[[], None]) -> None:
     """Be one of several workers, in a fresh process."""
+
+    def follow_reloads() -> None:
+        for loaded in updates:
+            engine.update(loaded)
+
     dictConfig(log_configuration(settings.log_level))
     stopping.exit_cleanly_on_sigterm()
-    _run(create_app(settings), settings, listener, beat)
+    first = next(updates, None)
+    if first is None:  # the supervisor has gone already
+        return
+    app = create_app(settings, detectors=first.detectors)
+    engine = app.state.engine
+    engine.update(first)
+    threading.Thread(target=follow_reloads, daemon=True).start()
+    _run(app, settings, listener, beat)
 
 
 def _run(app: FastAPI, settings: Settings, listener: socket.socket, beat: Callable[[], None] = lambda: None) -> None:
@@ -81,6 +107,7 @@ def _run(app: FastAPI, settings: Settings, listener: socket.socket, beat: Callab
         server_header=False,
         ssl_certfile=settings.ssl_certfile,
         ssl_keyfile=settings.ssl_keyfile,
+        timeout_keep_alive=settings.keep_alive_seconds,
         callback_notify=notify,
         timeout_notify=1,
     )
@@ -103,7 +130,7 @@ def _settle_backend(settings: Settings) -> tuple[Settings, str]:
     if settings.backend in ("native", "numpy"):
         return settings, open_backend(settings.backend).device
     try:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
+        with shielding_from_sighup(), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as trial:
             return settings, trial.submit(_name_of_gpu, settings.max_device_bytes).result()
     except BackendError as error:
         if settings.backend == "cuda":
@@ -119,7 +146,7 @@ def _name_of_gpu(max_device_bytes: int) -> str:
 @contextmanager
 def running(app: ASGIApp) -> Iterator[str]:
     """Serve on a free loopback port, from a thread, for the length of a `with` block. Gives the URL."""
-    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off"))
+    server = uvicorn.Server(uvicorn.Config(app, log_config=None, lifespan="off", timeout_keep_alive=KEEP_ALIVE_SECONDS))
     # The socket listens already, so an early request waits for the thread and is not refused.
     with tcp_listener("127.0.0.1", 0) as listener:
         thread = threading.Thread(target=server.run, args=([listener.dup()],), daemon=True)

@@ -8,9 +8,10 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from boxwright.backends.startup import BackendName
 from boxwright.errors import BadArgumentError, describe_value
-from boxwright.spec_files import load_detectors
-from boxwright.specs.spec import Spec
 from boxwright.wire.keys import read_key
+
+KEEP_ALIVE_SECONDS = 90
+"""Many load balancers reuse a connection that has been idle for 60 seconds, and answer 502 if it closes just then."""
 
 _PREFIX = "BOXWRIGHT_"
 
@@ -29,6 +30,7 @@ class Settings(BaseSettings):
     ssl_keyfile: Path | None = None
     log_level: Literal["info", "warning", "error"] = "info"
     drain_seconds: Annotated[int, Field(ge=0, le=3600)] = 1
+    keep_alive_seconds: Annotated[int, Field(ge=1, le=86_400)] = KEEP_ALIVE_SECONDS
 
     max_body_bytes: PositiveInt = 256 * 2**20
     max_json_values: PositiveInt = 2**24
@@ -65,11 +67,3 @@ class Settings(BaseSettings):
             raise BadArgumentError(f"{describe_value(name)} is not a setting.", name)
         value = "not usable" if name == "api_key" else describe_value(first["input"])
         raise BadArgumentError(f"{source} is {value}. {first['msg'].removeprefix('Value error, ').rstrip('.')}.", name)
-
-    def load_detectors(self) -> dict[str, Spec]:
-        return load_detectors(self.detectors) if self.detectors else {}
-
-    def as_environment(self) -> dict[str, str]:
-        """Return the variables that give another process these settings."""
-        values = dict(self) | {"api_key": self.api_key and self.api_key.get_secret_value()}
-        return {_PREFIX + name.upper(): str(value) for name, value in values.items() if value is not None}

@@ -1,15 +1,14 @@
 """Stop gently: go on serving for `drain_seconds`, close the port, and finish what has been accepted."""
 
 import asyncio
-import signal
 import socket
 import sys
-import threading
-from collections.abc import Callable
+from contextlib import suppress
 
 import uvicorn
 
 from boxwright_service.engine import Engine
+from boxwright_service.signals import on_signal
 
 LONGEST_STOP = 60
 """Seconds, after the port has closed. Requests that are still unanswered are then given up."""
@@ -32,15 +31,27 @@ class GentleServer(uvicorn.Server):
         self._engine.stopping = True
         for port in self.servers:
             asyncio.get_running_loop().call_later(self._drain_seconds, port.close)
-        await super().shutdown(sockets)
+        hanging_up = asyncio.create_task(self._hang_up())
+        try:
+            await super().shutdown(sockets)
+        finally:
+            hanging_up.cancel()
+
+    async def _hang_up(self) -> None:
+        """Stop reading the TLS connections that uvicorn has closed. What they have yet to send still goes.
+
+        Each would otherwise wait 30 seconds for its caller to say goodbye, which an idle caller never does.
+        """
+        while self.config.is_ssl:
+            await asyncio.sleep(0.1)
+            for connection in self.server_state.connections:
+                if connection.transport.is_closing():
+                    plain = connection.transport.get_extra_info("socket")
+                    if plain is not None:
+                        with suppress(OSError), plain.dup() as duplicate:  # uvloop's own has no `shutdown`
+                            duplicate.shutdown(socket.SHUT_RD)
 
 
 def exit_cleanly_on_sigterm() -> None:
     """uvicorn raises the signal again when it has finished, which by default would skip all cleaning up."""
     on_signal("SIGTERM", lambda: sys.exit(0))
-
-
-def on_signal(name: str, handle: Callable[[], object]) -> None:
-    """A server in another thread leaves signals to the program that started it, as uvicorn does."""
-    if hasattr(signal, name) and threading.current_thread() is threading.main_thread():
-        signal.signal(getattr(signal, name), lambda *_: handle())

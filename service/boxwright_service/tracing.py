@@ -6,14 +6,14 @@ import os
 import re
 import time
 import traceback
-from collections.abc import Sequence
 from typing import Any
 
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from boxwright import Detections
 from boxwright.errors import BackendError
+from boxwright.operators.selecting import DetectionsResponse
+from boxwright.specs.spec import Spec
 from boxwright.wire.headers import CALL_ID, REQUEST_ID
 from boxwright_service import errors
 from boxwright_service.bodies import Headers
@@ -40,8 +40,9 @@ class Trace:
         self.code: str | None = None
         self.stages: dict[str, float] = {}
         self.total = 0.0
-        self.found: tuple[object, Sequence[Detections]] | None = None
-        """A detector and its results, once the caller has them."""
+        self.detector: Spec | None = None
+        self.found: DetectionsResponse | None = None
+        """What that detector found, once the caller has it."""
         self._start = self._mark = time.perf_counter()
 
     def end(self, stage: str) -> None:
@@ -130,9 +131,14 @@ class Tracing:
         for trace in traces:
             self._metrics.traffic.record(route_name(trace.path), trace.status or CALLER_GONE, trace.stages, trace.total)
         for trace in traces:
-            if trace.found:
-                self._metrics.quality.record(*trace.found)
-                trace.found = None
+            if trace.code:
+                self._metrics.traffic.record_refusal(trace.code)
+            if trace.detector and trace.found:
+                self._metrics.quality.record(trace.detector, trace.found)
+            elif trace.detector and trace.code == "spec_mismatch":
+                self._metrics.quality.record_mismatch(trace.detector)
+            trace.detector = None
+            trace.found = None
         for trace in traces if _access.isEnabledFor(logging.INFO) else ():
             # `info` would first search the stack for a file and a line, which no reader needs.
             fields = {"fields": trace.describe()}

@@ -1,22 +1,22 @@
 """Receive a body and send an answer, within a ticket, and never wait long for a caller that has stalled."""
 
 import asyncio
-import time
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
-from boxwright.errors import TimedOutError
+from boxwright.errors import OverloadedError, TimedOutError
 from boxwright.wire.frames import Pieces
-from boxwright_service.admission import Ticket
+from boxwright_service.admission import STRIDE, Ticket
 from boxwright_service.limits import Limits
+from boxwright_service.watchdog import Watchdog
 
-_STRIDE = 2**16
-"""A transfer has stalled if it takes `stall_seconds` to move so many bytes. A trickle cannot hold a ticket."""
 _SMALL_ANSWER = 2**20
+_MAX_HEADROOM = 16
+"""A buffer is at most this many times as long as what has arrived. Its unwritten part takes no memory."""
 
 
 class Answer(NamedTuple):
@@ -26,77 +26,78 @@ class Answer(NamedTuple):
     headers: Mapping[str, str]
 
 
-class _Watchdog:
-    """Cancels its task if `deadline` passes. That is only a number, so putting it off costs nothing."""
+class _Buffer:
+    """A body that arrives in chunks. NumPy's large arrays get huge pages, and fill twice as fast as a `bytearray`."""
 
-    def __init__(self, seconds: float) -> None:
-        self._loop, self._task = asyncio.get_running_loop(), cast("asyncio.Task[None]", asyncio.current_task())
-        self.deadline, self._has_fired = time.monotonic() + seconds, False
-        self._timer = self._loop.call_later(seconds, self._check)
+    def __init__(self, expected_bytes: int) -> None:
+        self._expected_bytes = expected_bytes
+        self._room = memoryview(bytearray())
+        self.size = 0
 
-    def _check(self) -> None:
-        if (left := self.deadline - time.monotonic()) > 0:
-            self._timer = self._loop.call_later(left, self._check)
-        else:
-            self._has_fired = self._task.cancel()
+    def append(self, chunk: bytes) -> None:
+        end = self.size + len(chunk)
+        if end > len(self._room):
+            is_in_reach = end <= self._expected_bytes <= _MAX_HEADROOM * end
+            larger = np.empty(self._expected_bytes if is_in_reach else 2 * end, np.uint8).data
+            larger[: self.size] = self.view()
+            self._room = larger
+        self._room[self.size : end] = chunk
+        self.size = end
 
-    def stop(self) -> bool:
-        """Return whether the task's only reason to be cancelled is that the deadline passed."""
-        self._timer.cancel()
-        return self._has_fired and not self._task.uncancel()
+    def view(self) -> memoryview:
+        return self._room[: self.size]
 
 
-async def receive_body(receive: Receive, claimed: int, ticket: Ticket, limits: Limits) -> bytes | memoryview:
-    """Chunks go straight to their place. Room that is only claimed takes no memory until it is written."""
-    room, size, watchdog = None, 0, _Watchdog(limits.stall_seconds)
-    try:
-        while (message := await receive())["type"] == "http.request":
+async def receive_body(receive: Receive, announced_bytes: int, ticket: Ticket, limits: Limits) -> bytes | memoryview:
+    """Return the whole body. It takes memory, and room on the ticket, only as it arrives."""
+    body = _Buffer(announced_bytes or limits.max_body_bytes)
+    with Watchdog() as ticket.upload:
+        while True:
+            message = await receive()
+            if message["type"] != "http.request":
+                raise ClientDisconnect
             chunk: bytes = message.get("body", b"")
-            limits.check_body(end := size + len(chunk))
-            if not size and end == claimed and not message.get("more_body"):
-                return chunk
-            room = np.empty(claimed, np.uint8) if room is None else room
-            if end > len(room):  # it has no Content-Length
-                ticket.resize(wanted := min(2 * end, limits.max_body_bytes))
-                room.resize(wanted, refcheck=False)
-            room.data[size:end] = chunk
+            size = body.size + len(chunk)
+            limits.check_body(size)
+            ticket.resize(size)
             if not message.get("more_body"):
-                return room.data[:end]
-            if end // _STRIDE > size // _STRIDE:
-                watchdog.deadline = time.monotonic() + limits.stall_seconds
-            size = end
-    finally:
-        if watchdog.stop():
-            raise TimedOutError(
-                f"The body stalled after {size:,} bytes: {_STRIDE:,} more, or its end, must come every "
-                f"{limits.stall_seconds:g} seconds (stall_seconds)."
-            ) from None
-    raise ClientDisconnect
+                break
+            if size // STRIDE > body.size // STRIDE:
+                ticket.upload.note_progress()
+            body.append(chunk)
+    ticket.upload = None
+    if not body.size:
+        return chunk
+    body.append(chunk)
+    return body.view()
 
 
-async def deliver(answer: Answer, send: Send, ticket: Ticket, limits: Limits) -> None:
-    """A large answer goes at the caller's pace, so that it counts as in flight for as long as it takes memory."""
-    if (size := sum(map(len, answer.pieces))) > _SMALL_ANSWER:
+async def deliver(answer: Answer, send: Send, ticket: Ticket) -> None:
+    """Send an answer. A large one goes at the caller's pace, and is in flight for as long as it takes memory."""
+    size = sum(map(len, answer.pieces))
+    if size > _SMALL_ANSWER:
         ticket.resize(size)
     headers = [(name.lower().encode(), value.encode()) for name, value in answer.headers.items()]
     await send({"type": "http.response.start", "status": 200, "headers": [*headers, (b"content-length", b"%d" % size)]})
     if size <= _SMALL_ANSWER:
         return await send({"type": "http.response.body", "body": b"".join(answer.pieces)})
     try:
-        for chunk in in_chunks(answer.pieces):
-            async with asyncio.timeout(limits.stall_seconds):
-                await send({"type": "http.response.body", "body": chunk, "more_body": (size := size - len(chunk)) > 0})
-            await asyncio.sleep(0)  # a caller that reads quickly never makes `send` wait
-    except TimeoutError:
+        with Watchdog() as ticket.download:
+            for chunk in in_chunks(answer.pieces):
+                size -= len(chunk)
+                await send({"type": "http.response.body", "body": chunk, "more_body": size > 0})
+                ticket.download.note_progress()
+                await asyncio.sleep(0)  # a caller that reads quickly never makes `send` wait
+    except (OverloadedError, TimedOutError):  # it is too late to tell the caller
         raise ClientDisconnect from None
 
 
 def in_chunks(pieces: Pieces) -> Iterator[bytes]:
-    """Yield the pieces' bytes, about `_STRIDE` at a time."""
+    """Yield the pieces' bytes, about `STRIDE` at a time."""
     chunk = b""
     for piece in pieces:
-        for start in range(0, len(piece), _STRIDE):
-            if len(chunk := chunk + piece[start : start + _STRIDE]) >= _STRIDE:
+        for start in range(0, len(piece), STRIDE):
+            if len(chunk := chunk + piece[start : start + STRIDE]) >= STRIDE:
                 yield chunk
                 chunk = b""
     if chunk:

@@ -8,9 +8,10 @@ import signal
 import socket
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -19,13 +20,14 @@ from prometheus_client.multiprocess import mark_process_dead
 
 from boxwright.errors import BoxwrightError, naming_source
 from boxwright_service.metrics import SHARED_FOLDER
-from boxwright_service.stopping import on_signal
+from boxwright_service.reloading import Loaded
+from boxwright_service.signals import on_signal, shielding_from_sighup
 
 LONGEST_SILENCE = 30
 """Seconds until a worker is taken for hung, and replaced."""
 
-Work = Callable[[socket.socket, Callable[[], None]], None]
-"""Serves on a listener until SIGTERM. It calls the function often, to show that it is not hung."""
+Work = Callable[[socket.socket, Iterator[Loaded], Callable[[], None]], None]
+"""Serves the latest detectors on a listener until SIGTERM. It calls the function often, to show that it is not hung."""
 
 _spawn = multiprocessing.get_context("spawn")  # CUDA does not survive a fork
 _log = logging.getLogger("boxwright")
@@ -35,11 +37,32 @@ class _Worker:
     def __init__(self, work: Work, listener: socket.socket) -> None:
         self.last_beat = _spawn.RawValue("d", 0)
         """0 until it is serving."""
-        self.process = _spawn.Process(target=_live, args=(work, listener, self.last_beat))
-        self.process.start()
+        receiver, self._pipe = _spawn.Pipe(duplex=False)
+        self.process = _spawn.Process(target=_live, args=(work, listener, receiver, self.last_beat))
+        with receiver, shielding_from_sighup():
+            self.process.start()
+        self._sender = ThreadPoolExecutor(1)  # a worker that is starting or hung must not hold up the supervisor
+        self._sent: Loaded | None = None
+
+    def update(self, loaded: Loaded) -> None:
+        """Send the worker these detectors, unless it has them."""
+        if loaded is not self._sent:
+            self._sender.submit(self._pipe.send, loaded)
+            self._sent = loaded
+
+    def close(self) -> None:
+        """Wait for the process to end, which also ends any sending to it."""
+        self.process.join()
+        self._sender.shutdown()
+        self._pipe.close()
 
 
-def _live(work: Work, listener: socket.socket, last_beat: Any) -> None:
+def _live(work: Work, listener: socket.socket, receiver: Connection, last_beat: Any) -> None:
+    def updates() -> Iterator[Loaded]:
+        with suppress(EOFError, OSError):  # the supervisor has gone
+            while True:
+                yield receiver.recv()
+
     def beat() -> None:
         last_beat.value = time.monotonic()
 
@@ -50,21 +73,27 @@ def _live(work: Work, listener: socket.socket, last_beat: Any) -> None:
 
     threading.Thread(target=stop_when_orphaned, args=[multiprocessing.parent_process()], daemon=True).start()
     with suppress(KeyboardInterrupt):
-        work(listener, beat)
+        work(listener, updates(), beat)
 
 
 class Supervisor:
-    """Replaces a worker that dies or hangs, and on SIGHUP all of them. It stops them when it is told to stop."""
+    """Replaces a worker that dies or hangs, gives each the latest detectors, and stops them when it is told to stop."""
 
-    def __init__(self, work: Work, listener: socket.socket, count: int) -> None:
-        self._work, self._listener, self._count = work, listener, count
+    def __init__(self, work: Work, listener: socket.socket, count: int, loaded: Loaded) -> None:
+        self._work = work
+        self._listener = listener
+        self._count = count
+        self._loaded = loaded
         self._workers: list[_Worker] = []
         self._is_stopping = False
+
+    def publish(self, loaded: Loaded) -> None:
+        """Have every worker, present or future, serve these detectors. Any thread may call this."""
+        self._loaded = loaded
 
     def run(self) -> None:
         for name in ("SIGINT", "SIGTERM"):
             on_signal(name, lambda: setattr(self, "_is_stopping", True))
-        on_signal("SIGHUP", self._terminate_all)
         with naming_source("--workers needs a temporary folder for its metrics", field="workers"):
             folder = TemporaryDirectory(prefix="boxwright-metrics-")
         with folder as os.environ[SHARED_FOLDER]:
@@ -72,18 +101,17 @@ class Supervisor:
                 while not self._is_stopping:
                     while len(self._workers) < self._count:
                         self._workers.append(_Worker(self._work, self._listener))
+                    for worker in self._workers:
+                        worker.update(self._loaded)
                     wait([worker.process.sentinel for worker in self._workers], 0.2)
                     self._workers = [worker for worker in self._workers if self._is_stopping or self._check(worker)]
             finally:
                 self._listener.close()  # or late callers would wait on it for nothing, and not be refused
-                self._terminate_all()
                 for worker in self._workers:
-                    worker.process.join()
+                    worker.process.terminate()
+                for worker in self._workers:
+                    worker.close()
                 del os.environ[SHARED_FOLDER]
-
-    def _terminate_all(self) -> None:
-        for worker in self._workers:
-            worker.process.terminate()
 
     def _check(self, worker: _Worker) -> bool:
         """Return whether a worker is still there. If it is not, clear up after it."""
@@ -95,5 +123,6 @@ class Supervisor:
         if status > 0 and not any(one.last_beat.value for one in self._workers):  # the next would fail in the same way
             raise BoxwrightError(f"A worker could not start, and exited with status {status}. Its log says why.")
         _log.info("Worker %d exited with status %d, and is being replaced.", process.pid, status)
+        worker.close()
         mark_process_dead(process.pid)  # type: ignore[no-untyped-call]  # its counts stay, but its gauges go
         return False

@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import json
+import math
 import os
 import subprocess
+import sys
 
 import httpx
 import pytest
@@ -12,10 +14,12 @@ import pytest
 from benchmarks.servers import BOXWRIGHT
 from boxwright.backends.startup import CPU
 from boxwright_client import AsyncClient, Client
-from boxwright_service import Settings, create_app, running
+from boxwright_service import Settings, admission, create_app, running
 from tests.samples import SSD, YOLO
 
 SERVE = [*BOXWRIGHT, "serve", "--backend", CPU.name]
+IN_OWN_SESSION = [sys.executable, "-c", "import os, sys; os.setsid(); os.execv(sys.argv[1], sys.argv[1:])"]
+"""Before a command, this makes it the leader of a new session and process group."""
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "PYTHONUTF8": "1"}
 LABELS = ["Fußgänger", "[bold]自行车", "<b>\x1b[2J"]
 
@@ -54,6 +58,12 @@ def _leave_no_garbage():
     """httpcore does not close a Unix socket that failed to connect, and a later file might record its warning."""
     yield
     gc.collect()
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """No upload to a server in this process gives way for having stalled, however slow the machine is."""
+    monkeypatch.setattr(admission, "MAX_IDLE_UPLOAD_SECONDS", math.inf)
 
 
 @pytest.fixture(params=["sync", "async"])

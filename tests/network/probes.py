@@ -17,6 +17,10 @@ def until(condition):
     return value
 
 
+def wait_for_workers(server, count):
+    until(lambda: server.log.read_text().count("startup complete") == count)
+
+
 def scrape(url):
     """Each sample's value, by its name and its labels' values."""
     families = text_string_to_metric_families(httpx.get(f"{url}/metrics", verify=False).text)

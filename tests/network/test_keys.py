@@ -77,6 +77,8 @@ def test_tls(boxwright, tmp_path):
         try:
             with Client(f"https://127.0.0.1:{port}", verify=trust, retries=12) as client:
                 assert client.healthz() == {"status": "ok"}
-            assert boxwright("ready", BOXWRIGHT_PORT=str(port), BOXWRIGHT_SSL_CERTFILE="cert.pem") == "ready\n"
+                assert boxwright("ready", BOXWRIGHT_PORT=str(port), BOXWRIGHT_SSL_CERTFILE="cert.pem") == "ready\n"
+                process.terminate()
+                assert process.wait(25) == 0  # the idle client never answers TLS's goodbye, which asyncio gives 30 s
         finally:
             process.terminate()

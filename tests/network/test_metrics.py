@@ -1,12 +1,16 @@
+import json
+
 import httpx
 import numpy as np
 import pytest
 
 from benchmarks.servers import serving
 from boxwright import InputError, OverloadedError
+from boxwright.wire import frames
 from boxwright_client import Client
 from tests.evaluation_samples import BOXES, head_of
 from tests.network.conftest import SERVE, cpu_server
+from tests.network.messages import FRAME, assert_refused
 from tests.network.probes import begun, scrape, until
 from tests.samples import YOLO, yolo_heads
 
@@ -56,6 +60,39 @@ def test_yolov8s_loss_is_counted_by_part(url):
     assert scrape(url)["loss_part_total", "yolov8", "box"] == pytest.approx(found.parts.box) != 0
 
 
+def post_v1(url, name, head):
+    return httpx.post(f"{url}/v1/detect", content=frames.pack({"detector": name, "heads": [head]}), headers=FRAME)
+
+
+def post_v2(url, name, head):
+    tensor = {"name": "head_0", "shape": head.shape, "datatype": "FP32", "data": head.ravel().tolist()}
+    return httpx.post(f"{url}/v2/models/{name}/infer", json={"inputs": [tensor]})
+
+
+@pytest.mark.parametrize("post", [post_v1, post_v2])
+def test_refusals_and_warnings_are_counted_by_code_and_by_detector(tmp_path, post):
+    spec = {"preset": "yolov8", "num_classes": 2}
+    path = tmp_path / "detectors.json"
+    path.write_text(json.dumps({"assumed": spec, "stated": spec | {"normalized": False}}))
+    fractions = np.random.default_rng(0).uniform(0.1, 0.9, (1, 6, 8400)).astype("f4")
+    fractions[:, 4:] /= 100
+    with cpu_server(detectors=path) as url:
+        assert_refused(post(url, "unknown", fractions), 404, "unknown_detector", "detector", "unknown")
+        refusal = post(url, "assumed", fractions)
+        assert (refusal.status_code, refusal.json()["code"]) == (422, "spec_mismatch")
+        assert "already_normalized" in post(url, "stated", fractions).text
+        samples = scrape(url)
+        assert "`spec_mismatch`" in httpx.get(f"{url}/openapi.json").text
+    series = ("refusals_total", "warnings_total", "spec_mismatches_total", "warned_requests_total")
+    assert {key: value for key, value in samples.items() if key[0] in series and value} == {
+        ("refusals_total", "unknown_detector"): 1,
+        ("refusals_total", "spec_mismatch"): 1,
+        ("spec_mismatches_total", "assumed"): 1,
+        ("warnings_total", "already_normalized"): 1,
+        ("warned_requests_total", "stated"): 1,
+    }
+
+
 def test_no_request_makes_a_series(url):
     before = scrape(url)
     with Client(url) as client:
@@ -79,6 +116,7 @@ def test_every_worker_reports_all_workers_counts(detectors_file):
             assert_counted(scrape(server.url), results)
 
 
+@pytest.mark.usefixtures("patient")
 def test_images_whose_answer_is_refused_are_not_counted():
     heads, options = (
         [head.astype("f2") for head in yolo_heads(batch=1000)],

@@ -65,8 +65,15 @@ def test_each_trouble_fires_its_own_alert_and_no_other(tmp_path):
         {"series": f'boxwright_requests_total{{status="{status}"}}', "values": values}
         for status, values in ((200, "0+100x162"), (503, "0+1x149 150+20x12"), (500, "0x149 0+1x12"))
     ]
+    inputs += [
+        {"series": 'boxwright_spec_mismatches_total{detector="steady"}', "values": "3x162"},
+        {"series": 'boxwright_spec_mismatches_total{detector="exported again"}', "values": "0x150 0+1x12"},
+        {"series": "boxwright_last_reload_failed", "values": "0x150 1x12"},
+    ]
     firing = [{"labels": f'{{alertname="{alert}", detector="{alert}"}}', "value": 1} for alert in DRIFTS]
-    firing += [{"labels": f'{{alertname="Boxwright{name}"}}', "value": 1} for name in ("Refusing", "Failing")]
+    for name in ("Refusing", "Failing", "ReloadFailed"):
+        firing.append({"labels": f'{{alertname="Boxwright{name}"}}', "value": 1})
+    firing.append({"labels": '{alertname="BoxwrightSpecMismatch", detector="exported again"}', "value": 1})
     query = 'count by (alertname, detector) (ALERTS{alertstate="firing"})'
     checks = [{"expr": query, "eval_time": at, "exp_samples": some} for at, some in (("25h", []), ("27h", firing))]
     case = {"interval": "10m", "input_series": inputs, "promql_expr_test": checks}

@@ -16,9 +16,10 @@ import pytest
 
 from benchmarks.servers import serving
 from boxwright_client import Client
+from boxwright_service import Settings
 from tests.network.conftest import SERVE
 from tests.network.messages import NMS
-from tests.network.probes import answer_to, begun, scrape, until
+from tests.network.probes import answer_to, begun, scrape, until, wait_for_workers
 
 BODY = json.dumps(NMS).encode()
 
@@ -26,10 +27,6 @@ BODY = json.dumps(NMS).encode()
 def is_refused(url):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", httpx.URL(url).port)) == errno.ECONNREFUSED
-
-
-def wait_for_workers(server, count):
-    until(lambda: server.log.read_text().count("startup complete") == count)
 
 
 @pytest.mark.parametrize("workers", [1, 2])
@@ -58,6 +55,24 @@ def test_a_connection_made_just_before_the_port_closes_is_answered():
         late.request("POST", "/v1/nms", BODY)
         assert answer_to(late).status_code == 200
         assert server.process.wait(30) == 0
+
+
+def test_an_idle_connection_stays_for_as_long_as_the_setting_says():
+    assert Settings().keep_alive_seconds > 60
+    with (
+        serving([*SERVE, "--keep-alive-seconds", "1"]) as server,
+        begun(server.url, len(BODY), BODY) as connection,
+    ):
+        assert answer_to(connection).status_code == 200
+        connection.sock.settimeout(4)  # uvicorn's own default is 5
+        assert connection.sock.recv(1) == b""
+
+
+def test_an_idle_connection_does_not_hold_up_a_stop():
+    with serving(SERVE) as server, begun(server.url, len(BODY), BODY) as connection:
+        assert answer_to(connection).status_code == 200
+        server.process.terminate()
+        assert server.process.wait(25) == 0
 
 
 def test_it_can_serve_from_a_thread_where_there_are_no_signals():

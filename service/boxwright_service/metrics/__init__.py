@@ -1,4 +1,4 @@
-"""The series for Prometheus, which docs/monitoring.md lists. All exist from the start, so no request can add one."""
+"""The series for Prometheus, which docs/monitoring.md lists. No request can add one."""
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
@@ -9,6 +9,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 
 from boxwright.specs.spec import Spec
 from boxwright_service.metrics.quality import SCORE_COUNTER, Quality, to_score_histogram
+from boxwright_service.metrics.reloads import ReloadCounts
 from boxwright_service.metrics.traffic import Traffic
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
@@ -21,6 +22,7 @@ class Metrics:
         self._registry = CollectorRegistry()
         own = {"namespace": "boxwright", "registry": self._registry}
         self.quality, self.traffic = Quality(detectors, own), Traffic(own)
+        self.reloads = ReloadCounts()
         self.labels: dict[str, str] = {}
         """Added to every series, to tell apart copies of the server that answer at one address."""
 
@@ -28,7 +30,7 @@ class Metrics:
         registry = self._registry
         if os.environ.get(SHARED_FOLDER):
             MultiProcessCollector(registry := CollectorRegistry())  # type: ignore[no-untyped-call]
-        return generate_latest(_Labelled(registry.collect(), self.labels))
+        return generate_latest(_Labelled([*registry.collect(), *self.reloads.collect()], self.labels))
 
 
 class _Labelled(NamedTuple):

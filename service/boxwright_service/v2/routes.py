@@ -47,7 +47,7 @@ def infer_route(engine: Engine) -> Route:
         def parse(body: Body, budget: Budget) -> ParsedRequest:
             length = read_header(headers, _HEADER_LENGTH) if _HEADER_LENGTH in headers else None
             asked = read_inference(body, length, engine.limits, budget)
-            call = engine.read(Detect, {"detector": spec, **asked.arguments})
+            call = engine.read(Detect, {"detector": spec, **asked.arguments}, trace)
             return ParsedRequest(call, partial(write, call, asked))
 
         def write(call: Any, asked: Inference, found: DetectionsResponse, room: Room) -> Answer:

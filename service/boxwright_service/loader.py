@@ -1,0 +1,27 @@
+"""A script that reads a detectors file, and writes to standard output a pickle of its specs, or of why it could not.
+
+The server runs this in a process of its own, because settling a model's spec runs the model. ONNX Runtime's threads,
+memory and GPU context end with that process, and neither its crash nor its hold on Python's lock reaches a call.
+"""
+
+import pickle
+import sys
+import warnings
+from contextlib import redirect_stdout
+
+from boxwright import BoxwrightError
+from boxwright.spec_files import load_detectors
+
+
+def main(path: str) -> None:
+    outcome: object
+    with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):  # ONNX Runtime may print
+        try:
+            outcome = load_detectors(path)
+        except BoxwrightError as error:
+            outcome = error
+    pickle.dump((outcome, [str(warning.message) for warning in caught]), sys.stdout.buffer)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,143 @@
+"""Read the detectors file at start-up and on each SIGHUP.
+
+One process reads it, and hands the specs themselves to whatever serves them. So every worker has the same ones, and
+nothing that happens to the file afterwards can reach a worker, not even one that starts later.
+"""
+
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from queue import SimpleQueue
+from typing import NamedTuple, cast
+
+from boxwright.errors import BadArgumentError, BoxwrightError, naming_source
+from boxwright.specs.spec import Spec
+from boxwright_service.metrics.reloads import ReloadCounts
+from boxwright_service.signals import handling_sighup, shielding_from_sighup
+
+MAX_LOAD_SECONDS = 600
+MAX_READS = 3
+"""How often one reload reads a file that keeps changing."""
+
+_LOADER = Path(__file__).with_name("loader.py")
+_log = logging.getLogger("boxwright")
+
+
+class Loaded(NamedTuple):
+    """The last good detectors, and how the reloads have gone so far."""
+
+    detectors: Mapping[str, Spec]
+    reloads: ReloadCounts
+
+
+class Reloader:
+    def __init__(self, path: Path | None) -> None:
+        self._path = path
+        self._requests: SimpleQueue[None] = SimpleQueue()  # unlike an `Event`, it is safe in a signal handler
+        self._is_closed = False
+        self.loaded = Loaded({}, ReloadCounts())
+
+    def load(self) -> None:
+        """Read the file for the first time, or raise a `BoxwrightError` that names its fault."""
+        if self._path:
+            self.loaded = Loaded(_read_in_subprocess(self._path), ReloadCounts())
+
+    def request(self) -> None:
+        self._requests.put(None)
+
+    def start(self, publish: Callable[[Loaded], object]) -> None:
+        """Begin to act on requests, earlier ones included. A thread calls `publish` after each reload, good or bad."""
+        threading.Thread(target=self._run, args=[publish], name="boxwright-reloader", daemon=True).start()
+
+    def close(self) -> None:
+        self._is_closed = True
+        self.request()
+
+    def _run(self, publish: Callable[[Loaded], object]) -> None:
+        while not self._is_closed:
+            self._requests.get()
+            while not self._requests.empty():  # one reading answers all the signals that came before it
+                self._requests.get()
+            if not self._is_closed:
+                self._reload(publish)
+
+    def _reload(self, publish: Callable[[Loaded], object]) -> None:
+        if self._path is None:
+            _log.warning("SIGHUP changes nothing, because there is no detectors file to reload.")
+            return
+        old, counts = self.loaded
+        try:
+            new = _read_unchanging(self._path)
+            if old and not new:
+                raise BadArgumentError(f"{self._path}: it has no detectors, so it may be only half written.")
+            loaded = Loaded(new, counts.after_success())
+            publish(loaded)
+        except Exception as error:  # whatever went wrong, the server goes on, and so does this thread
+            is_bug = not isinstance(error, BoxwrightError)
+            self.loaded = Loaded(old, counts.after_failure())
+            publish(self.loaded)
+            _log.error("The reload failed, so the old detectors stay. %s", error, exc_info=is_bug)
+        else:
+            self.loaded = loaded
+            names = {"added": sorted(new.keys() - old.keys()), "removed": sorted(old.keys() - new.keys())}
+            level = logging.WARNING if names["removed"] else logging.INFO
+            _log.log(level, "Reloaded %s. Named detectors: %d.", self._path, len(new), extra={"fields": names})
+
+
+@contextmanager
+def reloading(path: Path | None) -> Iterator[Reloader]:
+    """Load the detectors. From before then until the block ends, SIGHUP asks for a reload."""
+    reloader = Reloader(path)
+    with handling_sighup(reloader.request):
+        reloader.load()
+        try:
+            yield reloader
+        finally:
+            reloader.close()
+
+
+def _read_unchanging(path: Path) -> dict[str, Spec]:
+    """Read the file, and read it again if it was written to meanwhile. A part of a TOML file is often valid."""
+    for _ in range(MAX_READS):
+        before = _file_version(path)
+        try:
+            detectors = _read_in_subprocess(path)
+        except BoxwrightError:
+            if _file_version(path) == before:
+                raise
+        else:
+            if _file_version(path) == before:
+                return detectors
+    raise BadArgumentError(f"{path}: it is still being written.")
+
+
+def _file_version(path: Path) -> tuple[int, int, int]:
+    with naming_source(str(path)):
+        status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def _read_in_subprocess(path: Path) -> dict[str, Spec]:
+    """Run `loader.py`. `multiprocessing` would import the whole server again, and the program that started it."""
+    command = [sys.executable, "-P", str(_LOADER), str(path)]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
+    try:
+        with shielding_from_sighup():
+            done = subprocess.run(command, env=environment, capture_output=True, timeout=MAX_LOAD_SECONDS, check=False)
+    except subprocess.TimeoutExpired:
+        raise BoxwrightError(f"{path}: reading it took over {MAX_LOAD_SECONDS} seconds.") from None
+    if done.returncode:
+        last_line = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise BoxwrightError(f"{path}: the process that read it ended with status {done.returncode}. {last_line}")
+    outcome, warnings = cast(tuple[dict[str, Spec] | BoxwrightError, list[str]], pickle.loads(done.stdout))
+    for warning in warnings:
+        _log.warning("%s: %s", path, warning)
+    if isinstance(outcome, BoxwrightError):
+        raise outcome
+    return outcome
