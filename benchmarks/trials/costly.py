@@ -50,7 +50,7 @@ def _spec(family: str, num_classes: int, **fields: Any) -> dict[str, Any]:
 
 
 def _ones(*shape: int) -> Quantized:
-    return Quantized(np.ones(shape, "i1"), 1.0)
+    return Quantized(np.full(shape, 64, "i1"), 1 / 64)
 
 
 def _evaluation(boxes: Array) -> Form:

@@ -13,7 +13,7 @@ from boxwright import PRESETS, BadArgumentError, BoxwrightWarning
 from boxwright.backends.startup import BackendName
 from boxwright.base.fields import as_mapping
 from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, naming_source
+from boxwright.errors import MissingFieldError, describe_value, naming_source
 from boxwright.models.onnx_file import OnnxFile
 from boxwright.models.specs import read_model_spec
 from boxwright.results.images import Resize
@@ -31,6 +31,8 @@ ApiKey = Annotated[str | None, Option(envvar="BOXWRIGHT_API_KEY", help="That ser
 LocalBackend = Annotated[BackendName | None, Option(help="The back end, when in process.", show_default="native")]
 ResizeChoice = Annotated[Resize | None, Option(help="How a photo was fitted, if not as the spec says.")]
 InputSize = Annotated[str | None, Option(help="The network's input, if it is not known.", metavar="WIDTHxHEIGHT")]
+
+_FLAG_OF_FIELD = {"preset": "--detector", "input_size": "--input-size"}
 
 
 def read_size(text: str) -> dict[str, int]:
@@ -78,13 +80,9 @@ def open_model(
     try:
         with naming_source(str(path)):
             return (model := OnnxFile(path)), read_model_spec(model, overrides)
-    except BadArgumentError as error:
-        flag = {"preset": "--detector", "input_size": "--input-size"}.get(
-            error.field or "", "a spec file and --detector"
-        )
-        raise BadArgumentError(
-            f"{str(error)[:-1]}, with {flag}." if " Give its " in str(error) else str(error)
-        ) from None
+    except MissingFieldError as error:
+        flag = _FLAG_OF_FIELD.get(error.field or "", "a spec file and --detector")
+        raise MissingFieldError(f"{str(error).removesuffix('.')}, with {flag}.", error.field) from None
 
 
 @contextmanager

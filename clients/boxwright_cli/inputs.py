@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from boxwright.spec_files import SUFFIXES, _table
+from boxwright.spec_files import SUFFIXES, load_table
 
 _FIELDS_THAT_NAME_FILES = ("labels", "priors", "model")
 
@@ -16,7 +16,7 @@ def list_detector_files(detector: str | None, detectors: Path | None) -> Iterato
     for path in filter(None, [spec_file, detectors]):
         yield path
         with suppress(OSError, ValueError, RecursionError):  # a model names no files, and loading reports a bad file
-            yield from (path.parent / name for name in _list_names(_table(path)))
+            yield from (path.parent / name for name in _list_names(load_table(path)))
 
 
 def _list_names(table: dict[str, object]) -> Iterator[str]:

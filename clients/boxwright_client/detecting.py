@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, cast
 from boxwright import Detector, InputError
 from boxwright.backends.sparse_heads import to_sparse_heads
 from boxwright.base.fields import read
-from boxwright.diagnosis.warnings import CODES, check_heads
+from boxwright.diagnosis.warnings import HEAD_CODES, check_heads
 from boxwright.errors import StaleDetectorError
 from boxwright.operators.detect import Detect, list_heads, may_be_stack
 from boxwright.operators.selecting import DetectionsResponse
@@ -57,7 +57,7 @@ class Detecting:
     def _fetch_copy(self, name: str) -> Generator[Exchange[Any], Any, _Copy | None]:
         if (copy := self._copies.get(name, ...)) is ...:
             try:
-                copy = yield Exchange(exchanges.detector(name).path, _read_copy)
+                copy = yield Exchange(exchanges.locate_detector(name), _read_copy)
             except ServerError:  # a gateway hides the route, or the spec is newer than this SDK
                 copy = None
             self._copies[name] = copy
@@ -85,12 +85,16 @@ def _read_copy(body: bytearray) -> _Copy:
 
 
 def _send_gated(call: Detect, **naming: object) -> _Exchanges:
-    sparse = to_sparse_heads(call)
+    """Send the rows that pass the score filter, unless the heads speak against the spec.
+
+    Those go whole, so that the server sees the same evidence, and warns or refuses as the library does.
+    """
+    sparse = None if check_heads(call.plan, call.arrays, ()) else to_sparse_heads(call)
     message = {field.name: getattr(call, field.name) for field in fields(call)}
     message |= {**naming, "heads": sparse or call.heads, "options": call.options.given}
     response: DetectionsResponse = yield exchanges.post(type(call), message)
     if not sparse:
         return response
-    # The server has seen only the rows that were sent, and the whole heads are better evidence.
-    others = [notice for notice in response.warnings if notice.code not in CODES]
-    return type(response)(response.results, (*check_heads(call.plan, call.arrays, response.results), *others))
+    # The server has seen only the rows that were sent, and the whole heads have cleared its doubts about those.
+    warnings = tuple(warning for warning in response.warnings if warning.code not in HEAD_CODES)
+    return type(response)(response.results, warnings)

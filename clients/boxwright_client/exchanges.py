@@ -96,7 +96,12 @@ def detectors() -> Exchange[list[dict[str, Any]]]:
 
 def detector(name: str) -> Exchange[dict[str, Any]]:
     """Return a named detector's or a preset's spec, which `Detector(**spec)` takes."""
-    return Exchange(f"/v1/detectors/{quote(name, safe='')}", json.loads)
+    return Exchange(f"{locate_detector(name)}?assumed=true", json.loads)
+
+
+def locate_detector(name: str) -> str:
+    """Return the path of a named detector's or a preset's spec."""
+    return f"/v1/detectors/{quote(name, safe='')}"
 
 
 def info() -> Exchange[dict[str, Any]]:

@@ -15,6 +15,7 @@ from boxwright.errors import (
     NotFiniteError,
     OverLimitError,
     OverloadedError,
+    SpecMismatchError,
     UnknownDetectorError,
 )
 from boxwright.evaluation.results import Evaluation
@@ -45,6 +46,7 @@ __all__ = [
     "OverLimitError",
     "OverloadedError",
     "Quantized",
+    "SpecMismatchError",
     "UnknownDetectorError",
     "lay_out_tiles",
     "ops",

@@ -12,7 +12,7 @@ from boxwright.base.cache import cache_by_value
 from boxwright.base.fields import LARGEST, read, reader_for
 from boxwright.base.gpu_tensors import GpuTensor, gpu_of
 from boxwright.base.quantized import Quantized, stored_values
-from boxwright.diagnosis.warnings import check_heads
+from boxwright.diagnosis.verdict import judge
 from boxwright.errors import warn
 from boxwright.operators.call import Call, Result
 from boxwright.operators.detect import place_images, plan_or_suggest
@@ -43,14 +43,15 @@ def detect(spec: Spec, heads: Any, images: object, options: object, choice: Back
         if not _are_already_read(heads := borrowed["heads"]):
             heads = _read_heads(heads, "heads")
     images = None if images is None else list_sizes(images)
-    plan, arrays = plan_or_suggest(spec, heads, read_options(options, "options"), images)
+    given_options = read_options(options, "options")
+    plan, arrays = plan_or_suggest(spec, heads, given_options, images)
     fits = crops = None
     if images is not None:
         fits, crops = _place_images(images, plan.canvas, len(arrays[0]), bool(plan.prototypes))
     if backend.for_small_calls:
         backend = backend.choose(sum(array.size for array in arrays), on_gpu=GpuTensor in map(type, arrays))
     results = backend.find_detections(plan, arrays, fits, UNLIMITED, plan.prototypes and plan.take_prototypes(heads))
-    for notice in check_heads(plan, arrays, results):
+    for notice in judge(plan, arrays, results, (spec, heads, given_options, images)):
         warn(notice.message, notice.code)
     return crops.merge(results, plan.options.merge_threshold, plan.options.class_agnostic) if crops else results
 

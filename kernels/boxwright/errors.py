@@ -37,10 +37,20 @@ class BadArgumentError(InputError):
     code = "bad_argument"
 
 
+class MissingFieldError(BadArgumentError):
+    """A model's file does not show some field of its spec, so the user must give it."""
+
+
 class BadShapeError(InputError):
     """A tensor's shape disagrees with its data or with the other arguments."""
 
     code = "bad_shape"
+
+
+class SpecMismatchError(InputError):
+    """The heads have the shapes that their spec implies, but their values prove that the spec is wrong."""
+
+    code = "spec_mismatch"
 
 
 class NotFiniteError(InputError):

@@ -172,12 +172,13 @@ def _make_detect_plan(spec: Spec, tensors: Sequence[HeadTensor], options: Option
     prototypes = layout.prototypes and every_head[layout.prototypes.head]
     if prototypes and prototypes.is_sparse:
         raise BadArgumentError(f"{prototypes.field} holds the prototypes, which cannot be sparse.", prototypes.field)
+    is_nms_stated = options.states_nms(spec.options)
     options = options.settle(spec.options, spec.labels, spec.num_classes)
     real = real_type(*(head.dtype for head in heads))
     return Plan(
         layout=layout.without_unread_heads(),
         heads=heads,
-        options=options if layout.needs_nms else replace(options, nms="none"),
+        options=options if layout.needs_nms or is_nms_stated else replace(options, nms="none"),
         box_type=real,
         score_type=real,
         canvas=Canvas(spec.input_size.width, spec.input_size.height, spec.resize),

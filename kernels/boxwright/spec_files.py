@@ -28,26 +28,24 @@ def load_spec(path: str | PathLike[str]) -> Spec:
     with naming_source(str(path)):
         if path.suffix.lower() == ".onnx":
             return read_model_spec(OnnxFile(path), {})
-        return _spec(load_fields(path), path.parent, may_run=True)
+        return _spec(load_fields(path), path.parent)
 
 
 def load_fields(path: Path) -> dict[str, Any]:
     """Read a spec file's fields, unchecked, with the labels and priors that it names."""
-    return dict(_with_files(_table(path), path.parent))
+    return dict(_with_files(load_table(path), path.parent))
 
 
-def load_detectors(path: str | PathLike[str], *, may_run: bool = True) -> dict[str, Spec]:
-    """Read a file that holds a table of specs by name. Without `may_run`, models that it names are only read."""
+def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
+    """Read a file that holds a table of specs by name."""
     path, detectors = Path(path), {}
     with naming_source(str(path)):
-        table = {path.stem: path.name} if path.suffix.lower() == ".onnx" else _table(path)
+        table = {path.stem: path.name} if path.suffix.lower() == ".onnx" else load_table(path)
         if isinstance(table.get("family", table.get("preset")), str):
             raise BadArgumentError("it holds one spec, but must be a table of specs by name.")
         for name, fields in table.items():
             with naming_source(f"detector {describe_value(name)}"):
-                detectors[_read_name(name, "name")] = _spec(
-                    _with_files(fields, path.parent), path.parent, may_run=may_run
-                )
+                detectors[_read_name(name, "name")] = _spec(_with_files(fields, path.parent), path.parent)
     return detectors
 
 
@@ -75,7 +73,8 @@ def _parse_toml(text: str) -> dict[str, Any]:
     return tomllib.loads(text)
 
 
-def _table(path: Path) -> dict[str, Any]:
+def load_table(path: Path) -> dict[str, Any]:
+    """Read a JSON or TOML file that holds an object, and none of the files that it names."""
     parsers: dict[str, Callable[[str], Any]] = {".json": _parse_json, ".toml": _parse_toml}
     parse = parsers.get(path.suffix.lower())
     if parse is None:
@@ -97,14 +96,14 @@ def _with_files(fields: Any, folder: Path) -> Any:
     return fields
 
 
-def _spec(fields: object, folder: Path, *, may_run: bool) -> Spec:
+def _spec(fields: object, folder: Path) -> Spec:
     if isinstance(fields, str) and fields.lower().endswith(".onnx"):
         fields = {"model": fields}
     if not isinstance(fields, dict) or "model" not in fields:
         return read_spec(fields)
     overrides = dict(fields)
     with naming_source(f"model file {(path := folder / _read_name(overrides.pop('model'), 'model'))}", field="model"):
-        return read_model_spec(OnnxFile(path, may_run=may_run), overrides)
+        return read_model_spec(OnnxFile(path), overrides)
 
 
 def _labels(path: Path) -> list[str]:

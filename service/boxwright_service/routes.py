@@ -71,7 +71,7 @@ def server_routes(engine: Engine) -> APIRouter:
     def detector(name: str, assumed: str = "false") -> Response:
         """A named detector's or a preset's whole spec, as `detect` takes it.
 
-        With `assumed=true`, it also lists the fields that nobody stated, so that a copy refuses the heads that this does.
+        With `assumed=true`, it also lists the fields that nobody stated, so that a copy refuses the same heads.
         """
         with_assumed = _read_flag(assumed, "assumed") == "true"
         return Response(engine.detectors.document(name, with_assumed=with_assumed), media_type=bodies.JSON.media_type)

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, ops
+from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, SpecMismatchError, ops
 from boxwright.backends.cuda import pipeline
 from boxwright.backends.cuda.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
+from tests.mismatches import MISMATCHES
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
 
 pytestmark = pytest.mark.emulated
@@ -71,13 +72,23 @@ def test_matrix_nms_adds_one_launch_and_no_wait(traffic_of):
 
 
 def test_heads_on_the_device_are_checked_on_a_detectors_first_call_only(device):
-    heads = [device.put(np.full_like(head, 0.5)) for head in yolo_heads()]
-    detector, backend = Detector(**YOLO), cuda_backend(device)
-    with pytest.warns(BoxwrightWarning, match="Set activated to true"):
+    heads = [device.put(1 / (1 + np.exp(-head))) for head in yolo_heads()]
+    detector, backend = Detector(**YOLO, activated=False), cuda_backend(device)
+    with pytest.warns(BoxwrightWarning, match='"activated": true'):
         detector.detect(heads, backend=backend)
     device.traffic.clear()
     detector.detect(heads, backend=backend)
     assert device.traffic["waits"] == 1
+
+
+@pytest.mark.parametrize("name", ["fractions", "a wide input"])
+def test_heads_on_the_device_are_refused_every_time_even_after_a_warm_up(device, name):
+    case, backend = MISMATCHES[name], cuda_backend(device)
+    detector = Detector(**case.wrong)
+    detector.detect([device.put(np.zeros((1, 8400, 5)))], backend=backend)
+    for _ in range(2):
+        with pytest.raises(SpecMismatchError, match="In the spec, set"):
+            detector.detect(list(map(device.put, case.heads)), backend=backend)
 
 
 def test_nms_selects_in_the_kernels(device, traffic_of):

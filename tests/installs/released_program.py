@@ -25,6 +25,8 @@ from tests.samples import LEVEL, SSD, YOLO, random_options, ssd_heads, yolo_head
 def plain(value):
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if value.dtype.names:
+        return {name: value[name] for name in value.dtype.names}
     return {"dtype": value.dtype.name, "values": value.tolist()}
 
 
@@ -45,6 +47,8 @@ def detections(detect):
         elif seed % 3 == 2 and spec["family"] != "end_to_end":
             heads = [Quantized(*quantised(head, "i2")) for head in heads]
         options = random_options(random, spec["num_classes"]) | {"max_detections": 20}
+        if spec["family"] == "end_to_end":
+            del options["nms"]  # The releases ignored it, and the changelog says to leave it out.
         yield attempt(detect, Detector(**spec), heads, images if seed % 2 else None, **options)
     yield detect(Detector(**YOLO, labels=["a", "b", "c"]), dict(zip("xy", yolo_heads(), strict=True)), nms="matrix")
     yield attempt(detect, Detector(**YOLO), ssd_heads())

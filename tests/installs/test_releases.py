@@ -12,7 +12,7 @@ from tests.conftest import lacking
 from tests.installs.elsewhere import PYTHON, ROOT, environment_with
 from tests.samples import YOLO
 
-RELEASES = ["55e11ec"]
+RELEASES = ["55e11ec", "4bc9b76"]
 PROGRAM = ["-W", "ignore", "-m", "tests.installs.released_program"]
 
 
@@ -51,5 +51,8 @@ def test_a_released_program_still_works(release, url, tmp_path):
     assert [str(tmp_path) in one["file"] for one in (then, now)] == [True, False]
     assert_keeps(now["answers"], then["answers"], "answers")
     assert_keeps(then["answers"]["through the server"], then["answers"]["in process"], "the old SDK")
+    manual = "".join(page.read_text("utf-8") for page in [tmp_path / "README.md", *tmp_path.glob("docs/*.md")])
     for name, parameters in then["interface"].items():
+        if name not in now["interface"] and name.rpartition(".")[2] not in manual:
+            continue  # Only the names that a release's manual shows are promised.
         assert [one for one in now["interface"][name] if one in parameters] == parameters, name

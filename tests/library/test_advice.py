@@ -4,9 +4,8 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, Quantized, ops
-from boxwright.diagnosis.hints import fits_spec, list_fitting_presets
+from boxwright.diagnosis.hints import fits_spec
 from boxwright.preprocess import settle_preprocessing
-from boxwright.results.images import Size
 from tests.advice import read_advice, refuse
 from tests.library.test_grid import SIZE, one_object
 from tests.library.test_inspect import anchored, distances, finished, normal, offsets, rows, sigmoid, size
@@ -136,7 +135,6 @@ def test_heads_of_another_family_get_no_advice(name):
         assert f"decodes {list(heads[0].shape)}" in message
         assert "docs/own-models.md" in message
     assert [one for one in ops.inspect(heads).candidates if "But" not in one.why] == []
-    assert list_fitting_presets(heads, None) == []
 
 
 def _spoil(head, index, value):
@@ -191,23 +189,3 @@ def test_heads_that_fit_both_layouts_are_told_which():
     head = rows(84, 80, False, 64)
     advice = read_advice(refuse({"preset": "yolov8", **size(64, 64)}, [head]))
     assert (advice.spec["layout"], advice.to_add) == ("channels_last", [])
-
-
-@pytest.mark.parametrize(
-    ("heads", "side", "presets"),
-    [
-        (anchored(80, grids=((8, 8), (4, 4), (2, 2))), 64, ["yolov3", "yolov4", "yolov5", "yolov7"]),
-        (anchored(80, grids=((8, 8), (4, 4), (2, 2))), 128, []),
-        (anchored(3, grids=((4, 4), (8, 8))), 128, ["yolov3-tiny", "yolov4-tiny"]),
-        (anchored(4, anchors=4, grids=((8, 8), (4, 4), (2, 2))), 64, []),
-        ([rows(2100, 3, False, 320).transpose(0, 2, 1)], 320, ["yolov8", "yolo11", "yolo26"]),
-        ([rows(2100, 3, False).transpose(0, 2, 1)], 320, []),
-        ([rows(6300, 3, True, 320)], 320, ["yolov5", "yolov7"]),
-        ([rows(2100, 3, True, 320)], 320, []),
-        ([offsets(2100, 3)], 320, ["yolox"]),
-        ([offsets(8400, 3)], None, ["yolox"]),
-        ([offsets(2100, 3)], None, []),
-    ],
-)
-def test_the_presets_that_fit(heads, side, presets):
-    assert list_fitting_presets(heads, side and Size(height=side, width=side)) == presets

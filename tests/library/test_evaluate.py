@@ -137,11 +137,6 @@ def test_a_warning_says_why_there_is_no_loss(spec, heads, why):
     ]
 
 
-def test_truth_in_fractions_is_warned_of():
-    with pytest.warns(BoxwrightWarning, match="all lie in"):
-        Detector(**YOLO).evaluate(yolo_heads(1), truth=[{"boxes": [[0.1, 0.2, 0.5, 0.9]], "class_ids": [0]}])
-
-
 def test_a_nan_that_only_the_loss_reads_is_found_in_the_callers_head(backend):
     heads = yolo_heads(1)
     heads[1][0, 8 + 4] = -20  # no detection looks at the second anchor

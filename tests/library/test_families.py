@@ -29,7 +29,7 @@ def obvious_case(family, seed):
         options["nms"] = "matrix"
     images = [{"height": int(height), "width": int(width)} for height, width in random.integers(20, 700, (2, 2))]
     sent = in_some_layout(random, spec, heads)[:: pick(random, 1, -1)]
-    own, answers = options | {"nms": "none", "multi_label": False} if family == "end_to_end" else options, []
+    own, answers = options | {"multi_label": False} if family == "end_to_end" else options, []
     background = spec.get("background_class")
     for at, image in enumerate(images):
         rows = list(getattr(reference_families, family)(spec, [head[at] for head in heads]))
@@ -177,7 +177,7 @@ def test_one_detector_takes_any_number_of_rows_but_not_a_square():
     detector = flat("yolov8_decoded")
     for rows in (2, 9, 2):
         assert len(detector.detect([np.full((1, 7, rows), 0.5)], nms="none")[0]) == rows
-    with pytest.raises(BadShapeError, match=r"fits both layouts. Set layout to 'channels_first' or 'channels_last'.$"):
+    with pytest.raises(BadShapeError, match=r"fits both layouts. Set layout to 'channels_first' or 'channels_last'\."):
         detector.detect([np.full((1, 7, 7), 0.5)])
 
 

@@ -26,7 +26,7 @@ def test_a_warm_detect_is_about_a_dozen_python_calls():
     finally:
         sys.setprofile(None)
     assert found.labels == ("person",)
-    assert len(calls) <= 15, calls
+    assert len(calls) <= 16, calls
 
 
 @pytest.mark.parametrize(

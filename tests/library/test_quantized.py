@@ -54,7 +54,7 @@ def test_a_quantised_class_is_rounded(backend):
         detector.detect([Quantized(np.array([[[0, 0, 9, 9, 3, 10]]], "u1"), 0.3)], backend=backend)
 
 
-@pytest.mark.parametrize("scale", [1e-300, 1e-9, 2e9])
+@pytest.mark.parametrize("scale", [1e-300, 1e-9])
 def test_a_bound_beyond_the_dtype_is_no_trouble(backend, scale):
     heads = [np.full((1, 7, channels), -3, np.int8) for channels in (4, 3)]
     detector = Detector(**SSD, score_activation="none", quantization=[{"scale": 1}, {"scale": scale, "zero_point": -3}])

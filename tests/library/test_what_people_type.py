@@ -46,7 +46,7 @@ def test_bad_labels(labels, words):
 def test_classes_go_by_name_or_by_id():
     assert find(classes=["dog", 0]) == ("cat", "dog")
     assert (find(classes=["0"]), find(classes=["1"])) == (("0",), ("dog",))
-    assert find(class_thresholds={"dog": 0.6, "0": 0.95}) == ("0",), "a key that is a whole number is an id"
+    assert find(class_thresholds={"1": 0.6, "id:0": 0.95}) == ("0",), "digits that are no label are an id"
     assert find(SPEC | {"labels": ["cat", "pet", "pet"]}, classes=["pet"]) == ("pet", "pet")
 
 

@@ -116,7 +116,7 @@ def test_inspect(call, url):
 
 
 def test_the_servers_warnings_are_pythons(call, url):
-    with pytest.warns(sdk.BoxwrightWarning, match="Set activated to true") as caught:
+    with pytest.warns(sdk.BoxwrightWarning, match='"activated": true') as caught:
         call(url, "detect", "street", [np.full_like(head, 0.5) for head in yolo_heads()])
     assert [warning.message.code for warning in caught] == ["already_activated"]
 

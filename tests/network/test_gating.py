@@ -12,7 +12,7 @@ import pytest
 from starlette.responses import PlainTextResponse
 
 import boxwright_client as sdk
-from boxwright import Detector
+from boxwright import Detector, SpecMismatchError
 from boxwright.backends.sparse_heads import to_sparse_heads
 from boxwright.backends.startup import CPU
 from boxwright.base.fields import as_mapping, read
@@ -71,25 +71,25 @@ def test_a_named_spec_is_fetched_once_and_the_smaller_form_is_sent(url):
     assert sent == ["spec", "sparse", "sparse", "dense"]
 
 
-def test_warnings_come_from_the_whole_heads(url):
+def test_refusals_come_from_the_whole_heads(url):
     client, sent = watched(url)
     probabilities = [1 / (1 + np.exp(-head)) for head in HEADS]
     with client:
-        with pytest.warns(sdk.BoxwrightWarning, match="Set activated to true") as caught:
+        with pytest.raises(SpecMismatchError, match='"activated": true'):
             client.detect("street", probabilities, score_threshold=0.9)
-        assert caught[0].filename == __file__
         probabilities[0][:, 4], probabilities[1][:, 4] = -9, -9  # now only the rows that are left out look like logits
         client.detect("street", probabilities, score_threshold=0.65)
-    assert sent == ["spec", "sparse", "sparse"]
+    assert sent == ["spec", "dense", "sparse"]
 
 
 @pytest.mark.parametrize(
     ("old", "expected"),
     [
-        (YOLO | {"activated": True}, ["sparse", "dense", "spec", "sparse"]),
+        (YOLO | {"options": {"classes": [0]}}, ["sparse", "dense", "spec", "sparse"]),
+        (YOLO | {"activated": True}, ["dense", "dense", "spec", "sparse"]),
         (YOLO | {"num_classes": 4}, ["dense", "spec", "sparse"]),
     ],
-    ids=["gates too much", "does not fit"],
+    ids=["gates too much", "is disproved", "does not fit"],
 )
 def test_a_stale_copy_never_gives_a_wrong_answer(tmp_path, old, expected):
     apps = [app_with(tmp_path, old), app_with(tmp_path, YOLO)]
@@ -140,12 +140,14 @@ def test_the_javascript_client(url, tmp_path):
         const ask = (name, threshold) => detect("{url}", name, output, [1, 84, 8400], image, threshold);
         const answers = [await ask("yolov8", 0.7), await ask("yolov8", 1), await ask("x", 1).catch(String)];
         output.forEach((value, at) => (output[at] = at < 4 * 8400 ? value / 640 : value));
+        answers.push(await ask("yolov8", 0.7).catch(String));
         console.warn = (warning) => answers.push(warning);
-        await ask("yolov8", 0.7);
+        await ask({{ preset: "yolov8", normalized: false }}, 0.7);
         console.log(JSON.stringify(answers));
     """
     printed = subprocess.check_output(["node", "--input-type=module", "-e", script], cwd=tmp_path, timeout=60)
-    some, none, error, warning = json.loads(printed)
+    some, none, error, refusal, warning = json.loads(printed)
+    assert refusal.startswith("Error: spec_mismatch: The boxes in heads[0] are read as pixels")
     assert warning.startswith("already_normalized: The boxes in heads[0] are read as pixels")
     (wanted,) = Detector(preset="yolov8").detect([output], [{"height": 480, "width": 640}], score_threshold=0.7)
     np.testing.assert_array_equal(np.float32(some["boxes"]), wanted.boxes)

@@ -8,9 +8,8 @@ from PIL import Image
 
 from boxwright import PRESETS, Detector, ops
 from boxwright.base.quantized import stored_values
-from boxwright.diagnosis.hints import fits_spec, list_fitting_presets
+from boxwright.diagnosis.hints import fits_spec
 from boxwright.preprocess import settle_preprocessing
-from boxwright.results.images import Size
 from tests.advice import read_advice, refuse
 
 GOES_WITH = {"priors": ("prior_format", "box_order", "variances", "background_class"), "anchors": ("scale_x_y",)}
@@ -72,14 +71,12 @@ def check_models(folder, files):
     image = Image.open(folder / "astronaut.jpg")
     heads = _run(folder / "models/fastestdet.onnx", np.float32(image.resize((352, 352)))[..., ::-1] / 255)
     assert ops.inspect(heads).candidates == ()
-    assert list_fitting_presets(heads, Size(height=352, width=352)) == []
     for name in PRESETS:
         assert read_advice(refuse({"preset": name}, heads)) is None, name
 
     heads = _run(folder / "models/ultraface-rfb-320.onnx", (np.float32(image.resize((320, 240))) - 127) / 128)
     (raw,) = [file for file in files if file.name == "ultraface.astronaut-stretch"]
     stock = raw._replace(heads=heads)
-    assert list_fitting_presets(heads, Size(height=240, width=320)) == []
     assert judge_advice(stock, read_advice(refuse({"preset": "ssd300"}, heads))) == "right"
 
 

@@ -11,7 +11,7 @@ from boxwright.backends.extras import Extras
 from boxwright.base.arrays import Array, first_not_finite, not_finite_error
 from boxwright.base.budget import UNLIMITED, Budget
 from boxwright.diagnosis.faults import FaultError, RowValues, explain_fault
-from boxwright.diagnosis.warnings import check_heads
+from boxwright.diagnosis.verdict import judge
 from boxwright.evaluation.arguments import Evaluate
 from boxwright.evaluation.matching import evaluate
 from boxwright.operators.call import Call, Response, Result
@@ -74,7 +74,7 @@ class Backend:
         if not isinstance(call, Selecting):
             return self.operators[type(call)](call, budget)
         results = self.find_detections(call.plan, call.arrays, call.fits, budget, call.prototypes)
-        notices = check_heads(call.plan, call.arrays, results) if isinstance(call, Detect) else ()
+        notices = judge(call.plan, call.arrays, results, call.request) if isinstance(call, Detect) else ()
         if call.crops:
             results = call.crops.merge(
                 results, call.plan.options.merge_threshold, call.plan.options.class_agnostic, budget

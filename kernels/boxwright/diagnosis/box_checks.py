@@ -7,20 +7,35 @@ import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.diagnosis.evidence import LARGEST_OFFSET
-from boxwright.diagnosis.notices import HIGH, LOW, Check, Notice, find_positions, read_rows, spread_rows
+from boxwright.diagnosis.notices import (
+    HIGH,
+    LOW,
+    MAX_FRACTION,
+    MIN_ROWS,
+    Check,
+    Finding,
+    find_positions,
+    read_rows,
+    spread_rows,
+)
+from boxwright.diagnosis.size_checks import find_followed_size
 from boxwright.plan import Plan
 from boxwright.results.images import Canvas
 from boxwright.specs.heads import Stored
 from boxwright.specs.layout import Coding
 
-_FEWEST_ROWS = 100  # fewer could be anything by chance
-_MARGIN = 1.1  # a centre may lie a little outside the input
+_MARGIN = 1.1  # A center may lie a little outside the input.
+_MIN_SAMPLE = MIN_ROWS // 2  # A share of fewer boxes than this proves nothing.
+_MIN_MEDIAN_CORNER = 0.1  # Offsets lie around 0, and corners all over the input.
+_MIN_SIDE = 32  # In a smaller input, pixels could pass for fractions.
 
 
 def list_box_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
-    layout, span = plan.layout, plan.layout.levels[0].box
+    """Yield the check for decoded boxes or the one for codes, if the head has enough rows to judge by."""
+    layout = plan.layout
+    span = layout.levels[0].box
     head = plan.heads[span.head]
-    if head.count_rows(arrays[span.head]) < _FEWEST_ROWS and not plan.export:
+    if head.count_rows(arrays[span.head]) < MIN_ROWS and not plan.export:
         return
     if not layout.priors:
         yield _DecodedBoxes(plan, arrays[span.head]).check
@@ -31,11 +46,12 @@ def list_box_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
 class _Boxes:
     """The first level's boxes in the first image, or those that a sparse head has."""
 
-    def __init__(self, plan: Plan, array: Stored, probed: int) -> None:
-        self.layout, self.span = plan.layout, plan.layout.levels[0].box
+    def __init__(self, plan: Plan, array: Stored, probed_rows: int) -> None:
+        self.layout = plan.layout
+        self.span = plan.layout.levels[0].box
         self.head = plan.heads[self.span.head]
         if not self.head.is_sparse:
-            rows = np.linspace(0, self.head.count_rows(array) - 1, probed).astype(int)
+            rows = np.linspace(0, self.head.count_rows(array) - 1, probed_rows).astype(int)
             self.positions = find_positions(self.head, array, rows[:, None], self.span.first + np.arange(4)).ravel()
 
     def probe(self, array: Any) -> list[float]:
@@ -43,17 +59,20 @@ class _Boxes:
         values: list[float] = []
         if not self.head.is_sparse:
             values = array.flat[self.positions].tolist()
-        elif len(sent := array.values):
+        elif len(array.values):
             columns = slice(self.span.first, self.span.first + 4)
-            values = sent[0, columns].tolist() + sent[-1, columns].tolist()
-        if (integers := self.head.quantization) is None:
+            values = array.values[0, columns].tolist() + array.values[-1, columns].tolist()
+        quantization = self.head.quantization
+        if quantization is None:
             return values
-        return [(value - integers.zero_point) * integers.scale for value in values]
+        return [(value - quantization.zero_point) * quantization.scale for value in values]
 
     def sample(self, array: Any) -> tuple[Array, Array]:
         """Return the numbers of some rows whose boxes are finite, and those boxes as `[rows, 4]` with x first."""
         rows = spread_rows(len(array.values) if self.head.is_sparse else self.head.count_rows(array))
-        boxes = read_rows(self.head, array, self.span, rows)[:, [1, 0, 3, 2] if self.layout.y_first else slice(None)]
+        boxes = read_rows(self.head, array, self.span, rows)
+        if self.layout.y_first:
+            boxes = boxes[:, [1, 0, 3, 2]]
         is_finite = (np.abs(boxes) < np.finfo(np.float32).max).all(axis=1)
         return rows[is_finite], boxes[is_finite]
 
@@ -61,44 +80,89 @@ class _Boxes:
 class _DecodedBoxes(_Boxes):
     def __init__(self, plan: Plan, array: Stored) -> None:
         super().__init__(plan, array, 4 if plan.layout.normalized else 2)
-        self.size = cast(Canvas, plan.canvas)[:2]
-        self.limits = [side * _MARGIN for side in (self.size[::-1] if self.layout.y_first else self.size)]
+        self.canvas = cast(Canvas, plan.canvas)
+        self.sides = self.canvas[:2]
+        self.limits = [side * _MARGIN for side in (self.sides[::-1] if self.layout.y_first else self.sides)]
         self.are_corners = self.layout.coding == Coding.CORNERS
+        self.is_gated = self.head.is_sparse and not plan.export
+        self.subject = f"The boxes in {self.head.field}"
 
-    def check(self, arrays: Sequence[Any]) -> Notice | None:
-        if not (values := self.probe(array := arrays[self.span.head])):
+    def check(self, arrays: Sequence[Any]) -> Finding | None:
+        array = arrays[self.span.head]
+        values = self.probe(array)
+        if not values:
             return None
-        is_in_order = not self.are_corners or (values[0] <= values[2] and values[-4] <= values[-2])
+        if self.are_corners:
+            is_usual_order = values[0] <= values[2] and values[-4] <= values[-2]
+        else:  # Corners would be in order. The last of many boxes is seldom as large as its distance from the origin.
+            is_usual_order = values[-2] <= values[-4] or values[-1] <= values[-3] or self.is_gated
         if self.layout.normalized:
             values.sort()
             is_usual = values[0] >= (LOW if self.are_corners else 0) and values[-1] <= HIGH
         else:
-            (x, y, right, _, last_x, last_y, _, _), (width, height) = values, self.limits
-            is_usual = (
-                x <= width >= last_x and y <= height >= last_y and (right > LARGEST_OFFSET or last_x > LARGEST_OFFSET)
-            )
-        return None if is_usual and is_in_order else self._explain(array)
+            x, y, third_value, _, last_x, last_y, _, _ = values
+            max_x, max_y = self.limits
+            is_inside = x <= max_x and last_x <= max_x and y <= max_y and last_y <= max_y
+            is_usual = is_inside and (third_value > LARGEST_OFFSET or last_x > LARGEST_OFFSET)
+        return None if is_usual and is_usual_order else self._explain(array)
 
-    def _explain(self, array: Any) -> Notice | None:
-        boxes, where = self.sample(array)[1], f"The boxes in {self.head.field}"
-        if not len(boxes := boxes[((boxes != 0) & (boxes != -1)).any(axis=1)]):  # the others are padding
+    def _explain(self, array: Any) -> Finding | None:
+        _, boxes = self.sample(array)
+        is_padding = ((boxes == 0) | (boxes == -1)).all(axis=1)
+        boxes = boxes[~is_padding]
+        if not len(boxes):
             return None
-        is_inverted = (boxes[:, 2:] < (boxes[:, :2] if self.are_corners else 0)).any(axis=1)
+        return (
+            self._explain_sizes(boxes)
+            or self._explain_units(array, boxes)
+            or self._explain_corners(boxes)
+            or self._explain_reach(array, boxes)
+        )
+
+    def _explain_sizes(self, boxes: Array) -> Finding | None:
+        inverted = (boxes[:, 2:] < (boxes[:, :2] if self.are_corners else 0)).any(axis=1).mean()
         are_offsets = not self.are_corners and boxes.max() < LARGEST_OFFSET and (boxes[:, :2] < 0).mean() > 0.05
-        if is_inverted.mean() > (0 if are_offsets else 0.25):
-            message = f"{where} are read as decoded, but {is_inverted.mean():.0%} have a negative size, as offsets do."
-            return Notice("not_decoded", f"{message} {self.layout.coding_remedy}")
-        if self.layout.normalized:
-            message = f"{where} are read as fractions of the input size, but reach {boxes.max():.3g}, as pixels do."
-            return Notice("not_normalized", f"{message} Set normalized to false.") if np.median(boxes) > HIGH else None
-        if boxes.max() <= HIGH and np.median(boxes) > 0 and self._find_largest(array) <= HIGH:
-            message = f"{where} are read as pixels, but all lie in about [0, 1], as fractions of the input size do."
-            return Notice("already_normalized", f"{message} Set normalized to true.")
-        if (boxes[:, :2] > np.multiply(self.size, _MARGIN)).any(axis=1).mean() > 0.2:
-            (x, y), (width, height) = boxes[:, :2].max(axis=0), self.size
-            message = f"{where} reach x = {x:.0f} and y = {y:.0f}, but the input is {width} wide by {height} high."
-            return Notice("input_size", f"{message} Set input_size to the network's, and leave boxes in its pixels.")
+        if inverted <= (0 if are_offsets else 0.25):
+            return None
+        reading = "corners" if self.are_corners else "decoded"
+        message = f"{self.subject} are read as {reading}, but {inverted:.0%} have a negative size."
+        return Finding("not_decoded", message, is_proof=len(boxes) >= _MIN_SAMPLE)
+
+    def _explain_units(self, array: Any, boxes: Array) -> Finding | None:
+        median = np.median(boxes)
+        if self.layout.normalized and median > HIGH:
+            message = f"{self.subject} are read as fractions of the input size, but reach {boxes.max():.3g}."
+            return Finding("not_normalized", message, is_proof=bool(median > MAX_FRACTION))
+        if not self.layout.normalized and 0 < median <= 1 and self._find_largest(array) <= MAX_FRACTION:
+            message = f"{self.subject} are read as pixels, but all lie in about [0, 1], as fractions do."
+            return Finding("already_normalized", message, is_proof=min(self.sides) >= _MIN_SIDE)
         return None
+
+    def _explain_corners(self, boxes: Array) -> Finding | None:
+        """Corners that are read as a position and a size are always in order, and often reach far out of the input."""
+        if self.are_corners or len(boxes) < _MIN_SAMPLE or (boxes[:, 2:] > boxes[:, :2]).all(axis=1).mean() < 0.99:
+            return None
+        boxes = boxes if self.layout.normalized else boxes / np.tile(self.sides, 2)
+        starts = boxes[:, :2] - boxes[:, 2:] / 2 if self.layout.coding == Coding.CENTRE_SIZE else boxes[:, :2]
+        ends = starts + boxes[:, 2:]
+        overhanging = ((starts < 1 - _MARGIN) | (ends > _MARGIN)).any(axis=1).mean()
+        is_filtered_to_one_object = self.is_gated or boxes.std(axis=0).max() < 0.05
+        if overhanging < 0.2 or is_filtered_to_one_object:
+            return None
+        message = f"{self.subject} are read with a size, but their values are always in order, as corners are."
+        return Finding("box_format", message, is_proof=True)
+
+    def _explain_reach(self, array: Any, boxes: Array) -> Finding | None:
+        outside = (boxes[:, :2] > np.multiply(self.sides, _MARGIN)).any(axis=1).mean()
+        if self.layout.normalized or not outside:
+            return None
+        size = find_followed_size(self.layout, self.head, array, self.canvas)
+        if size is None and outside <= 0.2:
+            return None
+        x, y = boxes[:, :2].max(axis=0)
+        width, height = self.sides
+        message = f"{self.subject} reach x = {x:.0f} and y = {y:.0f}, but the input is {width} wide by {height} high."
+        return Finding("input_size", message, is_proof=True, input_size=size)
 
     def _find_largest(self, array: Any) -> float:
         if self.head.is_sparse:
@@ -111,28 +175,39 @@ class _Codes(_Boxes):
         super().__init__(plan, array, 4)
         self.real = plan.real
 
-    def check(self, arrays: Sequence[Any]) -> Notice | None:
-        if not (values := self.probe(array := arrays[self.span.head])):
+    def check(self, arrays: Sequence[Any]) -> Finding | None:
+        array = arrays[self.span.head]
+        values = self.probe(array)
+        if not values:
             return None
         values.sort()
-        if values[-1] <= LARGEST_OFFSET and not (values[0] >= LOW and 0 < values[-1] <= HIGH):
+        may_be_pixels = values[-1] > LARGEST_OFFSET
+        may_be_fractions = values[0] >= LOW and 0 < values[-1] <= HIGH
+        if not may_be_pixels and not may_be_fractions:
             return None
         rows, codes = self.sample(array)
-        if not len(rows) or not (reason := self._find_evidence(rows, codes)):
+        evidence = self._find_evidence(rows, codes) if len(rows) else None
+        if evidence is None:
             return None
-        message = f"The boxes in {self.head.field} are read as codes to decode, but {reason}."
-        return Notice("already_decoded", f"{message} {self.layout.coding_remedy}")
+        message = f"The boxes in {self.head.field} are read as codes to decode, but {evidence}."
+        return Finding("already_decoded", message, is_proof=True)
 
     def _find_evidence(self, rows: Array, codes: Array) -> str | None:
         are_offsets = self.layout.coding == Coding.OFFSET_EXP
-        if are_offsets and np.median(codes[:, :2]) > LARGEST_OFFSET:
+        if are_offsets and np.median(codes[:, :2]) * self.layout.code_scales[0] > LARGEST_OFFSET:
             return f"they reach {codes.max():.3g}, as pixels do"
-        if len(rows) < _FEWEST_ROWS // 2:
+        if len(rows) < _MIN_SAMPLE:
             return None
-        if are_offsets and codes.min() >= LOW and codes.max() <= HIGH and (codes[:, 2:] > codes[:, :2]).mean() > 0.99:
+        are_fractions = codes.min() >= LOW and codes.max() <= HIGH
+        is_in_order = (codes[:, 2:] > codes[:, :2]).mean() > 0.99
+        if are_offsets and are_fractions and is_in_order and np.median(codes[:, :2]) > _MIN_MEDIAN_CORNER:
             return "they are corners in order"
         if self.head.is_sparse:
             return None
+        points = self.layout.priors.table(self.real)[rows, :2]
         with np.errstate(all="ignore"):
-            likeness = np.corrcoef(codes[:, :2].T, self.layout.priors.table(self.real)[rows, :2].T)[:2, 2:]
-        return "they follow their places in the input" if (likeness.max(axis=0) > 0.9).all() else None
+            correlations = np.corrcoef(codes.T, points.T)[:4, 4:]
+        # The distances to the edges of one huge object follow their places too, but the far ones then fall.
+        if (correlations[:2].max(axis=0) > 0.9).all() and not (correlations[2:] < -0.5).any():
+            return "they follow their places in the input"
+        return None

@@ -18,12 +18,10 @@ from boxwright.diagnosis.advice import join_words, spell_out
 from boxwright.diagnosis.evidence import Guess, Tensors, classes_text
 from boxwright.diagnosis.guesses import confirm_guess, decodes, fetch_tensor, rank_guesses, try_guess
 from boxwright.errors import BadShapeError
-from boxwright.results.images import Size
 from boxwright.specs.families.extras import WithExtras
-from boxwright.specs.layout import MOST_HEADS, Layout
+from boxwright.specs.layout import MOST_HEADS
 from boxwright.specs.matching import match_shapes
 from boxwright.specs.preprocessing import OF_MODEL
-from boxwright.specs.presets import PRESETS
 from boxwright.specs.reading import FAMILIES, preset
 from boxwright.specs.spec import Spec
 
@@ -80,42 +78,8 @@ def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
     return None
 
 
-def list_fitting_presets(tensors: Tensors, input_size: Size | None) -> list[str]:
-    """Return the presets that decode the tensors with no warning, and that read them as their values suggest.
-
-    A preset may be given another number of classes. It is tried at `input_size`, or at its own if that is None.
-    Its anchors or priors have the right shape, but no tensor shows whether they are the model's.
-    """
-    tensors = list(map(fetch_tensor, tensors))
-    guesses = _list_sound(rank_guesses(tensors, input_size))
-    return [name for name in PRESETS if any(_is_preset_for(name, guess, tensors, input_size) for guess in guesses)]
-
-
 def _list_sound(guesses: list[Guess]) -> list[Guess]:
     return [guess for guess in guesses if guess.is_sound and guess.points >= _MIN_POINTS]
-
-
-def _is_preset_for(name: str, guess: Guess, tensors: Tensors, input_size: Size | None) -> bool:
-    """Whether that preset reads the tensors as the guess does, and with no warning."""
-    family = guess.fields["family"]
-    if {family, preset(name).family} & _ONE_MODEL_A_PRESET and name != guess.fields.get("preset"):
-        return False
-    if family == "yolov5_decoded" and guess.anchors == 1:  # its presets have three anchors a cell
-        return False
-    fields: dict[str, Any] = {"preset": name}
-    if input_size:
-        fields["input_size"] = vars(input_size)
-    if "num_classes" in guess.fields:
-        fields["num_classes"] = guess.fields["num_classes"]
-    layout = decodes(fields, tensors)
-    return bool(layout and guess.layout and _describe_reading(layout) == _describe_reading(guess.layout))
-
-
-def _describe_reading(layout: Layout) -> tuple[object, ...]:
-    """Return what a layout takes the values for, whichever order it lists its levels in."""
-    level = layout.levels[0]
-    parts = [span and (span.first, span.length) for span in level]
-    return parts, len(layout.levels), layout.coding, layout.activation, bool(layout.normalized)
 
 
 def _shows_size(guess: Guess, tensors: Tensors) -> bool:

@@ -1,19 +1,25 @@
-"""A warning, and what the checks that give one share."""
+"""What a check on the values in heads can find, and what the checks share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxwright.base.arrays import Array
 from boxwright.base.fields import Extensible
+from boxwright.results.images import Size
 from boxwright.specs.gates import PROBABILITY_SLACK
 from boxwright.specs.heads import Head, Stored
 from boxwright.specs.layout import Span
 
 LOW, HIGH = -PROBABILITY_SLACK, 1 + PROBABILITY_SLACK
 """A probability, or a fraction of the input size, may lie between these."""
+
+MAX_FRACTION = 4
+"""A box in fractions of the input size may reach far outside the input, but never as far as this."""
+MIN_ROWS = 100
+"""A head with fewer rows could hold anything by chance, so its boxes are not checked."""
 
 _MOST_SAMPLED_ROWS = 256
 
@@ -26,7 +32,19 @@ class Notice(Extensible):
     message: str
 
 
-Check = Callable[[Sequence[Any]], Notice | None]
+class Finding(NamedTuple):
+    """Something in the heads' values that speaks against their spec. `verdict.py` warns of it, or refuses the call."""
+
+    code: str
+    message: str
+    """What was seen, as a sentence."""
+    is_proof: bool
+    """Whether no working model gives such values under that spec. Otherwise they are only doubtful."""
+    input_size: Size | None = None
+    """The input size that the heads show, if the finding is about that and they show one."""
+
+
+Check = Callable[[Sequence[Any]], Finding | None]
 """Takes the stored values of a plan's heads."""
 
 

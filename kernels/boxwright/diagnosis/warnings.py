@@ -1,53 +1,71 @@
-"""Notice heads that fit their spec's shapes, but whose values say that the spec is wrong.
+"""Find what speaks against a spec in heads that have the shapes that it implies.
 
 Each check has a probe, which reads a few values and clears nearly all right input, so that pays almost nothing.
 """
 
 from collections.abc import Sequence
-from weakref import WeakSet
 
-from boxwright.base.gpu_tensors import GpuTensor, fetch_to_host
 from boxwright.diagnosis.box_checks import list_box_checks
-from boxwright.diagnosis.duplicates import check_duplicates
-from boxwright.diagnosis.notices import Check, Notice
-from boxwright.diagnosis.score_checks import list_score_checks
+from boxwright.diagnosis.column_checks import list_column_checks
+from boxwright.diagnosis.notices import Check, Finding
+from boxwright.diagnosis.result_checks import check_results
+from boxwright.diagnosis.score_checks import list_score_checks, list_step_checks
 from boxwright.diagnosis.size_checks import list_size_checks
 from boxwright.plan import Plan
 from boxwright.results.detections import Detections
 from boxwright.specs.heads import Stored
-from boxwright.specs.layout import Layout
 
-CODES = frozenset(
-    {"already_activated", "not_activated", "coarse_scores", "heads_swapped", "already_normalized", "not_normalized"}
-    | {"already_decoded", "not_decoded", "input_size", "not_suppressed", "background", "no_objectness"}
+HEAD_CODES = frozenset(
+    {
+        "already_activated",
+        "not_activated",
+        "coarse_scores",
+        "heads_swapped",
+        "background",
+        "no_objectness",
+        "class_ids",
+        "already_normalized",
+        "not_normalized",
+        "already_decoded",
+        "not_decoded",
+        "box_format",
+        "input_size",
+    }
 )
-"""Of the warnings that `check_heads` can give."""
+"""The codes of the findings that the heads give alone, without their results."""
+CODES = HEAD_CODES | {"not_suppressed"}
+"""The codes of all findings."""
 
-_checked_on_gpu: WeakSet[Layout] = WeakSet()
 
+def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detections]) -> list[Finding]:
+    """Return what the heads, which must be on the host, and any of their results show against the plan's spec.
 
-def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detections]) -> tuple[Notice, ...]:
-    """Return at most one warning each about the scores, the boxes, the input size and duplicates.
-
-    Heads on a GPU must be fetched for this, so only a spec's first are: the rest come from the same graph.
+    There is at most one finding of each code.
     """
-    rows, subjects = plan.prepared.get(_prepare_checks) or plan.prepare(_prepare_checks, arrays)
-    found = check_duplicates(results, rows, remedy) if (remedy := plan.layout.duplicates_remedy) else ()
-    for array in arrays:
-        if type(array) is GpuTensor:
-            if plan.layout in _checked_on_gpu:
-                return found
-            _checked_on_gpu.add(plan.layout)
-            return check_heads(plan, list(map(fetch_to_host, arrays)), results)
-    for checks in subjects:
-        for check in checks:
-            if notice := check(arrays):
-                found += (notice,) if all(notice.code != other.code for other in found) else ()
-                break
-    return found
+    checks = plan.prepared.get(_list_checks)
+    if checks is None:
+        checks = plan.prepare(_list_checks, arrays)
+    findings = []
+    for check in checks:
+        finding = check(arrays)
+        if finding:
+            findings.append(finding)
+    finding = check_results(plan, arrays, results)
+    if finding:
+        findings.append(finding)
+    return _keep_strongest(findings) if findings else findings
 
 
-def _prepare_checks(plan: Plan, arrays: Sequence[Stored]) -> tuple[int, list[list[Check]]]:
-    """Return an image's rows, and the checks by subject. Of each subject's, the first to object is heard."""
-    finders = (list_score_checks, list_size_checks, list_box_checks) if plan.has_sparse_heads or arrays[0].size else ()
-    return sum(plan.count_rows(arrays)), [checks for find in finders if (checks := list(find(plan, arrays)))]
+def _list_checks(plan: Plan, arrays: Sequence[Stored]) -> list[Check]:
+    if not plan.has_sparse_heads and not arrays[0].size:
+        return []
+    subjects = list_step_checks, list_score_checks, list_column_checks, list_size_checks, list_box_checks
+    return [check for list_checks in subjects for check in list_checks(plan, arrays)]
+
+
+def _keep_strongest(findings: Sequence[Finding]) -> list[Finding]:
+    """Keep the first finding of each code, unless a later one is a proof or shows an input size and it does not."""
+    by_code: dict[str, list[Finding]] = {}
+    for finding in findings:
+        by_code.setdefault(finding.code, []).append(finding)
+    return [max(group, key=lambda one: (one.is_proof, one.input_size is not None)) for group in by_code.values()]

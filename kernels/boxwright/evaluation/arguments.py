@@ -105,6 +105,7 @@ class Evaluate(Detect):
             raise BadShapeError(f"truth has {len(self.truth)} images, but heads has a batch of {self.batch}.", "truth")
         for at, one in enumerate(self.truth):
             one.check(f"truth[{at}]", spec.num_classes, self.plan.layout.background)
+        self._refuse_fractions()
         if spec.family in _SETTINGS:
             own = [setting.name for setting in fields(_SETTINGS[spec.family])]
             for name in as_mapping(self.loss_options):
@@ -114,6 +115,17 @@ class Evaluate(Detect):
         self.loss_truth: list[tuple[Array, Array]] = []
         """For each image, the corners in input pixels and the classes that the loss sees."""
         self.why_no_loss = self._find_why_no_loss() if self.return_loss else None
+
+    def _refuse_fractions(self) -> None:
+        """No set of objects lies within an image's first pixel, unless the caller gave the image that size."""
+        coordinates = np.concatenate([np.zeros(1), *(one.boxes.ravel() for one in self.truth)])
+        is_one_pixel = self.images is not None and all(image.height == image.width == 1 for image in self.images)
+        if coordinates.max() <= 1 and (coordinates % 1).any() and not is_one_pixel:
+            raise BadArgumentError(
+                "The boxes in truth are read as pixels, but all lie in [0, 1], as fractions of an image do. "
+                "Multiply them by the image's width and height.",
+                "truth",
+            )
 
     @property
     def is_yolov8(self) -> bool:
@@ -188,9 +200,6 @@ class Evaluate(Detect):
                 f"loss_options.{min(unused)} has no effect on YOLOv8's loss, which has {', '.join(vars(_Gains()))}."
             )
             notices.append(Notice("unused_option", message))
-        if 0 < max((one.boxes.max(initial=0) for one in self.truth), default=0) <= 1:
-            message = "The boxes in truth are read as pixels, but all lie in [0, 1], as fractions of an image do."
-            notices.append(Notice("truth_normalized", f"{message} Multiply them by the image's width and height."))
         return notices
 
     @property

@@ -19,16 +19,14 @@ Shape = list[int | None]
 class OnnxFile:
     """A model that takes one batch of pictures. Its errors do not name the file; `naming_source` adds that."""
 
-    def __init__(self, path: str | PathLike[str], *, may_run: bool = True) -> None:
-        runtime, self.may_run = import_extra("onnxruntime", "onnx"), may_run
+    def __init__(self, path: str | PathLike[str]) -> None:
+        runtime = import_extra("onnxruntime", "onnx")
         settings = runtime.SessionOptions()
         settings.log_severity_level = _ONLY_FATAL
-        if not may_run:
-            settings.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
         Path(path).open("rb").close()  # for the system's own words about a missing file
         if Path(path).suffix.lower() in (".pt", ".pth"):
             raise BadArgumentError("it is PyTorch's. Export it to ONNX first, as `yolo export format=onnx` does.")
-        providers = [one for one in runtime.get_available_providers() if one == "CUDAExecutionProvider" and may_run]
+        providers = [one for one in runtime.get_available_providers() if one == "CUDAExecutionProvider"]
         with naming_source("ONNX Runtime cannot load it", Exception):  # its errors have no narrower base
             self._session = runtime.InferenceSession(
                 str(path), settings, providers=[*providers, "CPUExecutionProvider"]
@@ -61,8 +59,8 @@ class OnnxFile:
 
     @property
     def can_be_tried(self) -> bool:
-        """Whether it may be run, and takes nothing but pictures."""
-        return self.may_run and not self.other_inputs
+        """Whether it takes nothing but pictures."""
+        return not self.other_inputs
 
     @property
     def has_channels_last(self) -> bool:

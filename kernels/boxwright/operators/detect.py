@@ -129,6 +129,11 @@ class Detect(Selecting):
         return cast(Spec, self.detector)
 
     @property
+    def request(self) -> tuple[Spec, Sequence[HeadTensor], Options, object]:
+        """The fields of a `verdict.Request`."""
+        return cast(Spec, self.detector), self.heads, self.options, self.images
+
+    @property
     def needs_every_row(self) -> bool:
         """Whether gating the heads would lose some of the answer."""
         return False

@@ -164,18 +164,15 @@ class Layout:
     takes_root: bool = False
     """Whether a score is the square root of the usual product."""
     needs_nms: bool = True
+    """If not, the rows are finished detections, and NMS runs only if the options ask for it."""
 
     # The rest only choose how shapes are read, and how mistakes are explained.
     channel_order: ChannelOrder = "auto"
     usually_channels_last: bool = False
     shaped_by: str = "the spec's fields"
     """The fields that the heads' shapes follow from."""
-    activation_remedy: str = "Check family."
-    """What to do if the scores are logits where probabilities belong, or the other way round."""
-    coding_remedy: str = "Set family to 'table', which takes boxes as they are."
-    """What to do if the boxes are decoded where codes belong, or the other way round."""
-    duplicates_remedy: str | None = None
-    """What to do about many boxes on one object, if this kind of model should give none."""
+    is_nms_free: bool = False
+    """Whether this kind of model gives one box for each object, so that duplicates show a mistake."""
     rows_per_cell: tuple[int, ...] = ()
     """If decoded rows come from grids, how many a cell may have, the usual number first."""
     normalized: bool | None = None

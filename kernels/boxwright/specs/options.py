@@ -24,9 +24,9 @@ def _read_class(value: object, field: str) -> Any:
 
 
 def _read_thresholds(value: object, field: str) -> dict[Any, float]:
-    """JSON's keys are all text, so one that is a whole number is an id."""
+    """Keys that are text stay so, since only the labels show whether digits are a label or an id."""
     return {
-        (own := _read_class(read_key(key), field)): _read_fraction(threshold, f"{field}[{describe_value(own)}]")
+        _read_class(key, field): _read_fraction(threshold, f"{field}[{describe_value(read_key(key))}]")
         for key, threshold in read_mapping(value, field).items()
     }
 
@@ -38,7 +38,7 @@ class Options:
     score_threshold: Fraction = 0.25
     """A candidate needs a score at or above this."""
     class_thresholds: Annotated[dict[Any, Fraction], ReadWith(_read_thresholds)] = field(default_factory=dict)
-    """Thresholds by class id or label, which override `score_threshold`."""
+    """Thresholds by class id or label, which override `score_threshold`. Write `id:7` or `label:7` if 7 is both."""
     classes: tuple[Annotated[int, ReadWith(_read_class, shown_as=Index | str)], ...] | None = None
     """The class ids or labels to keep; all of them by default."""
     multi_label: bool = False
@@ -75,10 +75,14 @@ class Options:
             return options
         find, classes, thresholds = _ClassFinder(labels, num_classes), options.classes, dict[int, float]()
         for key, threshold in options.class_thresholds.items():
-            thresholds |= dict.fromkeys(find(key, "options.class_thresholds"), threshold)
+            thresholds |= dict.fromkeys(find.by_key(key, "options.class_thresholds"), threshold)
         if classes is not None:
             classes = tuple(class_id for key in dict.fromkeys(classes) for class_id in find(key, "options.classes"))
         return replace(options, classes=classes, class_thresholds=thresholds)
+
+    def states_nms(self, defaults: "Options | None") -> bool:
+        """Return whether these options, or a spec's `defaults`, name an NMS method and do not leave it to the model."""
+        return "nms" in self.given or (defaults is not None and "nms" in defaults.given)
 
     @cached_property
     def by_class(self) -> bool:
@@ -117,6 +121,27 @@ class _ClassFinder:
         self._num_classes = num_classes
         for class_id, label in enumerate(labels or ()):
             self._ids.setdefault(label, []).append(class_id)
+
+    def by_key(self, key: int | str, field: str) -> list[int]:
+        """Find the classes for a mapping's key. JSON and TOML write every key as text, even one that is an id.
+
+        Digits that are one class's label and another's id are refused. `label:7` and `id:7` say which is meant.
+        """
+        if not isinstance(key, str):
+            return self(key, field)
+        if key not in self._ids:
+            kind, _, rest = key.partition(":")
+            if kind == "label" and rest in self._ids:
+                return self._ids[rest]
+            return self(read_key(rest) if kind == "id" and rest.isdecimal() else key, field)
+        class_id = read_key(key)
+        if isinstance(class_id, int) and class_id < self._num_classes and self._ids[key] != [class_id]:
+            raise BadArgumentError(
+                f"{field} has {key!r}, which is the label of class {self._ids[key][0]} and also the id of class "
+                f"{class_id}. Write 'label:{key}' or 'id:{class_id}'.",
+                field,
+            )
+        return self._ids[key]
 
     def __call__(self, key: int | str, field: str) -> list[int]:
         if isinstance(key, str) and key in self._ids:

@@ -5,14 +5,31 @@ from dataclasses import fields
 from functools import cache
 from typing import Any, get_args
 
-from boxwright.base.fields import read
+from boxwright.base.fields import read, reader_for
 from boxwright.errors import BadArgumentError, describe_value
 from boxwright.specs.families import AnySpec
 from boxwright.specs.presets import PRESETS, preset_fields
 from boxwright.specs.spec import Spec
 
 FAMILIES: dict[str, type[Spec]] = {family.family: family for family in get_args(AnySpec)}
-_NAMES = {family: name for name, family in FAMILIES.items()}
+FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
+
+CHECKED_FIELDS = (
+    "family",
+    "input_size",
+    "activated",
+    "score_activation",
+    "normalized",
+    "box_format",
+    "box_coding",
+    "columns",
+)
+"""The fields that the values in heads can prove wrong."""
+
+NMS_FIELD = "options.nms"
+"""It is listed as assumed too, if a preset has turned NMS off."""
+
+_read_names = reader_for(tuple[str, ...] | None)
 
 
 def read_spec(value: object, field: str = "") -> Spec:
@@ -35,15 +52,28 @@ def read_spec(value: object, field: str = "") -> Spec:
     family = FAMILIES[name]
     if "family" in added and _is_for_decoded_heads(value):
         family = family.decoded_family or family
-    if added:
-        inherited = {own.name: added[own.name] for own in fields(family) if own.name in added}
-        value = {**value, **inherited, "family": _NAMES[family]}
-    return read(family, value, field)
+    inherited = {own.name: added[own.name] for own in fields(family) if own.name in added}
+    assumed = [name for name in list_assumed(value, prefix) if name in family.__dataclass_fields__]
+    if _is_nms_assumed(value, inherited):
+        assumed.append(NMS_FIELD)
+    return read(family, {**value, **inherited, "family": FAMILY_NAMES[family], "assumed": assumed or None}, field)
 
 
 @cache
 def preset(name: str) -> Spec:
     return read_spec({"preset": name})
+
+
+def list_assumed(given: Mapping[str, Any], prefix: str = "") -> list[str]:
+    """Return the checked fields that the user left out, or that `given` itself lists as assumed."""
+    listed = _read_names(given.get("assumed"), f"{prefix}assumed") or ()
+    return [name for name in CHECKED_FIELDS if name not in given or name in listed]
+
+
+def _is_nms_assumed(given: Mapping[str, Any], inherited: Mapping[str, Any]) -> bool:
+    if NMS_FIELD in (given.get("assumed") or ()):
+        return True
+    return "nms" in inherited.get("options", ()) and "nms" not in (given.get("options") or ())
 
 
 def _is_for_decoded_heads(overrides: Mapping[str, Any]) -> bool:

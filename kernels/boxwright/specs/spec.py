@@ -52,6 +52,11 @@ class Spec(ABC):
     """What pixels the network takes, where that is not as the preset or the family has it."""
     preset: str | None = None
     """The preset that this started from."""
+    assumed: tuple[str, ...] | None = None
+    """The fields whose values came from a preset, a default or a model's file, and were not stated by the user.
+
+    A call is refused if its heads prove one of these wrong. Any field that is left out counts as assumed.
+    """
 
     decoded_family: ClassVar["type[Spec] | None"] = None
     """The family of the same model's export that decodes its own boxes, if there is one."""
@@ -94,6 +99,10 @@ class Spec(ABC):
     def plans(self) -> dict[Hashable, Any]:
         """The cache that `plan.py` fills. It lies here so that plans live exactly as long as their spec."""
         return {}
+
+    def is_stated(self, name: str) -> bool:
+        """Return whether the user gave this field, which is then obeyed even where the heads contradict it."""
+        return getattr(self, name, None) is not None and name not in (self.assumed or ())
 
     def as_family(self, family: type[Family]) -> Family:
         """Return the spec of another export of this model, with the fields that the two families share."""

@@ -12,12 +12,10 @@ from boxwright.specs.families.decoded import YoloV8Decoded, lay_out_finished
 from boxwright.specs.families.extras import SIGMOID_ANGLE, WithExtras
 from boxwright.specs.families.parts import (
     USUAL_STRIDES,
-    activated_remedy,
     as_grids,
     as_one_run,
     as_rows,
     check_levels,
-    family_remedy,
 )
 from boxwright.specs.layout import Activation, Coding, Layout
 from boxwright.specs.priors import Grid, Priors
@@ -45,8 +43,6 @@ class YoloX(Spec):
                 priors=priors,
                 usually_channels_last=arrange is not as_grids,
                 shaped_by="input_size, strides and num_classes",
-                activation_remedy=family_remedy(self.family),
-                coding_remedy="Set family to 'yolov5_decoded'.",
             )
 
 
@@ -94,8 +90,6 @@ class YoloV8(WithExtras):
                 priors=priors,
                 activation=Activation.NONE if self.activated else Activation.SIGMOID,
                 shaped_by=self._name_shaping_fields("input_size", "strides", "reg_max", "num_classes"),
-                activation_remedy=activated_remedy(self.activated),
-                coding_remedy="Set family to 'yolov8_decoded'.",
             )
 
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Literal
 
 from boxwright.base.fields import Count, Fraction, Positive
 from boxwright.results.images import Resize
 from boxwright.specs.columns import place_columns
 from boxwright.specs.families.decoded import YoloV5Decoded, list_yolo_columns
 from boxwright.specs.families.extras import WithExtras
-from boxwright.specs.families.parts import USUAL_STRIDES, activated_remedy, as_grids, check_levels
+from boxwright.specs.families.parts import USUAL_STRIDES, as_grids, check_levels
 from boxwright.specs.layout import Activation, Coding, Layout
 from boxwright.specs.priors import Grid, Priors
 from boxwright.specs.spec import Spec
@@ -33,9 +33,9 @@ class Anchored(Spec):
             for stride, cells, anchors in zip(self.strides, centre_ranges, self.anchors, strict=True)
         ]
 
-    def _describe_scores(self) -> dict[str, Any]:
-        activation = Activation.NONE if self.activated else Activation.SIGMOID
-        return {"activation": activation, "activation_remedy": activated_remedy(self.activated)}
+    @property
+    def _activation(self) -> Activation:
+        return Activation.NONE if self.activated else Activation.SIGMOID
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -62,7 +62,7 @@ class YoloV3(Anchored):
         )
         layout = Layout(
             **place_columns([columns], {"box": 4, "class_scores": self.num_classes}, as_grids(grids)),
-            **self._describe_scores(),
+            activation=self._activation,
             num_classes=self.num_classes,
             coding=Coding.OFFSET_EXP if self.activated else Coding.SIGMOID_EXP,
             priors=Priors(grids),
@@ -92,7 +92,7 @@ class YoloV5(Anchored, WithExtras):
         for columns in ([usual + extras], [usual, extras])[: 1 + bool(extras)]:
             yield Layout(
                 **self._place(columns, as_grids(grids)),
-                **self._describe_scores(),
+                activation=self._activation,
                 coding=Coding.OFFSET_SQUARE if self.activated else Coding.SIGMOID_SQUARE,
                 priors=priors,
                 shaped_by=self._name_shaping_fields("input_size", "strides", "anchors", "num_classes"),

@@ -1,6 +1,5 @@
 """The families whose graph has worked out the boxes. Their heads have any number of rows."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, Literal
@@ -10,12 +9,16 @@ from boxwright.errors import BadArgumentError
 from boxwright.results.images import Resize
 from boxwright.specs.columns import Columns, Run
 from boxwright.specs.families.extras import WithExtras
-from boxwright.specs.families.parts import family_remedy
 from boxwright.specs.layout import ANY_LENGTH, Activation, Coding, HeadShape, Layout
 from boxwright.specs.spec import Spec
 
 MOST_NAMED_CLASSES = 2**16
 """Where a row names its class, no tensor's size bounds their number."""
+
+FINISHED = [["box", "score", "class_id"]]
+"""The columns of rows that are finished detections."""
+RTDETR_ROWS = {"columns": FINISHED, "box_format": "cxcywh", "normalized": True}
+"""The fields by which a `table` reads the rows of Ultralytics' later RT-DETR exports."""
 
 _JOINED, _APART = [["box", "class_scores"]], [["box"], ["class_scores"]]
 _USUAL_ANCHORS, _MOST_RAW_GRIDS = 3, 5
@@ -34,8 +37,6 @@ class Decoded(WithExtras):
         usual: dict[str, Any] = {
             "usually_channels_last": True,
             "shaped_by": self._name_shaping_fields("family", "num_classes"),
-            "activation_remedy": family_remedy(self.family),
-            "coding_remedy": "Set family to the one that decodes them, such as 'yolox'.",
         }
         return Layout(
             **self._place(columns, [Run()] * runs),
@@ -99,20 +100,23 @@ class EndToEnd(Decoded):
     """By default, as many as there are labels."""
 
     def lay_out(self) -> Iterator[Layout]:
-        columns = self._add_extras([["box", "score", "class_id"]])
+        columns = self._add_extras(FINISHED)
         yield self._lay_out_rows(
             columns,
             Coding.CENTRE_SIZE if self.rotated else Coding.CORNERS,
             needs_nms=False,
             shaped_by=self._name_shaping_fields("family", "layout"),
-            coding_remedy="Set family to 'table', with the box_format that they have.",
-            duplicates_remedy=f"Set family to 'table', which runs NMS, and columns to {json.dumps(columns)}.",
+            is_nms_free=True,
         )
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class RtDetr(Decoded):
-    """Logits `[N, Q, C]` and boxes `[N, Q, 4]`, or Ultralytics' `[N, Q, 4+C]`, whose scores are probabilities."""
+    """Logits `[N, Q, C]` and boxes `[N, Q, 4]`, or Ultralytics' `[N, Q, 4+C]`, whose scores are probabilities.
+
+    Ultralytics' later exports give `[N, Q, 6]`: center, size, score and class. With two classes that is also the shape
+    of `[N, Q, 4+C]`, so it then needs a `table`.
+    """
 
     family: Literal["rtdetr"] = "rtdetr"
     resize: Resize = "stretch"
@@ -120,20 +124,19 @@ class RtDetr(Decoded):
     """Coordinates are fractions of the input size."""
 
     def lay_out(self) -> Iterator[Layout]:
-        duplicates = "Check preset, since RT-DETR gives one box for an object, or set options.nms to 'greedy'."
-        yield self._lay_out_rows(
-            self._add_extras(_APART[::-1]),
-            Coding.CENTRE_SIZE,
-            activation=Activation.SIGMOID,
-            activation_remedy="Set family to 'table', whose score_activation is 'none'.",
-            duplicates_remedy=duplicates,
-        )
-        yield self._lay_out_rows(self._add_extras(_JOINED), Coding.CENTRE_SIZE, duplicates_remedy=duplicates)
+        apart = self._add_extras(_APART[::-1])
+        yield self._lay_out_rows(apart, Coding.CENTRE_SIZE, activation=Activation.SIGMOID, is_nms_free=True)
+        yield self._lay_out_rows(self._add_extras(_JOINED), Coding.CENTRE_SIZE, is_nms_free=True)
+        if not self.extra_columns and self.num_classes <= MOST_NAMED_CLASSES:
+            yield _with_channels_last(self._lay_out_rows(FINISHED, Coding.CENTRE_SIZE, is_nms_free=True))
 
 
 def lay_out_finished(spec: Spec) -> Layout:
     """Return the layout of that model's end-to-end export, which has its rows' channels last."""
-    layout = spec.as_family(EndToEnd).head_layout
+    return _with_channels_last(spec.as_family(EndToEnd).head_layout)
+
+
+def _with_channels_last(layout: Layout) -> Layout:
     return replace(layout, heads=[layout.heads[0]._replace(is_channels_last=True), *layout.heads[1:]])
 
 

@@ -11,7 +11,6 @@ from boxwright.specs.families.extras import SIGMOID_ANGLE, WithExtras
 from boxwright.specs.families.parts import (
     USUAL_STRIDES,
     ScoreActivation,
-    activation_remedy,
     as_grids,
     as_one_run,
     as_rows,
@@ -88,7 +87,6 @@ class GridFamily(WithExtras):
                     takes_root=self.geometric_mean,
                     usually_channels_last=arrange is not as_grids,
                     shaped_by=self._name_shaping_fields("input_size", "strides", "columns", "num_classes"),
-                    activation_remedy=activation_remedy(self.score_activation),
                 )
 
     def _list_grids(self, *, by_cell: bool) -> list[Grid]:

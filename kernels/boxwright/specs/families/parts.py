@@ -50,16 +50,3 @@ def as_rows(grids: Sequence[Grid]) -> list[Run]:
 def as_one_run(grids: Sequence[Grid]) -> list[Run]:
     """Describe levels that are flattened, and then joined."""
     return [Run(grid=(sum(grid.rows for grid in grids),))]
-
-
-def activated_remedy(activated: bool) -> str:
-    return f"Set activated to {'false' if activated else 'true'}."
-
-
-def activation_remedy(activation: ScoreActivation) -> str:
-    others = "'softmax' or 'sigmoid'" if activation == "none" else "'none'"
-    return f"Set score_activation to {others}."
-
-
-def family_remedy(family: str) -> str:
-    return f"Check family, since {family} takes only probabilities, or apply the sigmoid to them first."

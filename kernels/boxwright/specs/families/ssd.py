@@ -9,7 +9,7 @@ import numpy as np
 from boxwright.base.arrays import Array, TensorValue, not_finite_error, with_shape
 from boxwright.base.fields import LARGEST, Index, Positive, ReadWith
 from boxwright.errors import BadArgumentError
-from boxwright.specs.families.parts import ScoreActivation, activation_remedy, check_background
+from boxwright.specs.families.parts import ScoreActivation, check_background
 from boxwright.specs.layout import Activation, Coding, HeadShape, Layout, Level, Span
 from boxwright.specs.priors import Priors
 from boxwright.specs.spec import Spec
@@ -60,7 +60,6 @@ class Ssd(Spec):
             background=check_background(self.background_class, self.num_classes),
             usually_channels_last=True,
             shaped_by="priors and num_classes",
-            activation_remedy=activation_remedy(self.score_activation),
         )
 
     def centred_priors(self) -> Array:

@@ -8,7 +8,7 @@ from boxwright.base.fields import Between
 from boxwright.errors import BadArgumentError
 from boxwright.specs.columns import check_columns, refuse_columns
 from boxwright.specs.families.decoded import MOST_NAMED_CLASSES, Decoded
-from boxwright.specs.families.parts import ScoreActivation, activation_remedy, check_background
+from boxwright.specs.families.parts import ScoreActivation, check_background
 from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout
 
 Column = Literal[
@@ -47,8 +47,6 @@ class Table(Decoded):
                 background=check_background(self.background_class, self.num_classes),
                 rows_per_cell=(1, 3, 2) if is_dense else (),
                 shaped_by=self._name_shaping_fields("columns", *["num_classes"] * ("class_scores" in names)),
-                activation_remedy=activation_remedy(self.score_activation),
-                coding_remedy="Check box_format, or set family to the one that decodes them, such as 'ssd'.",
             )
 
     def _check_columns(self) -> set[str]:

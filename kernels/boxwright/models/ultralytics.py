@@ -1,0 +1,178 @@
+"""Read what an Ultralytics file says of itself, and choose the preset for that export."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from boxwright.base.arrays import Array, shape_text
+from boxwright.base.fields import read_mapping
+from boxwright.diagnosis.warnings import check_heads
+from boxwright.errors import BadArgumentError, BadShapeError, InputError, describe_value
+from boxwright.models.onnx_file import OnnxFile
+from boxwright.plan import plan_detect
+from boxwright.specs.families.decoded import RTDETR_ROWS
+from boxwright.specs.layout import Layout
+from boxwright.specs.matching import find_match
+from boxwright.specs.options import DEFAULT_OPTIONS
+from boxwright.specs.presets import PRESETS
+from boxwright.specs.reading import read_spec
+
+_MODELS = ("yolov5", "yolov8", "yolo11", "yolo26", "rtdetr")
+_SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
+_IOU_THRESHOLD = 0.7
+_ORIENTED_NMS = {"overlap": "probiou", "nms": "fast"}
+_FIRST_RTDETR_WITH_CLASS_IDS = (8, 4, 47)
+_ANY_LENGTH = 1009  # This stands for a length of an output that may be any.
+
+
+class _Export(NamedTuple):
+    """A spec's fields that take the file's outputs, and how they read them."""
+
+    fields: dict[str, Any]
+    layout: Layout
+    channels_last: bool
+
+
+def is_ultralytics(model: OnnxFile) -> bool:
+    """Return whether Ultralytics, or YOLOv5's own repository, exported the file."""
+    return "names" in model.metadata
+
+
+def read_classes(model: OnnxFile, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields for the file's class names and key points, where the user has not given others."""
+    fields: dict[str, Any] = {}
+    names = model.read_literal("names") if overrides.get("labels") is None else None
+    if isinstance(names, dict | list) and overrides.get("num_classes", len(names)) == len(names):
+        pairs = names.items() if isinstance(names, dict) else enumerate(names)
+        fields["labels"] = {class_id: str(name) for class_id, name in pairs}  # YAML makes numbers of some names.
+        fields["num_classes"] = len(names)
+    if "keypoint_shape" not in overrides and "kpt_shape" in model.metadata and model.metadata.get("task") == "pose":
+        fields["keypoint_shape"] = model.read_literal("kpt_shape")
+    return fields
+
+
+def complete_spec(model: OnnxFile, fields: dict[str, Any], heads: Sequence[Array] | None) -> dict[str, Any]:
+    """Add the export's preset, unless `fields` names another kind of model, and the options that Ultralytics uses.
+
+    `heads` are the model's outputs for some image, if it can be run.
+    """
+    task = _read_task(model)
+    prototypes = [shape for shape in model.output_shapes if len(shape) == 4]
+    named = fields.get("preset")
+    is_own_model = "family" not in fields and (named is None or str(named).partition("-")[0] in _MODELS)
+    if is_own_model and task == "segment" and len(prototypes) == 1:
+        channels = prototypes[0][3 if model.has_channels_last else 1]
+        fields = {"mask_channels": channels, **fields} if channels else fields
+    shapes = [head.shape for head in heads] if heads else _list_declared_shapes(model)
+    candidates = list(_list_candidates(model, fields, _SUFFIXES[task])) if is_own_model else [fields]
+    exports = _list_exports(candidates, shapes)
+    if exports:
+        best = max(exports, key=lambda export: _rate(model, export, heads))
+        return _add_options(model, best.fields, needs_nms=best.layout.needs_nms)
+    if named is None and is_own_model and not any(_ANY_LENGTH in shape for shape in shapes):
+        given = " and ".join(map(shape_text, shapes))
+        raise BadShapeError(
+            f"its outputs, {given}, do not fit its metadata's task and names. See docs/own-models.md to describe them."
+        )
+    # Only a call can now show the shapes, or say how they differ from the named preset's. `yolo26` takes every export.
+    chosen = next((one for one in candidates if not one.get("preset", "").startswith(("yolov8", "yolo11"))), None)
+    return _add_options(model, chosen or (candidates or [fields])[0], needs_nms=not _says_finished(model))
+
+
+def _read_task(model: OnnxFile) -> str:
+    """YOLOv5's own files name no task, and those with one grid among their outputs have masks."""
+    grids = sum(len(shape) == 4 for shape in model.output_shapes)
+    task = model.metadata.get("task", "segment" if grids == 1 else "detect")
+    if task not in _SUFFIXES:
+        raise BadArgumentError(f"its task is {describe_value(task)}, and not one of {', '.join(_SUFFIXES)}.")
+    return task
+
+
+def _list_declared_shapes(model: OnnxFile) -> list[tuple[int, ...]]:
+    return [
+        tuple(length or (_ANY_LENGTH if axis else 1) for axis, length in enumerate(shape))
+        for shape in model.output_shapes
+    ]
+
+
+def _list_models(model: OnnxFile) -> list[str]:
+    """Return the models that the file could hold, the likeliest first. Older files do not name their head."""
+    head = model.metadata.get("head", "")
+    if head == "RTDETRDecoder":
+        return ["rtdetr"]
+    title = model.metadata.get("description", "").lower().partition("trained on")[0]
+    letters = re.sub("[^a-z0-9]", "", title)
+    names = ["yolov5"] if "task" not in model.metadata else []
+    names += ["yolo26"] if head.endswith("26") else []
+    names += [name for name in ("rtdetr", "yolo26", "yolo11") if name in letters]
+    names += ["yolov8", "yolo26", "rtdetr"]
+    return [name for name in dict.fromkeys(names) if not (head and name == "rtdetr")]
+
+
+def _list_candidates(model: OnnxFile, fields: dict[str, Any], suffix: str) -> Iterator[dict[str, Any]]:
+    """Yield `fields` with each preset that the file could have. A model's bare name takes the file's task."""
+    version = tuple(map(int, re.findall(r"\d{1,9}", model.metadata.get("version", ""))))
+    for name in [fields["preset"]] if fields.get("preset") else _list_models(model):
+        preset = name if "-" in name else name + suffix
+        if preset not in PRESETS:
+            continue
+        candidate = {**fields, "preset": preset}
+        if preset == "rtdetr" and version >= _FIRST_RTDETR_WITH_CLASS_IDS and read_spec(candidate).num_classes == 2:
+            candidate = {"family": "table", "resize": "stretch", **RTDETR_ROWS, **candidate}
+        yield candidate
+
+
+def _list_exports(candidates: Sequence[dict[str, Any]], shapes: Sequence[tuple[int, ...]]) -> list[_Export]:
+    """Return the candidates that take these shapes. If every one has a wrong field, that is the user's to mend."""
+    exports = []
+    refusals = []
+    for fields in candidates:
+        try:
+            match = find_match(read_spec(fields).layouts, shapes)
+        except BadShapeError:
+            continue
+        except InputError as error:
+            refusals.append(error)
+            continue
+        if match:
+            layout, fits = match
+            exports.append(_Export(fields, layout, fits[0].channels_last))
+    if refusals and len(refusals) == len(candidates):
+        raise refusals[0]
+    return exports
+
+
+def _rate(model: OnnxFile, export: _Export, heads: Sequence[Array] | None) -> tuple[bool, bool, bool]:
+    """Rate an export by the outputs' values, then by the metadata, and then by the order of the axes."""
+    layout = export.layout
+    preset = export.fields.get("preset", "")
+    says_finished = _says_finished(model)
+    agrees = says_finished is None or preset == "rtdetr" or says_finished == layout.is_nms_free
+    is_as_exported = bool(layout.priors) or export.channels_last == layout.is_nms_free or preset.startswith("yolov5")
+    return not (heads and _is_disproved(export, heads)), agrees, is_as_exported
+
+
+def _says_finished(model: OnnxFile) -> bool | None:
+    """Return whether the metadata says that the rows need no NMS, or None if it does not say."""
+    if model.metadata.get("end2end") == "True" or "'nms': True" in model.metadata.get("args", ""):
+        return True
+    return False if model.metadata.get("end2end") == "False" else None
+
+
+def _is_disproved(export: _Export, heads: Sequence[Array]) -> bool:
+    """Boxes that are fractions disprove no export, since `normalized` is settled afterwards."""
+    try:
+        plan, arrays = plan_detect(read_spec(export.fields), heads, DEFAULT_OPTIONS)
+    except InputError:
+        return False
+    return any(one.is_proof and one.code != "already_normalized" for one in check_heads(plan, arrays, ()))
+
+
+def _add_options(model: OnnxFile, fields: dict[str, Any], *, needs_nms: bool) -> dict[str, Any]:
+    """Put Ultralytics' way of suppressing under the user's own options. YOLOv5's is Boxwright's default."""
+    if "task" not in model.metadata or fields.get("preset") == "rtdetr":
+        return fields
+    options: dict[str, Any] = {"iou_threshold": _IOU_THRESHOLD}
+    if model.metadata["task"] == "obb" and needs_nms:
+        options |= _ORIENTED_NMS
+    return {**fields, "options": options | dict(read_mapping(fields.get("options"), "options"))}
