@@ -6,6 +6,9 @@ PORT ?= 8000
 HEADS ?= $(wildcard ../shared/real)
 # The conformance cases and their runner, which are kept outside this repository.
 CONFORMANCE ?= ../shared/conformance
+# The acceptance tests, which are kept there too, and those of them that the product already meets.
+ACCEPTANCE ?= ../shared/trials
+ACCEPTED := test_defaults.py
 # MXNet, a peer for `make bench` and `make record`, needs Python 3.9. Without it, `make bench` leaves MXNet out.
 MXNET_PYTHON ?= python3.9
 MXNET = $(shell $(MXNET_PYTHON) -V >/dev/null 2>&1 && echo .venv-mxnet/.ready)
@@ -23,7 +26,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --co
 LOWEST := PYTHONPATH=$(CURDIR)/kernels:$(CURDIR)/service:$(CURDIR)/clients .venv-lowest/bin/python
 SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 
-.PHONY: demo test lint arm small-install lowest serve serve-emulated conformance bench trials traffic gpu-check gpu-dry-run record clean
+.PHONY: demo test lint arm small-install lowest serve serve-emulated conformance acceptance bench trials traffic gpu-check gpu-dry-run record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
@@ -71,6 +74,9 @@ serve-emulated: .venv/.with-dev
 conformance: .venv/.with-dev
 	$(BIN)/python -m tests.conformance $(CONFORMANCE)
 	$(BIN)/python -m tests.real_heads $(CONFORMANCE)
+
+acceptance: .venv/.with-dev
+	$(BIN)/pytest -q -p no:cacheprovider $(addprefix $(ACCEPTANCE)/,$(ACCEPTED))
 
 bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
