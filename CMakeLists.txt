@@ -46,7 +46,7 @@ function(add_core name real)
     # With no fused multiply-add and no fast maths, each step rounds as it does in NumPy, on every processor.
     target_compile_options(${name} PRIVATE ${sanitizers} -ffp-contract=off -fno-math-errno -fno-trapping-math)
     target_link_options(${name} PRIVATE ${sanitizers})
-    install(TARGETS ${name} LIBRARY DESTINATION boxwright/backends)
+    install(TARGETS ${name} LIBRARY DESTINATION boxwright/devices)
 endfunction()
 
 add_core(_core32 float)

@@ -17,7 +17,7 @@ from benchmarks.shape_races import shape_races
 from benchmarks.tables import print_table, race_cells
 from benchmarks.tile_races import tile_races
 from benchmarks.yolov8_loss import yolov8_rows
-from boxwright.backends.native import WHY_NO_CORE
+from boxwright.devices.native_core import WHY_NO_CORE
 
 
 def _race_rows(title: str, peer: str, entries: Iterable[Race], turns: int) -> Iterator[tuple[str, ...]]:

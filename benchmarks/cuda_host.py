@@ -13,9 +13,9 @@ import numpy as np
 from benchmarks.measure import milliseconds
 from benchmarks.workloads import Workload
 from boxwright import Detector
-from boxwright.backends.cuda.backend import cuda_backend
-from boxwright.backends.cuda.device import CupyDevice
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
+from boxwright.devices.cupy_device import CupyDevice
+from boxwright.postprocess.backend import cuda_backend
 
 _HOST_TO_DEVICE, _DEVICE_TO_HOST = 1, 2
 _MEMORY = SimpleNamespace(ptr=2**20)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwright import Detections
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 
 
 def as_rows(found: Detections) -> Array:

@@ -11,8 +11,8 @@ from benchmarks.opencv_peer import find_peer
 from benchmarks.tables import race_cells
 from benchmarks.workloads import Workload
 from boxwright import Detector
-from boxwright.backends import native
-from boxwright.plan import plan_detect
+from boxwright.postprocess import native
+from boxwright.postprocess.plan import plan_detect
 from boxwright.specs.options import Options
 
 _TARGETS = {0.25: 2, 0.001: 4}

@@ -13,7 +13,8 @@ from benchmarks.equality import as_rows, assert_same_rows
 from benchmarks.measure import milliseconds
 from benchmarks.tables import print_table, race_cells
 from boxwright import BackendError, Detector
-from boxwright.backends.startup import CPU, LEAST_GPU_WORK, open_backend
+from boxwright.backends import LEAST_GPU_WORK, open_backend
+from boxwright.postprocess.backend import CPU
 
 _OPTIONS = {"multi_label": True, "clip": False}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from benchmarks.workloads import YOLO_640
 from boxwright import ops
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 
 # Each level's side in cells, its least and greatest size in pixels, and its ratios.
 _SSD300 = (

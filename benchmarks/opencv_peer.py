@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from boxwright import Quantized
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 
 Peer = Callable[[Any, list[Any], float], tuple[Array, Array, Array]]
 """Takes a spec, heads and a threshold."""

@@ -15,8 +15,8 @@ from benchmarks.equality import assert_same_rows
 from benchmarks.measure import Race
 from benchmarks.workloads import Workload, Workloads, scattered_boxes
 from boxwright import Detections, Detector, ops
-from boxwright.backends.startup import BackendName
-from boxwright.base.arrays import Array
+from boxwright.backends import BackendName
+from boxwright.core.tensors import Array
 
 _VARIANCES = [0.1, 0.1, 0.2, 0.2]
 

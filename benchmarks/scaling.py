@@ -12,7 +12,7 @@ from benchmarks.scenes import SCENES
 from benchmarks.tile_races import make_tiles
 from benchmarks.workloads import Workloads
 from boxwright import Detector, ops
-from boxwright.backends.startup import BackendName
+from boxwright.backends import BackendName
 
 _FEW_BOXES, _MANY_BOXES = 5000, 50_000
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from numpy.random import Generator
 
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 
 Scene = tuple[Array, Array]
 """`[K, 4]` corners and `[K]` scores."""

@@ -11,7 +11,7 @@ from pycocotools import mask as coco
 
 from benchmarks.measure import Race
 from boxwright import Detections, Detector
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 
 _SIDE, _HEIGHT, _WIDTH = 640, 1080, 1920
 _SCALE, _PAD = _SIDE / _WIDTH, np.array([0, 140], np.float32)

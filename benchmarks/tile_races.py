@@ -9,8 +9,8 @@ import supervision
 
 from benchmarks.measure import Race
 from boxwright import Detections, lay_out_tiles
-from boxwright.results.images import read_images
-from boxwright.results.tiles import Crops
+from boxwright.core.images import read_images
+from boxwright.postprocess.tiles import Crops
 
 _SIDE, _STEP, _IN_A_TILE, _CLASSES = 640, 512, 25, 5
 

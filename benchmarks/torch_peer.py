@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torchvision.ops import batched_nms
 
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 
 
 class TorchPeer:

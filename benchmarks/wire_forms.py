@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.workloads import Workload
-from boxwright.backends.sparse_heads import to_sparse_heads
-from boxwright.base.arrays import Array
-from boxwright.base.fields import read
-from boxwright.operators.detect import Detect
-from boxwright.wire import frames
-from boxwright.wire.tensors import read_tensor
+from boxwright.core.tensor_forms import read_tensor
+from boxwright.core.tensors import Array
+from boxwright.core.validation import read
+from boxwright.postprocess.calls import Detect
+from boxwright.postprocess.sparse_heads import to_sparse_heads
+from boxwright.protocol import frames
 from boxwright_service.v2.protocol import HEADER_LENGTH
 
 NAME = "bench"
@@ -44,7 +44,7 @@ def wire_forms(workload: Workload, name: str = NAME) -> dict[str, Form]:
     triton = _triton(workload.heads, name)
     zipped = triton._replace(headers=triton.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(triton.body, 1))
     return {
-        "Sparse frame": frame(to_sparse_heads(read(Detect, message(workload.heads) | {"detector": workload.spec}))),
+        "Sparse frame": frame(to_sparse_heads(read(Detect, message(workload.heads) | {"detector": workload.spec}).job)),
         "Dense frame": frame(workload.heads),
         "`/v2` binary": triton,
         "`/v2` binary, gzip": zipped,

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 from boxwright.specs.files import load_heads
 
 YOLO_640: dict[str, Any] = {

@@ -12,9 +12,9 @@ from benchmarks.loss_workloads import yolov8_truth
 from benchmarks.measure import milliseconds
 from benchmarks.workloads import Workload
 from boxwright import Detector
-from boxwright.base.budget import UNLIMITED
-from boxwright.base.fields import read
-from boxwright.evaluation.arguments import Evaluate
+from boxwright.core.budget import UNLIMITED
+from boxwright.core.validation import read
+from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.yolov8_loss import compute_yolov8_loss
 
 

@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from boxwright import BackendError
-from boxwright.backends import native, startup
-from boxwright.backends.cuda.backend import cuda_backend
-from boxwright.backends.cuda.device import CupyDevice
-from boxwright.backends.numpy import NUMPY
+from boxwright import BackendError, backends
+from boxwright.devices.cupy_device import CupyDevice
+from boxwright.devices.native_core import WHY_NO_CORE
+from boxwright.postprocess import native
+from boxwright.postprocess.backend import NATIVE as NATIVE_BACKEND
+from boxwright.postprocess.backend import NUMPY, cuda_backend
 from tests.emulator.device import EmulatedDevice, byte_bounds
 from tests.emulator.modules import what_is_missing
 
@@ -72,8 +73,8 @@ def pytest_collection_modifyitems(config, items):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("emulated") and (missing := what_is_missing()):
         lacking(missing)
-    if item.get_closest_marker("native") and native.WHY_NO_CORE:
-        lacking(native.WHY_NO_CORE)
+    if item.get_closest_marker("native") and WHY_NO_CORE:
+        lacking(WHY_NO_CORE)
     for marker in item.iter_markers("needs"):
         for program in itertools.filterfalse(shutil.which, marker.args):
             lacking(f"there is no {program}")
@@ -91,7 +92,7 @@ def _open(request):
         return cuda_backend(EmulatedDevice(reverse="reversed" in request.param, sanitize=sanitized))
     if request.param == "gpu":
         return cuda_backend(real_gpu(sanitized))
-    return NUMPY if request.param == "numpy" else native.NATIVE
+    return NUMPY if request.param == "numpy" else NATIVE_BACKEND
 
 
 @pytest.fixture(params=["numpy", NATIVE, *DEVICES])
@@ -140,6 +141,6 @@ def _to_cupy(array):
 
 @pytest.fixture
 def forget_opened_backends():
-    startup._open.cache_clear()
+    backends._open.cache_clear()
     yield
-    startup._open.cache_clear()
+    backends._open.cache_clear()

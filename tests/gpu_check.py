@@ -12,7 +12,7 @@ from datetime import date
 from pathlib import Path
 
 from boxwright import BackendError
-from boxwright.backends.cuda.device import CupyDevice
+from boxwright.devices.cupy_device import CupyDevice
 
 REPORT = Path("build/gpu-check.md")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from boxwright import Detector, InputError, Quantized
-from boxwright.base.fields import as_mapping
+from boxwright.core.validation import as_mapping
 from tests.family_samples import in_some_layout, quantised, random_detector
 from tests.samples import pick, random_options
 

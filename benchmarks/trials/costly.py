@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks.wire_forms import Form
-from boxwright.base.arrays import Array
-from boxwright.base.quantized import Quantized
-from boxwright.wire import frames
+from boxwright.core.tensors import Array, Quantized
+from boxwright.protocol import frames
 
 Requests = Iterator[tuple[str, Form]]
 

@@ -5,11 +5,11 @@ from typing import Annotated
 
 from typer import Option
 
-from boxwright.backends.native import WHY_NO_CORE
-from boxwright.backends.startup import CPU
-from boxwright.base.arrays import shape_text
-from boxwright.base.fields import as_mapping
-from boxwright.results.images import Canvas, Image, Size
+from boxwright.core.images import Canvas, Image, Size
+from boxwright.core.tensors import shape_text
+from boxwright.core.validation import as_mapping
+from boxwright.devices.native_core import WHY_NO_CORE
+from boxwright.postprocess.backend import CPU
 from boxwright.specs.families import YoloV3
 from boxwright_cli import scene
 from boxwright_cli.drawings import check_drawing_path, save_drawing

@@ -6,8 +6,8 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
-from boxwright.operators.selecting import DetectionsResponse
-from boxwright.results.photos import open_photo
+from boxwright.core.image_files import open_photo
+from boxwright.postprocess.calls import DetectionsResponse
 from boxwright.specs.files import load_heads
 from boxwright_cli import flags
 from boxwright_cli.detectors import (

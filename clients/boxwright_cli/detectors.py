@@ -10,18 +10,18 @@ from typing import Annotated, Any
 from typer import Option
 
 from boxwright import PRESETS, BadArgumentError, BoxwrightWarning
-from boxwright.backends.startup import BackendName
-from boxwright.base.fields import as_mapping
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import MissingFieldError, describe_value, naming_source
-from boxwright.models.onnx_file import OnnxFile
+from boxwright.backends import BackendName
+from boxwright.core.errors import MissingFieldError, describe_value, naming_source
+from boxwright.core.images import Resize
+from boxwright.core.validation import as_mapping
+from boxwright.models.spec_files import SUFFIXES, load_detectors, load_fields, load_spec
 from boxwright.models.specs import read_model_spec
-from boxwright.results.images import Resize
-from boxwright.spec_files import SUFFIXES, load_detectors, load_fields, load_spec
+from boxwright.postprocess.checks.findings import Notice
+from boxwright.protocol.json_text import dump_json
+from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.files import find_detector
-from boxwright.specs.reading import preset
+from boxwright.specs.parsing import preset
 from boxwright.specs.spec import Spec
-from boxwright.wire.json_text import dump_json
 from boxwright_client import Client
 
 DetectorName = Annotated[str, Option(help="A .json, .toml or .onnx file, a preset or a name.", metavar="NAME_OR_FILE")]

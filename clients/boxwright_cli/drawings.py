@@ -10,9 +10,9 @@ from typing import Any
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from boxwright import BadArgumentError, Detections
-from boxwright.base.files import check_not_an_input, identify_file, write_atomically
-from boxwright.errors import naming_source
-from boxwright.results.drawing import draw_detections
+from boxwright.core.drawing import draw_detections
+from boxwright.core.errors import naming_source
+from boxwright.core.files import check_not_an_input, identify_file, write_atomically
 from boxwright_cli.pictures import PhotoFile
 
 _KEPT_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")

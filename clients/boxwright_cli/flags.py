@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from boxwright.base.overlaps import Overlap
+from boxwright.core.geometry import Overlap
 from boxwright.specs.options import NmsKind, Options
 
 

@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image
 
 from boxwright import Detections, lay_out_tiles
-from boxwright.base.arrays import Array
-from boxwright.models.onnx_file import OnnxFile
-from boxwright.preprocess import fit_pictures
-from boxwright.results.images import read_images
-from boxwright.results.tiles import Crops, refuse_masks
+from boxwright.core.images import read_images
+from boxwright.core.tensors import Array
+from boxwright.models.preprocess import fit_pictures
+from boxwright.postprocess.tiles import Crops, refuse_masks
+from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.options import read_options
 from boxwright.specs.spec import Spec
 

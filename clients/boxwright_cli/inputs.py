@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from boxwright.spec_files import SUFFIXES, load_table
+from boxwright.models.spec_files import SUFFIXES, load_table
 
 _FIELDS_THAT_NAME_FILES = ("labels", "priors", "model")
 

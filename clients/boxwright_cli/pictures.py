@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxwright import BadArgumentError
-from boxwright.base.files import identify_file
-from boxwright.errors import naming_source
+from boxwright.core.errors import naming_source
+from boxwright.core.files import identify_file
 from boxwright_cli.terminal import print_skipped
 
 PHOTO_SUFFIXES = (

@@ -11,10 +11,10 @@ from PIL import Image
 from typer import Argument, Exit, Option
 
 from boxwright import Detections, Detector, InputError
-from boxwright.base.arrays import Array
-from boxwright.base.fields import as_mapping
-from boxwright.errors import naming_source
-from boxwright.results.photos import Page, open_pages
+from boxwright.core.errors import naming_source
+from boxwright.core.image_files import Page, open_pages
+from boxwright.core.tensors import Array
+from boxwright.core.validation import as_mapping
 from boxwright_cli import flags
 from boxwright_cli.detectors import (
     ApiKey,

@@ -6,10 +6,10 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from boxwright.base.arrays import Array
-from boxwright.results.images import ImageFit
+from boxwright.core.images import ImageFit
+from boxwright.core.tensors import Array
 from boxwright.specs.families import YoloV3
-from boxwright.specs.families.parts import OBJECTNESS
+from boxwright.specs.families.common import OBJECTNESS
 
 WIDTH, HEIGHT = 720, 420
 THINGS = (  # x1, y1, x2, y2

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from boxwright.backends.native import WHY_NO_CORE
-from boxwright.backends.selftest import run_checks
-from boxwright.backends.startup import BackendName, open_backend
+from boxwright.backends import BackendName, open_backend
+from boxwright.devices.native_core import WHY_NO_CORE
+from boxwright.selftest import run_checks
 
 
 def selftest(

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Option
 
 from boxwright import BoxwrightError
-from boxwright.backends.startup import BackendName
+from boxwright.backends import BackendName
 
 Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8000")]

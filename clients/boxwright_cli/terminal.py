@@ -16,8 +16,8 @@ from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
-from boxwright.diagnosis.notices import Notice
-from boxwright.wire.json_text import dump_json
+from boxwright.postprocess.checks.findings import Notice
+from boxwright.protocol.json_text import dump_json
 
 T = TypeVar("T")
 

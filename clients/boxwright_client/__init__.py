@@ -14,7 +14,7 @@ from boxwright import (
     Quantized,
     UnknownDetectorError,
 )
-from boxwright.errors import TimedOutError, UnauthorizedError
+from boxwright.core.errors import TimedOutError, UnauthorizedError
 from boxwright.evaluation.accumulator import Accumulator
 from boxwright.evaluation.records import Summary
 from boxwright_client.clients import AsyncClient, Client

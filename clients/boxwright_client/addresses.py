@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import httpx
 
-from boxwright.errors import BadArgumentError, describe_value
+from boxwright.core.errors import BadArgumentError, describe_value
 
 _UNIX = "unix://"
 

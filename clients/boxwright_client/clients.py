@@ -10,11 +10,11 @@ import anyio
 import httpx
 
 from boxwright import BoxwrightError, Detections, Detector, Evaluation
-from boxwright.evaluation.arguments import Evaluate
-from boxwright.operators.detect import Detect, Heads
-from boxwright.results.images import GivenImages
+from boxwright.core.images import GivenImages
+from boxwright.evaluation.evaluate import Evaluate
+from boxwright.postprocess.calls import Detect, Heads
+from boxwright.protocol.headers import read_key
 from boxwright.specs.options import merge_options
-from boxwright.wire.keys import read_key
 from boxwright_client import exchanges
 from boxwright_client.addresses import Address, read_address
 from boxwright_client.connections import AsyncConnections, Connections

@@ -8,7 +8,7 @@ from typing import Any, Generic, TypeVar
 import anyio
 import httpx
 
-from boxwright.errors import BadArgumentError, TimedOutError
+from boxwright.core.errors import BadArgumentError, TimedOutError
 from boxwright_client.addresses import Address
 from boxwright_client.errors import Reply, from_failure
 from boxwright_client.messages import Request

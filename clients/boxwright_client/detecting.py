@@ -7,15 +7,13 @@ from dataclasses import fields, replace
 from typing import Any, NamedTuple, cast
 
 from boxwright import Detector, InputError
-from boxwright.backends.sparse_heads import to_sparse_heads
-from boxwright.base.fields import read
-from boxwright.diagnosis.warnings import HEAD_CODES, check_heads
-from boxwright.errors import StaleDetectorError
-from boxwright.operators.detect import Detect, list_heads, may_be_stack
-from boxwright.operators.selecting import DetectionsResponse
+from boxwright.core.errors import StaleDetectorError
+from boxwright.operations import parse_call
+from boxwright.postprocess.calls import Detect, DetectionsResponse, list_heads, may_be_stack
+from boxwright.postprocess.checks.verdict import HEAD_CODES, check_heads
+from boxwright.postprocess.sparse_heads import to_sparse_heads
 from boxwright.specs.families import AnySpec
-from boxwright.specs.reading import read_spec
-from boxwright.specs.remembered import remembered_spec
+from boxwright.specs.parsing import read_spec, remembered_spec
 from boxwright.specs.spec import Spec
 from boxwright_client import exchanges
 from boxwright_client.errors import ServerError
@@ -45,7 +43,7 @@ class Detecting:
         if may_be_stack(heads):  # only the spec can tell
             copy = (yield from self._fetch_copy(given)) if isinstance(given, str) else None
             spec = (copy and copy.spec) if isinstance(given, str) else remembered_spec(given, "detector")
-        call = read(kind, {"detector": given, "heads": list_heads(heads, spec), **others})
+        call = parse_call(kind, {"detector": given, "heads": list_heads(heads, spec), **others})
         if not self._sparse:
             response = yield exchanges.post(type(call), call)
         elif isinstance(call.detector, str):
@@ -89,7 +87,9 @@ def _send_gated(call: Detect, **naming: object) -> _Exchanges:
 
     Those go whole, so that the server sees the same evidence, and warns or refuses as the library does.
     """
-    sparse = None if check_heads(call.plan, call.arrays, ()) else to_sparse_heads(call)
+    sparse = (
+        None if call.needs_every_row or check_heads(call.job.plan, call.job.arrays, ()) else to_sparse_heads(call.job)
+    )
     message = {field.name: getattr(call, field.name) for field in fields(call)}
     message |= {**naming, "heads": sparse or call.heads, "options": call.options.given}
     response: DetectionsResponse = yield exchanges.post(type(call), message)

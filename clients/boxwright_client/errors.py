@@ -4,7 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from boxwright.errors import (
+from boxwright.core.errors import (
     BackendError,
     BoxwrightError,
     InputError,

@@ -11,20 +11,17 @@ from urllib.parse import quote
 from numpy.typing import ArrayLike
 
 from boxwright import Detections, ops
-from boxwright.base.fields import read
+from boxwright.core.validation import read
+from boxwright.inspection.inspect import Inspect, InspectResponse, list_unknown_heads
 from boxwright.operators.box_coder import BoxCoder
-from boxwright.operators.call import Call, Response
-from boxwright.operators.detect import Heads
-from boxwright.operators.inspect import Inspect, InspectResponse, list_unknown_heads
-from boxwright.operators.multibox.arguments import MultiboxTarget
-from boxwright.operators.multibox.ssd_loss import SsdLoss
-from boxwright.operators.nms import Nms
+from boxwright.operators.multibox_target import MultiboxTarget
 from boxwright.operators.prior_box import PriorBox
+from boxwright.operators.ssd_loss import SsdLoss
 from boxwright.operators.yolo_box import YoloBox
-from boxwright.operators.yolo_loss.arguments import YoloLoss
-from boxwright.operators.yolo_loss.yolov3_arguments import YoloV3Loss
+from boxwright.operators.yolo_loss import YoloLoss, YoloV3Loss
+from boxwright.postprocess.calls import Call, Heads, Nms, Response
+from boxwright.protocol import frames
 from boxwright.specs.options import merge_options
-from boxwright.wire import frames
 from boxwright_client.errors import ServerError
 
 P = ParamSpec("P")

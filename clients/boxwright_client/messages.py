@@ -3,9 +3,9 @@
 import os
 from collections.abc import Container, Iterator
 
-from boxwright.errors import describe_value
-from boxwright.wire import frames
-from boxwright.wire.headers import CALL_ID, REQUEST_ID
+from boxwright.core.errors import describe_value
+from boxwright.protocol import frames
+from boxwright.protocol.headers import CALL_ID, REQUEST_ID
 from boxwright_client.errors import Reply, ServerError
 
 _JOINED_BYTES = 2**17  # up to this, a copy is cheaper than a write for each piece

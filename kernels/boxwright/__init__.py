@@ -1,9 +1,8 @@
 """Turn a detector's raw tensors into boxes and scores."""
 
 from boxwright import ops
-from boxwright.base.quantized import Quantized
-from boxwright.detector import Detector
-from boxwright.errors import (
+from boxwright.core.detections import Detections
+from boxwright.core.errors import (
     BackendError,
     BadArgumentError,
     BadBodyError,
@@ -18,12 +17,12 @@ from boxwright.errors import (
     SpecMismatchError,
     UnknownDetectorError,
 )
+from boxwright.core.masks import Masks
+from boxwright.core.tensors import Quantized
+from boxwright.detector import Detector
 from boxwright.evaluation.results import Evaluation
-from boxwright.results.detections import Detections
-from boxwright.results.tiles import lay_out_tiles
-from boxwright.specs.labels import COCO_CATEGORY_IDS
-from boxwright.specs.presets import PRESETS
-from boxwright.wire.masks import Masks
+from boxwright.postprocess.tiles import lay_out_tiles
+from boxwright.specs.presets import COCO_CATEGORY_IDS, PRESETS
 
 __version__ = "0.1.0"
 

@@ -4,23 +4,26 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import Any, TypeVar, cast
 
-from boxwright.backends.startup import BackendChoice
-from boxwright.base.arrays import Array
-from boxwright.base.fields import as_mapping
-from boxwright.dispatch import compute, detect
-from boxwright.errors import naming_source
-from boxwright.evaluation.arguments import Evaluate
+from boxwright.backends import BackendChoice, borrow_tensors
+from boxwright.core.detections import Detections
+from boxwright.core.errors import ShapeMismatchError, naming_source, warn
+from boxwright.core.images import GivenImages, read_images
+from boxwright.core.tensor_forms import read_heads
+from boxwright.core.tensors import Array, GpuTensor
+from boxwright.core.validation import as_mapping
+from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.results import Evaluation
-from boxwright.models.onnx_file import OnnxFile
+from boxwright.inspection.hints import add_advice
+from boxwright.models.preprocess import fit_pictures
+from boxwright.models.spec_files import load_spec
 from boxwright.models.specs import read_model_spec
-from boxwright.operators.detect import Heads, list_heads
-from boxwright.preprocess import fit_pictures
-from boxwright.results.detections import Detections
-from boxwright.results.images import GivenImages
-from boxwright.results.tiles import cut_tile, lay_out_tiles
-from boxwright.spec_files import load_spec
-from boxwright.specs.options import merge_options
-from boxwright.specs.reading import read_spec
+from boxwright.operations import compute, parse_call
+from boxwright.postprocess.calls import Heads, list_heads
+from boxwright.postprocess.run import prepare, run
+from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
+from boxwright.runtimes.onnx import OnnxFile
+from boxwright.specs.options import merge_options, read_options
+from boxwright.specs.parsing import read_spec
 
 AnyDetector = TypeVar("AnyDetector", bound="Detector")
 
@@ -58,7 +61,7 @@ class Detector:
         A photo is a path, a Pillow image or an RGB array of uint8. A path's photo is first turned upright by its EXIF.
         With `tile`, each is cut as `lay_out_tiles` says, and `detect` merges its tiles. It needs the extra `onnx`.
         """
-        from boxwright.results.photos import list_pixels
+        from boxwright.core.image_files import list_pixels
 
         pictures = list_pixels(photos)
         if tile is None:
@@ -92,8 +95,21 @@ class Detector:
         IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
         """
         heads = heads if type(heads) is list else list_heads(heads, self.spec)
-        options = keywords if options is None else merge_options(options, keywords)
-        return detect(self.spec, heads, images, options, backend)
+        chosen, tensors = borrow_tensors({"heads": heads}, backend)
+        parsed_heads = read_heads(tensors["heads"], "heads")
+        parsed_images = None if images is None else read_images(images, "images")
+        parsed_options = read_options(keywords if options is None else merge_options(options, keywords), "options")
+        try:
+            job = prepare(self.spec, parsed_heads, parsed_images, parsed_options)
+        except ShapeMismatchError as error:
+            raise add_advice(error, self.spec, parsed_heads) from None
+        if chosen.for_small_calls:
+            on_gpu = GpuTensor in map(type, job.arrays)
+            chosen = chosen.choose(sum(array.size for array in job.arrays), on_gpu=on_gpu)
+        results, warnings = run(job, chosen)
+        for warning in warnings:
+            warn(warning.message, warning.code)
+        return results
 
     def evaluate(
         self,
@@ -113,9 +129,10 @@ class Detector:
         Best first, each detection takes the free true box of its class that it overlaps most, if their IoU is
         `match_iou` or more. YOLOv3, YOLOv8 and SSD also give their loss, whose settings `loss_options` overrides.
         """
+        chosen, tensors = borrow_tensors({"heads": list_heads(heads, self.spec)}, backend)
         arguments = {
             "detector": self.spec,
-            "heads": list_heads(heads, self.spec),
+            "heads": tensors["heads"],
             "images": images,
             "options": merge_options(options, keywords),
             "truth": truth,
@@ -123,7 +140,7 @@ class Detector:
             "loss_options": loss_options or {},
             "return_loss": return_loss,
         }
-        return cast(list[Evaluation], compute(Evaluate, arguments, backend))
+        return cast(list[Evaluation], compute(parse_call(Evaluate, arguments), chosen).result())
 
     def __repr__(self) -> str:
         spec, size = self.spec, self.spec.input_size

@@ -11,20 +11,18 @@ from typing import Any, Literal
 
 from numpy.typing import ArrayLike
 
-from boxwright import dispatch
-from boxwright.backends.startup import BackendChoice
-from boxwright.base.arrays import Array
+from boxwright.backends import BackendChoice, borrow_tensors
+from boxwright.core.detections import Detections
+from boxwright.core.tensors import Array
+from boxwright.inspection.inspect import Inspect, InspectResponse, list_unknown_heads
+from boxwright.operations import compute, parse_call
 from boxwright.operators.box_coder import BoxCoder, CodeType
-from boxwright.operators.call import Call, Result
-from boxwright.operators.detect import Heads
-from boxwright.operators.inspect import Inspect, InspectResponse, list_unknown_heads
-from boxwright.operators.multibox.arguments import MultiboxTarget, MultiboxTargetResponse
-from boxwright.operators.multibox.ssd_loss import SsdLoss, SsdLossResponse
+from boxwright.operators.multibox_target import MultiboxTarget, MultiboxTargetResponse
 from boxwright.operators.prior_box import BoxesAndVariances, PriorBox
+from boxwright.operators.ssd_loss import SsdLoss, SsdLossResponse
 from boxwright.operators.yolo_box import BoxesAndScores, YoloBox
-from boxwright.operators.yolo_loss.arguments import YoloLoss, YoloLossResponse
-from boxwright.operators.yolo_loss.yolov3_arguments import YoloV3Loss, YoloV3LossResponse
-from boxwright.results.detections import Detections
+from boxwright.operators.yolo_loss import YoloLoss, YoloLossResponse, YoloV3Loss, YoloV3LossResponse
+from boxwright.postprocess.calls import Call, Heads, Nms, Result
 from boxwright.specs.options import merge_options
 
 __all__ = [
@@ -101,7 +99,7 @@ def nms(
     The options are those of `Detector.detect`, as a mapping or as keywords, but boxes are never clipped.
     Returns one `Detections` an image, with `indices` into `M`.
     """
-    return dispatch.nms(boxes, scores, merge_options(options, keywords), backend)
+    return _run(Nms, backend, boxes=boxes, scores=scores, options=merge_options(options, keywords))
 
 
 def prior_box(
@@ -235,4 +233,5 @@ def inspect(
 
 
 def _run(kind: type[Call[Result]], backend: BackendChoice, **arguments: Any) -> Result:
-    return dispatch.compute(kind, arguments, backend)
+    chosen, tensors = borrow_tensors({name: arguments[name] for name in kind.tensor_fields}, backend)
+    return compute(parse_call(kind, arguments | tensors), chosen).result()

@@ -9,7 +9,7 @@ import asyncio
 from dataclasses import dataclass
 from typing import Self
 
-from boxwright.errors import OverloadedError, TimedOutError
+from boxwright.core.errors import OverloadedError, TimedOutError
 from boxwright_service.limits import Limits
 from boxwright_service.metrics.traffic import Traffic
 from boxwright_service.watchdog import Watchdog

@@ -7,9 +7,9 @@ from fastapi_offline import FastAPIOffline
 from starlette.exceptions import HTTPException
 
 from boxwright import __version__
-from boxwright.backends.backend import Backend
-from boxwright.backends.startup import open_backend
-from boxwright.spec_files import load_detectors
+from boxwright.backends import open_backend
+from boxwright.models.spec_files import load_detectors
+from boxwright.postprocess.backend import Backend
 from boxwright.specs.spec import Spec
 from boxwright_service import openapi, routes
 from boxwright_service.catalogue import Catalogue

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from boxwright.base.budget import Budget
-from boxwright.errors import BadBodyError, OverLimitError, describe_value
-from boxwright.wire import frames
-from boxwright.wire.json_text import dump_json
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadBodyError, OverLimitError, describe_value
+from boxwright.protocol import frames
+from boxwright.protocol.json_text import dump_json
 from boxwright_service.large_json import CutText, dump_in_pieces
 from boxwright_service.limits import MAX_JSON_DEPTH, Limits
 

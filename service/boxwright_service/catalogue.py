@@ -5,12 +5,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from boxwright import PRESETS
-from boxwright.base.fields import as_mapping
-from boxwright.errors import StaleDetectorError, describe_value
+from boxwright.core.errors import StaleDetectorError, describe_value
+from boxwright.core.validation import as_mapping
+from boxwright.protocol.json_text import dump_json
 from boxwright.specs.files import find_detector
-from boxwright.specs.reading import preset
+from boxwright.specs.parsing import preset
 from boxwright.specs.spec import Spec
-from boxwright.wire.json_text import dump_json
 from boxwright_service.repeats import Repeats
 
 

@@ -12,7 +12,7 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.context import _get_global_client  # no public call gives a running proxy's options
 
-from boxwright.errors import BadArgumentError, naming_source
+from boxwright.core.errors import BadArgumentError, naming_source
 from boxwright.specs.spec import Spec
 from boxwright_service import stopping
 from boxwright_service.app import create_app

@@ -3,8 +3,8 @@
 import re
 import zlib
 
-from boxwright.base.budget import Budget
-from boxwright.errors import BadBodyError, describe_value
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadBodyError, describe_value
 from boxwright_service.bodies import Body
 from boxwright_service.limits import Limits
 from boxwright_service.transfer import Answer, in_chunks

@@ -9,19 +9,18 @@ from typing import Any, NamedTuple
 
 from starlette.types import Receive, Scope, Send
 
-from boxwright.backends.backend import Backend
-from boxwright.base.budget import Budget
-from boxwright.base.fields import read
-from boxwright.errors import OverloadedError
-from boxwright.operators.call import Call
-from boxwright.operators.detect import Detect
-from boxwright.operators.selecting import DetectionsResponse
+from boxwright.core.budget import Budget
+from boxwright.core.errors import OverloadedError
+from boxwright.operations import compute, parse_call
+from boxwright.postprocess.backend import Backend
+from boxwright.postprocess.calls import Call, Detect, DetectionsResponse
 from boxwright.specs.spec import Spec
 from boxwright_service import transfer
 from boxwright_service.admission import Admission
 from boxwright_service.bodies import Body, Room, read_header
 from boxwright_service.catalogue import Catalogue
 from boxwright_service.compression import decompress
+from boxwright_service.costs import is_quick
 from boxwright_service.limits import Limits
 from boxwright_service.metrics import Metrics
 from boxwright_service.reloading import Loaded
@@ -86,7 +85,7 @@ class Engine:
         budget = self.limits.make_budget(len(body))
         if kind is Detect and not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
             parsed = parse(body, budget)
-            if parsed.call.is_quick:
+            if is_quick(parsed.call):
                 return self._compute_and_write(parsed, len(body), budget, trace)
             trace.end("parse")
 
@@ -108,16 +107,15 @@ class Engine:
                 message["detector"] = detector
             if isinstance(detector, Spec):
                 trace.detector = detector  # reading may refuse the call, and that counts against its detector
-        return read(kind, message)
+        return parse_call(kind, message)
 
     def _compute_and_write(self, parsed: ParsedRequest, body_bytes: int, budget: Budget, trace: Trace) -> _Outcome:
         call, limits = parsed.call, self.limits
         if isinstance(call, Detect):
             trace.detector = call.spec
         room = Room(limits.check_call(call, budget), body_bytes + limits.max_answer_bytes, limits, budget)
-        budget.reserve(call.count_working_bytes(room.values))
         trace.end("parse")
-        found: Any = self.backend.run(call, budget)
+        found: Any = compute(call, self.backend, budget)
         trace.end("compute")
         answer = parsed.write(found, room)
         trace.end("write")

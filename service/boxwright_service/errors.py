@@ -9,8 +9,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Scope
 
-from boxwright.errors import BoxwrightError, OverloadedError, describe_value
-from boxwright.wire.json_text import dump_json
+from boxwright.core.errors import BoxwrightError, OverloadedError, describe_value
+from boxwright.protocol.json_text import dump_json
 from boxwright_service.bodies import JSON
 
 STATUSES = {

@@ -6,7 +6,7 @@ import hmac
 from pydantic import SecretStr
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from boxwright.errors import UnauthorizedError
+from boxwright.core.errors import UnauthorizedError
 from boxwright_service.bodies import read_header
 from boxwright_service.paths import HEALTH
 from boxwright_service.tracing import trace_of

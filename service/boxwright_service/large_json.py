@@ -17,11 +17,11 @@ import numpy as np
 import orjson
 import pybase64
 
-from boxwright.base.arrays import Array
-from boxwright.base.budget import Budget
-from boxwright.base.fields import as_mapping
-from boxwright.wire.json_text import dump_json
-from boxwright.wire.tensors import MOST_AXES, NumberLists
+from boxwright.core.budget import Budget
+from boxwright.core.tensor_forms import MOST_AXES, NumberLists
+from boxwright.core.tensors import Array
+from boxwright.core.validation import as_mapping
+from boxwright.protocol.json_text import dump_json
 from boxwright_service.limits import TENSOR_FIELDS, Limits
 
 LONG = 2**13

@@ -5,11 +5,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
-from boxwright.base.budget import Budget
-from boxwright.calls import CALLS
-from boxwright.errors import OverLimitError
-from boxwright.operators.call import Call
-from boxwright.wire.tensors import WIRE_DTYPES, NumberLists
+from boxwright.core.budget import Budget
+from boxwright.core.errors import OverLimitError
+from boxwright.core.tensor_forms import WIRE_DTYPES, NumberLists
+from boxwright.operations import OPERATIONS
+from boxwright.postprocess.calls import Call
+from boxwright_service.costs import estimate
 from boxwright_service.settings import Settings
 
 MAX_JSON_DEPTH = 1024
@@ -22,7 +23,7 @@ _SMALL_BODY, _SHARE_OF_SMALL, _TIME_OF_LARGE = 2**20, 1 / 3, 4
 _LONGEST_FIELD = 100  # each of its items repeats it
 _COSTLY = ("heads", "images", "truth")
 TENSOR_FIELDS = {
-    *(name for kind in CALLS for name in kind.tensor_fields if name != "heads"),
+    *(name for kind in OPERATIONS for name in kind.tensor_fields if name != "heads"),
     *("priors", "class_ids", "data", "indices", "values"),
 }
 """The fields, at any depth, in which a list is a tensor. So is each list in `heads`."""
@@ -127,13 +128,16 @@ class Limits:
     def check_call(self, call: Call[Any], budget: Budget) -> int:
         """Refuse a call that is too large by its shapes. Return the most values in its answer."""
         self.check_batch(call.batch)
-        if (values := call.answer_values) > self.max_answer_values:
+        cost = estimate(call)
+        values = cost.answer_values
+        if values > self.max_answer_values:
             raise OverLimitError(
                 f"The answer could hold {values:,} values, over the limit of "
-                f"{self.max_answer_values:,} (max_answer_values). {call.answer_hint}"
+                f"{self.max_answer_values:,} (max_answer_values). {cost.hint}"
             )
         budget.answer_values = values
-        budget.spend_on_matching(call.box_pairs)
+        budget.spend_on_matching(cost.box_pairs)
+        budget.reserve(cost.working_bytes)
         return values
 
 

@@ -6,9 +6,9 @@ from fastapi import FastAPI
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from boxwright.calls import CALLS
-from boxwright.operators.call import Call
-from boxwright.wire.tensors import TensorObject
+from boxwright.core.tensor_forms import TensorObject
+from boxwright.operations import OPERATIONS
+from boxwright.postprocess.calls import Call
 from boxwright_service.bodies import FRAME, JSON
 from boxwright_service.errors import STATUSES, Error
 from boxwright_service.examples import EXAMPLES
@@ -58,7 +58,7 @@ def add_schemas(app: FastAPI, *, needs_key: bool) -> None:
     def with_schemas() -> dict[str, Any]:
         if app.openapi_schema is None:
             document = generate()
-            operators = {f"/v1/{kind.name}": {"post": _operation(kind)} for kind in CALLS}
+            operators = {f"/v1/{kind.name}": {"post": _operation(kind)} for kind in OPERATIONS}
             paths = operators | document["paths"] | {"/v2/models/{model}/infer": {"post": _inference()}}
             document.update(paths=paths, components={"schemas": _schemas()})
             for path, methods in paths.items():
@@ -89,7 +89,7 @@ class _ArraysAsTensors(GenerateJsonSchema):
 
 
 def _schemas() -> Any:
-    kinds = (Error, InferRequest, *CALLS, *(kind.response for kind in CALLS))
+    kinds = (Error, InferRequest, *OPERATIONS, *(kind.response for kind in OPERATIONS))
     config = ConfigDict(arbitrary_types_allowed=True, use_attribute_docstrings=True)
     adapter: TypeAdapter[Any] = TypeAdapter(tuple[kinds], config=config)  # type: ignore[valid-type]
     return adapter.json_schema(ref_template=_REFERENCE, schema_generator=_ArraysAsTensors)["$defs"]

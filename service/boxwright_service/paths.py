@@ -2,11 +2,11 @@
 
 from starlette.types import Scope
 
-from boxwright.calls import CALLS
+from boxwright.operations import OPERATIONS
 
 HEALTH = frozenset({"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"})
 
-_OPERATORS = {f"/v1/{kind.name}": kind.name for kind in CALLS}
+_OPERATORS = {f"/v1/{kind.name}": kind.name for kind in OPERATIONS}
 ROUTE_NAMES = (*_OPERATORS.values(), "infer", "other")
 
 

@@ -16,7 +16,7 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, cast
 
-from boxwright.errors import BadArgumentError, BoxwrightError, naming_source
+from boxwright.core.errors import BadArgumentError, BoxwrightError, naming_source
 from boxwright.specs.spec import Spec
 from boxwright_service.metrics.reloads import ReloadCounts
 from boxwright_service.signals import handling_sighup, shielding_from_sighup

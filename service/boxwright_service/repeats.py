@@ -4,16 +4,18 @@ One camera's frames have the same header, but for how many rows were sent and wh
 A frame that is in any way unusual is left to the usual reader, which also explains any fault.
 """
 
+import copy
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.base.cache import store
-from boxwright.operators.detect import Detect
-from boxwright.wire import frames
-from boxwright.wire.sparse import Sparse
+from boxwright.core.cache import LruCache
+from boxwright.core.tensor_forms import Sparse
+from boxwright.postprocess.calls import Detect
+from boxwright.protocol import frames
 from boxwright_service.bodies import Body
 
 _NUMBER = rb"(0|[1-9][0-9]{0,8})"
@@ -45,7 +47,7 @@ class _Form(NamedTuple):
 
 class Repeats:
     def __init__(self) -> None:
-        self._known: dict[tuple[bytes, ...], tuple[Detect, list[_Form]]] = {}
+        self._known = LruCache[tuple[bytes, ...], tuple[Detect, list[_Form]]](64)
 
     def read(self, frame: Body, read_in_full: Callable[[], Any]) -> Detect:
         """Return a frame's call, and do without `read_in_full` if one like it has been read before."""
@@ -53,28 +55,36 @@ class Repeats:
         parts = _TENSORS.split(bytes(header).rstrip(b" ")) if len(header) <= _LONGEST_HEADER else []
         known = self._known.get(key := (*parts[::_STEP], *parts[4::_STEP], *parts[5::_STEP]))
         if known and (heads := _view_heads(known[1], parts, data)):
-            return known[0].with_sparse_heads(heads)
+            return _with_heads(known[0], heads)
         call: Detect = read_in_full()
         if not known and len(parts) // _STEP == len(call.heads) and (forms := _describe_heads(call, bytes(header))):
             nothing = [Sparse(form.shape, np.empty(0), np.empty(0), form.gated_at) for form in forms]
-            store(self._known, key, (call.with_sparse_heads(nothing), forms))
+            self._known.put(key, (_with_heads(call, nothing), forms))
         return call
+
+
+def _with_heads(call: Detect, heads: list[Sparse]) -> Detect:
+    """Return that call for another frame, whose heads have been checked and are in the plan's order."""
+    other = copy.copy(call)
+    other.heads = tuple(heads)
+    other.job = replace(call.job, arrays=heads, heads=heads)
+    return other
 
 
 def _describe_heads(call: Detect, header: bytes) -> list[_Form]:
     """Return the form of each of the plan's heads, or none if the header's bytes cannot be trusted to show them all."""
-    plan, levels = call.plan, call.plan.layout.level_of_head
+    plan, levels = call.job.plan, call.job.plan.layout.level_of_head
     # The pattern's matches are the heads, in order, if there is no other span and no key is given twice. Other spans
     # would matter too: the same header could stand before other priors.
     keys = re.findall(rb'"(start|indices|values|data|heads)"', header)
     is_plain = keys == [b"heads", *_KEYS_OF_A_HEAD * len(plan.heads)] and b"\\" not in header
-    if not (is_plain and all(head.is_sparse for head in plan.heads) and call.num_rows <= _MOST_ROWS):
+    if not (is_plain and all(head.is_sparse for head in plan.heads) and call.job.num_rows <= _MOST_ROWS):
         return []
     return [
         _Form(
             head.position, one.shape, one.gated_at, head.dtype, head.shape.depth, len(one) * head.count_rows(one), twin
         )
-        for head, one, twin in zip(plan.heads, call.arrays, map(levels.index, levels), strict=True)
+        for head, one, twin in zip(plan.heads, call.job.arrays, map(levels.index, levels), strict=True)
     ]
 
 

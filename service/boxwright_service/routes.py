@@ -11,12 +11,11 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from boxwright import __version__
-from boxwright.backends.native import WHY_NO_CORE
-from boxwright.base.budget import Budget
-from boxwright.base.fields import reader_for
-from boxwright.calls import CALLS
-from boxwright.operators.call import Call
-from boxwright.operators.detect import Detect
+from boxwright.core.budget import Budget
+from boxwright.core.validation import reader_for
+from boxwright.devices.native_core import WHY_NO_CORE
+from boxwright.operations import OPERATIONS
+from boxwright.postprocess.calls import Call, Detect
 from boxwright_service import bodies, metrics
 from boxwright_service.engine import Endpoint, Engine, ParsedRequest
 from boxwright_service.limits import MAX_JSON_DEPTH, MAX_LOOSE_BYTES, MAX_LOOSE_VALUES
@@ -45,7 +44,7 @@ def operator_routes(engine: Engine) -> list[Route]:
 
         return engine.handle(trace, receive, send, kind, parse)
 
-    return [Route(f"/v1/{kind.name}", Endpoint(partial(operate, kind)), methods=["POST"]) for kind in CALLS]
+    return [Route(f"/v1/{kind.name}", Endpoint(partial(operate, kind)), methods=["POST"]) for kind in OPERATIONS]
 
 
 class Shortcut:

@@ -15,9 +15,9 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
-from boxwright.backends.native import WHY_NO_CORE
-from boxwright.backends.startup import fall_back_to_cpu, open_backend
-from boxwright.errors import BackendError
+from boxwright.backends import fall_back_to_cpu, open_backend
+from boxwright.core.errors import BackendError
+from boxwright.devices.native_core import WHY_NO_CORE
 from boxwright_service import stopping
 from boxwright_service.app import create_app
 from boxwright_service.logs import log_configuration

@@ -6,9 +6,9 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from boxwright.backends.startup import BackendName
-from boxwright.errors import BadArgumentError, describe_value
-from boxwright.wire.keys import read_key
+from boxwright.backends import BackendName
+from boxwright.core.errors import BadArgumentError, describe_value
+from boxwright.protocol.headers import read_key
 
 KEEP_ALIVE_SECONDS = 90
 """Many load balancers reuse a connection that has been idle for 60 seconds, and answer 502 if it closes just then."""

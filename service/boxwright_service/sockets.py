@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from boxwright.errors import BadArgumentError, naming_source
+from boxwright.core.errors import BadArgumentError, naming_source
 
 
 def check_certificate(certificate: Path | None, key: Path | None) -> None:

@@ -11,10 +11,10 @@ from typing import Any
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from boxwright.errors import BackendError
-from boxwright.operators.selecting import DetectionsResponse
+from boxwright.core.errors import BackendError
+from boxwright.postprocess.calls import DetectionsResponse
+from boxwright.protocol.headers import CALL_ID, REQUEST_ID
 from boxwright.specs.spec import Spec
-from boxwright.wire.headers import CALL_ID, REQUEST_ID
 from boxwright_service import errors
 from boxwright_service.bodies import Headers
 from boxwright_service.metrics import Metrics

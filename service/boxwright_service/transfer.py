@@ -8,8 +8,8 @@ import numpy as np
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Send
 
-from boxwright.errors import OverloadedError, TimedOutError
-from boxwright.wire.frames import Pieces
+from boxwright.core.errors import OverloadedError, TimedOutError
+from boxwright.protocol.frames import Pieces
 from boxwright_service.admission import STRIDE, Ticket
 from boxwright_service.limits import Limits
 from boxwright_service.watchdog import Watchdog

@@ -18,7 +18,7 @@ from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from boxwright.errors import BoxwrightError, naming_source
+from boxwright.core.errors import BoxwrightError, naming_source
 from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.reloading import Loaded
 from boxwright_service.signals import on_signal, shielding_from_sighup

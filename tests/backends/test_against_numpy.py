@@ -8,10 +8,9 @@ from functools import partial
 import numpy as np
 import pytest
 
-from boxwright import Detector, InputError, Quantized, ops
-from boxwright.backends import startup
-from boxwright.backends.cuda import pipeline
-from boxwright.backends.numpy import NUMPY
+from boxwright import Detector, InputError, Quantized, backends, ops
+from boxwright.postprocess import cuda as pipeline
+from boxwright.postprocess.backend import NUMPY
 from tests.conftest import putter
 from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
@@ -49,7 +48,7 @@ def put(compiled):
 @pytest.fixture(autouse=True)
 def _numpy_by_default(monkeypatch):
     """A call that names no back end gives the expected answer, so it must be the definition's."""
-    monkeypatch.setattr(startup, "CPU", NUMPY)
+    monkeypatch.setattr(backends, "CPU", NUMPY)
 
 
 @pytest.fixture(params=["roomy", "full"])

@@ -8,10 +8,10 @@ from functools import partial
 import numpy as np
 import pytest
 
-from boxwright import Detector, ops
-from boxwright.backends import native, startup
-from boxwright.backends.numpy import decoder
-from boxwright.plan import plan_detect
+from boxwright import Detector, backends, ops
+from boxwright.postprocess import native
+from boxwright.postprocess.numpy import decoder
+from boxwright.postprocess.plan import plan_detect
 from boxwright.specs.options import read_options
 from tests.family_samples import FAMILIES
 from tests.samples import LEVEL, YOLO, assert_same_detections, yolo_heads
@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.native, pytest.mark.filterwarnings("ignore::boxwright.
 
 
 def test_it_is_the_default_and_numpy_still_means_numpy():
-    assert [startup.open_backend(name).name for name in (None, "native", "numpy")] == ["native", "native", "numpy"]
+    assert [backends.open_backend(name).name for name in (None, "native", "numpy")] == ["native", "native", "numpy"]
 
 
 def test_its_sigmoid_is_right_to_a_few_bits_over_the_whole_range():

@@ -7,9 +7,10 @@ import pytest
 
 from benchmarks.scenes import SCENES
 from boxwright import ops
-from boxwright.base.budget import Budget
-from boxwright.base.fields import read
-from boxwright.operators.nms import Nms
+from boxwright.core.budget import Budget
+from boxwright.core.validation import read
+from boxwright.operations import compute
+from boxwright.postprocess.calls import Nms
 
 
 def make_scene(name):
@@ -43,7 +44,7 @@ def test_ten_times_the_boxes_take_about_ten_times_the_comparisons(cpu, scene):
     def count_pairs(count):
         boxes, scores = SCENES[scene](np.random.default_rng(0), count)
         arguments = {"boxes": boxes[None], "scores": scores[None, :, None], "options": {"max_detections": 10**6}}
-        cpu.run(read(Nms, arguments), budget := Budget())
+        compute(read(Nms, arguments), cpu, budget := Budget())
         return budget.nms_pairs
 
     few, many = count_pairs(10_000), count_pairs(100_000)

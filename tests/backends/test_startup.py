@@ -3,9 +3,8 @@ import sys
 import numpy as np
 import pytest
 
-from boxwright import BackendError, BadArgumentError, ops
-from boxwright.backends import selftest, startup
-from boxwright.backends.cuda.kernel import source
+from boxwright import BackendError, BadArgumentError, backends, ops, selftest
+from boxwright.devices.kernels import source
 from tests.emulator.device import EmulatedDevice
 
 pytestmark = pytest.mark.usefixtures("forget_opened_backends")
@@ -19,10 +18,10 @@ def test_every_back_end_passes_its_self_test(backend):
 
 def test_without_cupy_auto_says_why_and_cuda_refuses(monkeypatch, caplog):
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert startup.open_backend("auto") is startup.CPU
+    assert backends.open_backend("auto") is backends.CPU
     assert "CUDA needs CuPy" in caplog.text
     with pytest.raises(BackendError, match="Install the cuda12 or cuda13 extra"):
-        startup.open_backend("cuda")
+        backends.open_backend("cuda")
 
 
 @pytest.mark.parametrize(
@@ -43,31 +42,31 @@ def test_a_cupy_that_cannot_serve_leaves_auto_on_the_cpu(monkeypatch, tmp_path, 
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setitem(sys.modules, "cupy", None)  # so that whatever was there is put back
     del sys.modules["cupy"]
-    assert startup.open_backend("auto") is startup.CPU
+    assert backends.open_backend("auto") is backends.CPU
     with pytest.raises(BackendError, match=words):
-        startup.open_backend("cuda")
+        backends.open_backend("cuda")
 
 
 def test_an_unknown_back_end():
     with pytest.raises(BadArgumentError, match="backend must be 'auto' or 'native' or 'numpy' or 'cuda', not 'gpu'"):
-        startup.open_backend("gpu")
+        backends.open_backend("gpu")
 
 
 @pytest.mark.emulated
 def test_auto_takes_a_device_that_works_for_work_that_repays_the_trip(monkeypatch):
-    monkeypatch.setattr(startup, "CupyDevice", EmulatedDevice)
-    device = startup.open_backend("auto").gpu.device
+    monkeypatch.setattr(backends, "CupyDevice", EmulatedDevice)
+    device = backends.open_backend("auto").gpu.device
 
     def uses_the_gpu(rows, backend, put=np.asarray):
         device.traffic.clear()
         ops.nms(put(np.zeros((1, rows, 4), "f4")), put(np.zeros((1, rows, 60), "f4")), backend=backend)
         return device.traffic["launches"] > 0
 
-    enough = startup.LEAST_GPU_WORK // 64
+    enough = backends.LEAST_GPU_WORK // 64
     assert uses_the_gpu(enough, "auto")
     assert not uses_the_gpu(enough - 1, "auto")
     assert uses_the_gpu(1, "cuda")
-    assert uses_the_gpu(1, startup.open_backend("auto"), device.put)
+    assert uses_the_gpu(1, backends.open_backend("auto"), device.put)
 
 
 @pytest.mark.emulated
@@ -82,8 +81,8 @@ def test_auto_takes_a_device_that_works_for_work_that_repays_the_trip(monkeypatc
 )
 def test_a_broken_kernel_is_never_used(monkeypatch, caplog, sound, broken, check):
     device = EmulatedDevice(sources=lambda file: source(file).replace(sound, broken))
-    monkeypatch.setattr(startup, "CupyDevice", lambda *_: device)
+    monkeypatch.setattr(backends, "CupyDevice", lambda *_: device)
     with pytest.raises(BackendError, match=check):
-        startup.open_backend("cuda")
-    assert startup.open_backend("auto") is startup.CPU
+        backends.open_backend("cuda")
+    assert backends.open_backend("auto") is backends.CPU
     assert check in caplog.text

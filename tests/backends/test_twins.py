@@ -3,12 +3,12 @@
 import numpy as np
 import pytest
 
-from boxwright.backends import structs
-from boxwright.backends.cuda import multibox, yolo_loss
-from boxwright.backends.cuda.kernel import compile_options, source
-from boxwright.backends.cuda.records import RECORDS, Batch
-from boxwright.diagnosis.faults import Fault
-from boxwright.plan import MOST_MATRIX_CANDIDATES
+from boxwright.devices.kernels import compile_options, source
+from boxwright.operators import multibox_target, yolo_box, yolo_loss
+from boxwright.postprocess import structs
+from boxwright.postprocess.cuda import RECORDS, Batch
+from boxwright.postprocess.plan import MOST_MATRIX_CANDIDATES
+from boxwright.postprocess.statuses import Fault
 from boxwright.specs.layout import LARGEST_SIZE_LOGIT, MOST_HEADS, PADDING_CLASS, Activation, Coding
 from tests.emulator.modules import gxx
 
@@ -36,9 +36,9 @@ def layout(name, dtype):
             "decode.cu",
             [Batch, structs.View, structs.Head, structs.Span, structs.Level, structs.Model, structs.Settings],
         ),
-        ("yolo_box.cu", [structs.YoloBoxProblem]),
+        ("yolo_box.cu", [yolo_box.YoloBoxProblem]),
         ("yolo_loss.cu", [yolo_loss.Problem]),
-        ("multibox.cu", [multibox.Problem]),
+        ("multibox.cu", [multibox_target.Problem]),
     ],
 )
 def test_arguments(real, file, kinds):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import boxwright
-from boxwright.backends.cuda.kernel import compile_options, source
+from boxwright.devices.kernels import compile_options, source
 from tests.emulator import nvrtc
 
 pytestmark = pytest.mark.emulated

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from boxwright.backends.cuda.kernel import THREADS, Kernel, blocks_for
-from boxwright.backends.cuda.stream import Stream
+from boxwright.devices.kernels import THREADS, Kernel, blocks_for
+from boxwright.devices.stream import Stream
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.modules import LaunchError
 from tests.sanitizers import under_address_sanitizer

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from boxwright import BadArgumentError, BadShapeError, Detector, ops
-from boxwright.backends import startup
-from boxwright.backends.cuda.backend import cuda_backend
+from boxwright import BadArgumentError, BadShapeError, Detector, backends, ops
+from boxwright.postprocess.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
@@ -67,7 +66,7 @@ def test_the_cpu_does_not_fetch_them_behind_the_callers_back(put, cpu):
 @pytest.mark.parametrize("choice", [None, "auto", "cuda"])
 def test_they_choose_their_own_gpu(monkeypatch, choice):
     devices = [EmulatedDevice(0), EmulatedDevice(1)]
-    monkeypatch.setattr(startup, "CupyDevice", lambda ordinal, _: devices[ordinal])
+    monkeypatch.setattr(backends, "CupyDevice", lambda ordinal, _: devices[ordinal])
     got = DETECTOR.detect([devices[1].put(head) for head in yolo_heads()], backend=choice)
     assert_same_detections(got, DETECTOR.detect(yolo_heads(), backend=cuda_backend(EmulatedDevice())))
     assert not devices[0].traffic

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import ops
-from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.postprocess.backend import cuda_backend
 from tests.conftest import real_gpu
 from tests.emulator.device import EmulatedDevice
 from tests.loss_samples import random_ssd_loss, random_yolo_loss

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 from boxwright import BackendError, Detector, GpuMemoryError, NotFiniteError, OverLimitError, ops
-from boxwright.backends.cuda import stream
-from boxwright.backends.cuda.backend import cuda_backend
-from boxwright.backends.cuda.device import out_of_memory
+from boxwright.devices import stream
+from boxwright.devices.cupy_device import out_of_memory
+from boxwright.postprocess.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 

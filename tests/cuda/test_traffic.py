@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, SpecMismatchError, ops
-from boxwright.backends.cuda import pipeline
-from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.postprocess import cuda as pipeline
+from boxwright.postprocess.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 from tests.family_samples import quantised
 from tests.loss_samples import random_ssd_loss, random_yolo_loss

@@ -14,9 +14,9 @@ from contextlib import nullcontext
 import numpy as np
 
 from boxwright import BackendError
-from boxwright.backends.cuda.device import out_of_memory
-from boxwright.backends.cuda.kernel import compile_options, source
-from boxwright.base.gpu_tensors import GpuTensor
+from boxwright.core.tensors import GpuTensor
+from boxwright.devices.cupy_device import out_of_memory
+from boxwright.devices.kernels import compile_options, source
 from tests.emulator.modules import LaunchError, Module
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwright.base.gpu_tensors import GpuTensor
+from boxwright.core.tensors import GpuTensor
 from tests.emulator import nvrtc
 
 _ONE_AT_A_TIME = threading.Lock()  # cuda.h keeps its state in globals

@@ -2,12 +2,12 @@
 
 import sys
 
-from boxwright.backends import startup
+from boxwright import backends
 from boxwright_service import Settings, serve
 from tests.emulator.device import EmulatedDevice
 from tests.emulator.modules import what_is_missing
 
-startup.CupyDevice = EmulatedDevice  # on import, so that it holds in spawned workers too
+backends.CupyDevice = EmulatedDevice  # on import, so that it holds in spawned workers too
 
 if __name__ == "__main__":
     if missing := what_is_missing():

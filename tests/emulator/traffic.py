@@ -6,7 +6,7 @@ from benchmarks import workloads
 from benchmarks.equality import as_rows, assert_same_rows
 from benchmarks.tables import print_table
 from boxwright import Detector
-from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.postprocess.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
 
 COUNTS = {

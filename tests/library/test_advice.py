@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, Quantized, ops
-from boxwright.diagnosis.hints import fits_spec
-from boxwright.preprocess import settle_preprocessing
+from boxwright.models.preprocess import settle_preprocessing
+from boxwright.specs.matching import fits_layouts
 from tests.advice import read_advice, refuse
 from tests.library.test_grid import SIZE, one_object
 from tests.library.test_inspect import anchored, distances, finished, normal, offsets, rows, sigmoid, size
@@ -84,7 +84,7 @@ def test_following_the_advice_gives_the_models_boxes(name):
     true_detector = Detector(**true_fields)
     (wanted,) = true_detector.detect(heads, IMAGES)
     known = {"preprocessing": {"color_order": "bgr", "std": 1}} | true_fields
-    misfits = [preset for preset in WRONG_PRESETS if not fits_spec(Detector(preset=preset).spec, heads)]
+    misfits = [preset for preset in WRONG_PRESETS if not fits_layouts(Detector(preset=preset).spec.layouts, heads)]
     assert len(wanted)
     assert misfits
     for preset in misfits:

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, InputError, NotFiniteError, Quantized
-from boxwright.base.fields import as_mapping
-from boxwright.base.maths import ious
+from boxwright.core.geometry import ious
+from boxwright.core.validation import as_mapping
 from boxwright.evaluation import matching
 from tests import reference_losses
 from tests.evaluation_samples import BOXES, head_of, random_scene

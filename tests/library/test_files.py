@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, InputError
-from boxwright.spec_files import load_detectors
+from boxwright.models.spec_files import load_detectors
 from boxwright.specs.files import find_detector, load_heads
 from tests.samples import HELMETS, SSD, YOLO, assert_same_detections, helmet_head, ssd_heads, yolo_heads
 

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.measure import peak_megabytes
 from boxwright import BadArgumentError, BadShapeError, Detections, Detector, NotFiniteError, OverLimitError
-from boxwright.base.fields import read
+from boxwright.core.validation import read
 from tests.samples import pick
 from tests.shape_samples import SIZE, obvious_mask
 

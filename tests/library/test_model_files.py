@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BadShapeError, BoxwrightWarning, Detector, SpecMismatchError
-from boxwright.base.fields import as_mapping
-from boxwright.spec_files import load_detectors
+from boxwright.core.validation import as_mapping
+from boxwright.models.spec_files import load_detectors
 from tests.mismatches import MISMATCHES, SQUARE, cells, scored
 from tests.onnx_samples import NAMES, RED_SQUARE, ULTRALYTICS, paint_photo, save_constant, save_finder
 

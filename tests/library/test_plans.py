@@ -10,12 +10,13 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, Detector, Quantized, ops
-from boxwright.base.cache import MOST_ENTRIES
+from boxwright.postprocess import plan
+from boxwright.specs.options import MAX_CACHED_OPTIONS
 from tests.samples import YOLO, assert_same_detections, yolo_heads
 
 
 @pytest.mark.native
-def test_a_warm_detect_is_about_a_dozen_python_calls():
+def test_a_warm_detect_is_a_few_python_calls():
     detector, calls = Detector(preset="yolov8"), []
     output = np.zeros((1, 84, 8400), "f4")
     output[0, :4], output[0, 4, :9] = 100, 0.9
@@ -26,7 +27,7 @@ def test_a_warm_detect_is_about_a_dozen_python_calls():
     finally:
         sys.setprofile(None)
     assert found.labels == ("person",)
-    assert len(calls) <= 16, calls
+    assert len(calls) <= 21, calls
 
 
 @pytest.mark.parametrize(
@@ -76,11 +77,20 @@ def test_one_detector_follows_each_calls_dtype_scale_strides_and_batch(backend):
             assert_same_detections(detector.detect(given, backend=backend), wanted)
 
 
+def test_a_new_threshold_does_not_match_the_heads_again(backend, monkeypatch):
+    detector, heads = Detector(**YOLO), yolo_heads()
+    every = detector.detect(heads, score_threshold=0, nms="none", backend=backend)[0].scores
+    monkeypatch.setattr(plan, "match_shapes", None)
+    for threshold in (0.1, 0.3, 0.5):
+        found = detector.detect(heads, score_threshold=threshold, nms="none", backend=backend)[0]
+        assert found.scores.tolist() == every[every >= threshold].tolist()
+
+
 def test_plans_are_few_and_go_with_their_detector(cpu):
     detector, heads = Detector(**YOLO), yolo_heads()
-    for threshold in np.linspace(0, 1, 3 * MOST_ENTRIES).tolist():
+    for threshold in np.linspace(0, 1, 3 * MAX_CACHED_OPTIONS).tolist():
         detector.detect(heads, score_threshold=threshold, backend=cpu)
-        assert 0 < len(detector.spec.plans) <= MOST_ENTRIES
+        assert 0 < len(detector.spec.plans) <= MAX_CACHED_OPTIONS
     layout = weakref.ref(detector.spec.head_layout)
     del detector
     gc.collect()

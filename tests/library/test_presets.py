@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import COCO_CATEGORY_IDS, PRESETS, BadArgumentError, Detector, Quantized, ops
-from boxwright.base.fields import as_mapping
+from boxwright.core.validation import as_mapping
 from tests.family_samples import quantised
 from tests.recorded import from_torchvision
 from tests.samples import assert_same_detections

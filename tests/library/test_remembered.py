@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError
-from boxwright.specs.remembered import remembered_spec
-from boxwright.wire import frames
+from boxwright.protocol import frames
+from boxwright.specs.parsing import remembered_spec
 from tests.samples import SSD, YOLO
 
 

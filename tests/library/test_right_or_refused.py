@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, SpecMismatchError
-from boxwright.base.fields import as_mapping
+from boxwright.core.validation import as_mapping
 from tests.family_samples import in_some_layout, quantised, random_detector
 from tests.mismatches import MISMATCHES, SQUARE, V8, WIDE, cells, finished_rows, scored
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads

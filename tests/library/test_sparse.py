@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BadShapeError, Detector, OverLimitError, ops
-from boxwright.backends.sparse_heads import to_sparse_heads
-from boxwright.base.fields import read
-from boxwright.base.quantized import stored_values
-from boxwright.operators.detect import Detect
-from boxwright.wire import frames
+from boxwright.core.tensors import stored_values
+from boxwright.core.validation import read
+from boxwright.postprocess.calls import Detect
+from boxwright.postprocess.sparse_heads import to_sparse_heads
+from boxwright.protocol import frames
 from tests.family_samples import FAMILIES
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 from tests.sparse_samples import outcome, random_case
@@ -21,13 +21,13 @@ pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 
 def in_sparse_form(detector, heads, options):
     """As the server receives them."""
-    sparse = to_sparse_heads(read(Detect, {"detector": detector.spec, "heads": heads, "options": options}))
+    sparse = to_sparse_heads(read(Detect, {"detector": detector.spec, "heads": heads, "options": options}).job)
     return sparse and frames.unpack(frames.pack(sparse))
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
-    monkeypatch.setattr("boxwright.backends.sparse_heads._DESCRIPTION_BYTES", -np.inf)  # so that all are sent sparse
+    monkeypatch.setattr("boxwright.postprocess.sparse_heads._DESCRIPTION_BYTES", -np.inf)  # so that all are sent sparse
     answers = refusals = thinner = 0
     for seed in range({"numpy": 150, "native": 40, "cuda": 16}[backend.name]):
         detector, heads, options = random_case(np.random.default_rng(seed), family)

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 
 from boxwright import InputError, NotFiniteError, ops
-from boxwright.backends.numpy import NUMPY
-from boxwright.base.budget import Budget
-from boxwright.base.fields import read
-from boxwright.operators.multibox.arguments import PAIRS_FOR_A_TURN, MultiboxTarget
+from boxwright.core.budget import Budget
+from boxwright.core.validation import read
+from boxwright.operations import compute
+from boxwright.operators.multibox_target import PAIRS_FOR_A_TURN, MultiboxTarget
+from boxwright.postprocess.backend import NUMPY
 from tests import reference_losses as reference
 from tests.loss_samples import random_ssd_loss
 from tests.recorded import from_mxnet
@@ -192,7 +193,7 @@ def test_boxes_that_all_want_the_same_anchors_are_matched_in_few_searches(seed):
     )
     label, logits = np.column_stack([np.arange(count), boxes]), np.zeros((count + 1, len(anchor)))
     arguments = {"anchor": anchor, "label": label[None], "cls_pred": logits[None], "overlap_threshold": 0}
-    got = NUMPY.run(read(MultiboxTarget, arguments), budget := Budget()).cls_target[0]
+    got = compute(read(MultiboxTarget, arguments), NUMPY, budget := Budget()).cls_target[0]
 
     wanted, pairs = (
         [0] * len(anchor),

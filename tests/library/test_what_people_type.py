@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, Detector, ops
-from boxwright.base.fields import as_mapping
+from boxwright.core.validation import as_mapping
 
 Image = pytest.importorskip("PIL.Image")  # a machine that checks a GPU need not have it
 

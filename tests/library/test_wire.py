@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BadBodyError, BadShapeError, OverLimitError
-from boxwright.wire import frames
-from boxwright.wire.tensors import read_tensor
+from boxwright.core.tensor_forms import read_tensor
+from boxwright.protocol import frames
 
 DTYPES = ["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 

@@ -7,7 +7,7 @@ import stat
 import pytest
 
 from boxwright import BadArgumentError
-from boxwright.base.files import check_not_an_input, write_atomically
+from boxwright.core.files import check_not_an_input, write_atomically
 
 
 @pytest.fixture

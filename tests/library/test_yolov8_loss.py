@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized
-from boxwright.base.fields import as_mapping
+from boxwright.core.validation import as_mapping
 
 HEIGHT, WIDTH, CLASSES = 64, 96, 3
 SPEC = {"family": "yolov8", "input_size": {"height": HEIGHT, "width": WIDTH}, "num_classes": CLASSES}
@@ -92,7 +92,7 @@ def test_matches_the_obvious_version(seed):
 
 
 def test_a_crowd_of_boxes_is_taken_in_pieces_with_the_same_result(monkeypatch):
-    monkeypatch.setattr("boxwright.evaluation.task_aligned._PAIRS_AT_ONCE", 50)
+    monkeypatch.setattr("boxwright.evaluation.yolov8_loss._PAIRS_AT_ONCE", 50)
     truth = {"boxes": TRUTH["boxes"] * 3, "class_ids": [0, 2, 1, 1, 0, 2]}
     assert parts_of(SPEC | {"reg_max": 4}, as_levels(*predict()), truth) == pytest.approx(slow_loss(*predict(), truth))
 

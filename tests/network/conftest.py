@@ -12,7 +12,7 @@ import httpx
 import pytest
 
 from benchmarks.servers import BOXWRIGHT
-from boxwright.backends.startup import CPU
+from boxwright.postprocess.backend import CPU
 from boxwright_client import AsyncClient, Client
 from boxwright_service import Settings, admission, create_app, running
 from tests.samples import SSD, YOLO

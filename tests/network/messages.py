@@ -5,7 +5,7 @@ import copy
 
 from hypothesis import strategies as st
 
-from boxwright.wire import frames
+from boxwright.protocol import frames
 
 NMS = {"boxes": [[[0, 0, 1, 1]]], "scores": [[[0.5]]]}
 FRAME = {"Content-Type": frames.MEDIA_TYPE}

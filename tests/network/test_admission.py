@@ -12,9 +12,8 @@ import httpx
 import numpy as np
 import pytest
 
-from boxwright.backends.backend import Backend
-from boxwright.backends.numpy import NUMPY
-from boxwright.wire import frames
+from boxwright.postprocess.backend import NUMPY, Backend
+from boxwright.protocol import frames
 from boxwright_client import Client
 from boxwright_service import admission
 from tests.network.conftest import cpu_server
@@ -175,7 +174,7 @@ def test_queued_work_is_dropped_when_its_caller_goes_and_health_is_answered_mean
         assert finish.wait(60)
         return NUMPY.select(plan, *rest)
 
-    with cpu_server(Backend("slow", "cpu", slow_select, {})) as url, ThreadPoolExecutor(5) as pool:
+    with cpu_server(Backend("slow", "cpu", slow_select)) as url, ThreadPoolExecutor(5) as pool:
         patient = [pool.submit(httpx.post, f"{url}/v1/nms", json=NMS, timeout=60) for _ in range(5)]
         wait_for(url, requests_in_flight=5)
         until(lambda: len(computed) + scrape(url)["queue_depth",] == 5)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from boxwright import BadArgumentError, Detector
-from boxwright.results.photos import measure_photo, open_photo
+from boxwright.core.image_files import measure_photo, open_photo
 from boxwright_cli.evaluation.annotations import load_annotations
 from boxwright_cli.evaluation.annotations.dataset import Wanted
 from boxwright_cli.evaluation.pairing import pair_classes, read_pairs

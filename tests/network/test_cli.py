@@ -9,7 +9,7 @@ from PIL import Image
 
 from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import Detector
-from boxwright.backends.startup import CPU
+from boxwright.postprocess.backend import CPU
 from boxwright_cli import scene
 from boxwright_client import Client
 from tests.network.conftest import NO_GPU

@@ -10,9 +10,9 @@ from starlette.responses import PlainTextResponse, Response
 
 import boxwright_client as sdk
 from boxwright import Detector, Quantized, ops
-from boxwright.backends.startup import CPU
-from boxwright.base.fields import as_mapping
-from boxwright.wire import frames
+from boxwright.core.validation import as_mapping
+from boxwright.postprocess.backend import CPU
+from boxwright.protocol import frames
 from boxwright_client import AsyncClient, Client
 from boxwright_service import running
 from boxwright_service.examples import EXAMPLES

@@ -12,18 +12,19 @@ from benchmarks.measure import peak_megabytes
 from benchmarks.trials import costly
 from benchmarks.trials.costly import frame, heap
 from boxwright import OverLimitError, Quantized
-from boxwright.backends.native import NATIVE
-from boxwright.base.budget import Budget
-from boxwright.base.fields import read
-from boxwright.calls import CALLS
-from boxwright.wire import frames
+from boxwright.core.budget import Budget
+from boxwright.core.validation import read
+from boxwright.operations import OPERATIONS, compute
+from boxwright.postprocess.backend import NATIVE
+from boxwright.protocol import frames
 from boxwright_service import Settings
+from boxwright_service.costs import estimate
 from boxwright_service.examples import EXAMPLES
 from boxwright_service.limits import Limits
 from tests.network.conftest import cpu_server
 from tests.network.messages import assert_refused
 
-KINDS = {f"/v1/{kind.name}": kind for kind in CALLS}
+KINDS = {f"/v1/{kind.name}": kind for kind in OPERATIONS}
 GRID = {"feature_size": {"height": 300, "width": 300}, "image_size": {"height": 9, "width": 9}, "min_sizes": [3]}
 
 
@@ -54,13 +55,13 @@ def kept_heap(count, **options):
 )
 def test_work_stops_when_its_time_is_up(cpu, form):
     with pytest.raises(OverLimitError, match="max_cpu_seconds"):
-        cpu.run(call_of(form), Budget(max_cpu_seconds=1, deadline=time.thread_time()))
+        compute(call_of(form), cpu, Budget(max_cpu_seconds=1, deadline=time.thread_time()))
 
 
 @pytest.mark.native
 def test_the_core_itself_stops_and_does_not_finish_first():
     with pytest.raises(OverLimitError, match="max_cpu_seconds"):
-        NATIVE.run(call_of(kept_heap(20_000)), budget := Budget(deadline=time.thread_time()))
+        compute(call_of(kept_heap(20_000)), NATIVE, budget := Budget(deadline=time.thread_time()))
     assert budget.nms_pairs < 2000**2
 
 
@@ -90,7 +91,7 @@ def test_a_long_answer_is_refused_as_json_but_sent_as_bytes():
 def test_a_label_counts_for_the_bytes_that_it_takes_in_json(character):
     spec = {"family": "end_to_end", "input_size": GRID["image_size"], "num_classes": 1, "labels": [character * 1000]}
     form = frame("detect", detector=spec, heads=[np.tile(np.float32([0, 0, 9, 9, 1, 0]), (1, 100, 1))])
-    assert 4 * call_of(form).answer_values >= 100 * len(json.dumps(character * 1000))
+    assert 4 * estimate(call_of(form)).answer_values >= 100 * len(json.dumps(character * 1000))
 
 
 @pytest.mark.parametrize(
@@ -136,8 +137,8 @@ def test_no_call_takes_more_memory_than_it_is_charged(cpu, form):
             charged.append(self.working_bytes + size)
 
     call, budget = call_of(form), Noting()
-    budget.reserve(call.count_working_bytes(call.answer_values))
-    assert peak_megabytes(lambda: cpu.run(call, budget)) < max(charged) / 1e6 + 2
+    budget.reserve(estimate(call).working_bytes)
+    assert peak_megabytes(lambda: compute(call, cpu, budget)) < max(charged) / 1e6 + 2
 
 
 def test_a_long_key_is_not_repeated_for_each_of_its_items():

@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.servers import serving
 from boxwright import BackendError, BadArgumentError, Detector, OverloadedError
-from boxwright.backends.cuda.backend import cuda_backend
+from boxwright.postprocess.backend import cuda_backend
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.emulator.device import EmulatedDevice
@@ -20,7 +20,7 @@ pytestmark = pytest.mark.emulated
 
 NOTING_SERVER = """
 import multiprocessing, os, pathlib
-from boxwright.backends import startup
+from boxwright import backends
 from boxwright_service import Settings, serve
 from tests.emulator.device import EmulatedDevice
 
@@ -28,7 +28,7 @@ def noted(*arguments):
     pathlib.Path(__file__).with_name(f"{os.getpid()}.pid").write_text(multiprocessing.current_process().name)
     return EmulatedDevice(*arguments)
 
-startup.CupyDevice = noted
+backends.CupyDevice = noted
 if __name__ == "__main__":
     serve(Settings(workers=2))
 """

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from boxwright import BadArgumentError
-from boxwright.specs.labels import COCO, COCO_CATEGORY_IDS
+from boxwright.specs.presets import COCO, COCO_CATEGORY_IDS
 from tests.evaluation_samples import AVERAGES, BOXES, as_voc, head_of
 from tests.network.eval_runs import ap_of, run_eval, write
 

@@ -13,11 +13,11 @@ from starlette.responses import PlainTextResponse
 
 import boxwright_client as sdk
 from boxwright import Detector, SpecMismatchError
-from boxwright.backends.sparse_heads import to_sparse_heads
-from boxwright.backends.startup import CPU
-from boxwright.base.fields import as_mapping, read
-from boxwright.operators.detect import Detect
-from boxwright.wire import frames
+from boxwright.core.validation import as_mapping, read
+from boxwright.postprocess.backend import CPU
+from boxwright.postprocess.calls import Detect
+from boxwright.postprocess.sparse_heads import to_sparse_heads
+from boxwright.protocol import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.family_samples import FAMILIES
@@ -166,7 +166,7 @@ def test_evaluate_gates_only_when_there_is_no_loss_to_compute(url, call, return_
 
 
 def test_a_gated_head_never_gives_a_loss(url):
-    heads = list(map(as_mapping, to_sparse_heads(read(Detect, {"detector": YOLO, "heads": HEADS}))))
+    heads = list(map(as_mapping, to_sparse_heads(read(Detect, {"detector": YOLO, "heads": HEADS}).job)))
     with Client(url) as client, pytest.warns(sdk.BoxwrightWarning, match="no loss: .* the heads are sparse"):
         results = client.evaluate(YOLO, heads, truth=[{"boxes": [], "class_ids": []}] * 20)
     assert {one.loss for one in results} == {None}

@@ -11,10 +11,10 @@ import orjson
 import pytest
 
 from boxwright import Detector, ops
-from boxwright.base.budget import Budget
-from boxwright.wire import frames
-from boxwright.wire.json_text import dump_json
-from boxwright.wire.tensors import NumberLists
+from boxwright.core.budget import Budget
+from boxwright.core.tensor_forms import NumberLists
+from boxwright.protocol import frames
+from boxwright.protocol.json_text import dump_json
 from boxwright_service import Settings, bodies, large_json, limits
 from boxwright_service.examples import EXAMPLES
 from tests.network.conftest import cpu_server

@@ -11,10 +11,11 @@ import numpy as np
 import pytest
 
 from boxwright import OverLimitError
-from boxwright.base.budget import Budget
-from boxwright.base.fields import read
-from boxwright.operators.nms import Nms
-from boxwright.wire import frames
+from boxwright.core.budget import Budget
+from boxwright.core.validation import read
+from boxwright.operations import compute
+from boxwright.postprocess.calls import Nms
+from boxwright.protocol import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from boxwright_service.limits import Limits
@@ -151,8 +152,8 @@ def test_every_back_end_keeps_to_its_budget(backend, limit):
     boxes, scores = heap(1100)
     call = read(Nms, {"boxes": boxes, "scores": scores, "options": {"iou_threshold": 1, "max_detections": 1100}})
     with pytest.raises(OverLimitError, match=limit):
-        backend.run(call, Budget(**{limit: 1099}))
-    assert len(backend.run(call).results[0]) == 1100
+        compute(call, backend, Budget(**{limit: 1099}))
+    assert len(compute(call, backend).results[0]) == 1100
 
 
 def test_true_boxes_that_fight_over_anchors_are_charged_for_it():

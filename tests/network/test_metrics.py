@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.servers import serving
 from boxwright import InputError, OverloadedError
-from boxwright.wire import frames
+from boxwright.protocol import frames
 from boxwright_client import Client
 from tests.evaluation_samples import BOXES, head_of
 from tests.network.conftest import SERVE, cpu_server

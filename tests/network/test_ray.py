@@ -14,7 +14,7 @@ import pytest
 
 from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import BadArgumentError, Detector
-from boxwright.backends.startup import CPU
+from boxwright.postprocess.backend import CPU
 from boxwright_client import Client
 from boxwright_service import Settings
 from tests.network.conftest import IN_OWN_SESSION, LABELS

@@ -6,7 +6,7 @@ import subprocess
 import numpy as np
 import pytest
 
-from boxwright.spec_files import load_detectors
+from boxwright.models.spec_files import load_detectors
 from tests.evaluation_samples import save_as_yolo
 from tests.manual import ROOT, code_block
 from tests.network.conftest import cpu_server

@@ -14,8 +14,8 @@ import pytest
 
 from benchmarks.servers import serving
 from boxwright import BadArgumentError, BoxwrightError, Detector
-from boxwright.backends.startup import CPU
-from boxwright.specs.reading import read_spec
+from boxwright.postprocess.backend import CPU
+from boxwright.specs.parsing import read_spec
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, reloading, running
 from boxwright_service.metrics.reloads import ReloadCounts

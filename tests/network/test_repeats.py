@@ -7,11 +7,12 @@ import numpy as np
 import pytest
 
 from boxwright import InputError
-from boxwright.backends.sparse_heads import to_sparse_heads
-from boxwright.backends.startup import CPU
-from boxwright.base.fields import read
-from boxwright.operators.detect import Detect
-from boxwright.wire import frames
+from boxwright.core.validation import read
+from boxwright.operations import compute
+from boxwright.postprocess.backend import CPU
+from boxwright.postprocess.calls import Detect
+from boxwright.postprocess.sparse_heads import to_sparse_heads
+from boxwright.protocol import frames
 from boxwright_service.repeats import Repeats
 from tests.family_samples import FAMILIES
 from tests.samples import SSD, YOLO, pick
@@ -24,14 +25,16 @@ def read_in_full(frame):
 
 def outcome(read_call):
     try:
-        return frames.pack(CPU.run(read_call()))
+        return frames.pack(compute(read_call(), CPU))
     except InputError as error:
         return str(error)
 
 
 def sparse_frame(spec, heads, **options):
     call = read(Detect, {"detector": spec, "heads": heads, "options": options})
-    return (sparse := to_sparse_heads(call)) and frames.pack({"detector": spec, "heads": sparse, "options": options})
+    return (sparse := to_sparse_heads(call.job)) and frames.pack(
+        {"detector": spec, "heads": sparse, "options": options}
+    )
 
 
 def heads_of(spec, seed):

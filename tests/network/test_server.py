@@ -8,11 +8,9 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, __version__
-from boxwright.backends.backend import Backend
-from boxwright.backends.numpy import NUMPY
-from boxwright.backends.startup import CPU
-from boxwright.calls import CALLS
-from boxwright.wire import frames
+from boxwright.operations import OPERATIONS
+from boxwright.postprocess.backend import CPU, NUMPY, Backend
+from boxwright.protocol import frames
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.network.conftest import LABELS
@@ -121,7 +119,7 @@ def test_the_schema_is_whole_and_its_examples_run(http):
     assert schemas["Options"]["properties"]["iou_threshold"]["maximum"] == 1
     assert "at or above" in schemas["Options"]["properties"]["score_threshold"]["description"]
     assert "sigmoid" in schemas["Ssd"]["properties"]["score_activation"]["enum"]
-    for call in CALLS:
+    for call in OPERATIONS:
         path = f"/v1/{call.name}"
         for example in document["paths"][path]["post"]["requestBody"]["content"]["application/json"][
             "examples"
@@ -131,7 +129,7 @@ def test_the_schema_is_whole_and_its_examples_run(http):
 
 
 def test_running_out_of_memory_is_a_503():
-    with running(create_app(Settings(), Backend("greedy", "cpu", lambda *_: np.ones(2**57), {}))) as url:
+    with running(create_app(Settings(), Backend("greedy", "cpu", lambda *_: np.ones(2**57)))) as url:
         response = httpx.post(f"{url}/v1/nms", json=NMS)
     assert_refused(response, 503, "overloaded", None, "out of memory")
     assert response.headers["Retry-After"] == "1"
@@ -149,7 +147,7 @@ def test_only_a_quick_detect_is_computed_on_the_event_loop():
         threads.append(threading.current_thread().name.startswith("boxwright"))
         return NUMPY.select(*arguments)
 
-    with running(create_app(Settings(), Backend("noting", "cpu", noting, {}))) as url, Client(url) as client:
+    with running(create_app(Settings(), Backend("noting", "cpu", noting))) as url, Client(url) as client:
         for batch, options in ((1, {}), (9, {}), (1, {"nms": "matrix"}), (1, {"max_detections": 301})):
             client.detect(YOLO, yolo_heads(batch), options=options)
     assert threads == [False, True, True, True]

@@ -10,7 +10,7 @@ import tritonclient.http as triton
 from PIL import Image
 
 from boxwright import Detections, Detector, OverLimitError
-from boxwright.base.fields import read
+from boxwright.core.validation import read
 from boxwright_client import Client
 from tests.network.conftest import cpu_server
 from tests.network.test_gating import watched

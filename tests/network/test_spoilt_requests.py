@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from benchmarks.wire_forms import wire_forms
 from benchmarks.workloads import Workload
-from boxwright.wire import frames
+from boxwright.protocol import frames
 from boxwright_service.examples import EXAMPLES
 from tests.network.conftest import cpu_server
 from tests.network.messages import FRAME, changed

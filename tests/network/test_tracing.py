@@ -4,7 +4,7 @@ import re
 import httpx
 import pytest
 
-from boxwright.backends.backend import Backend
+from boxwright.postprocess.backend import Backend
 from boxwright_client import Client, ServerError
 from boxwright_service import Settings, create_app, running
 from boxwright_service.logs import JsonLines
@@ -54,7 +54,7 @@ def test_a_callers_text_stays_text(http, events, given):
 
 def test_a_bug_is_logged_under_its_id_and_not_retried(events):
     with (
-        running(create_app(Settings(), Backend("faulty", "cpu", lambda *_: 1 / 0, {}))) as url,
+        running(create_app(Settings(), Backend("faulty", "cpu", lambda *_: 1 / 0))) as url,
         Client(url, headers={"X-Request-ID": "bug"}) as client,
         pytest.raises(ServerError, match="status 500"),
     ):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from boxwright import Detector, ops
-from boxwright.base.quantized import stored_values
+from boxwright.core.tensors import stored_values
 from tests.advice import Advice
 from tests.real_heads.advice import check_advice, check_models, judge_advice
 from tests.real_heads.files import load_files

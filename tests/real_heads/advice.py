@@ -7,9 +7,9 @@ import onnxruntime
 from PIL import Image
 
 from boxwright import PRESETS, Detector, ops
-from boxwright.base.quantized import stored_values
-from boxwright.diagnosis.hints import fits_spec
-from boxwright.preprocess import settle_preprocessing
+from boxwright.core.tensors import stored_values
+from boxwright.models.preprocess import settle_preprocessing
+from boxwright.specs.matching import fits_layouts
 from tests.advice import read_advice, refuse
 
 GOES_WITH = {"priors": ("prior_format", "box_order", "variances", "background_class"), "anchors": ("scale_x_y",)}
@@ -53,7 +53,7 @@ def check_advice(files):
     faults = []
     for file in files:
         arrays = list(map(stored_values, file.heads))
-        misfits = [name for name in PRESETS if not fits_spec(Detector(preset=name).spec, arrays)]
+        misfits = [name for name in PRESETS if not fits_layouts(Detector(preset=name).spec.layouts, arrays)]
         judged = {}
         for name in misfits:
             advice = read_advice(refuse({"preset": name}, file.heads))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright import Detector, InputError, Quantized
-from boxwright.plan import plan_detect
+from boxwright.postprocess.plan import plan_detect
 from boxwright.specs.options import DEFAULT_OPTIONS
 from tests.reference import iou
 

@@ -9,12 +9,12 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from boxwright import BadArgumentError, Detector
-from boxwright.base.fields import as_mapping
-from boxwright.base.files import write_atomically
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, naming_source
+from boxwright.core.errors import describe_value, naming_source
+from boxwright.core.files import write_atomically
+from boxwright.core.validation import as_mapping
 from boxwright.evaluation.coco import import_library
-from boxwright.specs.reading import read_spec
+from boxwright.postprocess.checks.findings import Notice
+from boxwright.specs.parsing import read_spec
 from boxwright_cli.detectors import (
     ApiKey,
     DetectorsFile,

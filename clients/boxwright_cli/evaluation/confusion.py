@@ -7,9 +7,9 @@ from typing import TypeVar
 import numpy as np
 
 from boxwright import Detections
+from boxwright.core.ground_truth import TrueBoxes
 from boxwright.evaluation.matching import match
 from boxwright.evaluation.records import FALSE, ImageRecord
-from boxwright.evaluation.true_boxes import TrueBoxes
 
 NOTHING = -1
 _MIN_OBJECTS_FOR_A_SWAP = 3

@@ -9,7 +9,7 @@ from html import escape
 import numpy as np
 from PIL.Image import Image
 
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 from boxwright.evaluation.records import FALSE, ImageRecord
 from boxwright.evaluation.thresholds import Sweep
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pathlib import PurePosixPath
 
 from boxwright import BadArgumentError
-from boxwright.errors import describe_value
+from boxwright.core.errors import describe_value
 from boxwright_cli.evaluation.annotations.dataset import Id, LabelledImage
 from boxwright_cli.evaluation.annotations.files import relative_path
 

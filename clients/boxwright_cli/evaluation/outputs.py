@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from boxwright import BadArgumentError
-from boxwright.base.files import check_not_an_input
-from boxwright.errors import naming_source
+from boxwright.core.errors import naming_source
+from boxwright.core.files import check_not_an_input
 from boxwright_cli.evaluation.annotations.files import is_file, is_folder
 
 _HTML_SUFFIXES = (".html", ".htm")

@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from boxwright import BadArgumentError
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, suggest_name
+from boxwright.core.errors import describe_value, suggest_name
+from boxwright.postprocess.checks.findings import Notice
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.coco import is_number
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id

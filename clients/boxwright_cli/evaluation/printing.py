@@ -7,9 +7,9 @@ from typing import Any
 
 from rich.console import Console
 
-from boxwright.base.fields import as_mapping
-from boxwright.diagnosis.notices import Notice
+from boxwright.core.validation import as_mapping
 from boxwright.evaluation.records import BestF1, ImageFigures, Summary
+from boxwright.postprocess.checks.findings import Notice
 from boxwright_cli.evaluation.comparison import Comparison
 from boxwright_cli.evaluation.outcome import Outcome
 from boxwright_cli.terminal import escape_controls, text_table

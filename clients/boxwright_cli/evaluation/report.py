@@ -7,10 +7,10 @@ from string import Template
 import numpy as np
 
 from boxwright import InputError
-from boxwright.base.fields import as_mapping
+from boxwright.core.image_files import open_photo
+from boxwright.core.validation import as_mapping
 from boxwright.evaluation.records import ClassFigures
 from boxwright.evaluation.thresholds import Sweep
-from boxwright.results.photos import open_photo
 from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.comparison import Comparison

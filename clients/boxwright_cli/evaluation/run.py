@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from boxwright import InputError
-from boxwright.base.fields import read
-from boxwright.diagnosis.notices import Notice
+from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.validation import read
 from boxwright.evaluation.records import ImageRecord, add_field
-from boxwright.evaluation.true_boxes import TrueBoxes
+from boxwright.postprocess.checks.findings import Notice
 from boxwright_cli.detectors import collecting_notices
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
 from boxwright_cli.evaluation.shapes import Shapes

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from boxwright import BadArgumentError, Detections, Masks
-from boxwright.base.arrays import Array
-from boxwright.base.fields import Index, reader_for
-from boxwright.errors import describe_value, naming_source
+from boxwright.core.errors import describe_value, naming_source
+from boxwright.core.masks import read_masks
+from boxwright.core.tensors import Array
+from boxwright.core.validation import Index, reader_for
 from boxwright.evaluation.coco import class_curves, import_library
 from boxwright.evaluation.records import ImageRecord, add_field
 from boxwright.evaluation.summary import average
-from boxwright.wire.masks import read_masks
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage, TrueObject
 
 _read_counts = reader_for(tuple[Index, ...])

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright import BadArgumentError, Evaluation, InputError
-from boxwright.base.arrays import Array
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, naming_source, warn
-from boxwright.models.onnx_file import OnnxFile
-from boxwright.results.photos import open_photo
+from boxwright.core.errors import describe_value, naming_source, warn
+from boxwright.core.image_files import open_photo
+from boxwright.core.tensors import Array
+from boxwright.postprocess.checks.findings import Notice
+from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.files import load_heads
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.spec import Spec

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from boxwright.base.fields import Count, Index, read, reader_for
-from boxwright.errors import BadArgumentError, BadShapeError, warn
+from boxwright.core.errors import BadArgumentError, BadShapeError, warn
+from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.validation import Count, Index, read, reader_for
 from boxwright.evaluation.coco import import_library
 from boxwright.evaluation.records import ImageRecord, Summary
 from boxwright.evaluation.results import Evaluation
 from boxwright.evaluation.summary import summarize
-from boxwright.evaluation.true_boxes import TrueBoxes
 
 
 class Accumulator:

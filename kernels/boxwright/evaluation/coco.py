@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.base.maths import ious, runs
-from boxwright.errors import import_extra
+from boxwright.core.errors import import_extra
+from boxwright.core.geometry import ious, runs
+from boxwright.core.tensors import Array
 from boxwright.evaluation.records import ImageRecord
 
 _KINDS = {"segmentation": "segm", "keypoints": "keypoints"}

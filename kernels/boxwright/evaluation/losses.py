@@ -1,21 +1,25 @@
 """Phrase a detector's whole loss as calls to the loss operators."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 import numpy as np
 
-from boxwright.base.arrays import Array, TensorValue
-from boxwright.base.fields import as_mapping
-from boxwright.base.gpu_tensors import fetch_to_host
-from boxwright.errors import BadArgumentError
-from boxwright.evaluation.arguments import Evaluate
-from boxwright.operators.call import Call
-from boxwright.operators.multibox.ssd_loss import SsdLoss
-from boxwright.operators.yolo_loss.arguments import YoloLoss
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadArgumentError, NotFiniteError
+from boxwright.core.tensors import Array, TensorValue, fetch_to_host, not_finite_error
+from boxwright.core.validation import as_mapping
+from boxwright.operators.ssd_loss import SsdLoss
+from boxwright.operators.yolo_loss import YoloLoss
+from boxwright.postprocess.backend import Backend
+from boxwright.postprocess.calls import Call
 from boxwright.specs.families import Ssd, YoloV3
 from boxwright.specs.layout import Span
+
+if TYPE_CHECKING:
+    from boxwright.evaluation.evaluate import Evaluate
 
 
 class Term(NamedTuple):
@@ -24,7 +28,7 @@ class Term(NamedTuple):
     """Finds a value of the call's, by its field and position, in the caller's heads, for an error message."""
 
 
-def loss_terms(call: Evaluate) -> Iterator[Term]:
+def loss_terms(call: "Evaluate") -> Iterator[Term]:
     """Yield the calls to loss operators whose results add up to the loss of a call that `has_loss`."""
     labels = np.full((call.batch, max(len(ids) for _, ids in call.loss_truth), 5), -1.0)  # as `ssd_loss` pads them
     size = call.spec.input_size
@@ -37,7 +41,7 @@ def loss_terms(call: Evaluate) -> Iterator[Term]:
         yield from _yolo(call, spec, labels)
 
 
-def _yolo(call: Evaluate, spec: YoloV3, labels: Array) -> Iterator[Term]:
+def _yolo(call: "Evaluate", spec: YoloV3, labels: Array) -> Iterator[Term]:
     low, high = labels[..., 1:3], labels[..., 3:]
     anchors, first = tuple(side for level in spec.anchors for anchor in level for side in anchor), 0
     for at, (stride, scale_x_y) in enumerate(zip(spec.strides, spec.centre_ranges, strict=True)):
@@ -54,18 +58,18 @@ def _yolo(call: Evaluate, spec: YoloV3, labels: Array) -> Iterator[Term]:
         yield Term(level, partial(_locate_in_level, call, at))
 
 
-def _locate_in_level(call: Evaluate, at: int, _: str, position: tuple[int, ...]) -> TensorValue:
-    (image, channel, down, across), shape = position, call.plan.layout.heads[at]
+def _locate_in_level(call: "Evaluate", at: int, _: str, position: tuple[int, ...]) -> TensorValue:
+    (image, channel, down, across), shape = position, call.job.plan.layout.heads[at]
     anchor, within = divmod(channel, shape.depth)
     height, width = shape.grid or ()
     return _locate(call, at, image, (anchor * height + down) * width + across, within)
 
 
-def _locate(call: Evaluate, at: int, image: int, row: int, within: int) -> TensorValue:
-    return call.plan.heads[at].locate(call.arrays[at], image, row, Span(at, within))[0]
+def _locate(call: "Evaluate", at: int, image: int, row: int, within: int) -> TensorValue:
+    return call.job.plan.heads[at].locate(call.job.arrays[at], image, row, Span(at, within))[0]
 
 
-def _ssd(call: Evaluate, spec: Ssd, labels: Array) -> Term:
+def _ssd(call: "Evaluate", spec: Ssd, labels: Array) -> Term:
     background = spec.background_class or 0
     code_order = [1, 0, 3, 2] if spec.box_order == "yxhw" else [0, 1, 2, 3]
     class_order = np.r_[background, :background, background + 1 : spec.num_classes]
@@ -96,14 +100,14 @@ def _ssd(call: Evaluate, spec: Ssd, labels: Array) -> Term:
     return Term(loss, origin)
 
 
-def _settings(call: Evaluate, **usual: object) -> dict[str, Any]:
+def _settings(call: "Evaluate", **usual: object) -> dict[str, Any]:
     return usual | as_mapping(call.loss_options)
 
 
-def _channels_first(call: Evaluate, at: int, *, to_host: bool = False) -> Array:
+def _channels_first(call: "Evaluate", at: int, *, to_host: bool = False) -> Array:
     """Return a head as real numbers with channels first. One on a GPU stays there if it is in that form already."""
-    head = call.plan.heads[at]
-    values: Array = call.arrays[at]
+    head = call.job.plan.heads[at]
+    values: Array = call.job.arrays[at]
     if not (to_host or head.channels_last or head.quantization):
         return values
     values = fetch_to_host(values)
@@ -111,4 +115,22 @@ def _channels_first(call: Evaluate, at: int, *, to_host: bool = False) -> Array:
         values = np.moveaxis(values, -1, 2).reshape(call.batch, head.shape.channels, *values.shape[2:4])
     elif head.channels_last:
         values = np.moveaxis(values, -1, 1)
-    return head.widen(values, call.plan.real) if head.quantization else values
+    return head.widen(values, call.job.plan.real) if head.quantization else values
+
+
+def compute_loss_parts(call: "Evaluate", backend: Backend, budget: Budget) -> dict[str, Array]:
+    """Return each part of the loss by name, as `[N]`."""
+    sums: dict[str, Array] = defaultdict(lambda: np.zeros(call.batch))
+    for term, origin in loss_terms(call):
+        try:
+            parts = cast(Any, term.compute(backend, budget)).parts
+        except NotFiniteError as error:
+            if error.culprit is None:
+                raise
+            refusal = not_finite_error([origin(*error.culprit)])
+            raise NotFiniteError(f"There can be no loss: {refusal}", refusal.field) from None
+        for name, values in vars(parts).items():
+            sums[name] += values
+    if not np.isfinite(sum(sums.values())).all():
+        raise NotFiniteError("The loss is too large to be finite.", "heads")
+    return sums

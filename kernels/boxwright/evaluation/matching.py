@@ -1,43 +1,18 @@
-"""`evaluate`: match a back end's detections to the true boxes, and add up the loss that it computes."""
+"""Match an image's detections to its ground-truth boxes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 
-from boxwright.base.arrays import Array, not_finite_error
-from boxwright.base.budget import UNLIMITED, Budget
-from boxwright.base.maths import chunks, ious, runs
-from boxwright.errors import NotFiniteError
-from boxwright.evaluation.arguments import Evaluate, EvaluateResponse
-from boxwright.evaluation.losses import loss_terms
+from boxwright.core.budget import UNLIMITED, Budget
+from boxwright.core.detections import Detections
+from boxwright.core.geometry import chunks, ious, runs
+from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.tensors import Array
 from boxwright.evaluation.results import Evaluation, LossParts
-from boxwright.evaluation.true_boxes import TrueBoxes
-from boxwright.evaluation.yolov8_loss import NoLossError, compute_yolov8_loss
-from boxwright.operators.call import Call
-from boxwright.operators.selecting import DetectionsResponse
-from boxwright.results.detections import Detections
-
-ComputeLoss = Callable[[Call[Any]], Any]
 
 _FAR = 1e100  # beyond any true box
-
-
-def evaluate(
-    call: Evaluate, detected: DetectionsResponse, compute_loss: ComputeLoss, budget: Budget
-) -> EvaluateResponse:
-    losses, why_no_loss, results = dict[str, Array](), call.why_no_loss, []
-    if call.has_loss and call.batch:
-        try:
-            losses = compute_yolov8_loss(call, budget) if call.is_yolov8 else _loss_parts(call, compute_loss)
-        except NoLossError as error:
-            why_no_loss = str(error)
-    for image, (found, truth) in enumerate(zip(detected.results, call.truth, strict=True)):
-        parts = {name: values.item(image) for name, values in losses.items()}
-        results.append(compare(found, truth, call.match_iou, budget, parts))
-    return EvaluateResponse(tuple(results), (*detected.warnings, *call.own_notices(why_no_loss)))
 
 
 def compare(
@@ -131,21 +106,3 @@ def _share_covered(boxes: Array, regions: Array) -> Array:
     shared = np.maximum(np.minimum(boxes[2:], regions[2:]) - np.maximum(boxes[:2], regions[:2]), 0)
     share: Array = shared.prod(axis=0) / (boxes[2:] - boxes[:2]).prod(axis=0)
     return share
-
-
-def _loss_parts(call: Evaluate, compute_loss: ComputeLoss) -> dict[str, Array]:
-    """Return each part of the loss by name, as `[N]`."""
-    sums: dict[str, Array] = defaultdict(lambda: np.zeros(call.batch))
-    for term, origin in loss_terms(call):
-        try:
-            parts = compute_loss(term).parts
-        except NotFiniteError as error:
-            if error.culprit is None:
-                raise
-            refusal = not_finite_error([origin(*error.culprit)])
-            raise NotFiniteError(f"There can be no loss: {refusal}", refusal.field) from None
-        for name, values in vars(parts).items():
-            sums[name] += values
-    if not np.isfinite(sum(sums.values())).all():
-        raise NotFiniteError("The loss is too large to be finite.", "heads")
-    return sums

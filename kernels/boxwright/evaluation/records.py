@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.base.maths import ious
+from boxwright.core.geometry import ious
+from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.tensors import Array
 from boxwright.evaluation.results import Evaluation, LossParts
-from boxwright.evaluation.true_boxes import TrueBoxes
 
 FALSE = -1
 """The `match` of a false positive. A true positive has its true box's index."""

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from boxwright.base.fields import Extensible, Index, ReadWith
-from boxwright.results.detections import Detections
-from boxwright.wire.tensors import IntegerTensor
+from boxwright.core.detections import Detections
+from boxwright.core.tensor_forms import IntegerTensor
+from boxwright.core.validation import Extensible, Index, ReadWith
 
 Loss = Annotated[float, ReadWith(lambda value, _: float(value))]  # it may be larger than any argument
 
@@ -23,7 +23,7 @@ class LossParts(Extensible):
     dfl: Loss | None = None
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(eq=False, kw_only=True)
 class Evaluation(Detections):
     """One image's `K` detections, and how they compare with its true boxes."""
 

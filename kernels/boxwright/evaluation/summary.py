@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 from boxwright.evaluation.coco import ClassCurves, class_curves
 from boxwright.evaluation.records import ClassFigures, ImageFigures, ImageRecord, Summary
 from boxwright.evaluation.thresholds import Sweep

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boxwright.base.arrays import Array
+from boxwright.core.tensors import Array
 from boxwright.evaluation.records import IGNORED, BestF1, ImageRecord
 
 

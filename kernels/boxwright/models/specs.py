@@ -7,19 +7,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from boxwright.base.arrays import Array, shape_text
-from boxwright.base.fields import as_mapping, read, read_mapping
-from boxwright.diagnosis.evidence import Guess, size_text
-from boxwright.diagnosis.guesses import decodes, rank_guesses
-from boxwright.diagnosis.notices import MAX_FRACTION
-from boxwright.errors import BadArgumentError, BadShapeError, InputError, MissingFieldError
+from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, MissingFieldError
+from boxwright.core.images import Size, size_text
+from boxwright.core.tensors import Array, shape_text
+from boxwright.core.validation import as_mapping, read, read_mapping
+from boxwright.inspection.evidence import Guess
+from boxwright.inspection.guesses import decodes, rank_guesses
 from boxwright.models import ultralytics
-from boxwright.models.onnx_file import OnnxFile
-from boxwright.plan import plan_detect
-from boxwright.preprocess import fit_pictures
-from boxwright.results.images import Size
+from boxwright.models.preprocess import fit_pictures
+from boxwright.postprocess.checks.findings import MAX_FRACTION
+from boxwright.postprocess.plan import plan_detect
+from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.reading import list_assumed, preset, read_spec
+from boxwright.specs.parsing import list_assumed, preset, read_spec
 from boxwright.specs.spec import Spec
 
 _TRIAL_SIZE = {"height": 640, "width": 640}

@@ -4,18 +4,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from boxwright.base.arrays import Array, shape_text
-from boxwright.base.fields import read_mapping
-from boxwright.diagnosis.warnings import check_heads
-from boxwright.errors import BadArgumentError, BadShapeError, InputError, describe_value
-from boxwright.models.onnx_file import OnnxFile
-from boxwright.plan import plan_detect
+from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, describe_value
+from boxwright.core.tensors import Array, shape_text
+from boxwright.core.validation import read_mapping
+from boxwright.postprocess.checks.verdict import check_heads
+from boxwright.postprocess.plan import plan_detect
+from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.layout import Layout
 from boxwright.specs.matching import find_match
 from boxwright.specs.options import DEFAULT_OPTIONS
+from boxwright.specs.parsing import read_spec
 from boxwright.specs.presets import PRESETS
-from boxwright.specs.reading import read_spec
 
 _MODELS = ("yolov5", "yolov8", "yolo11", "yolo26", "rtdetr")
 _SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}

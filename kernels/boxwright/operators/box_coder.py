@@ -1,15 +1,22 @@
 """`box_coder`: its arguments, its response, and its definition in NumPy."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from boxwright.base.arrays import Array, Real, first_not_finite, not_finite_error, real_type, values_along, with_shape
-from boxwright.base.budget import Budget
-from boxwright.errors import BadArgumentError, NotFiniteError
-from boxwright.operators.call import Call, Response
-from boxwright.wire.tensors import PreciseTensor, Tensor
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadArgumentError, NotFiniteError
+from boxwright.core.tensor_forms import PreciseTensor, Tensor
+from boxwright.core.tensors import Array, Real, first_not_finite, not_finite_error, real_type, values_along, with_shape
+from boxwright.devices.kernels import Kernel, blocks_for
+from boxwright.devices.native_core import CORES
+from boxwright.devices.stream import Stream
+from boxwright.postprocess import structs
+from boxwright.postprocess.backend import NATIVE, Backend
+from boxwright.postprocess.calls import Call, Response
+from boxwright.postprocess.structs import upload_view
 
 CodeType = Literal["encode_center_size", "decode_center_size"]
 
@@ -89,16 +96,8 @@ class BoxCoder(Call[Array]):
         return 1  # neither axis costs more than its values
 
     @property
-    def answer_values(self) -> int:
-        rows, columns, _ = self.output_shape
-        return rows * max(columns * 4, 1)  # JSON writes even an empty row
-
-    def count_working_bytes(self, answer_values: int) -> int:
-        return 2 * (answer_values + self.prior_box.size + self.target_box.size) * np.dtype(self.real).itemsize
-
-    @property
     def work(self) -> int:
-        return self.answer_values  # encoding makes much from little
+        return math.prod(self.output_shape)  # encoding makes much from little
 
     def respond(self, output: Array) -> BoxCoderResponse:
         """Wrap a back end's output, unless some of it is not finite."""
@@ -125,8 +124,15 @@ class BoxCoder(Call[Array]):
                 return NotFiniteError(f"{divisor}, so a code is not finite.", divisor.field)
         return not_finite_error([*target, *corners, *variances])
 
+    def compute(self, backend: Backend, budget: Budget) -> BoxCoderResponse:
+        if backend.gpu:
+            return backend.gpu.run(_compute_on_gpu, self, on_callers_stream=self.on_gpu)
+        if backend is NATIVE:
+            return _compute_natively(self)
+        return _compute_in_numpy(self, budget)
 
-def box_coder(call: BoxCoder, budget: Budget) -> BoxCoderResponse:
+
+def _compute_in_numpy(call: BoxCoder, budget: Budget) -> BoxCoderResponse:
     """Work on x and then on y, so that NumPy's inner loops run along boxes, and not along four corners."""
     priors, targets = (boxes.astype(call.real, copy=False) for boxes in (call.prior_box, call.target_box))
     variances, output = call.variances, np.empty(call.output_shape, call.real)
@@ -162,3 +168,32 @@ def _decode(priors: Array, variances: Array, codes: Array, offset: int, output: 
     np.subtract(centre, half, out=output[..., 0])
     centre += half
     np.subtract(centre, offset, out=output[..., 1])
+
+
+def _compute_natively(call: BoxCoder) -> BoxCoderResponse:
+    output, priors_first = np.empty(call.output_shape, call.real), bool(call.axis and not call.encodes)
+    targets = call.target_box.transpose(1, 0, 2) if priors_first else call.target_box
+    if call.encodes:
+        targets = np.broadcast_to(targets[:, None], output.shape)
+    variances = call.variances if call.prior_box_var is None else call.prior_box_var
+    tensors = [call.prior_box, np.broadcast_to(variances, call.prior_box.shape), targets]
+    views = [bytes(structs.write_view(tensor.dtype)) for tensor in tensors]
+    is_finite = CORES[call.real].box_coder(views, tensors, output, priors_first, call.offset, call.encodes)
+    return BoxCoderResponse(output) if is_finite else call.respond(output)
+
+
+def _compute_on_gpu(stream: Stream, call: BoxCoder) -> BoxCoderResponse:
+    real, (rows, columns, _) = call.real, call.output_shape
+    variances = call.variances[0] if call.prior_box_var is None else call.prior_box_var
+    output = stream.allocate(call.output_shape, real)
+    stream.launch(
+        Kernel("box_coder.cu", "box_encode" if call.encodes else "box_decode", real),
+        blocks_for(2 * rows * columns),
+        *(upload_view(stream, array) for array in (call.prior_box, variances, call.target_box)),
+        np.int64(rows * columns),
+        np.int64(columns),
+        real(call.offset),
+        *([] if call.encodes else [np.int32(call.axis)]),
+        output,
+    )
+    return call.respond(*stream.download(output))

@@ -5,13 +5,14 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.base.budget import Budget
-from boxwright.base.fields import LARGEST, Between, Divisor, Positive
-from boxwright.errors import BadArgumentError, OverLimitError
-from boxwright.operators.call import Call, Response
-from boxwright.results.images import Size
-from boxwright.wire.tensors import Tensor
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadArgumentError, OverLimitError
+from boxwright.core.images import Size
+from boxwright.core.tensor_forms import Tensor
+from boxwright.core.tensors import Array
+from boxwright.core.validation import LARGEST, Between, Divisor, Positive
+from boxwright.postprocess.backend import Backend
+from boxwright.postprocess.calls import Call, Response
 
 Step = Annotated[float, Between(0)]
 
@@ -43,7 +44,6 @@ class PriorBox(Call[BoxesAndVariances]):
 
     name = "prior_box"
     response = PriorBoxResponse
-    answer_hint = "Check feature_size, which counts cells."
 
     feature_size: Size
     """The level's grid, in cells."""
@@ -73,9 +73,11 @@ class PriorBox(Call[BoxesAndVariances]):
                 f"max_sizes has {len(self.max_sizes)} sizes, but min_sizes has {len(self.min_sizes)}.", "max_sizes"
             )
         self.ratios = self._ratios()
-        if (values := self.answer_values // 2) > LARGEST:
+        values = 4 * self.num_priors
+        if values > LARGEST:
             raise OverLimitError(
-                f"boxes would have {values:,} values, over the limit of {LARGEST:,}. {self.answer_hint}",
+                f"boxes would have {values:,} values, over the limit of {LARGEST:,}. "
+                "Check feature_size, which counts cells.",
                 "feature_size",
             )
 
@@ -93,12 +95,15 @@ class PriorBox(Call[BoxesAndVariances]):
         return 1
 
     @property
-    def answer_values(self) -> int:
+    def num_priors(self) -> int:
         in_a_cell = len(self.min_sizes) * len(self.ratios) + len(self.max_sizes)
-        return 2 * self.feature_size.height * self.feature_size.width * in_a_cell * 4
+        return self.feature_size.height * self.feature_size.width * in_a_cell
+
+    def compute(self, backend: Backend, budget: Budget) -> PriorBoxResponse:
+        return _compute_in_numpy(self, budget)
 
 
-def prior_box(call: PriorBox, budget: Budget) -> PriorBoxResponse:
+def _compute_in_numpy(call: PriorBox, budget: Budget) -> PriorBoxResponse:
     grid, image, sizes = call.feature_size, call.image_size, _sizes(call)
     boxes = np.empty((grid.height, grid.width, len(sizes), 4), np.float32)
     for axis, (cells, pixels) in enumerate(((grid.width, image.width), (grid.height, image.height))):

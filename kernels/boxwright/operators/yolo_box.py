@@ -1,32 +1,39 @@
 """`yolo_box`: its arguments, its response, and its definition in NumPy."""
 
+from ctypes import Structure, c_double, c_int, c_void_p
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import (
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadArgumentError
+from boxwright.core.geometry import iou_aware_confidence, not_under, scaled_sigmoid, sigmoid
+from boxwright.core.tensor_forms import IntegerTensor, Tensor
+from boxwright.core.tensors import (
     Array,
     Real,
     TensorValue,
+    fetch_to_host,
     first_not_finite,
     not_finite_error,
     real_type,
     refuse_quantised,
     with_shape,
 )
-from boxwright.base.budget import Budget
-from boxwright.base.fields import LARGEST, Count, Fraction, Positive
-from boxwright.base.gpu_tensors import fetch_to_host
-from boxwright.base.maths import not_under, scaled_sigmoid, sigmoid
-from boxwright.errors import BadArgumentError
-from boxwright.operators.call import Call, Response
-from boxwright.specs.families.parts import CLASSES, OBJECTNESS
-from boxwright.specs.gates import logit_gate
-from boxwright.specs.heads import Head
+from boxwright.core.validation import LARGEST, Count, Fraction, Positive
+from boxwright.devices.kernels import Kernel, blocks_for
+from boxwright.devices.native_core import CORES
+from boxwright.devices.stream import Stream
+from boxwright.postprocess import structs
+from boxwright.postprocess.backend import NATIVE, Backend
+from boxwright.postprocess.calls import Call, Response
+from boxwright.postprocess.heads import Head
+from boxwright.postprocess.score_filter import logit_gate
+from boxwright.postprocess.structs import View, fields_of, point_head, upload_view, write_head, write_view
+from boxwright.specs.families.common import CLASSES, OBJECTNESS
 from boxwright.specs.layout import HeadShape, Span
-from boxwright.wire.tensors import IntegerTensor, Tensor
 
 
 def count_anchors(anchors: tuple[float, ...]) -> int:
@@ -108,14 +115,6 @@ class YoloBox(Call[BoxesAndScores]):
     def batch(self) -> int:
         return len(self.x)
 
-    @property
-    def answer_values(self) -> int:
-        return self.batch * self.num_rows * (4 + self.class_num)
-
-    def count_working_bytes(self, answer_values: int) -> int:
-        one_image = self.num_rows * (4 * self.class_num + 40) if self.batch else 0
-        return (answer_values + one_image) * np.dtype(self.real).itemsize
-
     def make_outputs(self) -> tuple[Array, Array]:
         """Return the boxes and the scores, as zeros."""
         return np.zeros((self.batch, self.num_rows, 4), self.real), np.zeros(
@@ -131,17 +130,15 @@ class YoloBox(Call[BoxesAndScores]):
             raise not_finite_error(own[:OBJECTNESS], own[OBJECTNESS:] + iou)
         return YoloBoxResponse(boxes, scores)
 
-
-def iou_aware_confidence(objectness: Array, ious: Array, iou_weight: float) -> Array:
-    """Return `objectness^(1 - weight) * iou^weight`, of probabilities. A negative one counts as 0."""
-    weight = objectness.dtype.type(iou_weight)
-    rest = objectness.dtype.type(1 - weight)
-    weighted: Array = np.maximum(objectness, 0) ** rest * np.maximum(ious, 0) ** weight
-    weighted[np.isnan(objectness) | np.isnan(ious)] = np.nan  # a power of 0 would hide it
-    return weighted
+    def compute(self, backend: Backend, budget: Budget) -> YoloBoxResponse:
+        if backend.gpu:
+            return backend.gpu.run(_compute_on_gpu, self, on_callers_stream=self.on_gpu)
+        if backend is NATIVE:
+            return _compute_natively(self)
+        return _compute_in_numpy(self, budget)
 
 
-def yolo_box(call: YoloBox, budget: Budget) -> YoloBoxResponse:
+def _compute_in_numpy(call: YoloBox, budget: Budget) -> YoloBoxResponse:
     """The answer is dense, but nearly all zeros, so only the rows that pass are computed."""
     head, real, first, (all_boxes, all_scores) = call.head, call.real, int(call.iou_aware), call.make_outputs()
     is_finite = True
@@ -172,3 +169,46 @@ def _decode_boxes(call: YoloBox, image: int, rows: Array, codes: Array) -> Array
     halves = np.exp(codes[:, 2:]) * half_anchors[anchor]
     low, high = centres - halves, centres + halves
     return np.hstack([np.maximum(low, 0), np.minimum(high, image_size - 1)] if call.clip_bbox else [low, high])
+
+
+class YoloBoxProblem(Structure):
+    _fields_ = (
+        ("x", structs.Head),
+        ("img_size", View),
+        *fields_of(c_void_p, "anchors boxes scores"),
+        *fields_of(c_int, "images class_num clip_bbox"),
+        *fields_of(c_double, "gate conf_thresh downsample_ratio scale_x_y iou_aware_factor"),
+    )
+
+
+def _write_problem(call: YoloBox) -> YoloBoxProblem:
+    return YoloBoxProblem(
+        x=write_head(call.head, 0),
+        img_size=write_view(call.img_size.dtype),
+        images=call.batch,
+        class_num=call.class_num,
+        clip_bbox=call.clip_bbox,
+        gate=call.gate,
+        conf_thresh=call.conf_thresh,
+        downsample_ratio=call.downsample_ratio,
+        scale_x_y=call.scale_x_y,
+        iou_aware_factor=call.iou_aware_factor,
+    )
+
+
+def _compute_natively(call: YoloBox) -> YoloBoxResponse:
+    real, (boxes, scores) = call.real, call.make_outputs()
+    problem, anchors = bytes(_write_problem(call)), np.array(call.anchors, real)
+    is_finite = not boxes.size or CORES[real].yolo_box(problem, call.x, call.img_size, anchors, boxes, scores)
+    return YoloBoxResponse(boxes, scores) if is_finite else call.respond(boxes, scores)
+
+
+def _compute_on_gpu(stream: Stream, call: YoloBox) -> YoloBoxResponse:
+    real, problem = call.real, _write_problem(call)
+    boxes, scores = (stream.zeros((call.batch, call.num_rows, depth), real) for depth in (4, call.class_num))
+    point_head(problem.x, call.head, stream.upload(call.x))
+    problem.img_size = upload_view(stream, call.img_size)
+    problem.anchors = stream.upload(np.array(call.anchors, real)).address
+    problem.boxes, problem.scores = boxes.address, scores.address
+    stream.launch(Kernel("yolo_box.cu", "yolo_box", real), blocks_for(call.batch * call.num_rows), problem)
+    return call.respond(*stream.download(boxes, scores))

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.errors import BadArgumentError, UnknownDetectorError, describe_value, naming_source, suggest_name
+from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, naming_source, suggest_name
+from boxwright.core.tensors import Array
+from boxwright.specs.parsing import preset
 from boxwright.specs.presets import PRESETS
-from boxwright.specs.reading import preset
 from boxwright.specs.spec import Spec
 
 

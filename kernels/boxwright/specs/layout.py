@@ -4,14 +4,16 @@ It is all that a back end knows of a family. `csrc/common` has the twins of the 
 """
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
-from boxwright.base.arrays import Array
-from boxwright.base.maths import sigmoid
+from boxwright.core.errors import BadArgumentError
+from boxwright.core.geometry import sigmoid
+from boxwright.core.tensors import Array
 from boxwright.specs.priors import Priors
 
 MOST_HEADS = 16
@@ -237,3 +239,55 @@ class Layout:
         """For each head, the position of the level whose rows it holds."""
         levels = {span.head: at for at, level in enumerate(self.levels) for span in level if span}
         return [levels[head] for head in range(len(self.heads))]
+
+
+Columns = Sequence[Sequence[str]]
+"""For each head of a level, what its rows hold, in order."""
+
+
+class Run(NamedTuple):
+    """The rows of one level."""
+
+    name: str = ""
+    """What an error message calls the level, if there are several."""
+    grid: tuple[int, ...] | None = None
+    anchors: int | None = None
+    """These two are as in a `HeadShape`."""
+
+
+def place_columns(columns: Columns, widths: Mapping[str, int], runs: Sequence[Run] = (Run(),)) -> dict[str, Any]:
+    """Return the fields of a `Layout` that say where values lie, for levels that each have these columns.
+
+    A column that is not in `widths` has one value.
+    """
+    heads, levels, spans = list[HeadShape](), list[Level](), dict[str, Span]()
+    for run in runs:
+        for own in columns:
+            depth = 0
+            for column in own:
+                spans[column] = Span(len(heads), depth, widths.get(column, 1))
+                depth += spans[column].length
+            name = run.name or "the output"
+            if len(columns) > 1:
+                name = f"the {' + '.join(own).replace('_', ' ')}{' at ' * bool(run.name)}{run.name}"
+            heads.append(HeadShape(name, depth, (1,) if "count" in own else run.grid, run.anchors))
+        classes = spans.get("class_scores") or spans["score"]
+        levels.append(Level(spans["box"], classes, *map(spans.get, Level._fields[2:])))
+    return {"heads": heads, "levels": levels, "count": spans.get("count"), "image": spans.get("image")}
+
+
+def check_columns(columns: Columns) -> set[str]:
+    """Refuse columns that no family could read. Return their names."""
+    if not 1 <= len(columns) <= MOST_HEADS or not all(columns):
+        raise refuse_columns(f"must be 1 to {MOST_HEADS} lists, each naming what one head's rows hold")
+    counts = Counter(column for own in columns for column in own)
+    for column, count in counts.items():
+        if count > 1 and column != "skip":
+            raise refuse_columns(f"has {column!r} {count} times")
+    if "box" not in counts:
+        raise refuse_columns("has no 'box'")
+    return set(counts)
+
+
+def refuse_columns(reason: str) -> BadArgumentError:
+    return BadArgumentError(f"columns {reason}.", "columns")

@@ -10,8 +10,8 @@ from contextlib import suppress
 from itertools import product
 from typing import NamedTuple, NoReturn
 
-from boxwright.base.arrays import shape_text
-from boxwright.errors import BadShapeError
+from boxwright.core.errors import BadShapeError
+from boxwright.core.tensors import Array, shape_text
 from boxwright.specs.layout import ANY_LENGTH, HeadShape, Layout
 
 Shape = tuple[int, ...]
@@ -39,6 +39,14 @@ def find_match(layouts: Sequence[Layout], shapes: Sequence[Shape]) -> tuple[Layo
         with suppress(_MisfitError):
             return layout, _fill_heads(layout, shapes, batch, _divide_into_rows(layout, shapes, batch))
     return None
+
+
+def fits_layouts(layouts: Sequence[Layout], arrays: Sequence[Array]) -> bool:
+    """Return whether the arrays have the shapes of some layout's heads. Shapes that are ambiguous do not."""
+    try:
+        return find_match(layouts, [array.shape for array in arrays]) is not None
+    except BadShapeError:
+        return False
 
 
 def match_shapes(layouts: Sequence[Layout], shapes: Sequence[Shape]) -> tuple[Layout, list[Fit]]:

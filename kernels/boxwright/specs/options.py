@@ -8,11 +8,13 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.base.cache import cache_by_value
-from boxwright.base.fields import Count, Fraction, Index, ReadWith, read, read_key, read_mapping, reader_for
-from boxwright.base.overlaps import Overlap
-from boxwright.errors import BadArgumentError, describe_value, suggest_name
+from boxwright.core.cache import cache_parser
+from boxwright.core.errors import BadArgumentError, describe_value, suggest_name
+from boxwright.core.geometry import Overlap
+from boxwright.core.tensors import Array
+from boxwright.core.validation import Count, Fraction, Index, ReadWith, read, read_key, read_mapping, reader_for
+
+MAX_CACHED_OPTIONS = 256
 
 NmsKind = Literal["greedy", "fast", "matrix", "none"]
 
@@ -159,13 +161,14 @@ class _ClassFinder:
         return [class_id]
 
 
-@cache_by_value
-def read_options(value: Any, field: str) -> Options:
-    """Check a mapping of options. Equal ones usually give the same object, by which a plan is then found."""
+def _read_options(value: Any, field: str) -> Options:
     options = read(Options, value, field)
     vars(options)["given"] = {name: getattr(options, name) for name in getattr(value, "given", value)}
     return options
 
+
+read_options = cache_parser(_read_options, capacity=MAX_CACHED_OPTIONS)
+"""Parses a mapping of options. Equal ones usually give the same object, by which a plan is then found."""
 
 GivenOptions = Annotated[Options, ReadWith(read_options)]
 

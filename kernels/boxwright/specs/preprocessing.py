@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from boxwright.base.fields import Positive
+from boxwright.core.validation import Positive
 
 Colour = float | tuple[float, ...]
 

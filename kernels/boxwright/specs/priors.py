@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from boxwright.base.arrays import Array, Real
-from boxwright.results.images import Size
+from boxwright.core.images import Size
+from boxwright.core.tensors import Array, Real
 
 BoxUnit = Literal["stride", "anchor", "pixel"]
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Annotated, Any, ClassVar, TypeVar
 
-from boxwright.base.fields import Count, Index, ReadWith, reader_for
-from boxwright.base.quantized import Quantization
-from boxwright.errors import BadArgumentError
-from boxwright.results.images import Resize, Size
+from boxwright.core.cache import LruCache
+from boxwright.core.errors import BadArgumentError
+from boxwright.core.images import Resize, Size
+from boxwright.core.tensors import Quantization
+from boxwright.core.validation import Count, Index, ReadWith, reader_for
 from boxwright.specs.layout import MOST_HEADS, ChannelOrder, Layout
-from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions
+from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, GivenOptions
 from boxwright.specs.preprocessing import Preprocessing
 
 Family = TypeVar("Family", bound="Spec")
@@ -96,9 +97,9 @@ class Spec(ABC):
         return self.layouts[0]
 
     @cached_property
-    def plans(self) -> dict[Hashable, Any]:
-        """The cache that `plan.py` fills. It lies here so that plans live exactly as long as their spec."""
-        return {}
+    def plans(self) -> LruCache[Hashable, Any]:
+        """The cache that `postprocess.plan` fills. It lies here so that plans live exactly as long as their spec."""
+        return LruCache(MAX_CACHED_OPTIONS)
 
     def is_stated(self, name: str) -> bool:
         """Return whether the user gave this field, which is then obeyed even where the heads contradict it."""

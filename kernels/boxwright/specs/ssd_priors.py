@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.results.images import Size
+from boxwright.core.images import Size
+from boxwright.core.tensors import Array
 from boxwright.specs.priors import Grid
 
 LONGEST_SIDE = 4096

@@ -12,11 +12,11 @@ from prometheus_client import Counter, Histogram, Metric
 from prometheus_client.core import HistogramMetricFamily
 
 from boxwright import Evaluation
-from boxwright.base.arrays import Array
-from boxwright.base.fields import as_mapping
-from boxwright.diagnosis.warnings import CODES
+from boxwright.core.tensors import Array
+from boxwright.core.validation import as_mapping
 from boxwright.evaluation.results import LossParts
-from boxwright.operators.selecting import DetectionsResponse
+from boxwright.postprocess.calls import DetectionsResponse
+from boxwright.postprocess.checks.verdict import CODES
 from boxwright.specs.spec import Spec
 
 UNNAMED = "(inline)"

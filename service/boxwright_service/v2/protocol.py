@@ -3,8 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from boxwright.base.fields import Index, Positive, ReadWith, read_mapping
-from boxwright.wire.tensors import DtypeName
+from boxwright.core.tensor_forms import DtypeName
+from boxwright.core.validation import Index, Positive, ReadWith, read_mapping
 
 TAG = "Open Inference Protocol"
 HEADER_LENGTH = "Inference-Header-Content-Length"

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
-from boxwright.base.arrays import shape_text, with_shape
-from boxwright.base.budget import Budget
-from boxwright.base.fields import read, reader_for
-from boxwright.base.quantized import Quantized
-from boxwright.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, describe_value
-from boxwright.wire.tensors import NumberLists, read_as_stored, read_tensor
+from boxwright.core.budget import Budget
+from boxwright.core.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, describe_value
+from boxwright.core.tensor_forms import NumberLists, read_as_stored, read_tensor
+from boxwright.core.tensors import Quantized, shape_text, with_shape
+from boxwright.core.validation import read, reader_for
 from boxwright_service.bodies import JSON, Body
 from boxwright_service.limits import Limits
 from boxwright_service.v2.protocol import (

@@ -6,15 +6,14 @@ from typing import Any, cast
 
 import numpy as np
 
-from boxwright.base.arrays import Array
-from boxwright.errors import BadArgumentError
-from boxwright.operators.detect import Detect
-from boxwright.operators.selecting import DetectionsResponse
-from boxwright.plan import Plan
-from boxwright.results.detections import Detections
+from boxwright.core.detections import Detections
+from boxwright.core.errors import BadArgumentError
+from boxwright.core.masks import Masks
+from boxwright.core.tensors import Array
+from boxwright.postprocess.calls import Detect, DetectionsResponse
+from boxwright.postprocess.plan import Plan
+from boxwright.protocol.json_text import dump_json
 from boxwright.specs.spec import Spec
-from boxwright.wire.json_text import dump_json
-from boxwright.wire.masks import Masks
 from boxwright_service.bodies import JSON, Room
 from boxwright_service.transfer import Answer
 from boxwright_service.v2.protocol import (
@@ -102,7 +101,7 @@ def _describe_tensors(tensors: dict[str, tuple[str, tuple[int, ...]]]) -> list[d
 
 def write_inference(name: str, call: Detect, asked: Inference, found: DetectionsResponse, room: Room) -> Answer:
     outputs, chunks, kinds = [], list[bytes | memoryview](), _outputs(call.spec)
-    for output, binary in _choose_outputs(call.spec, asked, call.plan).items():
+    for output, binary in _choose_outputs(call.spec, asked, call.job.plan).items():
         values: Any
         raw: bytes | memoryview
         if output == MASKS:

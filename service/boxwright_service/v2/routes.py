@@ -9,10 +9,9 @@ from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from boxwright import BackendError, OverloadedError, UnknownDetectorError, __version__
-from boxwright.base.budget import Budget
-from boxwright.errors import describe_value
-from boxwright.operators.detect import Detect
-from boxwright.operators.selecting import DetectionsResponse
+from boxwright.core.budget import Budget
+from boxwright.core.errors import describe_value
+from boxwright.postprocess.calls import Detect, DetectionsResponse
 from boxwright.specs.spec import Spec
 from boxwright_service.bodies import Body, Room, read_header
 from boxwright_service.compression import compress

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from boxwright import BadArgumentError
-from boxwright.errors import naming_source
+from boxwright.core.errors import naming_source
 from boxwright_cli.evaluation.annotations import coco, voc, yolo
 from boxwright_cli.evaluation.annotations.dataset import Dataset, Wanted
 from boxwright_cli.evaluation.annotations.files import list_files

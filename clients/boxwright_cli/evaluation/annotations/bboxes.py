@@ -3,8 +3,8 @@
 import numpy as np
 
 from boxwright import BadArgumentError
-from boxwright.base.arrays import Array
-from boxwright.diagnosis.notices import Notice
+from boxwright.core.tensors import Array
+from boxwright.postprocess.checks.findings import Notice
 
 _RULE = "a bbox is x, y, width, height in pixels"
 _SLACK = 1.05

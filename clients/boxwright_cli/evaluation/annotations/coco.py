@@ -12,9 +12,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from boxwright import BadArgumentError
-from boxwright.base.fields import Between, Count, Extensible, ReadWith, read, reader_for
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, naming_source
+from boxwright.core.errors import describe_value, naming_source
+from boxwright.core.validation import Between, Count, Extensible, ReadWith, read, reader_for
+from boxwright.postprocess.checks.findings import Notice
 from boxwright_cli.evaluation.annotations.bboxes import check_bboxes
 from boxwright_cli.evaluation.annotations.coco_photos import find_photos
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id, LabelledImage, TrueObject, Wanted

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from boxwright import BadArgumentError
-from boxwright.errors import describe_value
+from boxwright.core.errors import describe_value
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage, Wanted
 from boxwright_cli.evaluation.annotations.files import is_file, is_folder, relative_path
 from boxwright_cli.pictures import walk_files

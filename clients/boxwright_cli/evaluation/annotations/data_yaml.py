@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boxwright import BadArgumentError
-from boxwright.base.fields import Count, reader_for
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, import_extra, naming_source
+from boxwright.core.errors import describe_value, import_extra, naming_source
+from boxwright.core.validation import Count, reader_for
+from boxwright.postprocess.checks.findings import Notice
 from boxwright_cli.evaluation.annotations.files import (
     is_file,
     is_folder,

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from boxwright import InputError
-from boxwright.diagnosis.notices import Notice
-from boxwright.results.photos import measure_photo
+from boxwright.core.image_files import measure_photo
+from boxwright.postprocess.checks.findings import Notice
 
 Id = int | str
 

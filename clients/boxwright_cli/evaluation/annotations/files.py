@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path, PurePosixPath
 
 from boxwright import BadArgumentError
-from boxwright.errors import naming_source
+from boxwright.core.errors import naming_source
 from boxwright_cli.pictures import walk_files
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from boxwright import BadArgumentError
-from boxwright.errors import describe_value
+from boxwright.core.errors import describe_value
 from boxwright.specs.families.decoded import MOST_NAMED_CLASSES
 from boxwright_cli.evaluation.annotations.files import read_text
 

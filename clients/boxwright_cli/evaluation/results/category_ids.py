@@ -9,8 +9,8 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from boxwright import BadArgumentError
-from boxwright.errors import describe_value
-from boxwright.specs.labels import COCO, COCO_CATEGORY_IDS
+from boxwright.core.errors import describe_value
+from boxwright.specs.presets import COCO, COCO_CATEGORY_IDS
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.coco import is_number
 from boxwright_cli.evaluation.annotations.dataset import Dataset, Id

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from boxwright import BadArgumentError, InputError
-from boxwright.errors import describe_value, naming_source
+from boxwright.core.errors import describe_value, naming_source
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
 from boxwright_cli.evaluation.image_names import ImageNames, pick_image
 from boxwright_cli.evaluation.results.placement import Placement

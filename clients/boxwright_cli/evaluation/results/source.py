@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright import Detections
-from boxwright.base.fields import read
-from boxwright.diagnosis.notices import Notice
-from boxwright.errors import describe_value, naming_source
+from boxwright.core.errors import describe_value, naming_source
+from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.validation import read
 from boxwright.evaluation.matching import compare
-from boxwright.evaluation.true_boxes import TrueBoxes
+from boxwright.postprocess.checks.findings import Notice
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.bboxes import check_bboxes, corners_error, could_be_corners
 from boxwright_cli.evaluation.annotations.dataset import Dataset

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright import BadArgumentError, Masks
-from boxwright.base.arrays import Array
-from boxwright.errors import naming_source
+from boxwright.core.errors import naming_source
+from boxwright.core.masks import read_masks
+from boxwright.core.tensors import Array
 from boxwright.evaluation.coco import import_library
-from boxwright.wire.masks import read_masks
 from boxwright_cli.evaluation.annotations.coco import read_id
 from boxwright_cli.evaluation.annotations.dataset import Id
 from boxwright_cli.evaluation.sources import refuse_rotated

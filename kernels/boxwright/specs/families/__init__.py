@@ -1,11 +1,9 @@
 """The head families. Each is its spec's own fields, and the layouts that they imply. No back end names one."""
 
-from boxwright.specs.families.anchor_free import Yolo26, YoloV8, YoloX
-from boxwright.specs.families.anchored import Anchored, YoloV3, YoloV5
-from boxwright.specs.families.decoded import EndToEnd, RtDetr, YoloV5Decoded, YoloV8Decoded
+from boxwright.specs.families.decoded import EndToEnd, RtDetr, Table, YoloV5Decoded, YoloV8Decoded
 from boxwright.specs.families.grid import GridFamily
 from boxwright.specs.families.ssd import Ssd
-from boxwright.specs.families.table import Table
+from boxwright.specs.families.yolo import Anchored, Yolo26, YoloV3, YoloV5, YoloV8, YoloX
 
 __all__ = ["Anchored", "AnySpec", "GridFamily", "Ssd", "YoloV3"]
 

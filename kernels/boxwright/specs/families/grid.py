@@ -4,20 +4,20 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from boxwright.base.fields import Between, Count, Positive
-from boxwright.errors import BadArgumentError
-from boxwright.specs.columns import check_columns, refuse_columns
-from boxwright.specs.families.extras import SIGMOID_ANGLE, WithExtras
-from boxwright.specs.families.parts import (
+from boxwright.core.errors import BadArgumentError
+from boxwright.core.validation import Between, Count, Positive
+from boxwright.specs.families.common import (
+    SIGMOID_ANGLE,
     USUAL_STRIDES,
     ScoreActivation,
+    WithExtras,
     as_grids,
     as_one_run,
     as_rows,
     check_background,
     check_levels,
 )
-from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout
+from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout, check_columns, refuse_columns
 from boxwright.specs.priors import BoxUnit, Grid, Priors
 
 Column = Literal["box", "class_scores", "objectness", "skip", "mask_coefficients", "keypoints", "angle"]

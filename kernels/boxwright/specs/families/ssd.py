@@ -6,14 +6,14 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from boxwright.base.arrays import Array, TensorValue, not_finite_error, with_shape
-from boxwright.base.fields import LARGEST, Index, Positive, ReadWith
-from boxwright.errors import BadArgumentError
-from boxwright.specs.families.parts import ScoreActivation, check_background
+from boxwright.core.errors import BadArgumentError
+from boxwright.core.tensor_forms import read_tensor
+from boxwright.core.tensors import Array, TensorValue, not_finite_error, with_shape
+from boxwright.core.validation import LARGEST, Index, Positive, ReadWith
+from boxwright.specs.families.common import ScoreActivation, check_background
 from boxwright.specs.layout import Activation, Coding, HeadShape, Layout, Level, Span
 from boxwright.specs.priors import Priors
 from boxwright.specs.spec import Spec
-from boxwright.wire.tensors import read_tensor
 
 
 def _read_priors(value: object, field: str) -> Array:

@@ -1,1 +1,0 @@
-"""The CUDA back end. These modules launch the kernels in `csrc/cuda`."""

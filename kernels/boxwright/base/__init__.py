@@ -1,1 +1,0 @@
-"""What every other part stands on: checked fields, arrays in their several kinds, budgets and caches."""

@@ -1,0 +1,189 @@
+"""Numerical helpers in NumPy, and the overlap of boxes. `csrc/common/overlaps.h` has the same overlaps in C++.
+
+A value's result never depends on which other values it is computed with.
+"""
+
+import math
+from collections.abc import Iterator
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from boxwright.core.tensors import Array
+
+_VALUES_AT_ONCE, _PAIRS_AT_ONCE = 2**16, 2**14
+
+
+def scaled_sigmoid(logits: Array, scale: Array | np.floating | int) -> Array:
+    """Return `scale * sigmoid(logits)`, for the price of the sigmoid alone."""
+    result: Array = np.negative(logits)
+    np.exp(result, result)
+    result += 1
+    return np.divide(scale, result, result)
+
+
+def sigmoid(logits: Array) -> Array:
+    return scaled_sigmoid(logits, 1)
+
+
+def less_top(logits: Array) -> Array:
+    """Subtract from each column of `[C, ...]` its largest value. Infinite logits at the top become 0."""
+    top = np.maximum.reduce(logits)
+    result: Array = logits - top
+    if math.isnan(largest(result)):
+        result[logits == top] = 0  # infinity less infinity
+    return result
+
+
+def softmax(logits: Array, row: int | None = None) -> Array:
+    """Return the softmax of each column of `[C, ...]`: all of it, or only one `row`."""
+    result = less_top(logits)
+    np.exp(result, result)
+    # `sum` may add in any order, which would let the number of columns change a score's last bit.
+    total: Array = reduce(np.add, result)
+    return (result if row is None else result[row]) / total
+
+
+def largest(values: Array) -> float:
+    """Return the largest of all the values; NaN if any is, and minus infinity if there are none."""
+    flat = values.ravel("K")
+    return flat.item(flat.argmax()) if len(flat) else -math.inf  # on small arrays, twice as quick as `max`
+
+
+def not_under(values: Array, bound: Array | np.floating) -> Array:
+    """Return the flat positions of the values that reach `bound`, and of the NaNs, which must not pass unseen."""
+    return (~(values < bound)).ravel().nonzero()[0]
+
+
+def ious(a: Array, b: Array) -> Array:
+    """Return the IoUs of two sets of `[4, ...]` boxes, which broadcast. A box with no area has 0 with every other."""
+    width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
+    height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
+    shared = width * height
+    unions = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
+    return np.where((width > 0) & (shared > 0), shared / unions, 0)
+
+
+def chunks(count: int, width: int) -> Iterator[slice]:
+    """Split `count` rows of `width` values into runs that fit the processor's cache."""
+    step = max(_VALUES_AT_ONCE // width, 1)
+    return (slice(start, start + step) for start in range(0, count, step))
+
+
+def runs(firsts: Array, counts: Array, at_once: int = _PAIRS_AT_ONCE) -> Iterator[tuple[Array, Array]]:
+    """Yield every `(i, firsts[i] + k)` with `k < counts[i]`, in pieces."""
+    ends = counts.cumsum()
+    shifts = firsts + counts - ends
+    start = done = 0
+    while start < len(counts):
+        stop = max(int(ends.searchsorted(done + at_once, "right")), start + 1)
+        i = np.arange(start, stop).repeat(counts[start:stop])
+        yield i, np.arange(done, done + len(i)) + shifts[i]
+        start, done = stop, done + len(i)
+
+
+Overlap = Literal["iou", "ios", "probiou"]
+
+
+def centre(shapes: Array) -> Array:
+    """Return `[5, K]`: each centre's x and y, half the width, half the height, and the angle."""
+    low, high = shapes[:2].astype(np.float64), shapes[2:4]
+    return np.concatenate(
+        [(low + high) / 2, (high - low) / 2, shapes[4:] if len(shapes) > 4 else np.zeros_like(low[:1])]
+    )
+
+
+def swing(boxes: Array, points: Array, angles: Array) -> Array:
+    """Move the centres of `[4, K]` boxes round `[2, K]` points. A box whose angle is not finite is not either."""
+    (across, down), turns = centre(boxes)[:2] - points, angles.astype(np.float64)
+    cos, sin = np.cos(turns), np.sin(turns)
+    moved: Array = boxes + np.array(
+        [across * cos - down * sin - across, across * sin + down * cos - down] * 2, boxes.dtype
+    )
+    return moved
+
+
+def measure_overlaps(overlap: Overlap, some: Array, others: Array) -> Array:
+    """Return the `[K]` overlaps of pairs of shapes. One with no area overlaps nothing."""
+    a, b = centre(some), centre(others)
+    areas, has_sides = 4 * np.array([a[2] * a[3], b[2] * b[3]]), (np.minimum(a[2:4], b[2:4]) > 0).all(axis=0)
+    if overlap == "probiou":
+        measured = _probiou(a, b, areas)
+    else:
+        small, large = np.where(areas[0] <= areas[1], [a, b], [b, a])
+        shared = _shared_area(small, large, areas.min(axis=0))
+        whole = areas.min(axis=0) if overlap == "ios" else np.maximum(areas[0] + areas[1] - shared, shared)
+        measured = np.where(shared > 0, shared / whole, 0)
+    return np.where(has_sides, measured, 0).astype(some.dtype)
+
+
+def _shared_area(small: Array, large: Array, most: Array) -> Array:
+    """Seen from the smaller box, which is then upright, press the larger one's outline into it and take its area.
+
+    That has no special case for shared edges or corners, and no list of crossings to sort.
+    """
+    cos, sin, turn, (across, down) = np.cos(small[4]), np.sin(small[4]), large[4] - small[4], large[:2] - small[:2]
+    along, aside = np.array([[[-1], [1], [1], [-1]], [[-1], [-1], [1], [1]]]) * large[2:4, None]
+    xs = across * cos + down * sin + along * np.cos(turn) - aside * np.sin(turn)
+    ys = down * cos - across * sin + along * np.sin(turn) + aside * np.cos(turn)
+    area = _edge_areas(xs, ys, np.roll(xs, -1, axis=0), np.roll(ys, -1, axis=0), small[2], small[3]).sum(axis=0)
+    return np.where(area > 1e-12 * most, np.minimum(area, most), 0)  # what is less is rounding
+
+
+def _edge_areas(x0: Array, y0: Array, x1: Array, y1: Array, width: Array, height: Array) -> Array:
+    """Return the integral of x by y along each edge, with both held within the half sides `width` and `height`."""
+    top, bottom = y0.clip(-height, height), y1.clip(-height, height)
+    ends = x0 + (x1 - x0) * ((np.array([top, bottom]) - y0) / (y1 - y0))
+    least, most = ends.min(axis=0), ends.max(axis=0)
+    low, high = least.clip(-width, width), most.clip(-width, width)
+    before, after = (np.minimum(most, -width) - least).clip(0), (most - np.maximum(least, width)).clip(0)
+    length = before + after + (high - low)
+    mean = np.where(length > 0, (width * (after - before) + (high - low) * (high + low) / 2) / length, low)
+    return np.where(top == bottom, 0, (bottom - top) * mean)
+
+
+def _spread(centred: Array) -> Array:
+    """Return the variances in x and y, and the covariance, of points that are spread evenly over each shape."""
+    (along, across), cos, sin = centred[2:4] ** 2 / 3, np.cos(centred[4]), np.sin(centred[4])
+    return np.array(
+        [along * cos * cos + across * sin * sin, along * sin * sin + across * cos * cos, (along - across) * cos * sin]
+    )
+
+
+def _probiou(a: Array, b: Array, areas: Array) -> Array:
+    """Return one less the Hellinger distance of two Gaussians with those spreads, by way of Bhattacharyya's."""
+    (xx, yy, xy), (x, y) = _spread(a) + _spread(b), b[:2] - a[:2]
+    det = xx * yy - xy * xy
+    distance = (yy * x * x - 2 * xy * x * y + xx * y * y) / det / 4 + np.log(36 * det / (areas[0] * areas[1])) / 2
+    alike = 1 - np.sqrt(1 - np.exp(-np.maximum(distance, 1e-7)) + 1e-7)
+    return np.where((det > 0) & (distance < 100), np.maximum(alike, 0), 0)
+
+
+def find_half_hulls(centred: Array) -> Array:
+    """Return `[2, K]`: half the width and the height of the upright box that holds each shape, given as by `centre`."""
+    halves: Array = centred[2:4] * np.abs(np.cos(centred[4])) + centred[3:1:-1] * np.abs(np.sin(centred[4]))
+    return halves
+
+
+def find_reach(overlap: Overlap, threshold: float, shapes: Array) -> Array:
+    """Return `[4, K]` upright bounds that two shapes' must share some of, if their overlap is above `threshold`.
+
+    For `probiou`, the distance along x alone is at least `x^2 / (4 * (xx1 + xx2))`, and likewise along y.
+    """
+    centred = centre(shapes)
+    if overlap == "probiou":
+        halves = 2 * np.sqrt((max(-np.log(1 + 1e-7 - (1 - threshold) ** 2), 0) + 1e-5) * _spread(centred)[:2])
+    else:
+        halves = np.abs(find_half_hulls(centred))
+    halves += 1e-6 * (halves + np.abs(centred[:2]))
+    return np.concatenate([centred[:2] - halves, centred[:2] + halves])
+
+
+def iou_aware_confidence(objectness: Array, ious: Array, iou_weight: float) -> Array:
+    """Return `objectness^(1 - weight) * iou^weight`, of probabilities. A negative one counts as 0."""
+    weight = objectness.dtype.type(iou_weight)
+    rest = objectness.dtype.type(1 - weight)
+    weighted: Array = np.maximum(objectness, 0) ** rest * np.maximum(ious, 0) ** weight
+    weighted[np.isnan(objectness) | np.isnan(ious)] = np.nan  # a power of 0 would hide it
+    return weighted

@@ -1,0 +1,1 @@
+"""What computes: the native core, and a GPU with its streams and kernels."""

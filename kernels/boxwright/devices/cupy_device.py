@@ -1,0 +1,192 @@
+"""The narrow interface through which Boxwright reaches a GPU, and CuPy's implementation of it."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from ctypes import Structure, sizeof
+from functools import cache
+from typing import Any, Protocol
+
+import numpy as np
+
+from boxwright.core.errors import BackendError, GpuMemoryError
+from boxwright.core.tensors import Array, GpuTensor
+from boxwright.devices.kernels import Kernel, compile_options, source
+
+Argument = GpuTensor | Structure | np.generic
+"""A tensor is passed as its address. A scalar must carry its type: CuPy passes a Python `int` or `float` as 64
+bits, whatever the kernel takes."""
+
+OLDEST_ARCHITECTURE = 70
+"""Volta. The kernels take their structs as `__grid_constant__`, which Pascal lacks."""
+
+_OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and its driver
+
+
+class RawStream(Protocol):
+    """A queue of work for the GPU."""
+
+    @property
+    def ptr(self) -> int: ...
+
+    def synchronize(self) -> None:
+        """Wait until all the queued work is done."""
+
+
+class Memory(Protocol):
+    """A block on the GPU. It may be handed out again as soon as this object is gone."""
+
+    @property
+    def ptr(self) -> int: ...
+
+
+class Device(Protocol):
+    """One GPU, real or emulated. The methods that take a stream only queue their work on it."""
+
+    name: str
+    ordinal: int
+    max_bytes: int | None
+    """The most that `allocate` may hold at once."""
+    total_bytes: int
+    """The card's whole memory."""
+    keeps_buffers_apart: bool
+    """Whether each buffer should be a block of its own, so that a sanitizer sees an overrun."""
+
+    def current(self) -> AbstractContextManager[None]:
+        """Surrounds any use of the other methods. Failures leave it as `GpuMemoryError` or `BackendError`."""
+
+    def new_stream(self) -> RawStream:
+        """Make a stream that waits for no other."""
+
+    def callers_stream(self) -> RawStream:
+        """Return the stream on which borrowed tensors are ready."""
+
+    def borrow(self, tensor: Any) -> GpuTensor:
+        """Describe a framework's tensor, without copying it."""
+
+    def allocate(self, size: int) -> Memory:
+        """Allocate bytes on the GPU, which may hold anything."""
+
+    def empty_pool(self) -> None:
+        """Give back the blocks that `allocate` keeps for reuse."""
+
+    def allocate_pinned(self, size: int) -> Array:
+        """Allocate bytes on the host that the GPU can copy to and from while the host goes on."""
+
+    def zero(self, stream: RawStream, address: int, size: int) -> None: ...
+
+    def upload(self, stream: RawStream, address: int, host_address: int, size: int) -> None: ...
+
+    def download(self, stream: RawStream, address: int, host_address: int, size: int) -> None: ...
+
+    def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None: ...
+
+
+def out_of_memory(cause: object) -> GpuMemoryError:
+    return GpuMemoryError(f"The GPU is out of memory ({cause}). Send less at a time, or try again.")
+
+
+class CupyDevice:
+    """A GPU by its number, or the current one. Raises `BackendError` if there is none to use.
+
+    It has a memory pool of its own, so that `max_bytes` never limits a caller's own use of CuPy.
+    """
+
+    keeps_buffers_apart = False
+
+    def __init__(self, ordinal: int | None = None, max_bytes: int | None = None) -> None:
+        try:
+            import cupy
+        except Exception as error:  # it loads libraries and makes a folder, so more can go wrong than an ImportError
+            remedy = "Install the cuda12 or cuda13 extra."
+            if isinstance(error, OSError):
+                remedy = "It keeps compiled kernels in the home folder: set CUPY_CACHE_DIR to one that can be written."
+            cause = " ".join(str(error).split())
+            raise BackendError(f"CUDA needs CuPy, which cannot be imported ({cause}). {remedy}") from error
+        self._cupy, self._runtime = cupy, cupy.cuda.runtime
+        try:
+            self._device = cupy.cuda.Device(ordinal)
+            self.ordinal: int = self._device.id
+            card = self._runtime.getDeviceProperties(self.ordinal)
+        except RuntimeError as error:
+            raise BackendError(f"CUDA found no usable GPU ({error}).") from error
+        self.name: str = card["name"].decode()
+        self.total_bytes: int = card["totalGlobalMem"]
+        if 10 * card["major"] + card["minor"] < OLDEST_ARCHITECTURE:
+            raise BackendError(
+                f"{self.name} has compute capability {card['major']}.{card['minor']}, but the kernels need "
+                f"{OLDEST_ARCHITECTURE / 10} (Volta) or later."
+            )
+        self._pool, self.max_bytes = cupy.cuda.MemoryPool(), max_bytes
+        self._kernels: dict[Kernel, Any] = {}
+        with self.current():
+            self._pool.set_limit(max_bytes or 0)
+
+    def current(self) -> AbstractContextManager[None]:
+        return self
+
+    def __enter__(self) -> None:
+        try:
+            self._device.__enter__()
+        except Exception as error:
+            self._explain(error)
+            raise
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._device.__exit__(kind, error, traceback)
+        if error:
+            self._explain(error)
+
+    def _explain(self, error: BaseException) -> None:
+        """If `error` is one of CuPy's, raise Boxwright's own in its place."""
+        if isinstance(error, self._cupy.cuda.memory.OutOfMemoryError):
+            raise out_of_memory(str(error).rstrip(".")) from None
+        if isinstance(error, (self._runtime.CUDARuntimeError, self._cupy.cuda.driver.CUDADriverError)):
+            if error.status == _OUT_OF_MEMORY:
+                raise out_of_memory(error) from None
+            raise BackendError(f"CUDA failed on {self.name} ({error}).") from error
+
+    def new_stream(self) -> Any:
+        return self._cupy.cuda.Stream(non_blocking=True)
+
+    def callers_stream(self) -> Any:
+        return self._cupy.cuda.get_current_stream()
+
+    def borrow(self, tensor: Any) -> GpuTensor:
+        # Under DLPack, the tensor's framework makes CuPy's current stream wait for its own.
+        array = tensor if isinstance(tensor, self._cupy.ndarray) else self._cupy.from_dlpack(tensor)
+        return GpuTensor(array.data.ptr, array.shape, array.dtype, array.strides, array)
+
+    def allocate(self, size: int) -> Any:
+        return self._pool.malloc(size)
+
+    def empty_pool(self) -> None:
+        self._pool.free_all_blocks()
+
+    def allocate_pinned(self, size: int) -> Array:
+        return np.frombuffer(self._cupy.cuda.PinnedMemoryPointer(self._cupy.cuda.PinnedMemory(size), 0), np.uint8)
+
+    def zero(self, stream: RawStream, address: int, size: int) -> None:
+        self._runtime.memsetAsync(address, 0, size, stream.ptr)
+
+    def upload(self, stream: RawStream, address: int, host_address: int, size: int) -> None:
+        self._runtime.memcpyAsync(address, host_address, size, self._runtime.memcpyHostToDevice, stream.ptr)
+
+    def download(self, stream: RawStream, address: int, host_address: int, size: int) -> None:
+        self._runtime.memcpyAsync(host_address, address, size, self._runtime.memcpyDeviceToHost, stream.ptr)
+
+    def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None:
+        if (raw := self._kernels.get(kernel)) is None:  # CuPy compiles a file once, however many kernels it has
+            raw = self._cupy.RawKernel(source(kernel.file), kernel.name, compile_options(kernel.real))
+            self._kernels[kernel] = raw
+        raw((blocks,), (kernel.threads,), tuple(map(_for_cupy, arguments)), stream=stream)
+
+
+def _for_cupy(argument: Argument) -> object:
+    if isinstance(argument, Structure):  # an array of one element is passed by value
+        return np.ndarray(1, _opaque(type(argument)), argument)  # type: ignore[arg-type]
+    return np.uintp(argument.address) if isinstance(argument, GpuTensor) else argument
+
+
+@cache
+def _opaque(kind: type[Structure]) -> np.dtype[np.void]:
+    return np.dtype((np.void, sizeof(kind)))

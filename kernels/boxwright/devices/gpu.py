@@ -1,0 +1,89 @@
+"""Share one device between threads."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from typing import Any, TypeVar
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from boxwright.core.errors import BadArgumentError, GpuLimitError, GpuMemoryError
+from boxwright.core.tensors import Quantized, gpu_of
+from boxwright.devices.cupy_device import Device
+from boxwright.devices.stream import Stream, Tables
+
+T = TypeVar("T")
+
+
+class Gpu:
+    """A thread has a stream to itself while it computes. Streams outlive threads, which a server retires when idle."""
+
+    def __init__(self, device: Device) -> None:
+        self.device = device
+        self._idle: list[Stream] = []
+        self._tables: Tables = WeakKeyDictionary()
+
+    def check(self) -> None:
+        """Raise `BackendError` unless the GPU answers. One that is merely full is still there."""
+        with suppress(GpuMemoryError):
+            self.run(lambda stream: stream.download(stream.zeros([1], np.uint8)), on_callers_stream=False)
+
+    def borrow(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn a framework's GPU tensors, alone or in lists, into `GpuTensor`s. Other values stay as they are."""
+        borrowed = {}
+        with self.device.current():
+            for name, value in arguments.items():
+                if isinstance(value, (list, tuple)):
+                    borrowed[name] = [self._borrow(item, name, at) for at, item in enumerate(value)]
+                else:
+                    borrowed[name] = self._borrow(value, name, None)
+        return borrowed
+
+    def _borrow(self, value: Any, name: str, at: int | None) -> Any:
+        if isinstance(value, Quantized):
+            return Quantized(self._borrow(value.array, name, at), value.scale, value.zero_point)
+        if (ordinal := gpu_of(value)) is None:
+            return value
+        if ordinal != self.device.ordinal:
+            raise _refusal(name, at, f"is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}.")
+        try:
+            tensor = self.device.borrow(value)
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:  # it needs a gradient, say
+            raise _refusal(name, at, f"cannot be shared through DLPack: {error}") from error
+        return np.empty(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor
+
+    def run(self, work: Callable[..., T], *arguments: Any, on_callers_stream: bool) -> T:
+        """Call `work(stream, *arguments)`.
+
+        If memory runs out, give back all that is only kept for reuse, and try once more.
+
+        The pool cuts a small buffer out of a large free block, and cannot then free that block to make a larger one.
+        So a call that fits could otherwise fail for ever, only because of the calls before it.
+        """
+        try:
+            return self._try_with_stream(work, arguments, on_callers_stream)
+        except GpuLimitError:
+            raise
+        except GpuMemoryError:
+            self._tables.clear()
+        with self.device.current():  # by now the error has gone too, and with it its frames' tensors
+            self.device.empty_pool()
+        return self._try_with_stream(work, arguments, on_callers_stream)
+
+    def _try_with_stream(self, work: Callable[..., T], arguments: tuple[Any, ...], on_callers_stream: bool) -> T:
+        with self.device.current():
+            try:
+                stream = self._idle.pop()
+            except IndexError:
+                stream = Stream(self.device, self._tables)
+            try:
+                stream.begin(on_callers_stream=on_callers_stream)
+                return work(stream, *arguments)
+            finally:
+                stream.end()  # if this fails, the stream is not used again
+                self._idle.append(stream)
+
+
+def _refusal(name: str, at: int | None, reason: str) -> BadArgumentError:
+    field = name if at is None else f"{name}[{at}]"
+    return BadArgumentError(f"{field} {reason}", field)

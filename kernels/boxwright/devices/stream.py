@@ -1,0 +1,176 @@
+"""What a launcher works with: a stream, pinned memory to copy through, and the GPU memory of one call."""
+
+import math
+from collections.abc import Sequence
+from functools import lru_cache
+from itertools import accumulate
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from boxwright.core.errors import GpuLimitError
+from boxwright.core.tensors import Array, GpuTensor
+from boxwright.devices.cupy_device import Argument, Device, Memory
+from boxwright.devices.kernels import Kernel
+
+PINNED_BYTES = 16 * 2**20
+"""Enough for a 640 px frame. What does not fit is copied straight from where it lies, which makes the host wait."""
+
+_ALIGNMENT = 256
+_POOL_UNIT = 512  # CuPy rounds each size up to a multiple of this
+
+Tables = WeakKeyDictionary[Any, dict[np.dtype[Any], GpuTensor]]
+
+
+class Stream:
+    """Serves one call at a time, from `begin` to `end`. Only `download` waits for the GPU."""
+
+    def __init__(self, device: Device, tables: Tables) -> None:
+        self._device, self._tables = device, tables
+        self._stream = self._own_stream = device.new_stream()
+        self._pinned, self._pinned_used = device.allocate_pinned(PINNED_BYTES), 0
+        self._pinned_address: int = self._pinned.ctypes.data
+        self._held: list[Memory | Array | GpuTensor] = []  # all that queued work may touch
+        self._held_bytes, self._most_bytes = 0, min(device.max_bytes or device.total_bytes, device.total_bytes)
+        self._new_tables: list[tuple[Any, GpuTensor]] = []
+        self._busy = False
+
+    def begin(self, *, on_callers_stream: bool) -> None:
+        self._stream = self._device.callers_stream() if on_callers_stream else self._own_stream
+
+    def end(self) -> None:
+        """Give back the call's memory. It goes at once, even if a traceback still holds its tensors."""
+        try:
+            if self._busy:  # the call failed part of the way
+                self._wait()
+        finally:
+            self._held.clear()
+            self._held_bytes = 0
+            self._new_tables.clear()
+
+    def scratch(self, size: int) -> int:
+        """Return the address of new bytes on the GPU, which may hold anything."""
+        self._held_bytes += size + -size % _POOL_UNIT
+        if self._held_bytes > self._most_bytes:
+            limit = "the limit of {:,} (max_device_bytes)" if self._most_bytes == self._device.max_bytes else "its {:,}"
+            raise GpuLimitError(
+                f"The call needs at least {self._held_bytes:,} bytes on the GPU, which is more than "
+                f"{limit.format(self._most_bytes)}. Send less at a time."
+            )
+        self._held.append(memory := self._device.allocate(size))
+        return memory.ptr
+
+    def scratch_many(self, sizes: tuple[int, ...]) -> list[int]:
+        """Return the addresses of several buffers. They share one block, since each takes the pool microseconds."""
+        if self._device.keeps_buffers_apart:
+            return list(map(self.scratch, sizes))
+        *offsets, total = _lay_out(sizes)
+        return list(map(self.scratch(total).__add__, offsets))
+
+    def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
+        """Return a new buffer on the GPU, in C order, which may hold anything."""
+        dtype = np.dtype(dtype)
+        return GpuTensor(self.scratch(math.prod(shape) * dtype.itemsize), tuple(shape), dtype, ())
+
+    def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
+        buffer = self.allocate(shape, dtype)
+        self.fill_with_zeros(buffer.address, buffer.nbytes)
+        return buffer
+
+    def fill_with_zeros(self, address: int, size: int) -> None:
+        if size:
+            self._busy = True
+            self._device.zero(self._stream, address, size)
+
+    def upload(self, array: Array | GpuTensor) -> GpuTensor:
+        """Put `array` on the GPU with its dtype and its order in memory, unless it is there already."""
+        if isinstance(array, GpuTensor):
+            return array
+        if not array.flags.c_contiguous:
+            array = array.copy("K")  # closes any gaps, but transposes nothing
+        tensor = self.allocate(array.shape, array.dtype)
+        tensor.strides = array.strides
+        if array.size:
+            data = array.ravel("K").view(np.uint8)
+            staged, host_address = self._take_pinned(len(data)) or self._hold(data)
+            if staged is not data:
+                staged[:] = data
+            self._busy = True
+            self._device.upload(self._stream, tensor.address, host_address, len(data))
+        return tensor
+
+    def addresses(self, **tensors: Array | GpuTensor | None) -> dict[str, int | None]:
+        """Where each lies in C order, uploaded if it is on the host, for the pointers in a struct."""
+        return {
+            name: self.upload(np.ascontiguousarray(tensor)).address
+            if isinstance(tensor, np.ndarray)
+            else getattr(tensor, "address", None)
+            for name, tensor in tensors.items()
+        }
+
+    def upload_table(self, owner: Any, values: Array) -> GpuTensor:
+        """Return a constant table, which stays on the GPU for as long as `owner` lives. It has one of each dtype."""
+        table = self._tables.get(owner, {}).get(values.dtype)
+        if table is None:
+            first = len(self._held)
+            table = self.upload(values)
+            table.owner = self._held[first]
+            self._new_tables.append((owner, table))
+        self._held.append(table)  # another thread may drop the tables, to make room
+        return table
+
+    def launch(self, kernel: Kernel, blocks: int, *arguments: Argument) -> None:
+        if blocks:
+            self._busy = True
+            self._device.launch(self._stream, kernel, blocks, arguments)
+
+    def download(self, *buffers: GpuTensor) -> list[Array]:
+        """Copy buffers from `allocate` to the host, with one wait for all of them and the work before."""
+        self._pinned_used, self._busy = 0, True  # the stream has finished with the uploads when it gets here
+        landings = []
+        for buffer in buffers:
+            size = buffer.nbytes
+            data, host_address = self._take_pinned(size) or self._hold(np.empty(size, np.uint8))
+            if size:
+                self._device.download(self._stream, buffer.address, host_address, size)
+            landings.append((buffer, data))
+        self._wait()
+        return [
+            np.ndarray(buffer.shape, buffer.dtype, data if data.flags.owndata else data.copy())  # out of the pinned
+            for buffer, data in landings
+        ]
+
+    def download_bytes(self, address: int, size: int) -> Array:
+        """Copy bytes to the host, and wait for them. They may lie in pinned memory, so read them before going on."""
+        self._pinned_used, self._busy = 0, True
+        data, host_address = self._take_pinned(size) or self._hold(np.empty(size, np.uint8))
+        self._device.download(self._stream, address, host_address, size)
+        self._wait()
+        return data
+
+    def _take_pinned(self, size: int) -> tuple[Array, int] | None:
+        """Return some pinned bytes and their address, or None if there is no room."""
+        start = self._pinned_used
+        if start + size > len(self._pinned):
+            return None
+        self._pinned_used += size + -size % _ALIGNMENT
+        return self._pinned[start : start + size], self._pinned_address + start
+
+    def _hold(self, data: Array) -> tuple[Array, int]:
+        self._held.append(data)
+        return data, data.ctypes.data
+
+    def _wait(self) -> None:
+        self._busy, self._pinned_used = False, 0
+        self._stream.synchronize()
+        while self._new_tables:  # only now may other streams read them
+            owner, table = self._new_tables.pop()
+            self._tables.setdefault(owner, {}).setdefault(table.dtype, table)
+
+
+@lru_cache(maxsize=64)
+def _lay_out(sizes: tuple[int, ...]) -> tuple[int, ...]:
+    """Return where each buffer starts in a shared block, and then the block's size."""
+    return tuple(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))

@@ -1,0 +1,191 @@
+"""Say which spec would decode heads whose shapes do not fit the one that was given.
+
+The advice is a whole spec, so that nothing of the wrong one lingers, and it has been tried on those very heads.
+"""
+
+import json
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from boxwright.core.errors import BadShapeError, ShapeMismatchError
+from boxwright.core.tensor_forms import Sparse
+from boxwright.core.tensors import shape_text, stored_values
+from boxwright.core.validation import as_mapping
+from boxwright.inspection import extras
+from boxwright.inspection.evidence import Guess, Tensors, classes_text
+from boxwright.inspection.guesses import are_blank, confirm_guess, decodes, fetch_tensor, rank_guesses, try_guess
+from boxwright.specs.families.common import WithExtras
+from boxwright.specs.layout import MOST_HEADS
+from boxwright.specs.matching import fits_layouts
+from boxwright.specs.parsing import FAMILIES, preset
+from boxwright.specs.preprocessing import OF_MODEL
+from boxwright.specs.spec import Spec
+
+_YOLOX_OR_V6 = (
+    "With one row a cell this may be YOLOX, whose resize is 'letterbox_top_left' and whose preprocessing has BGR from "
+    "0 to 255, or a model such as YOLOv6, with 'letterbox' and RGB from 0 to 1."
+)
+_USUAL_INPUT = "Its resize and its preprocessing are the usual ones, so check them against how you feed the model."
+_BLANK = "Each head holds one value throughout, so only the shapes speak for this. Try the outputs for a real image."
+
+
+def spell_out(guess: Guess, tensors: Tensors) -> Guess:
+    """Return a copy of a guess that states its `resize`, or lists that as missing, and that has all its caveats."""
+    fields = {name: guess.fields[name] for name in ("preset", "family") if name in guess.fields} | guess.fields
+    missing = list(guess.missing)
+    caveats = list(guess.caveats)
+    if fields["family"] == "yolov5_decoded" and guess.anchors == 1:
+        missing += ["resize", "preprocessing"]
+        caveats.append(_YOLOX_OR_V6)
+    else:
+        usual = preset(fields["preset"]) if "preset" in fields else FAMILIES[fields["family"]]
+        fields.setdefault("resize", usual.resize)
+        caveats.append(_USUAL_INPUT)
+    if are_blank(tensors):
+        caveats.append(_BLANK)
+    return replace(guess, fields=fields, missing=missing, caveats=caveats)
+
+
+def join_words(words: list[str], conjunction: str) -> str:
+    """Return words as a list in a sentence, such as "a, b and c"."""
+    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+_MIN_POINTS = 1
+_MIN_LEAD = 0.5
+"""A guess is advice only if it has this many more points than any other."""
+_ANCHORED = ("yolov3", "yolov5")
+"""Their heads look alike."""
+_ONE_MODEL_A_PRESET = {"grid", "table", "rtdetr"}
+"""No preset of these families can stand for another."""
+_MANUAL = "docs/models.md lists the heads that each preset takes, and docs/own-models.md shows how to describe others."
+
+
+def add_advice(error: ShapeMismatchError, spec: Spec, heads: Sequence[Any]) -> BadShapeError:
+    """Return the error for heads that do not fit their spec, followed by the spec that they would fit."""
+    advice = "" if Sparse in map(type, heads) else suggest_fix(spec, heads)
+    return BadShapeError(f"{error}{advice}", error.field)
+
+
+def suggest_fix(spec: Spec, tensors: Tensors) -> str:
+    """Return the sentences that follow the news that `tensors` do not fit `spec`, with a space before them."""
+    if not 1 <= len(tensors) <= MOST_HEADS:
+        return ""
+    fix = find_fix(spec, tensors)
+    if fix:
+        return f" {_describe_fix(fix)}"
+    arrays = list(map(stored_values, tensors))
+    if spec.layout == "auto" and fits_layouts(replace(spec, layout="channels_last").layouts, arrays):
+        return ""  # they fit both layouts, and the news says so
+    shapes = [shape_text(array.shape) for array in arrays]
+    return f" No known spec clearly decodes {join_words(shapes, 'and')} with these values. {_MANUAL}"
+
+
+def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
+    """Return the spec that clearly decodes tensors that do not fit `spec`, with all that a user must add to it."""
+    tensors = list(map(fetch_tensor, tensors))
+    guesses = _list_sound(rank_guesses(tensors, None))
+    if not guesses or "input_size" in guesses[0].missing:
+        at_given_size = _list_sound(rank_guesses(tensors, spec.input_size))
+        if at_given_size and _shows_size(at_given_size[0], tensors):
+            guesses = at_given_size
+    if not guesses:
+        return _find_fix_with_prototypes(spec, tensors)
+    best, *others = guesses
+    ties = [other for other in others if other.points > best.points - _MIN_LEAD]
+    fix = _keep_what_holds(spell_out(best, tensors), spec, tensors)
+    if not ties:
+        return fix
+    if len(ties) == 1 and _differ_only_in_anchored_family(best, ties[0]):
+        return _leave_family_open(fix, ties[0], spec)
+    return None
+
+
+def _list_sound(guesses: list[Guess]) -> list[Guess]:
+    return [guess for guess in guesses if guess.is_sound and guess.points >= _MIN_POINTS]
+
+
+def _shows_size(guess: Guess, tensors: Tensors) -> bool:
+    """Whether the tensors bear out the input size that a guess was given, by not also fitting twice that size."""
+    doubled = {side: 2 * length for side, length in guess.fields["input_size"].items()}
+    fields = guess.fields | {"input_size": doubled}
+    if "priors" in guess.missing:
+        return any(not decodes({**fields, "preset": name}, tensors) for name in guess.presets)
+    trial = try_guess(replace(guess, fields=fields), tensors)
+    return trial is None or bool(trial.warnings)
+
+
+def _find_fix_with_prototypes(spec: Spec, tensors: Tensors) -> Guess | None:
+    """Return the spec whose rows one tensor has, if those need a second tensor of prototypes beside them."""
+    shape = stored_values(tensors[0]).shape
+    if len(tensors) != 1 or not shape or spec.head_layout.prototypes:
+        return None
+    batch = shape[0] if len(shape) > 2 else 1
+    completed = [tensors[0], np.broadcast_to(np.float32(0), (batch, extras.MASK_CHANNELS, 2, 3))]
+    with np.errstate(all="ignore"):
+        guesses = _list_sound(list(extras.guesses(completed, None, has_size=False)))
+    for guess in guesses:
+        if confirm_guess(guess, completed):
+            guess.caveats.append("It needs the prototypes as well, which are the model's other output.")
+            return spell_out(guess, tensors)
+    return None
+
+
+def _keep_what_holds(fix: Guess, spec: Spec, tensors: Tensors) -> Guess:
+    """Carry over what the given spec says of the model's input, and its preset if the fix is an export of that."""
+    family = FAMILIES[fix.fields["family"]]
+    kept: dict[str, Any] = {}
+    if spec.family == "yolox" and "resize" in fix.missing:
+        kept = {"resize": spec.resize, "preprocessing": dict(OF_MODEL["yolox"])}
+    kept |= _list_own_input_fields(spec)
+    is_same_model = family in (type(spec), spec.decoded_family) and not fix.missing and "preset" not in fix.fields
+    has_extras = isinstance(spec, WithExtras) and bool(spec.extra_columns)
+    if spec.preset and is_same_model and not has_extras and spec.family not in _ONE_MODEL_A_PRESET:
+        kept["preset"] = spec.preset
+    missing = [name for name in fix.missing if name not in kept]
+    merged = replace(fix, fields=fix.fields | kept, missing=missing)
+    trial = try_guess(merged, tensors) if kept else None
+    return merged if trial and not trial.warnings else fix
+
+
+def _list_own_input_fields(spec: Spec) -> dict[str, Any]:
+    """Return the fields that say how the model is fed, where they are the user's and not a preset's or a default."""
+    usual = preset(spec.preset) if spec.preset else type(spec)
+    own: dict[str, Any] = {}
+    if spec.resize != usual.resize:
+        own["resize"] = spec.resize
+    if spec.preprocessing:
+        own["preprocessing"] = as_mapping(spec.preprocessing)
+    return own
+
+
+def _differ_only_in_anchored_family(one: Guess, other: Guess) -> bool:
+    are_anchored = {one.fields["family"], other.fields["family"]} == set(_ANCHORED)
+    return are_anchored and one.fields | {"family": None} == other.fields | {"family": None}
+
+
+def _leave_family_open(fix: Guess, other: Guess, spec: Spec) -> Guess:
+    """Leave out the family, and the usual `resize` that goes with it."""
+    fields = {name: value for name, value in fix.fields.items() if name not in ("family", "resize")}
+    fields |= _list_own_input_fields(spec)
+    return replace(fix, fields=fields, missing=["family", *fix.missing], presets=sorted(fix.presets + other.presets))
+
+
+def _describe_fix(fix: Guess) -> str:
+    fields = fix.fields
+    name = f"the preset {fields['preset']!r}" if "preset" in fields else fields.get("family", " or ".join(_ANCHORED))
+    classes = f" with {classes_text(fields['num_classes'])}" if "num_classes" in fields else ""
+    sentences = [f"This fits {name}{classes}."]
+    if fix.missing:
+        sentences.append(f"Start a new spec from {json.dumps(fields)}.")
+        sentences.append(f"Add the model's own {join_words(fix.missing, 'and')}, which these heads do not show.")
+    else:
+        sentences.append(f"Use this spec in place of yours: {json.dumps(fields)}.")
+    if fix.presets:
+        names = join_words(list(map(repr, fix.presets)), "or")
+        constants = "anchors" if "anchors" in fix.missing else "priors"
+        sentences.append(f"If you know that it has the {constants} of the preset {names}, add that preset for them.")
+    return " ".join([*sentences, *fix.caveats])

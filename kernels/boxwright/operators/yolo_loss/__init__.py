@@ -1,1 +1,0 @@
-"""`yolo_loss`, and `yolov3_loss`, its older interface."""

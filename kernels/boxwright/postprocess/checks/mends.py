@@ -1,0 +1,173 @@
+"""Find the fields that mend a spec whose heads speak against it. A mend is tried on those heads before it is given."""
+
+import json
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from boxwright.core.errors import InputError
+from boxwright.core.validation import as_mapping
+from boxwright.postprocess.checks.findings import Finding
+from boxwright.specs.families import Ssd
+from boxwright.specs.families.decoded import RTDETR_ROWS
+from boxwright.specs.parsing import CHECKED_FIELDS, FAMILIES, FAMILY_NAMES, remembered_spec
+from boxwright.specs.preprocessing import OF_MODEL
+from boxwright.specs.spec import Spec
+
+Mend = dict[str, Any]
+"""Fields of a spec, to set over the user's own."""
+Trial = Callable[[Spec], list[Finding]]
+"""Returns what the call's heads show against another spec. It raises an `InputError` if they do not fit it."""
+
+_MAX_STEPS = 3  # A spec that needs more mends than this is another model's.
+_MAX_OFFERED = 2
+_MANUAL = "See 'Right or refused' in docs/models.md, and `boxwright inspect`."
+_ADVICE_WITHOUT_A_MEND = {
+    "coarse_scores": (
+        "That happens when scores share a scale with pixels. If the scale is right, export the boxes and the scores "
+        "apart, each with a scale of its own."
+    ),
+    "heads_swapped": "Swap them in heads.",
+    "input_size": "Set input_size to the network's, and leave the boxes in its pixels.",
+}
+
+
+def advise(spec: Spec, findings: Sequence[Finding], trial: Trial) -> str:
+    """Return a sentence that says how to mend the spec, or else where to look."""
+    mendable = [finding for finding in findings if finding.code != "coarse_scores" or finding.is_proof]
+    mends = list(islice(_search(spec, {}, spec, mendable, trial, _MAX_STEPS), _MAX_OFFERED)) if mendable else []
+    if not mends:
+        return _ADVICE_WITHOUT_A_MEND.get(findings[0].code, _MANUAL)
+    choice = " or ".join(json.dumps(mend) for mend in mends)
+    doubt = ", whichever the model was made with" if len(mends) > 1 else ""
+    surplus = [name for name in _list_surplus_fields(spec, mends[0]) if _differs_from_usual(spec, name)]
+    removal = f", and remove {' and '.join(surplus)}" if surplus else ""
+    return f"In the spec, set {choice}{doubt}{removal}."
+
+
+def _search(
+    original: Spec, done: Mend, spec: Spec, findings: Sequence[Finding], trial: Trial, steps: int
+) -> Iterator[Mend]:
+    """Yield each way to extend `done`, which turned `original` into `spec`, until the heads show nothing against it."""
+    finding = max(findings, key=lambda one: one.is_proof)
+    for step in _list_candidates(spec, finding):
+        mend = done | step
+        try:
+            mended = _apply(original, mend)
+            left = [one for one in trial(mended) if one.code != "coarse_scores" or one.is_proof]
+        except InputError:
+            continue
+        if not left:
+            yield mend
+        elif steps > 1 and finding.code not in {one.code for one in left}:
+            yield from _search(original, mend, mended, left, trial, steps - 1)
+
+
+def _apply(spec: Spec, mend: Mend) -> Spec:
+    surplus = _list_surplus_fields(spec, mend)
+    kept = {name: value for name, value in as_mapping(spec).items() if name not in surplus}
+    return remembered_spec(kept | mend | {"family": _name_family(spec, mend)}, "")
+
+
+def _name_family(spec: Spec, mend: Mend) -> str:
+    """Return the family after the mend. Beside a preset, `normalized` stands for that model's decoded export."""
+    if "family" in mend:
+        return str(mend["family"])
+    return FAMILY_NAMES[spec.decoded_family] if spec.decoded_family and "normalized" in mend else spec.family
+
+
+def _list_surplus_fields(spec: Spec, mend: Mend) -> list[str]:
+    """Return the spec's fields that its family after the mend does not have."""
+    known = {field.name for field in fields(FAMILIES[_name_family(spec, mend)])}
+    return [name for name in as_mapping(spec) if name not in known]
+
+
+def _differs_from_usual(spec: Spec, name: str) -> bool:
+    """Return whether the user must have written a field, since neither the preset nor a default gives its value."""
+    if spec.is_stated(name) and name in CHECKED_FIELDS:
+        return True
+    usual = {field.name: field.default for field in fields(spec)}
+    if spec.preset:
+        usual |= as_mapping(remembered_spec({"preset": spec.preset, "input_size": as_mapping(spec.input_size)}, ""))
+    return not np.array_equal(np.array(getattr(spec, name), object), np.array(usual[name], object))
+
+
+def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Mend]:
+    """Yield the changes that could answer a finding. Only the trial shows whether one does."""
+    match finding.code:
+        case "already_activated" | "not_activated":
+            yield from _list_activations(spec, are_probabilities=finding.code == "already_activated")
+        case "already_normalized" | "not_normalized":
+            decoded = spec.decoded_family if spec.is_stated("family") else None
+            family = _change_family(spec, FAMILY_NAMES[decoded]) if decoded else {}
+            yield family | {"normalized": finding.code == "already_normalized"}
+        case "input_size" if finding.input_size:
+            yield {"input_size": as_mapping(finding.input_size)}
+        case "already_decoded":
+            yield from _list_decoded_exports(spec)
+        case "not_decoded":
+            yield from _list_other_codings(spec)
+        case "box_format" if spec.family == "table":
+            yield {"box_format": "xyxy"}
+        case "background":
+            yield from _list_other_detrs(spec)
+        case "class_ids" if spec.family == "rtdetr":
+            yield _change_family(spec, "table") | RTDETR_ROWS
+        case "class_ids":
+            yield _change_family(spec, "end_to_end")
+        case "not_suppressed" if not (finding.is_proof and spec.family == "rtdetr"):  # No RT-DETR has a row a cell.
+            yield {"options": (spec.options.given if spec.options else {}) | {"nms": "greedy"}}
+
+
+def _change_family(spec: Spec, family: str) -> Mend:
+    """Return the mend that names another family, with the fields whose defaults would change with it."""
+    mend: Mend = {"family": family, "resize": spec.resize}
+    pixels = OF_MODEL.get(spec.family)
+    if pixels and pixels != OF_MODEL.get(family) and not spec.preset and not spec.preprocessing:
+        mend["preprocessing"] = pixels
+    return mend
+
+
+def _list_activations(spec: Spec, *, are_probabilities: bool) -> Iterator[Mend]:
+    if hasattr(spec, "activated"):
+        yield {"activated": are_probabilities}
+    elif hasattr(spec, "score_activation"):
+        for activation in ["none"] if are_probabilities else ["softmax", "sigmoid"]:
+            yield {"score_activation": activation}
+    elif spec.family == "rtdetr" and are_probabilities:
+        yield _change_family(spec, "table") | RTDETR_ROWS | {"columns": [["class_scores"], ["box"]]}
+
+
+def _list_decoded_exports(spec: Spec) -> Iterator[Mend]:
+    if spec.family == "yolox":
+        yield _change_family(spec, "yolov5_decoded")
+    elif isinstance(spec, Ssd):
+        yield _change_family(spec, "table") | {
+            "columns": [["box"], ["class_scores"]],
+            "box_format": "yxyx" if spec.box_order == "yxhw" else "xyxy",
+            "normalized": True,
+            "score_activation": spec.score_activation,
+            "background_class": spec.background_class,
+        }
+
+
+def _list_other_codings(spec: Spec) -> Iterator[Mend]:
+    if spec.family == "table":
+        yield {"box_format": "cxcywh"}
+        yield {"box_format": "xywh"}
+    elif spec.family == "yolov5_decoded" and spec.preset in (None, "yolox"):
+        yield {"family": "yolox", "resize": "letterbox_top_left"}
+
+
+def _list_other_detrs(spec: Spec) -> Iterator[Mend]:
+    if getattr(spec, "background_class", None) is not None:
+        yield {"score_activation": "sigmoid", "background_class": None}
+        return
+    softmax = {"score_activation": "softmax", "background_class": -1}
+    if spec.family == "table":
+        yield softmax
+    else:
+        yield _change_family(spec, "table") | RTDETR_ROWS | {"columns": [["class_scores"], ["box"]]} | softmax

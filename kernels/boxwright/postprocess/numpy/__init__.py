@@ -1,0 +1,1 @@
+"""The NumPy back end, which is what a machine with no compiler runs."""

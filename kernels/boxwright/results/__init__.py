@@ -1,1 +1,0 @@
-"""What a call returns, and all that concerns only the rows that were kept."""
