@@ -45,4 +45,4 @@ def _list_passes(detector: Detector, heads: list[object]) -> list[Callable[[], o
     plan, arrays = plan_detect(detector.spec, heads, Options())  # type: ignore[arg-type]
     spans = [level.objectness or level.classes for level in plan.layout.levels]
     views = [plan.heads[span.head].view(arrays[span.head], 0, span) for span in spans]
-    return [lambda: [view.max() for view in views], partial(native.gate_rows, plan, arrays)]
+    return [lambda: [view.max() for view in views], partial(native.filter_rows, plan, arrays)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.wire_forms import Form
 
-_LEAST_CALLS_EACH = 2
+_MIN_CALLS_EACH = 2
 _GREETING = b"GET /v1/info HTTP/1.1\r\nHost: localhost\r\n\r\n"  # so that connecting is not timed
 
 
@@ -64,7 +64,7 @@ async def measure_load(url: str, request: bytes, callers: int, least_seconds: fl
 
     async def keep_calling(caller: Caller) -> None:
         calls = 0
-        while calls < _LEAST_CALLS_EACH or time.perf_counter() < start + least_seconds:
+        while calls < _MIN_CALLS_EACH or time.perf_counter() < start + least_seconds:
             sent = time.perf_counter()
             await caller.call(request)
             seconds.append(time.perf_counter() - sent)

@@ -42,8 +42,8 @@ def yolo_loss(batch: int = 8, boxes: int = 20) -> dict[str, Any]:
 
 def yolov8_truth(boxes: int = 20) -> dict[str, Array]:
     """For a 640 px input."""
-    centres, sizes = _truth(random := np.random.default_rng(0), 1, boxes)
-    corners = np.hstack([centres[0] - sizes[0] / 2, centres[0] + sizes[0] / 2])
+    centers, sizes = _truth(random := np.random.default_rng(0), 1, boxes)
+    corners = np.hstack([centers[0] - sizes[0] / 2, centers[0] + sizes[0] / 2])
     return {"boxes": 640 * corners, "class_ids": random.integers(0, 80, boxes)}
 
 
@@ -53,8 +53,8 @@ def multibox_target(batch: int = 8, boxes: int = 20) -> dict[str, Any]:
         ops.prior_box({"height": side, "width": side}, image, [least], [most], ratios, flip=True).boxes.reshape(-1, 4)
         for side, least, most, ratios in _SSD300
     ]
-    anchor, (centres, sizes) = np.concatenate(levels), _truth(random, batch, boxes)
-    columns = [random.integers(0, 20, (batch, boxes, 1)), centres - sizes / 2, centres + sizes / 2]
+    anchor, (centers, sizes) = np.concatenate(levels), _truth(random, batch, boxes)
+    columns = [random.integers(0, 20, (batch, boxes, 1)), centers - sizes / 2, centers + sizes / 2]
     return {
         "anchor": anchor[None],
         "label": np.concatenate(columns, axis=2, dtype=np.float32),

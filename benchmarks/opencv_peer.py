@@ -21,9 +21,9 @@ Peer = Callable[[Any, list[Any], float], tuple[Array, Array, Array]]
 cv2.setNumThreads(1)
 
 
-def _suppress(centres: Array, sizes: Array, scores: Array, threshold: float) -> tuple[Array, Array, Array]:
+def _suppress(centers: Array, sizes: Array, scores: Array, threshold: float) -> tuple[Array, Array, Array]:
     rows, classes = np.divmod(np.flatnonzero(scores >= threshold), scores.shape[1])
-    boxes, scores = np.concatenate([centres - sizes / 2, sizes], axis=1)[rows], scores[rows, classes]
+    boxes, scores = np.concatenate([centers - sizes / 2, sizes], axis=1)[rows], scores[rows, classes]
     kept = cv2.dnn.NMSBoxesBatched(boxes, scores, classes, 0, 0.45)[:300]
     boxes = boxes[kept]
     boxes[:, 2:] += boxes[:, :2]
@@ -55,8 +55,8 @@ def _yolov8_decoded(spec: Any, heads: list[Any], threshold: float) -> tuple[Arra
 
 
 def _yolov5_decoded(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
-    output, least, widen = _stored(heads[0], threshold)
-    rows = widen(output[np.flatnonzero(output[:, 4] >= least)])
+    output, least, dequantize = _stored(heads[0], threshold)
+    rows = dequantize(output[np.flatnonzero(output[:, 4] >= least)])
     boxes = rows[:, :4] * spec.input_size.width
     return _suppress(boxes[:, :2], boxes[:, 2:], rows[:, 4:5] * rows[:, 5:], threshold)
 
@@ -64,8 +64,8 @@ def _yolov5_decoded(spec: Any, heads: list[Any], threshold: float) -> tuple[Arra
 def _yolox(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
     at = np.flatnonzero(heads[0][0, :, 4] >= threshold)
     rows, cells = heads[0][0, at], _cells(spec.input_size.width)[at]
-    centres, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(rows[:, 2:4]) * cells[:, 2:]
-    return _suppress(centres, sizes, rows[:, 4:5] * rows[:, 5:], threshold)
+    centers, sizes = (rows[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(rows[:, 2:4]) * cells[:, 2:]
+    return _suppress(centers, sizes, rows[:, 4:5] * rows[:, 5:], threshold)
 
 
 def _yolov8(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, Array]:
@@ -105,16 +105,16 @@ def _yunet(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array,
     scores = np.sqrt(classes * objectness)
     at = np.flatnonzero(scores >= threshold)
     codes, cells = codes[at], _cells(spec.input_size.width, spec.input_size.height)[at]
-    centres, sizes = (codes[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(codes[:, 2:]) * cells[:, 2:]
-    return _suppress(centres, sizes, scores[at], threshold)
+    centers, sizes = (codes[:, :2] + cells[:, :2]) * cells[:, 2:], np.exp(codes[:, 2:]) * cells[:, 2:]
+    return _suppress(centers, sizes, scores[at], threshold)
 
 
 def _from_bins(bins: Array, cells: Array) -> tuple[Array, Array]:
     """Return the centres and the sizes of boxes whose distances are distributions."""
     weights = np.exp(bins).reshape(len(bins), 4, bins.shape[1] // 4)
     sides = weights @ np.arange(weights.shape[2], dtype=np.float32) / weights.sum(axis=2)
-    centres = (cells[:, :2] + 0.5 + (sides[:, 2:] - sides[:, :2]) / 2) * cells[:, 2:]
-    return centres, (sides[:, :2] + sides[:, 2:]) * cells[:, 2:]
+    centers = (cells[:, :2] + 0.5 + (sides[:, 2:] - sides[:, :2]) / 2) * cells[:, 2:]
+    return centers, (sides[:, :2] + sides[:, 2:]) * cells[:, 2:]
 
 
 @cache
@@ -128,13 +128,13 @@ def _anchored(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Arr
     """The YOLOv5 heads have channels last, and the YOLOv3 ones have them first."""
     is_v5, parts = spec.family == "yolov5", []
     for head, stride, anchors in zip(heads, spec.strides, spec.anchors, strict=True):
-        values, least, widen = _stored(head, _logit(threshold))
+        values, least, dequantize = _stored(head, _logit(threshold))
         side = spec.input_size.width // stride
         by_anchor = (
             values.reshape(-1, 3, 85).transpose(1, 0, 2) if is_v5 else values.reshape(3, 85, -1).transpose(0, 2, 1)
         )
         anchor, cell = np.divmod(np.flatnonzero(by_anchor[..., 4] >= least), side * side)
-        logits = widen(by_anchor[anchor, cell])
+        logits = dequantize(by_anchor[anchor, cell])
         rows, corner = _sigmoid(logits), np.array(np.divmod(cell, side)[::-1], np.float32).T
         rows[:, :2] = (corner + (2 * rows[:, :2] - 0.5 if is_v5 else rows[:, :2])) * stride
         factors = (2 * rows[:, 2:4]) ** 2 if is_v5 else np.exp(logits[:, 2:4])
@@ -150,9 +150,9 @@ def _ssd(spec: Any, heads: list[Any], threshold: float) -> tuple[Array, Array, A
     at = np.flatnonzero(margins >= _logit(threshold))
     codes, priors = heads[0][0, at], spec.priors[at]
     size = np.array([spec.input_size.width, spec.input_size.height], np.float32)
-    centres = (priors[:, :2] + 0.1 * codes[:, :2] * priors[:, 2:]) * size
+    centers = (priors[:, :2] + 0.1 * codes[:, :2] * priors[:, 2:]) * size
     sizes = np.exp(0.2 * codes[:, 2:]) * priors[:, 2:] * size
-    classes, scores, boxes = _suppress(centres, sizes, _sigmoid(margins[at, None]), threshold)
+    classes, scores, boxes = _suppress(centers, sizes, _sigmoid(margins[at, None]), threshold)
     return classes + 1, scores, boxes
 
 

@@ -69,8 +69,8 @@ def paddle_yolo(workload: Workload) -> Peer:
 
 
 def _paddle_ssd(workload: Workload) -> Peer:
-    centres, sizes = np.hsplit(workload.spec["priors"], 2)
-    priors = paddle.to_tensor(np.hstack([centres - sizes / 2, centres + sizes / 2]))
+    centers, sizes = np.hsplit(workload.spec["priors"], 2)
+    priors = paddle.to_tensor(np.hstack([centers - sizes / 2, centers + sizes / 2]))
     codes, logits = map(paddle.to_tensor, workload.heads)
 
     def run(threshold: float) -> Any:

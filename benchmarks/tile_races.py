@@ -9,7 +9,7 @@ import supervision
 
 from benchmarks.measure import Race
 from boxwright import Detections, lay_out_tiles
-from boxwright.core.images import read_images
+from boxwright.core.images import parse_images
 from boxwright.postprocess.tiles import Crops
 
 _SIDE, _STEP, _IN_A_TILE, _CLASSES = 640, 512, 25, 5
@@ -21,7 +21,7 @@ def make_tiles(across: int) -> tuple[Crops, list[Detections]]:
     A tile's first row and column of objects are also its neighbours' last.
     """
     side, random = _SIDE + _STEP * (across - 1), np.random.default_rng(0)
-    crops, results = Crops.of(read_images(lay_out_tiles(side, side, _SIDE), "tiles")), []
+    crops, results = Crops.of(parse_images(lay_out_tiles(side, side, _SIDE), "tiles")), []
     assert crops
     cells = np.column_stack(np.divmod(np.arange(_IN_A_TILE), 5))
     for region in crops.regions:

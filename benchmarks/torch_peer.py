@@ -28,9 +28,9 @@ class TorchPeer:
         image, anchor, cell = (raw[:, :, 4].sigmoid() >= threshold).nonzero(as_tuple=True)
         logits, constants = raw[image, anchor, :, cell], self._constants[anchor, cell]
         activated = logits.sigmoid()
-        centres = (activated[:, :2] + constants[:, :2]) * constants[:, 2:3]
+        centers = (activated[:, :2] + constants[:, :2]) * constants[:, 2:3]
         halves = logits[:, 2:4].exp() * constants[:, 3:] / 2
-        boxes, scores = torch.cat([centres - halves, centres + halves], dim=1), activated[:, 5:] * activated[:, 4:5]
+        boxes, scores = torch.cat([centers - halves, centers + halves], dim=1), activated[:, 5:] * activated[:, 4:5]
 
         row, class_id = (scores >= threshold).nonzero(as_tuple=True)
         found = torch.column_stack([class_id, scores[row, class_id], boxes[row]])

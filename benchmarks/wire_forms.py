@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from benchmarks.workloads import Workload
-from boxwright.core.tensor_forms import read_tensor
+from boxwright.core.tensor_forms import parse_tensor
 from boxwright.core.tensors import Array
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
 from boxwright.protocol import frames
@@ -44,7 +44,9 @@ def wire_forms(workload: Workload, name: str = NAME) -> dict[str, Form]:
     triton = _triton(workload.heads, name)
     zipped = triton._replace(headers=triton.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(triton.body, 1))
     return {
-        "Sparse frame": frame(to_sparse_heads(read(Detect, message(workload.heads) | {"detector": workload.spec}).job)),
+        "Sparse frame": frame(
+            to_sparse_heads(parse(Detect, message(workload.heads) | {"detector": workload.spec}).job)
+        ),
         "Dense frame": frame(workload.heads),
         "`/v2` binary": triton,
         "`/v2` binary, gzip": zipped,
@@ -69,7 +71,7 @@ def _triton(heads: list[Array], name: str) -> Form:
 
 
 def _boxes_in_frame(answer: bytes) -> Array:
-    return read_tensor(frames.unpack(answer)["results"][0]["boxes"], "boxes")
+    return parse_tensor(frames.unpack(answer)["results"][0]["boxes"], "boxes")
 
 
 def _boxes_in_json(answer: bytes) -> Array:

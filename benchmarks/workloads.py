@@ -68,15 +68,15 @@ def generated() -> Workloads:
 def _yolo(random: np.random.Generator, spec: dict[str, Any], background: float) -> Workload:
     """Twenty things, each seen by the cells around it, on noise whose objectness logit averages `background`."""
     side, heads = spec["input_size"]["width"], []
-    centres, sizes = random.uniform(0.1, 0.9, (20, 2)) * side, random.uniform(0.03, 0.25, (20, 2)) * side
+    centers, sizes = random.uniform(0.1, 0.9, (20, 2)) * side, random.uniform(0.03, 0.25, (20, 2)) * side
     classes = random.zipf(2, 20) % 80
     for stride, anchors in zip(spec["strides"], spec["anchors"], strict=True):
         cells = side // stride
         head = random.normal(0, 0.5, (3, 85, cells, cells))
         head[:, 4] = random.normal(background, 2.4, (3, cells, cells))
         head[:, 5:] = random.normal(-6, 1.5, (3, 80, cells, cells))
-        for centre, size, class_id in zip(centres, sizes, classes, strict=True):
-            column, row = (centre // stride).astype(int)
+        for center, size, class_id in zip(centers, sizes, classes, strict=True):
+            column, row = (center // stride).astype(int)
             for anchor, down, across in itertools.product(range(3), (0, 1), (0, 1)):
                 codes = np.log(size / anchors[anchor])
                 if (misfit := np.abs(codes).max()) < 0.8:

@@ -13,7 +13,7 @@ from benchmarks.measure import milliseconds
 from benchmarks.workloads import Workload
 from boxwright import Detector
 from boxwright.core.budget import UNLIMITED
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.yolov8_loss import compute_yolov8_loss
 
@@ -28,7 +28,7 @@ def yolov8_rows(families: Mapping[str, Workload]) -> Iterator[tuple[str, ...]]:
     for name, (spec, heads) in {"`yolov8`, channels last": raw, "`yolov8`, channels first": first, **others}.items():
         request = {"detector": Detector(**spec).spec, "heads": heads}
         usual, *more = (
-            partial(compute_yolov8_loss, read(Evaluate, request | {"truth": [yolov8_truth(count)]}), UNLIMITED)
+            partial(compute_yolov8_loss, parse(Evaluate, request | {"truth": [yolov8_truth(count)]}), UNLIMITED)
             for count in (20, 200, 2000)
         )
         ours, safe, quick = milliseconds(

@@ -176,7 +176,7 @@ def in_some_layout(random, spec, heads):
     return [np.moveaxis(head, 1, -1).copy() for head in heads] if layout == "swapped" else heads
 
 
-def quantised(head, dtype):
+def quantized(head, dtype):
     """`(integers, scale, zero_point)` that cover the head's range, as a converter would choose them."""
     limits, low, high = np.iinfo(dtype), min(head.min(), 0), max(head.max(), 0)
     scale = float(high - low) / (limits.max - limits.min)

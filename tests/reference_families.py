@@ -102,8 +102,8 @@ def ssd(spec, heads):
             "cycxhw": (b, a, d, c),
         }[spec["prior_format"]]
         tx, ty, tw, th = (code[spec["box_order"].index(letter)] for letter in "xywh")
-        centre = (vx * tx * pw + px) * width, (vy * ty * ph + py) * height
-        box = around(*centre, math.exp(vw * tw) * pw * width, math.exp(vh * th) * ph * height)
+        center = (vx * tx * pw + px) * width, (vy * ty * ph + py) * height
+        box = around(*center, math.exp(vw * tw) * pw * width, math.exp(vh * th) * ph * height)
         activate = {"softmax": _softmax, "sigmoid": lambda logits: list(map(sigmoid, logits)), "none": list}
         yield box, raw, activate[spec["score_activation"]](raw)
 
@@ -143,7 +143,7 @@ def _grid_priors(spec):
 
 
 def grid(spec, heads):
-    classes, bins, (centre, _, size) = spec["num_classes"], spec["reg_max"], spec["box_coding"].partition("_")
+    classes, bins, (center, _, size) = spec["num_classes"], spec["reg_max"], spec["box_coding"].partition("_")
     scores, codes = ([row for head in heads[first::2] for row in head.tolist()] for first in (0, 1))
     for (point, step, anchor), raw, code in zip(_grid_priors(spec), scores, codes, strict=True):
         if bins > 1:
@@ -151,10 +151,10 @@ def grid(spec, heads):
                 sum(at * share for at, share in enumerate(_softmax(code[side * bins :][:bins]))) for side in range(4)
             ]
         code = [value * variance for value, variance in zip(code, spec["variances"], strict=True)]
-        if centre == "distances":
+        if center == "distances":
             box = [point[at % 2] + sign * code[at] * step[at % 2] for at, sign in enumerate((-1, -1, 1, 1))]
         else:
-            squash = sigmoid if centre == "sigmoid" else float
+            squash = sigmoid if center == "sigmoid" else float
             growth = [math.exp(value) if size == "exp" else (2 * squash(value)) ** 2 for value in code[2:]]
             box = around(
                 *(point[at] + squash(code[at]) * step[at] for at in (0, 1)),

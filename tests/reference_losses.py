@@ -23,8 +23,8 @@ def yolo_loss(x, gt_box, gt_label, gt_score, level):
     mask = np.zeros((len(mask_of), height, width))
     for a, row, column in np.ndindex(mask.shape):
         (tx, ty, tw, th), (anchor_w, anchor_h) = x[a, :4, row, column], anchors[mask_of[a]]
-        centre = (column + s * sigmoid(tx) - (s - 1) / 2) / width, (row + s * sigmoid(ty) - (s - 1) / 2) / height
-        box = around(*centre, math.exp(tw) * anchor_w, math.exp(th) * anchor_h)
+        center = (column + s * sigmoid(tx) - (s - 1) / 2) / width, (row + s * sigmoid(ty) - (s - 1) / 2) / height
+        box = around(*center, math.exp(tw) * anchor_w, math.exp(th) * anchor_h)
         if any(iou(box, around(*true)) > level["ignore_thresh"] for true in truth.values()):
             mask[a, row, column] = -1
 
@@ -70,7 +70,7 @@ def multibox_target(anchors, label, logits, settings):
 
     targets, codes = [0 if anchor in negatives else None for anchor in range(len(anchors))], {}
     for anchor, box in owners.items():
-        (ax, ay, aw, ah), (gx, gy, gw, gh) = centred(anchors[anchor]), centred(truth[box][1:5])
+        (ax, ay, aw, ah), (gx, gy, gw, gh) = centered(anchors[anchor]), centered(truth[box][1:5])
         code = (gx - ax) / aw, (gy - ay) / ah, math.log(gw / aw), math.log(gh / ah)
         targets[anchor], codes[anchor] = int(truth[box][0]) + 1, np.divide(code, settings["variances"])
     return targets, codes
@@ -84,7 +84,7 @@ def ssd_loss(targets, codes, logits, loc_pred):
     return localization / max(len(codes), 1), classification / max(len(codes), 1)
 
 
-def centred(box):
+def centered(box):
     return (box[0] + box[2]) / 2, (box[1] + box[3]) / 2, box[2] - box[0], box[3] - box[1]
 
 

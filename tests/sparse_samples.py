@@ -4,7 +4,7 @@ import numpy as np
 
 from boxwright import Detector, InputError, Quantized
 from boxwright.core.validation import as_mapping
-from tests.family_samples import in_some_layout, quantised, random_detector
+from tests.family_samples import in_some_layout, quantized, random_detector
 from tests.samples import pick, random_options
 
 
@@ -30,9 +30,9 @@ def random_case(random, family):
     if "f" in dtype:
         heads = [head.astype(dtype) for head in heads]
     elif pick(random, False, True):
-        heads = [Quantized(*quantised(head, dtype)) for head in heads]
+        heads = [Quantized(*quantized(head, dtype)) for head in heads]
     else:
-        heads, scales, zero_points = zip(*(quantised(head, dtype) for head in heads), strict=True)
+        heads, scales, zero_points = zip(*(quantized(head, dtype) for head in heads), strict=True)
         spec["quantization"] = [
             {"scale": one, "zero_point": zero} for one, zero in zip(scales, zero_points, strict=True)
         ]

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
-from boxwright.core.image_files import open_photo
+from boxwright.core.image_files import open_image
 from boxwright.postprocess.calls import DetectionsResponse
 from boxwright.specs.files import load_heads
 from boxwright_cli import flags
@@ -17,13 +17,13 @@ from boxwright_cli.detectors import (
     LocalBackend,
     ResizeChoice,
     ServerUrl,
-    collecting_notices,
+    collecting_warnings,
     connect,
     find_spec,
 )
 from boxwright_cli.drawings import check_drawing_path, save_drawing
 from boxwright_cli.inputs import list_detector_files
-from boxwright_cli.terminal import print_json, print_notices, print_results
+from boxwright_cli.terminal import print_json, print_results, print_warnings
 
 
 def detect(
@@ -54,8 +54,8 @@ def detect(
             raise BadArgumentError("--draw needs --image, the photo to draw on.")
         check_drawing_path(draw, filter(None, [heads, image, font, *list_detector_files(detector, detectors)]))
     tensors = load_heads(heads)
-    with connect(url, api_key) as client, collecting_notices() as notices:
-        photo = open_photo(image) if image else None
+    with connect(url, api_key) as client, collecting_warnings() as notices:
+        photo = open_image(image) if image else None
         spec = find_spec(detector, detectors, client, resize)
         if client:
             results = client.detect(spec, tensors, photo, options)
@@ -66,6 +66,6 @@ def detect(
         print_json(DetectionsResponse(tuple(results), tuple(notices)))
     else:
         print_results(results)
-    print_notices(notices)
+    print_warnings(notices)
     if photo and draw:
         save_drawing(photo, results[0], draw, font)

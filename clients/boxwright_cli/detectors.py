@@ -16,7 +16,7 @@ from boxwright.core.images import Resize
 from boxwright.core.validation import as_mapping
 from boxwright.models.spec_files import SUFFIXES, load_detectors, load_fields, load_spec
 from boxwright.models.specs import read_model_spec
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.protocol.json_text import dump_json
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.files import find_detector
@@ -86,11 +86,11 @@ def open_model(
 
 
 @contextmanager
-def collecting_notices() -> Iterator[list[Notice]]:
+def collecting_warnings() -> Iterator[list[CallWarning]]:
     """Give a list to which the block's `BoxwrightWarning`s are added when it ends."""
-    notices: list[Notice] = []
+    notices: list[CallWarning] = []
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", BoxwrightWarning)
         yield notices
     messages = (one.message for one in caught)
-    notices += [Notice(one.code, str(one)) for one in messages if isinstance(one, BoxwrightWarning)]
+    notices += [CallWarning(one.code, str(one)) for one in messages if isinstance(one, BoxwrightWarning)]

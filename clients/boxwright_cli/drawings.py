@@ -13,7 +13,7 @@ from boxwright import BadArgumentError, Detections
 from boxwright.core.drawing import draw_detections
 from boxwright.core.errors import naming_source
 from boxwright.core.files import check_not_an_input, identify_file, write_atomically
-from boxwright_cli.pictures import PhotoFile
+from boxwright_cli.pictures import ImagePath
 
 _KEPT_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _QUALITY = 92
@@ -44,7 +44,7 @@ class DrawingFolder:
         was_asked_for = any(real_file.is_relative_to(subfolder) for subfolder in subfolders)
         return not was_asked_for and is_drawing(file)
 
-    def plan(self, photos: Sequence[PhotoFile], other_inputs: Iterable[Path]) -> None:
+    def plan(self, photos: Sequence[ImagePath], other_inputs: Iterable[Path]) -> None:
         """Choose each photo's drawing, and refuse before any is written if one would replace what it must not."""
         inputs = [*(photo.path for photo in photos), *other_inputs]
         self._inputs = {identify_file(path): path for path in inputs}

@@ -9,12 +9,12 @@ import numpy as np
 from PIL import Image
 
 from boxwright import Detections, lay_out_tiles
-from boxwright.core.images import read_images
+from boxwright.core.images import parse_images
 from boxwright.core.tensors import Array
-from boxwright.models.preprocess import fit_pictures
-from boxwright.postprocess.tiles import Crops, refuse_masks
+from boxwright.models.preprocess import preprocess_images
+from boxwright.postprocess.tiles import Crops, reject_masks
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.options import read_options
+from boxwright.specs.options import parse_options
 from boxwright.specs.spec import Spec
 
 Key = TypeVar("Key")
@@ -29,7 +29,7 @@ class _Photo(Generic[Key]):
 
 def run_batch(model: OnnxFile, spec: Spec, pictures: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
     """Return the heads and `images`. If the model takes more pictures than these, the last is repeated."""
-    batch, images = fit_pictures(spec, pictures + pictures[-1:] * (model.batch - len(pictures)))
+    batch, images = preprocess_images(spec, pictures + pictures[-1:] * (model.batch - len(pictures)))
     return model.run(batch), images
 
 
@@ -45,15 +45,15 @@ def detect_in_photos(
 
     `run` takes up to `batch` pictures, and `tile` is a size and an overlap.
     """
-    settled = read_options(options, "options").settle(spec.options, spec.labels, spec.num_classes)
+    settled = parse_options(options, "options").resolve(spec.options, spec.labels, spec.num_classes)
     if tile and spec.head_layout.prototypes:
-        raise refuse_masks()
+        raise reject_masks()
     pieces = _cut(photos, tile)
     while chunk := list(islice(pieces, batch)):
         for (photo, _), found in zip(chunk, run([pixels for _, pixels in chunk]), strict=False):
             photo.results.append(found)
             if len(photo.results) == len(photo.tiles):
-                crops = Crops.of(read_images(photo.tiles, "tiles"))
+                crops = Crops.of(parse_images(photo.tiles, "tiles"))
                 merged = crops and crops.merge(photo.results, settled.merge_threshold, settled.class_agnostic)
                 yield photo.key, merged[0] if merged else found
 

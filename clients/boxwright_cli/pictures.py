@@ -12,14 +12,14 @@ from boxwright.core.errors import naming_source
 from boxwright.core.files import identify_file
 from boxwright_cli.terminal import print_skipped
 
-PHOTO_SUFFIXES = (
+IMAGE_SUFFIXES = (
     *(".avif", ".bmp", ".gif", ".heic", ".heif", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".jxl", ".mpo"),
     *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tga", ".tif", ".tiff", ".webp"),
 )
 """Pillow cannot read all of them, but an image that is skipped should be named."""
 
 
-class PhotoFile(NamedTuple):
+class ImagePath(NamedTuple):
     path: Path
     name: Path
     """Its path within the folder that was given, or else just its name."""
@@ -29,31 +29,31 @@ class PhotoFile(NamedTuple):
 class Search:
     """What was found in the files and folders of a command line."""
 
-    photos: list[PhotoFile] = field(default_factory=list)
+    photos: list[ImagePath] = field(default_factory=list)
     other_files: list[Path] = field(default_factory=list)
     """The files in folders whose suffix is not an image's."""
     failures: list[str] = field(default_factory=list)
     """The path and the cause for each folder or link that could not be searched."""
 
 
-def find_photos(paths: Sequence[Path], is_output: Callable[[Path], bool] = lambda _: False) -> Search:
+def find_images(paths: Sequence[Path], is_output: Callable[[Path], bool] = lambda _: False) -> Search:
     """Take each named file, whatever its suffix, and the images at any depth in each folder.
 
     A file in a folder for which `is_output` holds is the command's own, from an earlier run, and is left out.
     """
     search = Search()
-    photos: dict[Path, PhotoFile] = {}
+    photos: dict[Path, ImagePath] = {}
     for path in paths:
         with naming_source(str(path)):
             path.stat()
         if not path.is_dir():
-            photos.setdefault(path, PhotoFile(path, Path(path.name)))
+            photos.setdefault(path, ImagePath(path, Path(path.name)))
             continue
         for file in walk_files(path, search.failures.append):
-            if file.suffix.lower() not in PHOTO_SUFFIXES:
+            if file.suffix.lower() not in IMAGE_SUFFIXES:
                 search.other_files.append(file)
             elif not is_output(file):
-                photos.setdefault(file, PhotoFile(file, file.relative_to(path)))
+                photos.setdefault(file, ImagePath(file, file.relative_to(path)))
     search.photos = list(photos.values())
     search.other_files = [file for file in search.other_files if file not in photos]
     if not photos:

@@ -23,20 +23,20 @@ from boxwright_cli.detectors import (
     LocalBackend,
     ResizeChoice,
     ServerUrl,
-    collecting_notices,
+    collecting_warnings,
     connect,
     open_model,
 )
 from boxwright_cli.drawings import DrawingFolder
 from boxwright_cli.inference import detect_in_photos, run_batch
 from boxwright_cli.inputs import list_detector_files
-from boxwright_cli.pictures import PhotoFile, Search, find_photos
+from boxwright_cli.pictures import ImagePath, Search, find_images
 from boxwright_cli.terminal import (
     escape_controls,
     print_json,
-    print_notices,
     print_results,
     print_skipped,
+    print_warnings,
     showing_progress,
 )
 
@@ -71,7 +71,7 @@ def predict(
     """Run an ONNX model on photos, and print the boxes or draw them."""
     options = flags.pick_options(locals())
     drawings = DrawingFolder(draw, photos) if draw else None
-    search = find_photos(photos, drawings.holds_drawing) if drawings else find_photos(photos)
+    search = find_images(photos, drawings.holds_drawing) if drawings else find_images(photos)
     if drawings:
         drawings.plan(search.photos, filter(None, [model, font, *list_detector_files(detector, detectors)]))
     broken: list[Path] = []
@@ -82,9 +82,9 @@ def predict(
         decode = partial(client.detect, own) if client else partial(own.detect, backend=backend)
 
         def run(pictures: list[Array]) -> list[Detections]:
-            with collecting_notices() as notices, naming_source(str(model)):
+            with collecting_warnings() as notices, naming_source(str(model)):
                 results = decode(*run_batch(network, spec, pictures), options)
-            print_notices(notice for notice in notices if notice.code not in heard)
+            print_warnings(notice for notice in notices if notice.code not in heard)
             heard.update(notice.code for notice in notices)
             return results
 
@@ -111,7 +111,7 @@ def _print_left_out(search: Search) -> None:
         print(f"boxwright: files without an image's suffix were left out: {total}, such as {example}", file=sys.stderr)
 
 
-def _open_all(files: Iterable[PhotoFile], broken: list[Path]) -> Iterator[tuple[tuple[Path, Page], Image.Image]]:
+def _open_all(files: Iterable[ImagePath], broken: list[Path]) -> Iterator[tuple[tuple[Path, Page], Image.Image]]:
     """Yield each page of each file. A file that cannot be read is named, and added to `broken`."""
     for path, _ in files:
         try:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 from PIL import Image, ImageDraw
 
-from boxwright.core.images import ImageFit
+from boxwright.core.images import ImageTransform
 from boxwright.core.tensors import Array
 from boxwright.specs.families import YoloV3
 from boxwright.specs.families.common import OBJECTNESS
@@ -49,16 +49,16 @@ def paint() -> Image.Image:
     zoom = 3  # Pillow does not smooth edges, but shrinking does
     picture = Image.new("RGB", (WIDTH * zoom, HEIGHT * zoom), "#cfe8f7")
     pen = ImageDraw.Draw(picture)
-    for top, colour in ((300, "#9ccc7a"), (360, "#9aa5ab")):
-        pen.rectangle((0, top * zoom, *picture.size), colour)
+    for top, color in ((300, "#9ccc7a"), (360, "#9aa5ab")):
+        pen.rectangle((0, top * zoom, *picture.size), color)
     for label, (x1, y1, x2, y2) in THINGS:
-        for shape, colour, fractions in _PARTS[label]:
+        for shape, color, fractions in _PARTS[label]:
             points = np.reshape(fractions, (-1, 2)) * (x2 - x1, y2 - y1) + (x1, y1)
-            shape(pen, (points * zoom).ravel().tolist(), fill=colour)
+            shape(pen, (points * zoom).ravel().tolist(), fill=color)
     return picture.reduce(zoom)
 
 
-def encode(spec: YoloV3, fit: ImageFit) -> list[Array]:
+def encode(spec: YoloV3, fit: ImageTransform) -> list[Array]:
     """Background noise, in which every anchor of about the right shape sees each thing, none of them exactly."""
     random = np.random.default_rng(0)
     heads = [

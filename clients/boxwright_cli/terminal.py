@@ -16,7 +16,7 @@ from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.protocol.json_text import dump_json
 
 T = TypeVar("T")
@@ -80,7 +80,7 @@ def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     return table
 
 
-def print_notices(notices: Iterable[Notice]) -> None:
+def print_warnings(notices: Iterable[CallWarning]) -> None:
     for notice in notices:
         print(f"boxwright: warning: {escape_controls(notice.message)}", file=sys.stderr)
 

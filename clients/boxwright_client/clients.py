@@ -13,7 +13,7 @@ from boxwright import BoxwrightError, Detections, Detector, Evaluation
 from boxwright.core.images import GivenImages
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.postprocess.calls import Detect, Heads
-from boxwright.protocol.headers import read_key
+from boxwright.protocol.headers import parse_key
 from boxwright.specs.options import merge_options
 from boxwright_client import exchanges
 from boxwright_client.addresses import Address, read_address
@@ -42,7 +42,7 @@ class _Base(ABC):
         """
         headers = httpx.Headers(http.pop("headers", None))
         if api_key is not None:
-            headers["Authorization"] = f"Bearer {read_key(api_key)}"
+            headers["Authorization"] = f"Bearer {parse_key(api_key)}"
         self._retries, self._detecting, self._header_names = retries, Detecting(sparse=sparse), set(headers)
         self._connect(read_address(url), headers, {"timeout": timeout, **http})
 

@@ -13,7 +13,7 @@ from boxwright.postprocess.calls import Detect, DetectionsResponse, list_heads, 
 from boxwright.postprocess.checks.verdict import HEAD_CODES, check_heads
 from boxwright.postprocess.sparse_heads import to_sparse_heads
 from boxwright.specs.families import AnySpec
-from boxwright.specs.parsing import read_spec, remembered_spec
+from boxwright.specs.parsing import parse_spec, parse_spec_cached
 from boxwright.specs.spec import Spec
 from boxwright_client import exchanges
 from boxwright_client.errors import ServerError
@@ -42,7 +42,7 @@ class Detecting:
         given, spec = detector.spec if isinstance(detector, Detector) else detector, None
         if may_be_stack(heads):  # only the spec can tell
             copy = (yield from self._fetch_copy(given)) if isinstance(given, str) else None
-            spec = (copy and copy.spec) if isinstance(given, str) else remembered_spec(given, "detector")
+            spec = (copy and copy.spec) if isinstance(given, str) else parse_spec_cached(given, "detector")
         call = parse_call(kind, {"detector": given, "heads": list_heads(heads, spec), **others})
         if not self._sparse:
             response = yield exchanges.post(type(call), call)
@@ -79,7 +79,7 @@ class Detecting:
 
 
 def _read_copy(body: bytearray) -> _Copy:
-    return _Copy(read_spec(json.loads(body)), hashlib.sha256(body).hexdigest())
+    return _Copy(parse_spec(json.loads(body)), hashlib.sha256(body).hexdigest())
 
 
 def _send_gated(call: Detect, **naming: object) -> _Exchanges:

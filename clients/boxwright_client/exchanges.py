@@ -11,7 +11,7 @@ from urllib.parse import quote
 from numpy.typing import ArrayLike
 
 from boxwright import Detections, ops
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.inspection.inspect import Inspect, InspectResponse, list_unknown_heads
 from boxwright.operators.box_coder import BoxCoder
 from boxwright.operators.multibox_target import MultiboxTarget
@@ -45,12 +45,12 @@ class Exchange(Generic[T]):
 
 def post(kind: type[Call[T]], message: object) -> Exchange[Response[T]]:
     """Send arguments that have been checked."""
-    return Exchange(f"/v1/{kind.name}", lambda body: read(kind.response, frames.unpack(body)), frames.pieces(message))
+    return Exchange(f"/v1/{kind.name}", lambda body: parse(kind.response, frames.unpack(body)), frames.pieces(message))
 
 
 def _operate(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Exchange[T]:
     """Build an operator's exchange. Its arguments are checked here first, so that a mistake costs no upload."""
-    exchange = post(kind, read(kind, arguments))
+    exchange = post(kind, parse(kind, arguments))
     return Exchange(exchange.path, lambda body: exchange.parse(body).result(), exchange.frame)
 
 

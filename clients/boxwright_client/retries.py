@@ -5,7 +5,7 @@ import random
 from boxwright import BackendError, BoxwrightError, OverloadedError
 from boxwright_client import errors
 
-_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0  # seconds
+_FIRST_PAUSE, _MAX_PAUSE = 0.1, 5.0  # seconds
 _PASSING = (OverloadedError, BackendError, errors.ConnectionFailedError)
 
 
@@ -28,4 +28,4 @@ class Retries:
             raise error
         pause = float(asked) if asked.isdecimal() else self._backoff
         self._left, self._backoff = self._left - 1, self._backoff * 2
-        return min(pause * random.uniform(1, 1.5), _LONGEST_PAUSE)  # spread out, so that callers do not return as one
+        return min(pause * random.uniform(1, 1.5), _MAX_PAUSE)  # spread out, so that callers do not return as one

@@ -10,7 +10,7 @@ import numpy as np
 from boxwright import selftest
 from boxwright.core.errors import BackendError
 from boxwright.core.tensors import gpu_of, stored_values
-from boxwright.core.validation import reader_for
+from boxwright.core.validation import parser_for
 from boxwright.devices.cupy_device import CupyDevice
 from boxwright.devices.native_core import WHY_NO_CORE
 from boxwright.postprocess.backend import CPU, NATIVE, NUMPY, Backend, cuda_backend
@@ -18,11 +18,11 @@ from boxwright.postprocess.backend import CPU, NATIVE, NUMPY, Backend, cuda_back
 BackendName = Literal["auto", "native", "numpy", "cuda"]
 BackendChoice = BackendName | Backend | None
 
-LEAST_GPU_WORK = 2**18
+MIN_GPU_WORK = 2**18
 """With fewer values than this, the CPU is expected to finish before a trip to the GPU would. See docs/cuda.md."""
 
 _log = logging.getLogger("boxwright")
-_read_name = reader_for(BackendName)
+_read_name = parser_for(BackendName)
 
 
 def open_backend(choice: BackendChoice, max_device_bytes: int | None = None) -> Backend:
@@ -54,7 +54,7 @@ def _open(name: BackendName, ordinal: int | None, max_device_bytes: int | None) 
     if name == "cuda":
         return selftest.require_selftest(cuda_backend(CupyDevice(ordinal, max_device_bytes)))
     try:
-        return replace(_open("cuda", ordinal, max_device_bytes), for_small_calls=CPU, least_work=LEAST_GPU_WORK)
+        return replace(_open("cuda", ordinal, max_device_bytes), for_small_calls=CPU, min_work=MIN_GPU_WORK)
     except BackendError as error:
         return fall_back_to_cpu(error)
 

@@ -7,14 +7,14 @@ from typing import Any, TypeVar, cast
 from boxwright.backends import BackendChoice, borrow_tensors
 from boxwright.core.detections import Detections
 from boxwright.core.errors import ShapeMismatchError, naming_source, warn
-from boxwright.core.images import GivenImages, read_images
-from boxwright.core.tensor_forms import read_heads
+from boxwright.core.images import GivenImages, parse_images
+from boxwright.core.tensor_forms import parse_heads
 from boxwright.core.tensors import Array, GpuTensor
 from boxwright.core.validation import as_mapping
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.results import Evaluation
 from boxwright.inspection.hints import add_advice
-from boxwright.models.preprocess import fit_pictures
+from boxwright.models.preprocess import preprocess_images
 from boxwright.models.spec_files import load_spec
 from boxwright.models.specs import read_model_spec
 from boxwright.operations import compute, parse_call
@@ -22,8 +22,8 @@ from boxwright.postprocess.calls import Heads, list_heads
 from boxwright.postprocess.run import prepare, run
 from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.options import merge_options, read_options
-from boxwright.specs.parsing import read_spec
+from boxwright.specs.options import merge_options, parse_options
+from boxwright.specs.parsing import parse_spec
 
 AnyDetector = TypeVar("AnyDetector", bound="Detector")
 
@@ -36,7 +36,7 @@ class Detector:
     """
 
     def __init__(self, /, **spec: Any) -> None:
-        self.spec = read_spec(spec)
+        self.spec = parse_spec(spec)
 
     @classmethod
     def from_file(cls: type[AnyDetector], path: str | PathLike[str]) -> AnyDetector:
@@ -65,13 +65,13 @@ class Detector:
 
         pictures = list_pixels(photos)
         if tile is None:
-            return fit_pictures(self.spec, pictures)
+            return preprocess_images(self.spec, pictures)
         tiles = [
             one
             for at, pixels in enumerate(pictures)
             for one in lay_out_tiles(len(pixels), pixels.shape[1], tile, overlap, at)
         ]
-        batch, images = fit_pictures(self.spec, [cut_tile(pictures[one["frame"]], one) for one in tiles])
+        batch, images = preprocess_images(self.spec, [cut_tile(pictures[one["frame"]], one) for one in tiles])
         return batch, [image | one for image, one in zip(images, tiles, strict=True)]
 
     def detect(
@@ -96,9 +96,9 @@ class Detector:
         """
         heads = heads if type(heads) is list else list_heads(heads, self.spec)
         chosen, tensors = borrow_tensors({"heads": heads}, backend)
-        parsed_heads = read_heads(tensors["heads"], "heads")
-        parsed_images = None if images is None else read_images(images, "images")
-        parsed_options = read_options(keywords if options is None else merge_options(options, keywords), "options")
+        parsed_heads = parse_heads(tensors["heads"], "heads")
+        parsed_images = None if images is None else parse_images(images, "images")
+        parsed_options = parse_options(keywords if options is None else merge_options(options, keywords), "options")
         try:
             job = prepare(self.spec, parsed_heads, parsed_images, parsed_options)
         except ShapeMismatchError as error:

@@ -10,8 +10,8 @@ import numpy as np
 
 from boxwright.core.budget import UNLIMITED, Budget
 from boxwright.core.errors import ShapeMismatchError
-from boxwright.core.tensor_forms import read_heads
-from boxwright.core.validation import read
+from boxwright.core.tensor_forms import parse_heads
+from boxwright.core.validation import parse
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.inspection.hints import add_advice
 from boxwright.inspection.inspect import Inspect
@@ -23,7 +23,7 @@ from boxwright.operators.yolo_box import YoloBox
 from boxwright.operators.yolo_loss import YoloLoss, YoloV3Loss
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Call, Detect, Nms, Response, Result
-from boxwright.specs.parsing import remembered_spec
+from boxwright.specs.parsing import parse_spec_cached
 
 AnyCall = TypeVar("AnyCall", bound=Call[Any])
 
@@ -45,10 +45,10 @@ OPERATIONS: tuple[type[Call[Any]], ...] = (
 def parse_call(kind: type[AnyCall], arguments: Mapping[str, Any]) -> AnyCall:
     """Check an operation's arguments. The library, the SDK and the server all do it here, so they refuse alike."""
     try:
-        return read(kind, arguments)
+        return parse(kind, arguments)
     except ShapeMismatchError as error:
-        spec = remembered_spec(arguments["detector"], "detector")
-        raise add_advice(error, spec, read_heads(arguments["heads"], "heads")) from None
+        spec = parse_spec_cached(arguments["detector"], "detector")
+        raise add_advice(error, spec, parse_heads(arguments["heads"], "heads")) from None
 
 
 def compute(call: Call[Result], backend: Backend, budget: Budget = UNLIMITED) -> Response[Result]:

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from boxwright.core.errors import BackendError
 from boxwright.core.tensors import Array, Quantized, Real
-from boxwright.core.validation import as_mapping, read
+from boxwright.core.validation import as_mapping, parse
 from boxwright.operations import compute
 from boxwright.operators.box_coder import BoxCoder
 from boxwright.operators.multibox_target import MultiboxTarget
@@ -54,7 +54,7 @@ def require_selftest(backend: Backend) -> Backend:
 
 
 def _problem(backend: Backend, check: _Check, tolerance: float) -> str | None:
-    call = read(check.kind, check.arguments)
+    call = parse(check.kind, check.arguments)
     try:
         arrays = _arrays(compute(call, backend))
     except Exception as error:  # a driver or a compiler may raise anything
@@ -102,10 +102,10 @@ def _known_answers(real: Real) -> Iterator[_Check]:
     yield _Check("matrix nms", Nms, nested, [[box, half], [0.75, 0.25], [0, 0]])
 
     # That box as the truth. Its size is predicted exactly, and each logit of 0 costs log(2).
-    centred, log2 = np.array([[[0.5, 0.5, 0.5, 6 / 32]]], real), math.log(2)
+    centered, log2 = np.array([[[0.5, 0.5, 0.5, 6 / 32]]], real), math.log(2)
     level = {"anchors": [8, 6], "anchor_mask": [0], "class_num": 1, "ignore_thresh": 0.5, "downsample_ratio": 32}
     parts = np.array([[2 * log2 * (2 - 16 * 6 / 32**2)], [0], [-math.log(0.75)], [log2]])
-    arguments: dict[str, Any] = {"x": head, "gt_box": centred, "gt_label": [[0]], **level}
+    arguments: dict[str, Any] = {"x": head, "gt_box": centered, "gt_label": [[0]], **level}
     yield _Check("yolo_loss", YoloLoss, arguments, [parts.sum(axis=0), *parts])
     truth = {"anchor": prior / 32, "label": np.divide([[[0, *box]]], 32), "variances": [1] * 4}
     arguments = {"cls_pred": heads[1].transpose(0, 2, 1), **truth}

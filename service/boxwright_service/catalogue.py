@@ -43,11 +43,11 @@ class Catalogue:
             fields.pop("assumed", None)
         return dump_json(fields)
 
-    def summarise(self) -> dict[str, Any]:
-        return {"detectors": _summarise(self.own), "presets": _summarise(self.presets)}
+    def summarize(self) -> dict[str, Any]:
+        return {"detectors": _summarize(self.own), "presets": _summarize(self.presets)}
 
 
-def _summarise(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
+def _summarize(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
     return [
         {"name": name, "family": spec.family, "input_size": spec.input_size, "num_classes": spec.num_classes}
         for name, spec in specs.items()

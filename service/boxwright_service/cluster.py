@@ -50,7 +50,7 @@ def application(settings: Settings, detectors: Mapping[str, Spec], replicas: int
         ray_actor_options={"num_cpus": 1, "num_gpus": gpus},
         max_ongoing_requests=settings.max_requests,
         max_queued_requests=settings.max_requests,
-        graceful_shutdown_timeout_s=stopping.LONGEST_STOP,
+        graceful_shutdown_timeout_s=stopping.MAX_STOP,
         logging_config={"enable_access_log": False},
     )(serve.ingress()(Replica))
     return deployment.bind(settings, detectors)

@@ -21,7 +21,7 @@ from boxwright.operators.yolo_box import YoloBox
 from boxwright.operators.yolo_loss import LevelCall, YoloLoss, YoloV3Loss
 from boxwright.postprocess.calls import Call, Detect, Nms
 from boxwright.postprocess.job import Job
-from boxwright.postprocess.plan import MOST_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
 from boxwright.specs.families import Ssd
 from boxwright.specs.options import Options
 
@@ -156,7 +156,7 @@ def _estimate_selection(job: Job, extra_values: int) -> Cost:
     if options.nms in ("greedy", "none"):
         kept = options.max_detections
     elif options.nms == "matrix":
-        kept = max(options.max_detections, MOST_MATRIX_CANDIDATES * layout.num_classes)
+        kept = max(options.max_detections, MAX_MATRIX_CANDIDATES * layout.num_classes)
     else:
         kept = candidates
     size = (

@@ -30,7 +30,7 @@ STATUSES = {
 ERROR_CODES = (*STATUSES, "not_found", "method_not_allowed", BoxwrightError.code)
 """Every code that an answer can have."""
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 408: {"Connection": "close"}, 503: {"Retry-After": "1"}}
-_LONGEST_MESSAGE, _LONGEST_FIELD = 700, 200  # in bytes; with escapes, both stay under 2 kB
+_MAX_MESSAGE, _MAX_FIELD = 700, 200  # in bytes; with escapes, both stay under 2 kB
 
 
 @dataclass(frozen=True)
@@ -64,9 +64,7 @@ def refusal(error: Exception, scope: Scope) -> Refusal:
     if not isinstance(error, BoxwrightError):
         error = BoxwrightError("The server failed. Its log has the cause, under this answer's X-Request-ID.")
     status = STATUSES.get(error.code, 500)
-    body = Error(
-        _shorten(str(error), _LONGEST_MESSAGE), error.code, error.field and _shorten(error.field, _LONGEST_FIELD)
-    )
+    body = Error(_shorten(str(error), _MAX_MESSAGE), error.code, error.field and _shorten(error.field, _MAX_FIELD))
     return Refusal(status, body, _HEADERS.get(status))
 
 

@@ -18,7 +18,7 @@ import orjson
 import pybase64
 
 from boxwright.core.budget import Budget
-from boxwright.core.tensor_forms import MOST_AXES, NumberLists
+from boxwright.core.tensor_forms import MAX_AXES, NumberLists
 from boxwright.core.tensors import Array
 from boxwright.core.validation import as_mapping
 from boxwright.protocol.json_text import dump_json
@@ -31,7 +31,7 @@ _PIECE_BYTES, _PIECE_VALUES = 2**17, 2**16
 _VALUES_FOR_A_CUT = 32  # cutting out even a tiny tensor takes as long as parsing so many
 _SPACES = b" \t\r\n"
 _LISTS_KEYS = {f'"{name}"'.encode() for name in TENSOR_FIELDS}
-_LONGEST_KEY = max(map(len, _LISTS_KEYS))
+_MAX_KEY = max(map(len, _LISTS_KEYS))
 _QUOTE, _BACKSLASH, _OPEN, _CLOSE, _COMMA, _NINE = b'"\\[],9'
 
 
@@ -49,7 +49,7 @@ class CutText:
                 self._cut_lists(start, opening, key)
             if end - opening >= LONG and key == b'"data"' and _follows_colon(text, start, opening):
                 self._cut_base64(opening, end)
-            start, key = end, bytes(text[opening : min(end, opening + _LONGEST_KEY)])
+            start, key = end, bytes(text[opening : min(end, opening + _MAX_KEY)])
             if not count % 1024:
                 limits.check_loose_json(count, 0)
                 budget.check_time()
@@ -124,7 +124,7 @@ class CutText:
             piece, marks, after = _take_piece(bytes(self._text[start : min(start + size, stop)]), depth)
             axes, commas = axes or len(marks) - len(marks.lstrip(b"[")), marks.count(b",")
             self._limits.check_json(values := values + commas + marks.count(b"["))
-            if not 0 < axes <= MOST_AXES or not marks or marks.translate(None, b"[],"):
+            if not 0 < axes <= MAX_AXES or not marks or marks.translate(None, b"[],"):
                 return None
             if (part := _parse_numbers(b"[" * depth + piece + b"]" * after, axes, commas + (not after))) is None:
                 return None

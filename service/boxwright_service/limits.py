@@ -20,7 +20,7 @@ MAX_LOOSE_VALUES, MAX_LOOSE_BYTES = 2**21, 2**26
 
 _SMALL_BODY, _SHARE_OF_SMALL, _TIME_OF_LARGE = 2**20, 1 / 3, 4
 """A small body has that share of the memory. A larger one has so many times its time for each MiB."""
-_LONGEST_FIELD = 100  # each of its items repeats it
+_MAX_FIELD = 100  # each of its items repeats it
 _COSTLY = ("heads", "images", "truth")
 TENSOR_FIELDS = {
     *(name for kind in OPERATIONS for name in kind.tensor_fields if name != "heads"),
@@ -114,7 +114,7 @@ class Limits:
                 is_other_list = type(item) is list and field != "heads" and key not in TENSOR_FIELDS
                 if is_other_list or type(item) is dict or (type(item) is NumberLists and key != "data"):
                     name = f"{field}[{key}]" if is_list else f"{field}.{key}".removeprefix(".")
-                    pending.append((name[:_LONGEST_FIELD], item))
+                    pending.append((name[:_MAX_FIELD], item))
 
     def make_budget(self, body_bytes: int) -> Budget:
         """Return what a request may spend, which is in proportion to the bytes that it sent."""

@@ -27,7 +27,7 @@ _TENSORS = re.compile(
 """A sparse head's two tensors, as the SDK and the example client write them. The fourth and fifth groups never vary."""
 _KEYS_OF_A_HEAD = [b"indices", b"data", b"start", b"values", b"data", b"start"]
 _STEP = _TENSORS.groups + 1
-_LONGEST_HEADER, _MOST_ROWS = 2**14, 2**16  # with the size of the cache, these bound the memory that it keeps
+_MAX_HEADER, _MAX_ROWS = 2**14, 2**16  # with the size of the cache, these bound the memory that it keeps
 _INDEX = np.dtype("<i4")
 
 
@@ -52,7 +52,7 @@ class Repeats:
     def read(self, frame: Body, read_in_full: Callable[[], Any]) -> Detect:
         """Return a frame's call, and do without `read_in_full` if one like it has been read before."""
         header, data = frames.split(frame)
-        parts = _TENSORS.split(bytes(header).rstrip(b" ")) if len(header) <= _LONGEST_HEADER else []
+        parts = _TENSORS.split(bytes(header).rstrip(b" ")) if len(header) <= _MAX_HEADER else []
         known = self._known.get(key := (*parts[::_STEP], *parts[4::_STEP], *parts[5::_STEP]))
         if known and (heads := _view_heads(known[1], parts, data)):
             return _with_heads(known[0], heads)
@@ -78,7 +78,7 @@ def _describe_heads(call: Detect, header: bytes) -> list[_Form]:
     # would matter too: the same header could stand before other priors.
     keys = re.findall(rb'"(start|indices|values|data|heads)"', header)
     is_plain = keys == [b"heads", *_KEYS_OF_A_HEAD * len(plan.heads)] and b"\\" not in header
-    if not (is_plain and all(head.is_sparse for head in plan.heads) and call.job.num_rows <= _MOST_ROWS):
+    if not (is_plain and all(head.is_sparse for head in plan.heads) and call.job.num_rows <= _MAX_ROWS):
         return []
     return [
         _Form(

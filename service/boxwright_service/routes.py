@@ -12,7 +12,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from boxwright import __version__
 from boxwright.core.budget import Budget
-from boxwright.core.validation import reader_for
+from boxwright.core.validation import parser_for
 from boxwright.devices.native_core import WHY_NO_CORE
 from boxwright.operations import OPERATIONS
 from boxwright.postprocess.calls import Call, Detect
@@ -22,7 +22,7 @@ from boxwright_service.limits import MAX_JSON_DEPTH, MAX_LOOSE_BYTES, MAX_LOOSE_
 from boxwright_service.tracing import Trace, trace_of
 from boxwright_service.transfer import Answer
 
-_read_flag = reader_for(Literal["true", "false"])
+_read_flag = parser_for(Literal["true", "false"])
 
 
 def operator_routes(engine: Engine) -> list[Route]:
@@ -64,7 +64,7 @@ def server_routes(engine: Engine) -> APIRouter:
     @router.get("/v1/detectors")
     async def detectors() -> dict[str, Any]:
         """The named detectors, and the presets that none of those hides, in brief."""
-        return engine.detectors.summarise()
+        return engine.detectors.summarize()
 
     @router.get("/v1/detectors/{name:path}")
     def detector(name: str, assumed: str = "false") -> Response:

@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from boxwright.backends import BackendName
 from boxwright.core.errors import BadArgumentError, describe_value
-from boxwright.protocol.headers import read_key
+from boxwright.protocol.headers import parse_key
 
 KEEP_ALIVE_SECONDS = 90
 """Many load balancers reuse a connection that has been idle for 60 seconds, and answer 502 if it closes just then."""
@@ -52,7 +52,7 @@ class Settings(BaseSettings):
     @field_validator("api_key")
     @classmethod
     def _check_key(cls, key: SecretStr | None) -> SecretStr | None:
-        return None if key is None else SecretStr(read_key(key.get_secret_value()))
+        return None if key is None else SecretStr(parse_key(key.get_secret_value()))
 
     @classmethod
     def from_flags(cls, **flags: Any) -> Self:

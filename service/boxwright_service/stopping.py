@@ -10,7 +10,7 @@ import uvicorn
 from boxwright_service.engine import Engine
 from boxwright_service.signals import on_signal
 
-LONGEST_STOP = 60
+MAX_STOP = 60
 """Seconds, after the port has closed. Requests that are still unanswered are then given up."""
 _FIRST_REQUEST_SECONDS = 1
 
@@ -23,7 +23,7 @@ class GentleServer(uvicorn.Server):
 
     def __init__(self, config: uvicorn.Config, engine: Engine, drain_seconds: int) -> None:
         config.timeout_lame_duck = drain_seconds + _FIRST_REQUEST_SECONDS
-        config.timeout_graceful_shutdown = LONGEST_STOP
+        config.timeout_graceful_shutdown = MAX_STOP
         super().__init__(config)
         self._engine, self._drain_seconds = engine, drain_seconds
 

@@ -10,13 +10,13 @@ from prometheus_client import Gauge
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive
 
-_MOST_THREADS = 4
+_MAX_THREADS = 4
 """More would mostly wait for the interpreter's lock, each holding a request's working memory. Workers scale further."""
 
 
 class Threads:
     def __init__(self, queue_depth: Gauge) -> None:
-        count = min(max(os.cpu_count() or 1, 2), _MOST_THREADS)
+        count = min(max(os.cpu_count() or 1, 2), _MAX_THREADS)
         self._pool, self._free = ThreadPoolExecutor(count, "boxwright"), asyncio.Semaphore(count)
         self._queue_depth = queue_depth
 

@@ -23,7 +23,7 @@ from boxwright_service.paths import HEALTH, own_path, route_name
 
 _SOUND_ID = re.compile(rb"[\w.:/+=-]{1,128}")
 _REQUEST_ID, _CALL_ID = REQUEST_ID.lower().encode(), CALL_ID.lower().encode()
-_LONGEST_PATH = 200
+_MAX_PATH = 200
 
 _log, _access = logging.getLogger("boxwright"), logging.getLogger("boxwright.access")
 
@@ -68,7 +68,7 @@ class Trace:
             "request_id": self.id,
             "client": self._client[0] if self._client else None,
             "method": self._method,
-            "path": self.path[:_LONGEST_PATH],
+            "path": self.path[:_MAX_PATH],
             "status": self.status or CALLER_GONE,
             "code": self.code,
             "ms": {name: round(1000 * value, 2) for name, value in (*self.stages.items(), ("total", self.total))},

@@ -23,7 +23,7 @@ from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.reloading import Loaded
 from boxwright_service.signals import on_signal, shielding_from_sighup
 
-LONGEST_SILENCE = 30
+MAX_SILENCE = 30
 """Seconds until a worker is taken for hung, and replaced."""
 
 Work = Callable[[socket.socket, Iterator[Loaded], Callable[[], None]], None]
@@ -116,7 +116,7 @@ class Supervisor:
     def _check(self, worker: _Worker) -> bool:
         """Return whether a worker is still there. If it is not, clear up after it."""
         process, last_beat = worker.process, worker.last_beat.value
-        if last_beat and time.monotonic() > last_beat + LONGEST_SILENCE:
+        if last_beat and time.monotonic() > last_beat + MAX_SILENCE:
             process.kill()
         if (status := process.exitcode) is None:
             return True

@@ -12,7 +12,7 @@ from boxwright import Detector, InputError, Quantized, backends, ops
 from boxwright.postprocess import cuda as pipeline
 from boxwright.postprocess.backend import NUMPY
 from tests.conftest import putter
-from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
+from tests.family_samples import FAMILIES, in_some_layout, quantized, random_detector
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.samples import LEVEL, assert_close, pick, random_options
 
@@ -55,8 +55,8 @@ def _numpy_by_default(monkeypatch):
 def room(request, monkeypatch):
     """With `full`, the first guess at the buffers' sizes is usually too small."""
     if request.param == "full":
-        monkeypatch.setattr(pipeline, "CANDIDATE_ROOM", 1)
-        monkeypatch.setattr(pipeline, "DETECTION_ROOM", 3)
+        monkeypatch.setattr(pipeline, "CANDIDATE_CAPACITY", 1)
+        monkeypatch.setattr(pipeline, "DETECTION_CAPACITY", 3)
 
 
 def tied_boxes(random, batch, count, classes):
@@ -107,10 +107,10 @@ def test_matrix_nms(compiled, put, seed):
 
 @pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
 @pytest.mark.parametrize("family", FAMILIES)
-def test_quantised_heads(compiled, put, family):
+def test_quantized_heads(compiled, put, family):
     random = np.random.default_rng(len(family))
     detector, heads = tied_detector(random, family)
-    parts = [quantised(head.astype("f8"), pick(random, "i1", "u1", "i2")) for head in heads]
+    parts = [quantized(head.astype("f8"), pick(random, "i1", "u1", "i2")) for head in heads]
     got = detector.detect([Quantized(put(integers), *rest) for integers, *rest in parts], backend=compiled)
     assert_agree(got, detector.detect([Quantized(*part) for part in parts]), 1e-5)
 
@@ -160,10 +160,10 @@ def test_every_candidate_of_many_rounds_comes_out_in_order(compiled, distinct_sc
     assert not found.truncated
 
 
-@pytest.mark.parametrize("kept", [pipeline.DETECTION_ROOM + extra for extra in (0, 1, 2)])
+@pytest.mark.parametrize("kept", [pipeline.DETECTION_CAPACITY + extra for extra in (0, 1, 2)])
 def test_truncation_is_exact_at_the_edge_of_the_buffer(compiled, kept):
     boxes = (np.array([0, 0, 1, 1]) + np.arange(kept)[:, None])[None]
-    most = pipeline.DETECTION_ROOM + 1
+    most = pipeline.DETECTION_CAPACITY + 1
     (found,) = ops.nms(boxes, np.ones((1, kept, 1), "f4"), max_detections=most, backend=compiled)
     assert (found.indices.tolist(), found.truncated) == (list(range(min(kept, most))), kept > most)
 

@@ -8,7 +8,7 @@ import pytest
 from boxwright import Detector, Quantized, ops
 from tests.backends.test_against_numpy import assert_agree, outcome, tied_boxes, tied_detector
 from tests.conftest import putter
-from tests.family_samples import FAMILIES, quantised
+from tests.family_samples import FAMILIES, quantized
 from tests.samples import LEVEL, assert_close, pick, random_options
 
 pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
@@ -46,7 +46,7 @@ def test_detect(backend, scramble, seed):
             head.flat[random.integers(0, head.size, pick(random, 0, 0, 0, 1))] = pick(random, np.nan, -np.nan, -np.inf)
             plain.append(head), sent.append(scramble(random, head))
         else:
-            integers, *rest = quantised(head.astype("f8"), "i2" if dtype in ("i4", "i8") else dtype)
+            integers, *rest = quantized(head.astype("f8"), "i2" if dtype in ("i4", "i8") else dtype)
             integers = integers.astype(dtype)
             plain.append(Quantized(integers, *rest)), sent.append(Quantized(scramble(random, integers), *rest))
     run = partial(detector.detect, options=random_options(random, detector.spec.num_classes))

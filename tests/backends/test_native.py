@@ -12,7 +12,7 @@ from boxwright import Detector, backends, ops
 from boxwright.postprocess import native
 from boxwright.postprocess.numpy import decoder
 from boxwright.postprocess.plan import plan_detect
-from boxwright.specs.options import read_options
+from boxwright.specs.options import parse_options
 from tests.family_samples import FAMILIES
 from tests.samples import LEVEL, YOLO, assert_same_detections, yolo_heads
 from tests.sparse_samples import random_case
@@ -38,9 +38,9 @@ def test_its_gate_passes_and_copies_the_rows_that_numpys_does(family):
     passed = left = 0
     for seed in range(40):
         detector, heads, options = random_case(np.random.default_rng(seed), family)
-        plan, arrays = plan_detect(detector.spec, heads, read_options(options, "options"))
-        got = [rows.tolist() for rows in native.gate_rows(plan, arrays)]
-        assert got == [rows.tolist() for rows in decoder.gate_rows(plan, arrays)], f"seed {seed}"
+        plan, arrays = plan_detect(detector.spec, heads, parse_options(options, "options"))
+        got = [rows.tolist() for rows in native.filter_rows(plan, arrays)]
+        assert got == [rows.tolist() for rows in decoder.filter_rows(plan, arrays)], f"seed {seed}"
         numbers = [np.int32(got[level]) for level in plan.layout.level_of_head]
         np.testing.assert_equal(native.copy_rows(plan, arrays, numbers), decoder.copy_rows(plan, arrays, numbers))
         passed += sum(map(len, got))
@@ -62,7 +62,7 @@ def test_other_threads_run_while_it_computes(name, monkeypatch):
     detector, heads = Detector(**YOLO), yolo_heads(batch=200)
     call = {
         "select": partial(detector.detect, heads),
-        "gate": partial(native.gate_rows, *plan_detect(detector.spec, heads, read_options({}, "options"))),
+        "gate": partial(native.filter_rows, *plan_detect(detector.spec, heads, parse_options({}, "options"))),
         "yolo_box": partial(ops.yolo_box, heads[0], np.ones((200, 2), "i4"), **LEVEL),
         "box_coder": partial(ops.box_coder, np.float32([[0, 0, 1, 1]] * 99), np.float32([[0, 0, 2, 2]] * 99)),
     }[name]

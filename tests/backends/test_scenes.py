@@ -8,7 +8,7 @@ import pytest
 from benchmarks.scenes import SCENES
 from boxwright import ops
 from boxwright.core.budget import Budget
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.operations import compute
 from boxwright.postprocess.calls import Nms
 
@@ -44,7 +44,7 @@ def test_ten_times_the_boxes_take_about_ten_times_the_comparisons(cpu, scene):
     def count_pairs(count):
         boxes, scores = SCENES[scene](np.random.default_rng(0), count)
         arguments = {"boxes": boxes[None], "scores": scores[None, :, None], "options": {"max_detections": 10**6}}
-        compute(read(Nms, arguments), cpu, budget := Budget())
+        compute(parse(Nms, arguments), cpu, budget := Budget())
         return budget.nms_pairs
 
     few, many = count_pairs(10_000), count_pairs(100_000)

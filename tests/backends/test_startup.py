@@ -62,7 +62,7 @@ def test_auto_takes_a_device_that_works_for_work_that_repays_the_trip(monkeypatc
         ops.nms(put(np.zeros((1, rows, 4), "f4")), put(np.zeros((1, rows, 60), "f4")), backend=backend)
         return device.traffic["launches"] > 0
 
-    enough = backends.LEAST_GPU_WORK // 64
+    enough = backends.MIN_GPU_WORK // 64
     assert uses_the_gpu(enough, "auto")
     assert not uses_the_gpu(enough - 1, "auto")
     assert uses_the_gpu(1, "cuda")

@@ -7,9 +7,9 @@ from boxwright.devices.kernels import compile_options, source
 from boxwright.operators import multibox_target, yolo_box, yolo_loss
 from boxwright.postprocess import structs
 from boxwright.postprocess.cuda import RECORDS, Batch
-from boxwright.postprocess.plan import MOST_MATRIX_CANDIDATES
-from boxwright.postprocess.statuses import Fault
-from boxwright.specs.layout import LARGEST_SIZE_LOGIT, MOST_HEADS, PADDING_CLASS, Activation, Coding
+from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES
+from boxwright.postprocess.statuses import Status
+from boxwright.specs.layout import MAX_HEADS, MAX_SIZE_LOGIT, PADDING_CLASS, Activation, Coding
 from tests.emulator.modules import gxx
 
 pytestmark = [pytest.mark.emulated, pytest.mark.parametrize("real", [np.float32, np.float64])]
@@ -51,11 +51,11 @@ def test_buffers(real):
 
 
 def test_constants(real):
-    constants = {member.name: member.value for kind in (Fault, Coding, Activation) for member in kind} | {
+    constants = {member.name: member.value for kind in (Status, Coding, Activation) for member in kind} | {
         "NUM_CODINGS": len(Coding),
-        "MOST_HEADS": MOST_HEADS,
-        "MOST_MATRIX_CANDIDATES": MOST_MATRIX_CANDIDATES,
-        "LARGEST_SIZE_LOGIT": LARGEST_SIZE_LOGIT,
+        "MAX_HEADS": MAX_HEADS,
+        "MAX_MATRIX_CANDIDATES": MAX_MATRIX_CANDIDATES,
+        "MAX_SIZE_LOGIT": MAX_SIZE_LOGIT,
         "PADDING_CLASS": PADDING_CLASS,
     }
     fits_a_launch = "sizeof(Model) + sizeof(Batch) <= 4096"

@@ -7,7 +7,7 @@ from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, S
 from boxwright.postprocess import cuda as pipeline
 from boxwright.postprocess.backend import cuda_backend
 from tests.emulator.device import EmulatedDevice
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.mismatches import MISMATCHES
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
@@ -62,7 +62,7 @@ def test_heads_are_uploaded_as_they_are(traffic_of, dtype):
 
 
 def test_integers_are_uploaded_as_they_are(traffic_of):
-    heads = [Quantized(*quantised(head, "i1")) for head in yolo_heads()]
+    heads = [Quantized(*quantized(head, "i1")) for head in yolo_heads()]
     assert traffic_of(Detector(**YOLO).detect, heads)["uploaded"] == sum(head.array.size for head in heads)
 
 
@@ -98,8 +98,8 @@ def test_nms_selects_in_the_kernels(device, traffic_of):
 
 
 def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch):
-    monkeypatch.setattr(pipeline, "CANDIDATE_ROOM", 1)
-    monkeypatch.setattr(pipeline, "DETECTION_ROOM", 1)
+    monkeypatch.setattr(pipeline, "CANDIDATE_CAPACITY", 1)
+    monkeypatch.setattr(pipeline, "DETECTION_CAPACITY", 1)
     heads = yolo_heads()
     traffic = traffic_of(Detector(**YOLO).detect, heads, multi_label=True, score_threshold=0)
     assert (traffic["launches"], traffic["waits"]) == (6, 2)
@@ -107,7 +107,7 @@ def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch)
 
 
 def test_a_second_pass_uploads_nothing_again(device, traffic_of, monkeypatch):
-    monkeypatch.setattr(pipeline, "DETECTION_ROOM", 1)
+    monkeypatch.setattr(pipeline, "DETECTION_CAPACITY", 1)
     heads, images = [device.put(head) for head in yolo_heads()], [{"height": 9, "width": 9}] * 2
     traffic = traffic_of(Detector(**YOLO).detect, heads, images, class_thresholds={1: 0.1})
     assert (traffic["waits"], traffic["uploaded"]) == (2, 3 * 4 + 2 * 6 * 4)  # the thresholds, and two frames

@@ -18,7 +18,7 @@ from boxwright import Detector, InputError, Quantized, ops
 from boxwright_cli.main import app
 from boxwright_client import Accumulator, Client
 from tests.family_samples import FIRST_FAMILIES as FAMILIES
-from tests.family_samples import quantised, random_detector
+from tests.family_samples import quantized, random_detector
 from tests.samples import LEVEL, SSD, YOLO, random_options, ssd_heads, yolo_heads
 
 
@@ -45,7 +45,7 @@ def detections(detect):
         if seed % 3 == 1:
             heads = [head.astype("f4") for head in heads]
         elif seed % 3 == 2 and spec["family"] != "end_to_end":
-            heads = [Quantized(*quantised(head, "i2")) for head in heads]
+            heads = [Quantized(*quantized(head, "i2")) for head in heads]
         options = random_options(random, spec["num_classes"]) | {"max_detections": 20}
         if spec["family"] == "end_to_end":
             del options["nms"]  # The releases ignored it, and the changelog says to leave it out.

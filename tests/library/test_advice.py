@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, Quantized, ops
-from boxwright.models.preprocess import settle_preprocessing
+from boxwright.models.preprocess import resolve_preprocessing
 from boxwright.specs.matching import fits_layouts
 from tests.advice import read_advice, refuse
 from tests.library.test_grid import SIZE, one_object
@@ -175,7 +175,7 @@ def test_the_given_input_size_is_kept_only_if_the_heads_bear_it_out():
 def test_the_advice_keeps_what_the_user_said_of_the_input_and_nothing_of_a_wrong_preset():
     heads = [offsets(2100, 3)]
     advised = Detector(**read_advice(refuse({"preset": "yolov8"}, heads)).spec).spec
-    assert (advised.resize, settle_preprocessing(advised)["color_order"]) == ("letterbox_top_left", "bgr")
+    assert (advised.resize, resolve_preprocessing(advised)["color_order"]) == ("letterbox_top_left", "bgr")
     own = {"resize": "stretch", "preprocessing": {"color_order": "rgb", "std": 255}}
     assert own.items() <= read_advice(refuse({"preset": "yolov8", **own}, heads)).spec.items()
 

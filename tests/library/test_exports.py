@@ -6,7 +6,7 @@ import pytest
 from boxwright import BadArgumentError, BadShapeError, Detector, NotFiniteError, Quantized
 from tests.conftest import putter
 from tests.export_samples import EXPORTS, SIZE, decoded, split_levels
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 from tests.samples import assert_same_detections
 
 
@@ -21,7 +21,7 @@ def test_an_export_gives_what_the_usual_one_does(backend, name):
 @pytest.mark.parametrize("dtype", ["i1", "u2"])
 def test_each_part_has_its_own_scale_which_a_spec_lists_by_level(backend, dtype):
     spec = {"preset": "yolov8", "input_size": SIZE, "num_classes": 5, "activated": True}
-    parts = [quantised(head, dtype) for head in split_levels(5, with_sums=True)]
+    parts = [quantized(head, dtype) for head in split_levels(5, with_sums=True)]
     widened = [(integers.astype("f4") - zero_point) * np.float32(scale) for integers, scale, zero_point in parts]
     wanted = Detector(**spec).detect([np.hstack(widened[at : at + 2]) for at in (0, 3, 6)], backend=backend)
     assert_same_detections(Detector(**spec).detect([Quantized(*part) for part in parts], backend=backend), wanted)

@@ -7,7 +7,7 @@ import pytest
 
 from boxwright import BadArgumentError, BadShapeError, Detector, NotFiniteError, Quantized
 from tests import reference, reference_families
-from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
+from tests.family_samples import FAMILIES, in_some_layout, quantized, random_detector
 from tests.samples import assert_same_detections, pick, random_options
 
 SIZE = {"height": 64, "width": 96}
@@ -65,7 +65,7 @@ def test_matches_the_obvious_version(backend, family, seed):
 def test_the_gate_loses_no_score_that_is_on_the_threshold(backend, family, dtype):
     random = np.random.default_rng(ord(dtype[0]) + int(dtype[1]))
     spec, heads = random_detector(random, family, num_classes=2)
-    heads = [head[:1].astype(dtype) if "f" in dtype else Quantized(*quantised(head[:1], dtype)) for head in heads]
+    heads = [head[:1].astype(dtype) if "f" in dtype else Quantized(*quantized(head[:1], dtype)) for head in heads]
     detector, options = Detector(**spec), EVERYTHING | {"multi_label": pick(random, False, True)}
     everything = detector.detect(heads, None, options, score_threshold=0, backend=backend)[0].scores
     for threshold in np.minimum(everything[:: len(everything) // 6 + 1], 1):

@@ -100,7 +100,7 @@ def test_heads_that_cannot_be_read(tmp_path):
             load_heads(tmp_path / f"{name}.npz")
 
 
-def test_the_manuals_quantised_spec_works_from_a_file(tmp_path):
+def test_the_manuals_quantized_spec_works_from_a_file(tmp_path):
     (tmp_path / "helmets.toml").write_text(HELMETS)
     (found,) = Detector.from_file(tmp_path / "helmets.toml").detect([helmet_head()])
     assert found.labels == ("helmet",)

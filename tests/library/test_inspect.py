@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, Detector, Quantized, ops
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 
 
 def sigmoid(logits):
@@ -124,7 +124,7 @@ def test_the_first_candidate(name):
 @pytest.mark.parametrize("name", ["v5", "activated", "reg_max", "v8 decoded", "YOLOX", "sigmoid"])
 def test_integers_need_no_scale(name):
     heads, detector, missing = read_case(name)
-    parts = [quantised(head, "i1") for head in heads]
+    parts = [quantized(head, "i1") for head in heads]
     best = ops.inspect([integers for integers, _, _ in parts]).candidates[0]
     assert (best.detector, list(best.missing)) == (detector, [*missing, "quantization"])
     best = ops.inspect([Quantized(*part) for part in parts]).candidates[0]

@@ -7,7 +7,7 @@ import pytest
 
 from benchmarks.measure import peak_megabytes
 from boxwright import BadArgumentError, BadShapeError, Detections, Detector, NotFiniteError, OverLimitError
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from tests.samples import pick
 from tests.shape_samples import SIZE, obvious_mask
 
@@ -51,13 +51,13 @@ def test_run_lengths_are_those_of_pycocotools_and_are_read_back(seed):
     wanted = coco.encode(np.asfortranarray(dense.transpose(1, 2, 0), np.uint8))
     assert written == [{"size": one["size"], "counts": one["counts"].decode()} for one in wanted]
     np.testing.assert_array_equal(coco.decode(written).transpose(2, 0, 1), dense)
-    np.testing.assert_array_equal(read(Detections, vars(found) | {"masks": written}).masks, dense)
+    np.testing.assert_array_equal(parse(Detections, vars(found) | {"masks": written}).masks, dense)
 
 
 @pytest.mark.parametrize("counts", ["", "5", "1o", "1O4", "é", "oooooooo0"])
 def test_run_lengths_that_are_no_mask_are_refused(counts):
     with pytest.raises(BadArgumentError, match=r"masks\[0\].counts"):
-        read(
+        parse(
             Detections,
             {
                 "boxes": [],

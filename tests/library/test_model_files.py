@@ -74,8 +74,8 @@ def test_the_task_and_the_shapes_name_the_preset(path, task, more, shapes, prese
 
 
 def test_with_no_metadata_the_values_decide(path):
-    centres = [(x, y) for step in (8, 16, 32) for y in range(step // 2, 64, step) for x in range(step // 2, 96, step)]
-    rows = np.c_[centres, np.random.default_rng(0).uniform(0.1, 1, (len(centres), 5)) * [30, 30, 0.01, 0.01, 0.01]]
+    centers = [(x, y) for step in (8, 16, 32) for y in range(step // 2, 64, step) for x in range(step // 2, 96, step)]
+    rows = np.c_[centers, np.random.default_rng(0).uniform(0.1, 1, (len(centers), 5)) * [30, 30, 0.01, 0.01, 0.01]]
     spec = Detector.from_onnx(save_constant(path, [rows.T[None]], {}, (64, 96))).spec
     assert (spec.family, spec.num_classes, spec.input_size.width) == ("yolov8_decoded", 3, 96)
 

@@ -12,7 +12,7 @@ pytest.importorskip("PIL")
 from PIL import Image, ImageOps, features
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, InputError
-from boxwright.core.image_files import list_pixels, measure_photo, open_pages, open_photo
+from boxwright.core.image_files import list_pixels, measure_image, open_image, open_pages
 
 GRAY = np.kron(np.uint8([[0, 50, 100], [150, 200, 255]]), np.ones((16, 16), np.uint8))
 RGB = np.dstack([GRAY] * 3)
@@ -136,7 +136,7 @@ def test_an_image_that_was_worked_on_is_never_turned(tmp_path, work, name, was_r
             assert_upright(opened)
         image = work(opened)
         np.testing.assert_array_equal(list_pixels(image)[0], np.asarray(image))
-        assert measure_photo(image) == (image.height, image.width)
+        assert measure_image(image) == (image.height, image.width)
         assert DETECTOR.detect(HEADS)[0].draw(image).size == image.size
 
 
@@ -165,7 +165,7 @@ def test_a_mistyped_tag_does_not_hide_the_orientation(tmp_path):
 def test_broken_exif_is_as_none(tmp_path, name):
     path = save_turned(tmp_path / name, 1, exif=b"Exif\0\0not a TIFF header")
     assert_upright(path)
-    assert measure_photo(path) == GRAY.shape
+    assert measure_image(path) == GRAY.shape
 
 
 def test_a_png_whose_exif_follows_its_pixels(tmp_path):
@@ -173,7 +173,7 @@ def test_a_png_whose_exif_follows_its_pixels(tmp_path):
     data = path.read_bytes()
     path.write_bytes(data[:-12] + png_chunk(b"eXIf", exif_with(6).tobytes()[6:]) + data[-12:])
     assert_upright(path)
-    assert measure_photo(path) == GRAY.shape
+    assert measure_image(path) == GRAY.shape
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
@@ -256,7 +256,7 @@ def test_every_page_is_read_or_mentioned(tmp_path, suffix):
     assert [page.number for page in pages] == [1, 2, 3]
     assert [page.image.getpixel((4, 4))[1] for page in pages] == pytest.approx([0, 100, 200], abs=3)
     with pytest.warns(BoxwrightWarning, match=f"a.{suffix} has several pages"):
-        assert open_photo(path).tobytes() == pages[0].image.tobytes()
+        assert open_image(path).tobytes() == pages[0].image.tobytes()
 
 
 def test_each_page_has_its_own_orientation(tmp_path):
@@ -274,7 +274,7 @@ def test_overviews_masks_and_previews_are_no_pages(tmp_path):
     Image.fromarray(RGB).save(tmp_path / "phone.jpg", "MPO", save_all=True, append_images=[Image.new("RGB", (6, 4))])
     assert_upright(tmp_path / "phone.jpg")
     with pytest.raises(BadArgumentError, match="only its preview"):
-        open_photo(save_tiff(tmp_path / "camera.dng", [overview]))
+        open_image(save_tiff(tmp_path / "camera.dng", [overview]))
 
 
 def test_the_pages_before_a_bad_one_are_read(tmp_path):
@@ -293,10 +293,10 @@ def test_a_truncated_file_is_refused_by_name(tmp_path, suffix):
     for length in (0, 9, 40, len(data) // 2, len(data) - 100):
         path.write_bytes(data[:length])
         with pytest.raises(InputError, match=f"a.{suffix}: "):
-            open_photo(path)
+            open_image(path)
 
 
 def test_pillows_limit_on_pixels_is_the_callers_to_set(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 500)
     with pytest.raises(BadArgumentError, match=r"more than 1,000 pixels.* raise PIL.Image.MAX_IMAGE_PIXELS"):
-        open_photo(save_turned(tmp_path / "a.png"))
+        open_image(save_turned(tmp_path / "a.png"))

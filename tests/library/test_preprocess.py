@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import PRESETS, BadArgumentError, BadShapeError, Detector
-from boxwright.models.preprocess import settle_preprocessing
+from boxwright.models.preprocess import resolve_preprocessing
 
 cv2, Image = pytest.importorskip("cv2"), pytest.importorskip("PIL.Image")
 SIZE = {"height": 96, "width": 128}
@@ -51,7 +51,7 @@ def test_a_preset_knows_its_pixels_and_a_spec_overrides_them(spec, photo, paddin
 
 
 def test_every_preset_knows_and_no_other_family_guesses():
-    assert all(settle_preprocessing(Detector(preset=name).spec)["std"] for name in PRESETS)
+    assert all(resolve_preprocessing(Detector(preset=name).spec)["std"] for name in PRESETS)
     table = Detector(family="table", columns=[["box", "score", "class_id"]], num_classes=1, input_size=SIZE)
     with pytest.raises(BadArgumentError, match="Give the spec a preprocessing with color_order and std"):
         table.preprocess([noise(9, 9)])

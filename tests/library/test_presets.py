@@ -5,7 +5,7 @@ import pytest
 
 from boxwright import COCO_CATEGORY_IDS, PRESETS, BadArgumentError, Detector, Quantized, ops
 from boxwright.core.validation import as_mapping
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 from tests.recorded import from_torchvision
 from tests.samples import assert_same_detections
 
@@ -45,18 +45,18 @@ def test_ssd300s_priors_are_those_of_the_prior_box_operator():
         grid, ratios = {"height": cells, "width": cells}, [2, 3] if cells in (19, 10, 5) else [2]
         settings = {"flip": True, "steps": [step, step], "min_max_aspect_ratios_order": True}
         levels.append(ops.prior_box(grid, size, [sides[at]], [sides[at + 1]], ratios, **settings).boxes.reshape(-1, 4))
-    centres, sizes = np.hsplit(spec_of("ssd300").priors, 2)
-    assert len(centres) == 8732
-    np.testing.assert_allclose(np.hstack([centres - sizes / 2, centres + sizes / 2]), np.vstack(levels), atol=1e-6)
+    centers, sizes = np.hsplit(spec_of("ssd300").priors, 2)
+    assert len(centers) == 8732
+    np.testing.assert_allclose(np.hstack([centers - sizes / 2, centers + sizes / 2]), np.vstack(levels), atol=1e-6)
 
 
 @pytest.mark.parametrize(("case", "answer"), from_torchvision("anchors"))
 def test_torchvisions_anchors(case, answer):
     spec = spec_of(case["preset"], input_size=case["input_size"])
     priors = spec.head_layout.priors.table(np.float64)
-    centres, half_sizes = priors[case["rows"], :2], priors[case["rows"], 4:]
+    centers, half_sizes = priors[case["rows"], :2], priors[case["rows"], 4:]
     assert len(priors) == case["count"]
-    np.testing.assert_allclose(np.hstack([centres - half_sizes, centres + half_sizes]), answer["corners"], atol=1e-3)
+    np.testing.assert_allclose(np.hstack([centers - half_sizes, centers + half_sizes]), answer["corners"], atol=1e-3)
 
 
 def test_priors_follow_the_input_size():
@@ -92,7 +92,7 @@ def test_a_presets_spec_survives_being_written_out(name, overrides):
 def test_a_preset_takes_the_decoded_export_too(backend, name, channels):
     own = {"num_classes": 2, "labels": ["a", "b"], "input_size": {"height": 64, "width": 96}, "resize": "stretch"}
     head = np.random.default_rng(0).random((1, 20, channels)) * ([9] * 4 + [1] * (channels - 4))
-    integers, scale, zero_point = quantised(head, "u1")
+    integers, scale, zero_point = quantized(head, "u1")
     family, images = "yolov5_decoded" if channels == 7 else "yolov8_decoded", [{"height": 50, "width": 50}]
     for more, sent in (
         ({}, head),

@@ -3,7 +3,7 @@ import pytest
 
 from benchmarks.measure import peak_megabytes
 from boxwright import BadArgumentError, Detector, Quantized, ops
-from tests.family_samples import FAMILIES, in_some_layout, quantised, random_detector
+from tests.family_samples import FAMILIES, in_some_layout, quantized, random_detector
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, random_options, ssd_heads, yolo_heads
 
 pytestmark = pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
@@ -18,7 +18,7 @@ def widened(integers, scale, zero_point):
 def test_integers_give_exactly_what_they_stand_for(backend, family, dtype):
     random = np.random.default_rng(ord(dtype[0]) + int(dtype[1]))
     spec, heads = random_detector(random, family)
-    parts = [quantised(head, dtype) for head in in_some_layout(random, spec, heads)]
+    parts = [quantized(head, dtype) for head in in_some_layout(random, spec, heads)]
     options = random_options(random, spec["num_classes"]) | {"score_threshold": 1 / 64, "classes": None, "clip": False}
     options |= {"class_thresholds": {}, "backend": backend}
     wanted = Detector(**spec).detect([widened(*part) for part in parts], **options)
@@ -30,7 +30,7 @@ def test_integers_give_exactly_what_they_stand_for(backend, family, dtype):
 
 
 def test_a_specs_scales_are_for_integers_that_carry_none():
-    parts = [quantised(head, "i1") for head in yolo_heads()]
+    parts = [quantized(head, "i1") for head in yolo_heads()]
     wanted = Detector(**YOLO).detect([widened(*part) for part in parts])
     detector = Detector(**YOLO, quantization=[{"scale": 7}, {"scale": parts[1][1], "zero_point": parts[1][2]}])
     for first in (Quantized(*parts[0]), widened(*parts[0])):
@@ -38,7 +38,7 @@ def test_a_specs_scales_are_for_integers_that_carry_none():
             assert_same_detections(detector.detect([first, second]), wanted)
 
 
-def test_a_quantised_probability_may_be_far_above_1(backend):
+def test_a_quantized_probability_may_be_far_above_1(backend):
     detector = Detector(family="yolov5_decoded", input_size={"height": 9, "width": 9}, num_classes=1)
     rows = np.zeros((1, 64, 6), np.uint8)
     rows[0, 33] = 200, 200, 100, 100, 10, 250
@@ -46,7 +46,7 @@ def test_a_quantised_probability_may_be_far_above_1(backend):
     assert found.scores == pytest.approx([0.25])
 
 
-def test_a_quantised_class_is_rounded(backend):
+def test_a_quantized_class_is_rounded(backend):
     detector = Detector(family="end_to_end", input_size={"height": 9, "width": 9}, num_classes=3)
     (found,) = detector.detect([Quantized(np.array([[[0, 0, 9, 9, 3, 7]]], "u1"), 0.3)], backend=backend)
     assert found.class_ids.tolist() == [2]
@@ -69,8 +69,8 @@ def test_only_survivors_are_widened(preset, shapes):
     assert 1e6 * peak_megabytes(lambda: detector.detect(heads)) < heads[0].array.nbytes / 4
 
 
-def test_every_operator_takes_a_quantised_tensor(backend):
-    part, sizes = quantised(yolo_heads()[0], "u1"), [[50, 70]] * 2
+def test_every_operator_takes_a_quantized_tensor(backend):
+    part, sizes = quantized(yolo_heads()[0], "u1"), [[50, 70]] * 2
     got, wanted = (ops.yolo_box(x, sizes, **LEVEL, backend=backend) for x in (Quantized(*part), widened(*part)))
     np.testing.assert_array_equal(got.scores, wanted.scores, strict=True)
     assert wanted.scores.any()

@@ -7,12 +7,12 @@ import pytest
 
 from boxwright import BadArgumentError
 from boxwright.protocol import frames
-from boxwright.specs.parsing import remembered_spec
+from boxwright.specs.parsing import parse_spec_cached
 from tests.samples import SSD, YOLO
 
 
 def received(spec):
-    return remembered_spec(frames.unpack(frames.pack(spec)), "detector")
+    return parse_spec_cached(frames.unpack(frames.pack(spec)), "detector")
 
 
 def test_equal_messages_share_a_spec_and_no_others_do():
@@ -25,16 +25,16 @@ def test_equal_messages_share_a_spec_and_no_others_do():
 
 def test_a_spec_does_not_change_with_the_array_that_it_came_from():
     priors = np.array(SSD["priors"])
-    spec = remembered_spec(SSD | {"priors": priors}, "detector")
+    spec = parse_spec_cached(SSD | {"priors": priors}, "detector")
     priors[:] = 0
     assert spec.priors.tolist() == SSD["priors"]
 
 
 @pytest.mark.parametrize("value", [1, 1.0, lambda: True])
 def test_a_value_that_only_equals_a_good_one_is_still_refused(value):
-    remembered_spec(YOLO | {"activated": True}, "detector")
+    parse_spec_cached(YOLO | {"activated": True}, "detector")
     with pytest.raises(BadArgumentError, match="activated must be true or false"):
-        remembered_spec(YOLO | {"activated": value}, "detector")
+        parse_spec_cached(YOLO | {"activated": value}, "detector")
 
 
 def test_only_a_few_small_specs_are_kept():

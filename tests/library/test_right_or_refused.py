@@ -13,7 +13,7 @@ import pytest
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized, SpecMismatchError
 from boxwright.core.validation import as_mapping
-from tests.family_samples import in_some_layout, quantised, random_detector
+from tests.family_samples import in_some_layout, quantized, random_detector
 from tests.mismatches import MISMATCHES, SQUARE, V8, WIDE, cells, finished_rows, scored
 from tests.samples import SSD, YOLO, ssd_heads, yolo_heads
 
@@ -123,7 +123,7 @@ def sample(family, **fields):
 
 
 RAW = ("yolov3", "yolov5", "yolov8")
-STORES = [np.float16, lambda head: Quantized(*quantised(head, "i1"))]
+STORES = [np.float16, lambda head: Quantized(*quantized(head, "i1"))]
 
 
 @pytest.mark.filterwarnings("ignore:The scores in .* move in steps")
@@ -210,9 +210,9 @@ def test_one_logit_outside_the_range_in_any_image_clears_a_head():
 def test_scores_that_share_a_scale_with_pixels():
     head = scored(cells(640, 640), 0.9)
     stated = Detector(**V8, normalized=False, input_size=SQUARE)
-    assert re.search("steps of 2.49.* apart", str(refusal(stated, [Quantized(*quantised(head, "u1"))])))
+    assert re.search("steps of 2.49.* apart", str(refusal(stated, [Quantized(*quantized(head, "u1"))])))
     assert only_warning(stated, [Quantized(np.uint16(head * 4), 0.25)]).code == "coarse_scores"
-    stated.detect([Quantized(*quantised(head, "u2"))])
+    stated.detect([Quantized(*quantized(head, "u2"))])
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 
 from boxwright import BadShapeError, Detector, NotFiniteError, Quantized, ops
 from tests.conftest import putter
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 from tests.library.test_grid import SIZE as FACE_SIZE
 from tests.library.test_grid import one_object
 from tests.shape_samples import (
@@ -42,8 +42,8 @@ def test_raw_decoded_and_finished_heads_agree(backend, model, task):
 
 
 @pytest.mark.parametrize("task", EXTRAS)
-def test_quantised_extras_have_their_own_scales_with_the_prototypes_last(cpu, task):
-    parts = [quantised(head, "i1") for head in raw_heads("yolov8", task)]
+def test_quantized_extras_have_their_own_scales_with_the_prototypes_last(cpu, task):
+    parts = [quantized(head, "i1") for head in raw_heads("yolov8", task)]
     wanted = Detector(**spec_of("yolov8", task)).detect(
         [(q - np.float32(zero)) * np.float32(s) for q, s, zero in parts], backend=cpu
     )

@@ -8,7 +8,7 @@ import pytest
 
 from boxwright import BadArgumentError, BadShapeError, Detector, OverLimitError, ops
 from boxwright.core.tensors import stored_values
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
 from boxwright.protocol import frames
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 
 def in_sparse_form(detector, heads, options):
     """As the server receives them."""
-    sparse = to_sparse_heads(read(Detect, {"detector": detector.spec, "heads": heads, "options": options}).job)
+    sparse = to_sparse_heads(parse(Detect, {"detector": detector.spec, "heads": heads, "options": options}).job)
     return sparse and frames.unpack(frames.pack(sparse))
 
 

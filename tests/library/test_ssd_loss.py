@@ -8,7 +8,7 @@ import pytest
 
 from boxwright import InputError, NotFiniteError, ops
 from boxwright.core.budget import Budget
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.operations import compute
 from boxwright.operators.multibox_target import PAIRS_FOR_A_TURN, MultiboxTarget
 from boxwright.postprocess.backend import NUMPY
@@ -193,7 +193,7 @@ def test_boxes_that_all_want_the_same_anchors_are_matched_in_few_searches(seed):
     )
     label, logits = np.column_stack([np.arange(count), boxes]), np.zeros((count + 1, len(anchor)))
     arguments = {"anchor": anchor, "label": label[None], "cls_pred": logits[None], "overlap_threshold": 0}
-    got = compute(read(MultiboxTarget, arguments), NUMPY, budget := Budget()).cls_target[0]
+    got = compute(parse(MultiboxTarget, arguments), NUMPY, budget := Budget()).cls_target[0]
 
     wanted, pairs = (
         [0] * len(anchor),

@@ -100,7 +100,7 @@ def test_rows_go_to_their_images(backend):
     assert [found.scores.tolist() for found in results] == [[0.625], [], [0.875, 0.375], []]
 
 
-def test_each_image_has_its_own_count_which_may_be_quantised(backend):
+def test_each_image_has_its_own_count_which_may_be_quantized(backend):
     heads = [np.concatenate([head] * 3) for head in ENDINGS["TensorRT"][1:]]
     for count in (np.uint8([[2], [0], [3]]), Quantized(np.uint8([19, 0, 31]), 0.1)):
         results = Detector(**spec_for("TensorRT")).detect([count, *heads], backend=backend)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, BadBodyError, BadShapeError, OverLimitError
-from boxwright.core.tensor_forms import read_tensor
+from boxwright.core.tensor_forms import parse_tensor
 from boxwright.protocol import frames
 
 DTYPES = ["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
@@ -29,16 +29,16 @@ def test_every_form_gives_the_same_array(dtype, shape):
         frames.unpack(frames.pack({"odd": np.zeros(3, "i1"), "x": array.T.copy().T}))["x"],
     ]
     for form in forms:
-        np.testing.assert_array_equal(read_tensor(form, "x"), array, strict=True)
+        np.testing.assert_array_equal(parse_tensor(form, "x"), array, strict=True)
 
 
 def test_nested_lists_are_float32_unless_the_argument_is_whole():
-    np.testing.assert_array_equal(read_tensor([[1, 0.1]], "x"), np.array([[1, 0.1]], "f4"), strict=True)
-    np.testing.assert_array_equal(read_tensor([[1, 2.0]], "x", "int64"), np.array([[1, 2]], "i8"), strict=True)
+    np.testing.assert_array_equal(parse_tensor([[1, 0.1]], "x"), np.array([[1, 0.1]], "f4"), strict=True)
+    np.testing.assert_array_equal(parse_tensor([[1, 2.0]], "x", "int64"), np.array([[1, 2]], "i8"), strict=True)
 
 
 def test_a_list_of_arrays_is_stacked_in_their_own_type():
-    np.testing.assert_array_equal(read_tensor([np.ones(2), np.zeros(2)], "x"), [[1.0, 1], [0, 0]], strict=True)
+    np.testing.assert_array_equal(parse_tensor([np.ones(2), np.zeros(2)], "x"), [[1.0, 1], [0, 0]], strict=True)
 
 
 @pytest.mark.parametrize(
@@ -70,7 +70,7 @@ def test_a_list_of_arrays_is_stacked_in_their_own_type():
 )
 def test_bad_tensors(value, kind, words):
     with pytest.raises(kind) as caught:
-        read_tensor(value, "x")
+        parse_tensor(value, "x")
     assert words in str(caught.value)
 
 
@@ -81,7 +81,7 @@ def test_a_frame_is_laid_out_as_documented():
 
 def test_padding_is_optional():
     tensor = {"dtype": "float32", "shape": [1], "data": {"start": 1, "length": 4}}
-    assert read_tensor(frames.unpack(frame(tensor, b"-" + struct.pack("<f", 1.5))), "x").tolist() == [1.5]
+    assert parse_tensor(frames.unpack(frame(tensor, b"-" + struct.pack("<f", 1.5))), "x").tolist() == [1.5]
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,7 @@ def test_a_size_that_is_exactly_right_has_a_slope_of_minus_one(loss):
     assert loss([BOX]).x_grad[0, 2:4, 2, 1].tolist() == [-(2 - 1 / 16)] * 2
 
 
-def test_a_centre_on_the_far_edge_lands_in_the_last_cell(loss):
+def test_a_center_on_the_far_edge_lands_in_the_last_cell(loss):
     found = loss([[1, 1, 0.1, 0.1], [1, 0, 0.1, 0.1]])
     assert np.argwhere(found.objectness_mask[0, 0]).tolist() == [[0, 3], [3, 3]]
     assert found.x_grad[0, 0, 3, 3] == pytest.approx((2 - 0.01) * (0.5 - 1))

@@ -32,8 +32,8 @@ def slow_loss(bins, logits, truth):
     (predicted, shares), p = decode(bins), 1 / (1 + np.exp(-logits))
     boxes, ids, u, m, claims = np.reshape(truth["boxes"], (-1, 4)), truth["class_ids"], {}, {}, {}
     for at, box in enumerate(boxes):
-        centre, reach = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], 16) / 2
-        inside = [row for row, cell in enumerate(CELLS) if (abs(cell[:2] - centre) < reach).all()]
+        center, reach = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], 16) / 2
+        inside = [row for row, cell in enumerate(CELLS) if (abs(cell[:2] - center) < reach).all()]
         for row in inside:
             u[at, row] = max(0, ciou(predicted[row], box))
             m[at, row] = p[row, ids[at]] ** 0.5 * u[at, row] ** 6
@@ -84,8 +84,8 @@ def parts_of(spec, heads, truth=TRUTH, **arguments):
 @pytest.mark.parametrize("seed", range(12))
 def test_matches_the_obvious_version(seed):
     random, reg_max, count = np.random.default_rng(seed), [4, 16, 1][seed % 3], [0, 1, 5, 30][seed % 4]
-    centres, halves = random.integers(0, [WIDTH, HEIGHT], (count, 2)), random.choice([1, 4, 12, 20, 40], (count, 2))
-    truth = {"boxes": np.hstack([centres - halves, centres + halves]), "class_ids": random.integers(0, CLASSES, count)}
+    centers, halves = random.integers(0, [WIDTH, HEIGHT], (count, 2)), random.choice([1, 4, 12, 20, 40], (count, 2))
+    truth = {"boxes": np.hstack([centers - halves, centers + halves]), "class_ids": random.integers(0, CLASSES, count)}
     bins, logits = predict(seed, reg_max)
     got = parts_of(SPEC | {"reg_max": reg_max}, as_levels(bins, logits), truth)
     assert got == pytest.approx(slow_loss(bins, logits, truth), rel=1e-5)

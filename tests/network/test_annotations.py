@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from boxwright import BadArgumentError, Detector
-from boxwright.core.image_files import measure_photo, open_photo
+from boxwright.core.image_files import measure_image, open_image
 from boxwright_cli.evaluation.annotations import load_annotations
 from boxwright_cli.evaluation.annotations.dataset import Wanted
 from boxwright_cli.evaluation.pairing import pair_classes, read_pairs
@@ -339,7 +339,7 @@ def test_a_coco_photo_that_could_be_another_is_refused(load, names, photos):
 def test_a_turned_photo_is_measured_upright(tmp_path, suffix):
     (exif := Image.Exif())[0x0112] = 8
     Image.new("RGB", (20, 10)).save(path := tmp_path / f"a.{suffix}", exif=exif)
-    assert measure_photo(path) == open_photo(path).size[::-1]
+    assert measure_image(path) == open_image(path).size[::-1]
 
 
 def test_heads_find_their_images(load, tmp_path):

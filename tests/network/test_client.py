@@ -16,7 +16,7 @@ from boxwright.protocol import frames
 from boxwright_client import AsyncClient, Client
 from boxwright_service import running
 from boxwright_service.examples import EXAMPLES
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.network.conftest import LABELS, cpu_server
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
@@ -96,8 +96,8 @@ def test_empty_results_keep_their_shape(call, url):
     assert call(url, "detect", SSD, ssd_heads(batch=0)) == []
 
 
-def test_quantised_heads_travel_as_integers_by_name(call, url):
-    heads = {f"output{at}": Quantized(*quantised(head, "i1")) for at, head in enumerate(yolo_heads(batch=1500))}
+def test_quantized_heads_travel_as_integers_by_name(call, url):
+    heads = {f"output{at}": Quantized(*quantized(head, "i1")) for at, head in enumerate(yolo_heads(batch=1500))}
     assert sum(head.array.size for head in heads.values()) * 4 > 2**20, "as floats they would be over the limit"
     got = call(url, "detect", "street", heads, max_detections=1, settings={"sparse": False})
     assert_same_detections(got, Detector(**YOLO, labels=LABELS).detect(heads, max_detections=1))

@@ -13,7 +13,7 @@ from benchmarks.trials import costly
 from benchmarks.trials.costly import frame, heap
 from boxwright import OverLimitError, Quantized
 from boxwright.core.budget import Budget
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.operations import OPERATIONS, compute
 from boxwright.postprocess.backend import NATIVE
 from boxwright.protocol import frames
@@ -33,7 +33,7 @@ def post(url, form):
 
 
 def call_of(form):
-    return read(KINDS[form.path], frames.unpack(form.body))
+    return parse(KINDS[form.path], frames.unpack(form.body))
 
 
 def kept_heap(count, **options):

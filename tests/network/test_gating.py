@@ -13,7 +13,7 @@ from starlette.responses import PlainTextResponse
 
 import boxwright_client as sdk
 from boxwright import Detector, SpecMismatchError
-from boxwright.core.validation import as_mapping, read
+from boxwright.core.validation import as_mapping, parse
 from boxwright.postprocess.backend import CPU
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
@@ -166,7 +166,7 @@ def test_evaluate_gates_only_when_there_is_no_loss_to_compute(url, call, return_
 
 
 def test_a_gated_head_never_gives_a_loss(url):
-    heads = list(map(as_mapping, to_sparse_heads(read(Detect, {"detector": YOLO, "heads": HEADS}).job)))
+    heads = list(map(as_mapping, to_sparse_heads(parse(Detect, {"detector": YOLO, "heads": HEADS}).job)))
     with Client(url) as client, pytest.warns(sdk.BoxwrightWarning, match="no loss: .* the heads are sparse"):
         results = client.evaluate(YOLO, heads, truth=[{"boxes": [], "class_ids": []}] * 20)
     assert {one.loss for one in results} == {None}

@@ -12,7 +12,7 @@ import pytest
 
 from boxwright import OverLimitError
 from boxwright.core.budget import Budget
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.operations import compute
 from boxwright.postprocess.calls import Nms
 from boxwright.protocol import frames
@@ -150,7 +150,7 @@ def test_nms_is_charged_for_the_whole_request_and_each_request_afresh(cpu):
 @pytest.mark.parametrize("limit", ["max_nms_pairs", "max_candidates"])
 def test_every_back_end_keeps_to_its_budget(backend, limit):
     boxes, scores = heap(1100)
-    call = read(Nms, {"boxes": boxes, "scores": scores, "options": {"iou_threshold": 1, "max_detections": 1100}})
+    call = parse(Nms, {"boxes": boxes, "scores": scores, "options": {"iou_threshold": 1, "max_detections": 1100}})
     with pytest.raises(OverLimitError, match=limit):
         compute(call, backend, Budget(**{limit: 1099}))
     assert len(compute(call, backend).results[0]) == 1100

@@ -15,7 +15,7 @@ import pytest
 from benchmarks.servers import serving
 from boxwright import BadArgumentError, BoxwrightError, Detector
 from boxwright.postprocess.backend import CPU
-from boxwright.specs.parsing import read_spec
+from boxwright.specs.parsing import parse_spec
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, reloading, running
 from boxwright_service.metrics.reloads import ReloadCounts
@@ -190,10 +190,10 @@ def test_a_model_that_gives_fractions_is_settled_in_another_process(tmp_path):
 
 
 def test_nothing_that_was_cached_by_name_outlives_a_reload():
-    app = create_app(Settings(backend=CPU.name), detectors={"pets": read_spec(spec_of("cat"))})
+    app = create_app(Settings(backend=CPU.name), detectors={"pets": parse_spec(spec_of("cat"))})
     with running(app) as url, Client(url, retries=0) as client:
         assert [label_of(client, "pets") for _ in range(3)] == ["cat"] * 3  # the SDK's spec, its digest, its frame
-        app.state.engine.update(Loaded({"pets": read_spec(spec_of("dog"))}, ReloadCounts()))
+        app.state.engine.update(Loaded({"pets": parse_spec(spec_of("dog"))}, ReloadCounts()))
         assert [label_of(client, "pets") for _ in range(3)] == ["dog"] * 3
         samples = scrape(url)
     assert samples["detections_per_image_count", "pets"] == 6
@@ -204,10 +204,10 @@ def test_an_sdk_that_was_refused_works_once_the_spec_is_mended():
     fractions = np.random.default_rng(0).uniform(0.1, 0.9, (1, 5, 8400)).astype("f4")
     fractions[0, 4] = 0.001
     fractions[0, :, 0] = 0.5, 0.5, 0.25, 0.25, 0.9
-    app = create_app(Settings(backend=CPU.name), detectors={"pets": read_spec(spec_of("cat"))})
+    app = create_app(Settings(backend=CPU.name), detectors={"pets": parse_spec(spec_of("cat"))})
     with running(app) as url, Client(url, retries=0) as client:
         with pytest.raises(BoxwrightError) as refusal:
             client.detect("pets", fractions)
         assert refusal.value.code == "spec_mismatch"
-        app.state.engine.update(Loaded({"pets": read_spec(spec_of("cat") | {"normalized": True})}, ReloadCounts()))
+        app.state.engine.update(Loaded({"pets": parse_spec(spec_of("cat") | {"normalized": True})}, ReloadCounts()))
         assert client.detect("pets", fractions)[0].boxes.tolist() == [[240, 240, 400, 400]]

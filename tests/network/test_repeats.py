@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from boxwright import InputError
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright.operations import compute
 from boxwright.postprocess.backend import CPU
 from boxwright.postprocess.calls import Detect
@@ -20,7 +20,7 @@ from tests.sparse_samples import random_case
 
 
 def read_in_full(frame):
-    return read(Detect, frames.unpack(frame))
+    return parse(Detect, frames.unpack(frame))
 
 
 def outcome(read_call):
@@ -31,7 +31,7 @@ def outcome(read_call):
 
 
 def sparse_frame(spec, heads, **options):
-    call = read(Detect, {"detector": spec, "heads": heads, "options": options})
+    call = parse(Detect, {"detector": spec, "heads": heads, "options": options})
     return (sparse := to_sparse_heads(call.job)) and frames.pack(
         {"detector": spec, "heads": sparse, "options": options}
     )

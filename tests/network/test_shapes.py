@@ -10,7 +10,7 @@ import tritonclient.http as triton
 from PIL import Image
 
 from boxwright import Detections, Detector, OverLimitError
-from boxwright.core.validation import read
+from boxwright.core.validation import parse
 from boxwright_client import Client
 from tests.network.conftest import cpu_server
 from tests.network.test_gating import watched
@@ -46,7 +46,7 @@ def test_the_sdk_sends_their_rows_and_json_gives_the_same(url, task):
     answer = httpx.post(
         f"{url}/v1/detect", json={"detector": task, "heads": [head.tolist() for head in raw], "images": IMAGES}
     )
-    assert_same_shapes([read(Detections, one) for one in answer.json()["results"]], find(task), 0)
+    assert_same_shapes([parse(Detections, one) for one in answer.json()["results"]], find(task), 0)
 
 
 @pytest.mark.parametrize("binary", [False, True])

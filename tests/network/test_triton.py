@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from boxwright import Detector, Quantized, __version__
-from tests.family_samples import quantised
+from tests.family_samples import quantized
 from tests.network.messages import assert_refused, changed, flat
 from tests.samples import YOLO, ssd_heads, yolo_heads
 
@@ -121,7 +121,7 @@ def test_warnings_and_errors_reach_the_client(client):
 
 
 def test_nested_data_and_scales(http):
-    request, heads = by_hand(), [Quantized(*quantised(head, "u1")) for head in yolo_heads()]
+    request, heads = by_hand(), [Quantized(*quantized(head, "u1")) for head in yolo_heads()]
     for one, head in zip(request["inputs"], heads, strict=True):
         one |= {"datatype": "UINT8", "data": head.array.tolist(), "parameters": vars(head.quantization)}
     (wanted, _), answer = Detector(**YOLO).detect(heads), http.post(INFER, json=request).json()

@@ -8,7 +8,7 @@ from PIL import Image
 
 from boxwright import PRESETS, Detector, ops
 from boxwright.core.tensors import stored_values
-from boxwright.models.preprocess import settle_preprocessing
+from boxwright.models.preprocess import resolve_preprocessing
 from boxwright.specs.matching import fits_layouts
 from tests.advice import read_advice, refuse
 
@@ -42,7 +42,7 @@ def judge_advice(file, advice):
     if outcome == "right" and "preset" in file.fields and "priors" not in advice.to_add:
         advised = Detector(**fields).spec
         true_spec = Detector(preset=file.fields["preset"]).spec
-        if (advised.resize, settle_preprocessing(advised)) != (true_spec.resize, settle_preprocessing(true_spec)):
+        if (advised.resize, resolve_preprocessing(advised)) != (true_spec.resize, resolve_preprocessing(true_spec)):
             return "fed wrongly"
     return outcome
 

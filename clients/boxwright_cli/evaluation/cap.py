@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from boxwright.core.errors import describe_value
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 
 COCO_MAX_DETECTIONS = 100
@@ -12,7 +12,7 @@ COCO_MAX_DETECTIONS = 100
 
 class Cap(NamedTuple):
     max_detections: int
-    notices: list[Notice]
+    notices: list[CallWarning]
 
 
 def choose_cap(images: Sequence[LabelledImage], stated: int | None) -> Cap:
@@ -30,7 +30,7 @@ def choose_cap(images: Sequence[LabelledImage], stated: int | None) -> Cap:
         f"{describe_value(busiest.file_name)} has {count:,} true boxes, so the cap of {COCO_MAX_DETECTIONS} detections "
         f"is raised to {2 * count:,}. For COCO's own cap, add --max-detections {COCO_MAX_DETECTIONS}."
     )
-    return Cap(2 * count, [Notice("max_detections_raised", message)])
+    return Cap(2 * count, [CallWarning("max_detections_raised", message)])
 
 
 def _count_boxes(image: LabelledImage) -> int:

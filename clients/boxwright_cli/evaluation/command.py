@@ -13,8 +13,8 @@ from boxwright.core.errors import describe_value, naming_source
 from boxwright.core.files import write_atomically
 from boxwright.core.validation import as_mapping
 from boxwright.evaluation.coco import import_library
-from boxwright.postprocess.checks.findings import Notice
-from boxwright.specs.parsing import read_spec
+from boxwright.postprocess.checks.findings import CallWarning
+from boxwright.specs.parsing import parse_spec
 from boxwright_cli.detectors import (
     ApiKey,
     DetectorsFile,
@@ -44,7 +44,7 @@ from boxwright_cli.evaluation.results.source import ResultsFile, ResultsFlags
 from boxwright_cli.evaluation.run import Run, run_source
 from boxwright_cli.evaluation.sources import HeadsFolder, Model, Settings, Source
 from boxwright_cli.inputs import list_detector_files
-from boxwright_cli.terminal import print_json, print_notices, print_skipped
+from boxwright_cli.terminal import print_json, print_skipped, print_warnings
 
 _SOURCE = "An ONNX model, a COCO results file, or a folder with a .npz of heads for each image."
 _LABELS = "COCO's JSON, YOLO's data.yaml or labels folder, or a folder of VOC XML."
@@ -106,7 +106,7 @@ def evaluate(
                 kind: Callable[..., Source] = partial(Model, network)
             else:
                 size = {"input_size": read_size(input_size)} if input_size else {}
-                given = read_spec(find_spec(name, detectors, client, resize) | size) if name else None
+                given = parse_spec(find_spec(name, detectors, client, resize) | size) if name else None
                 if not is_folder(path):
                     return ResultsFile(path, given, ResultsFlags(skip_absent, image_ids, category_ids))
                 if not given:
@@ -140,7 +140,7 @@ def evaluate(
     else:
         print_outcome(outcome, comparison, options)
     its_own = (one for other in others for one in other.notices if one not in outcome.notices)
-    print_notices([*outcome.notices, *(Notice(one.code, f"In the baseline: {one.message}") for one in its_own)])
+    print_warnings([*outcome.notices, *(CallWarning(one.code, f"In the baseline: {one.message}") for one in its_own)])
     if report:
         paths = {"source": source, "baseline": baseline, "detector": detector, "annotations": annotations}
         names = {key: Path(path).name for key, path in paths.items() if path}

@@ -7,7 +7,7 @@ from typing import TypeVar
 import numpy as np
 
 from boxwright import Detections
-from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.ground_truth import GroundTruth
 from boxwright.evaluation.matching import match
 from boxwright.evaluation.records import FALSE, ImageRecord
 
@@ -30,7 +30,7 @@ def count_confusion(records: Iterable[ImageRecord], threshold: float, match_iou:
         if len(false) and len(missed):
             with np.errstate(all="ignore"):
                 alike = Detections(false["box"], false["score"], np.zeros(len(false), int), False)
-                taken = match(alike, TrueBoxes(missed["box"], np.zeros(len(missed), int)), match_iou)
+                taken = match(alike, GroundTruth(missed["box"], np.zeros(len(missed), int)), match_iou)
         counts.update(zip(hits, hits, strict=True))
         counts.update(
             zip(np.append(missed["class_id"], NOTHING)[taken].tolist(), false["class_id"].tolist(), strict=True)

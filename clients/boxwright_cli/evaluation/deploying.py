@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from boxwright.core.errors import describe_value
 from boxwright.evaluation.records import BestF1, ImageRecord
 from boxwright.evaluation.thresholds import Sweep
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.pairing import Classes
 
 
@@ -15,7 +15,7 @@ class Advice(NamedTuple):
     by_class: dict[int, BestF1 | None]
     """For each class with true boxes. None if no threshold will do."""
     options: dict[str, Any]
-    notices: list[Notice]
+    notices: list[CallWarning]
 
 
 def advise(
@@ -37,7 +37,7 @@ def advise(
     failing = [classes.labels[class_id] for class_id, choice in by_class.items() if not choice]
     if min_precision and failing:
         message = f"{len(failing):,} of the classes, such as {describe_value(failing[0])}, never reach that precision"
-        notices.append(Notice("min_precision", f"{message}, and have a threshold of 1."))
+        notices.append(CallWarning("min_precision", f"{message}, and have a threshold of 1."))
     return Advice(by_class, options, notices)
 
 

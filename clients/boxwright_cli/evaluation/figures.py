@@ -16,10 +16,10 @@ from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.confusion import NOTHING, Confusion
 from boxwright_cli.terminal import escape_controls
 
-_LONGEST_SIDE = 640  # of an embedded photo, and of the drawing's own coordinates
-_MOST_BOXES = 100  # of each kind
-_MOST_CLASSES, _OTHERS = 20, -2  # in the confusion matrix
-_MOST_CAPTIONS = 12  # more would hide one another, and are shown only under the pointer
+_MAX_SIDE = 640  # of an embedded photo, and of the drawing's own coordinates
+_MAX_BOXES = 100  # of each kind
+_MAX_CLASSES, _OTHERS = 20, -2  # in the confusion matrix
+_MAX_CAPTIONS = 12  # more would hide one another, and are shown only under the pointer
 
 
 def text(value: object) -> str:
@@ -61,7 +61,7 @@ def confusion_matrix(confusion: Confusion, labels: Sequence[str]) -> str:
     weights, counts = Counter[int](), Confusion()
     for pair, count in confusion.items():
         weights.update(dict.fromkeys({*pair} - {NOTHING}, count * (1 if pair[0] == pair[1] or NOTHING in pair else 5)))
-    names = {class_id: labels[class_id] for class_id, _ in weights.most_common(_MOST_CLASSES)}
+    names = {class_id: labels[class_id] for class_id, _ in weights.most_common(_MAX_CLASSES)}
     names |= ({_OTHERS: "(others)"} if len(weights) > len(names) else {}) | {NOTHING: "(nothing)"}
     for (true, found), count in confusion.items():
         counts[true if true in names else _OTHERS, found if found in names else _OTHERS] += count
@@ -84,7 +84,7 @@ def scene(
     record: ImageRecord, image: LabelledImage, photo: Image | None, threshold: float, labels: Sequence[str]
 ) -> str:
     """Draw the detections that reach `threshold`, and the true boxes that they miss."""
-    scale = _LONGEST_SIDE / max(image.width, image.height)
+    scale = _MAX_SIDE / max(image.width, image.height)
     size = f'width="{image.width * scale:.1f}" height="{image.height * scale:.1f}"'
     found, truth = record.above(threshold), record.truth
     kinds = {
@@ -94,9 +94,9 @@ def scene(
         "false": found[found["match"] == FALSE],
     }
     marks = [f'<rect class="blank" {size}/>' if photo is None else f'<image {size} href="{_embed_photo(photo)}"/>']
-    marks += [_box(kind, row, scale, labels) for kind, rows in kinds.items() for row in rows[:_MOST_BOXES]]
+    marks += [_box(kind, row, scale, labels) for kind, rows in kinds.items() for row in rows[:_MAX_BOXES]]
     view = f"0 0 {image.width * scale:.1f} {image.height * scale:.1f}"
-    style = "scene busy" if len(kinds["missed"]) + len(kinds["false"]) > _MOST_CAPTIONS else "scene"
+    style = "scene busy" if len(kinds["missed"]) + len(kinds["false"]) > _MAX_CAPTIONS else "scene"
     return f'<svg class="{style}" viewBox="{view}" role="img" aria-label="{text(record.name)}">{"".join(marks)}</svg>'
 
 
@@ -111,6 +111,6 @@ def _box(kind: str, row: Array, scale: float, labels: Sequence[str]) -> str:
 
 
 def _embed_photo(photo: Image) -> str:
-    photo.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    photo.thumbnail((_MAX_SIDE, _MAX_SIDE))
     photo.save(file := io.BytesIO(), "JPEG", quality=80)
     return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

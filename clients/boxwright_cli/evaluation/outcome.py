@@ -9,7 +9,7 @@ from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value
 from boxwright.evaluation.records import ImageFigures, ImageRecord, Summary
 from boxwright.evaluation.summary import summarize
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.cap import COCO_MAX_DETECTIONS
 from boxwright_cli.evaluation.confusion import NOTHING, Confusion, count_confusion, find_swap
@@ -34,7 +34,7 @@ class Outcome:
     """The one with the best F1, at which errors are counted."""
     advice: Advice
     confusion: Confusion
-    notices: list[Notice]
+    notices: list[CallWarning]
     """The first of each kind."""
 
     @property
@@ -76,7 +76,7 @@ def sum_up(run: Run, coverage: Coverage, settings: Settings, worst: int, min_pre
     threshold = summary.best_f1.threshold if summary.best_f1 else 0
     confusion = count_confusion(records, threshold, settings.match_iou)
 
-    notices: dict[str, Notice] = {}
+    notices: dict[str, CallWarning] = {}
     for notice in (
         *source.notices,
         *source.classes.notices,
@@ -93,16 +93,16 @@ def sum_up(run: Run, coverage: Coverage, settings: Settings, worst: int, min_pre
     )
 
 
-def _place_warnings(run: Run, summary: Summary) -> Iterator[Notice]:
+def _place_warnings(run: Run, summary: Summary) -> Iterator[CallWarning]:
     """Start each of the run's warnings with its file, unless it holds for them all."""
     for code, (notice, image) in run.warnings.items():
         message = notice.message.replace("Set return_loss to false", "Add --no-loss")
         place = str(run.source.places[image])
         is_general = code == "no_loss" and summary.mean_loss is None
-        yield Notice(code, message if is_general or message.startswith(place) else f"{place}: {message}")
+        yield CallWarning(code, message if is_general or message.startswith(place) else f"{place}: {message}")
 
 
-def _check_cap(records: Sequence[ImageRecord], threshold: float, settings: Settings) -> Iterator[Notice]:
+def _check_cap(records: Sequence[ImageRecord], threshold: float, settings: Settings) -> Iterator[CallWarning]:
     """At a low threshold nearly every image is cut short, which matters only if what is cut would have been used."""
     capped = [
         one.name
@@ -113,10 +113,10 @@ def _check_cap(records: Sequence[ImageRecord], threshold: float, settings: Setti
     if capped:
         where = f"{_count(len(capped), 'image')}, such as {describe_value(capped[0])}"
         cost = f"Keeping only {settings.max_detections:,} detections costs recall in {where}"
-        yield Notice("max_detections", f"{cost}. Raise --max-detections.")
+        yield CallWarning("max_detections", f"{cost}. Raise --max-detections.")
 
 
-def _check_classes(confusion: Confusion, source: Source) -> Iterator[Notice]:
+def _check_classes(confusion: Confusion, source: Source) -> Iterator[CallWarning]:
     """Warn if most objects get another class. If that shows a pairing by numbers alone to be wrong, refuse it."""
     found = Confusion({pair: count for pair, count in confusion.items() if NOTHING not in pair})
     wrong = Confusion({pair: count for pair, count in found.items() if pair[0] != pair[1]})
@@ -132,4 +132,4 @@ def _check_classes(confusion: Confusion, source: Source) -> Iterator[Notice]:
         flag = f"--pair {shlex.quote(f'{pair.category or pair.category_id}={taken}')}"
         cause = f"So the classes cannot be paired {source.classes.rule}"
         raise BadArgumentError(f"{source.path}: {message}. {cause}. Give each pair, such as {flag}.")
-    yield Notice("classes_differ", f"{message}. If the classes are paired wrongly, give --pair.")
+    yield CallWarning("classes_differ", f"{message}. If the classes are paired wrongly, give --pair.")

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 
 from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value, suggest_name
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.coco import is_number
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id
@@ -55,12 +55,12 @@ class Classes(NamedTuple):
         return ", and then ".join(words for by, words in _RULES.items() if by in used)
 
     @property
-    def notices(self) -> list[Notice]:
+    def notices(self) -> list[CallWarning]:
         pair = next((one for one in self.pairs if one.by == "elimination" and one.label), None)
         if not pair:
             return []
         names = f"{describe_value(pair.category or pair.category_id)}, is paired with {describe_value(pair.label)}"
-        return [Notice("names_differ", f"The one category left, {names}, which is the one label left.")]
+        return [CallWarning("names_differ", f"The one category left, {names}, which is the one label left.")]
 
 
 def fold_name(name: str) -> str:

@@ -9,7 +9,7 @@ from rich.console import Console
 
 from boxwright.core.validation import as_mapping
 from boxwright.evaluation.records import BestF1, ImageFigures, Summary
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.comparison import Comparison
 from boxwright_cli.evaluation.outcome import Outcome
 from boxwright_cli.terminal import escape_controls, text_table
@@ -149,8 +149,8 @@ def escape_undecodable(value: Any) -> Any:
     """Spell out the bytes that are not text in some figures' strings, since JSON cannot hold every file's name."""
     if isinstance(value, str):
         return value.encode(errors="backslashreplace").decode()
-    if isinstance(value, Notice):
-        return Notice(value.code, escape_undecodable(value.message))
+    if isinstance(value, CallWarning):
+        return CallWarning(value.code, escape_undecodable(value.message))
     if isinstance(value, dict):
         return {escape_undecodable(key): escape_undecodable(item) for key, item in value.items()}
     return list(map(escape_undecodable, value)) if isinstance(value, list) else value

@@ -7,11 +7,11 @@ from string import Template
 import numpy as np
 
 from boxwright import InputError
-from boxwright.core.image_files import open_photo
+from boxwright.core.image_files import open_image
 from boxwright.core.validation import as_mapping
 from boxwright.evaluation.records import ClassFigures
 from boxwright.evaluation.thresholds import Sweep
-from boxwright_cli.detectors import collecting_notices
+from boxwright_cli.detectors import collecting_warnings
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.comparison import Comparison
 from boxwright_cli.evaluation.figures import confusion_matrix, curve, scene, text, threshold_curves
@@ -83,8 +83,8 @@ def _image(outcome: Outcome, image: LabelledImage, has_photos: bool, side: str =
         lines.append(f"Loss {one.loss:.1f}: {parts}")
     if image.photo and has_photos:
         try:
-            with collecting_notices():  # the run has given any warning about the photo
-                photo = open_photo(image.photo)
+            with collecting_warnings():  # the run has given any warning about the photo
+                photo = open_image(image.photo)
         except InputError as error:
             lines.append(text(error))
     picture = scene(one.record, image, photo, outcome.threshold, outcome.classes.labels)

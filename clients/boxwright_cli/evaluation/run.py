@@ -7,11 +7,11 @@ from itertools import islice
 import numpy as np
 
 from boxwright import InputError
-from boxwright.core.ground_truth import TrueBoxes
-from boxwright.core.validation import read
+from boxwright.core.ground_truth import GroundTruth
+from boxwright.core.validation import parse
 from boxwright.evaluation.records import ImageRecord, add_field
-from boxwright.postprocess.checks.findings import Notice
-from boxwright_cli.detectors import collecting_notices
+from boxwright.postprocess.checks.findings import CallWarning
+from boxwright_cli.detectors import collecting_warnings
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
 from boxwright_cli.evaluation.shapes import Shapes
 from boxwright_cli.evaluation.sources import BrokenPhotoError, Loaded, Seen, Settings, Source
@@ -28,10 +28,10 @@ class Run:
     """Under `Settings`."""
     deployed: dict[LabelledImage, ImageRecord] = field(default_factory=dict)
     """Under the detector's own options."""
-    warnings: dict[str, tuple[Notice, LabelledImage]] = field(default_factory=dict)
+    warnings: dict[str, tuple[CallWarning, LabelledImage]] = field(default_factory=dict)
     """The first warning with each code, and the image that it came from."""
 
-    def hear(self, notices: Iterable[Notice], image: LabelledImage) -> None:
+    def hear(self, notices: Iterable[CallWarning], image: LabelledImage) -> None:
         for notice in notices:
             self.warnings.setdefault(notice.code, (notice, image))
 
@@ -48,7 +48,7 @@ def run_source(source: Source, dataset: Dataset, images: Sequence[LabelledImage]
 def _load_all(run: Run, images: Iterable[LabelledImage]) -> Iterator[Loaded]:
     for image in images:
         try:
-            with collecting_notices() as notices:
+            with collecting_warnings() as notices:
                 loaded = run.source.load(image)
         except BrokenPhotoError as error:
             print_skipped(str(error))
@@ -64,14 +64,14 @@ def _evaluate_batch(run: Run, batch: Sequence[Loaded], settings: Settings) -> No
     truths = [image.truth(class_of) for image in images]
     place = str(source.places[images[0]])
     try:
-        with collecting_notices() as notices:
+        with collecting_warnings() as notices:
             results = list(source.evaluate(batch, truths, settings))
     except InputError as error:
         raise type(error)(str(error) if str(error).startswith(place) else f"{place}: {error}") from None
     run.hear(notices, images[0])
 
     for image, given, seen in zip(images, truths, results, strict=False):
-        truth = read(TrueBoxes, given)
+        truth = parse(GroundTruth, given)
         truth.check("truth")
         records = [ImageRecord.of(image.file_name, found, truth) for found in (seen.scored, seen.deployed)]
         if image.difficult:

@@ -9,16 +9,16 @@ import numpy as np
 
 from boxwright import BadArgumentError, Detections, Masks
 from boxwright.core.errors import describe_value, naming_source
-from boxwright.core.masks import read_masks
+from boxwright.core.masks import parse_masks
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Index, reader_for
+from boxwright.core.validation import Index, parser_for
 from boxwright.evaluation.coco import class_curves, import_library
 from boxwright.evaluation.records import ImageRecord, add_field
 from boxwright.evaluation.summary import average
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage, TrueObject
 
-_read_counts = reader_for(tuple[Index, ...])
-_MOST_POSES, _LEAST_IOU = 20, 0.5  # as COCO has them
+_read_counts = parser_for(tuple[Index, ...])
+_MAX_POSES, _MIN_IOU = 20, 0.5  # as COCO has them
 
 
 class Shapes:
@@ -68,7 +68,7 @@ def _with_masks(image: LabelledImage, record: ImageRecord, masks: Masks) -> Imag
     is_near = np.zeros(len(found), bool)
     if true_masks and found:
         overlaps = np.asarray(import_library().mask.iou(found, true_masks, truth["crowd"].astype(int).tolist()))
-        is_near = ((overlaps >= _LEAST_IOU) & (record.detections["class_id"][:, None] == truth["class_id"])).any(axis=1)
+        is_near = ((overlaps >= _MIN_IOU) & (record.detections["class_id"][:, None] == truth["class_id"])).any(axis=1)
     near = [mask if is_kept else None for mask, is_kept in zip(found, is_near, strict=True)]
     detections = _add_objects(record.detections, "segmentation", near)
     return replace(record, detections=detections, truth=_add_objects(truth, "segmentation", true_masks))
@@ -86,7 +86,7 @@ def _encode(one: TrueObject, height: int, width: int) -> dict[str, Any]:
     if list(given["size"]) != [height, width]:
         raise BadArgumentError("a segmentation's size is not the image's height and width.")
     if isinstance(given["counts"], str):
-        return dict(read_masks([given], "segmentation").to_coco()[0])
+        return dict(parse_masks([given], "segmentation").to_coco()[0])
     if sum(counts := _read_counts(given["counts"], "segmentation.counts")) != height * width:
         raise BadArgumentError("a segmentation's counts do not add up to the image's pixels.")
     return dict(library.frPyObjects({"size": [height, width], "counts": list(counts)}, height, width))
@@ -97,7 +97,7 @@ def _with_points(image: LabelledImage, record: ImageRecord, points: Array) -> Im
     true_points = [np.array(one.keypoints or [0] * 3 * points.shape[1], float).ravel() for one in image.objects]
     if odd := [len(own) for own in true_points if len(own) != 3 * points.shape[1]]:
         raise BadArgumentError(f"keypoints has {odd[0]} numbers, but the detector has {points.shape[1]} points of 3.")
-    most = _MOST_POSES if record.num_objects <= _MOST_POSES else len(points)
+    most = _MAX_POSES if record.num_objects <= _MAX_POSES else len(points)
     kept = find_first_of_each_class(record.detections["class_id"], most)
     found = list(np.pad(points[kept], ((0, 0), (0, 0), (0, 1)), constant_values=1).reshape(-1, 3 * points.shape[1]))
     detections = _add_objects(record.detections[kept], "keypoints", found)

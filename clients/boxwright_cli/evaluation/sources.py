@@ -11,9 +11,9 @@ import numpy as np
 
 from boxwright import BadArgumentError, Evaluation, InputError
 from boxwright.core.errors import describe_value, naming_source, warn
-from boxwright.core.image_files import open_photo
+from boxwright.core.image_files import open_image
 from boxwright.core.tensors import Array
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.files import load_heads
 from boxwright.specs.options import DEFAULT_OPTIONS
@@ -65,7 +65,7 @@ class Source(ABC):
     classes: Classes
     places: Mapping[LabelledImage, Path]
     """The images that it has, in the dataset's order, each with the file to name if something is wrong."""
-    notices: Sequence[Notice] = ()
+    notices: Sequence[CallWarning] = ()
     batch = 1
     lacked = "heads"
     id_rule: str | None = None
@@ -188,7 +188,7 @@ class Model(_Decoding):
 
     def load(self, image: LabelledImage) -> Loaded:
         try:
-            photo = open_photo(self.places[image])
+            photo = open_image(self.places[image])
         except InputError as error:
             raise BrokenPhotoError(str(error)) from None
         if photo.size != (image.width, image.height):

@@ -133,8 +133,8 @@ class Detections(Extensible):
         first. `font` is a TrueType or OpenType file, for labels outside the ASCII that Pillow's own font has.
         """
         from boxwright.core.drawing import draw_detections
-        from boxwright.core.image_files import to_picture
+        from boxwright.core.image_files import to_pillow
 
-        picture = to_picture(image)
+        picture = to_pillow(image)
         draw_detections(picture, self, font)
         return np.array(picture) if isinstance(image, np.ndarray) else picture

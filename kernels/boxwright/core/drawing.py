@@ -12,7 +12,7 @@ from boxwright.core.errors import BadArgumentError, describe_value
 from boxwright.core.masks import Masks
 from boxwright.core.tensors import Array
 
-_COLOURS = ("#d81b60", "#1e63d0", "#00796b", "#7b2fbe", "#c75000", "#37474f", "#5d7a00", "#8d4a2f")
+_COLORS = ("#d81b60", "#1e63d0", "#00796b", "#7b2fbe", "#c75000", "#37474f", "#5d7a00", "#8d4a2f")
 _SKELETON = {  # between COCO's 17 points, by colour: the head, the left side, the right side, and across
     "#ffd600": [(3, 1), (1, 0), (0, 2), (2, 4)],
     "#00e5ff": [(9, 7), (7, 5), (5, 11), (11, 13), (13, 15)],
@@ -20,7 +20,7 @@ _SKELETON = {  # between COCO's 17 points, by colour: the head, the left side, t
     "#76ff03": [(5, 6), (11, 12)],
 }
 _COCO_POINTS = 17
-_LEAST_POINT_SCORE = 0.5
+_MIN_POINT_SCORE = 0.5
 _MASK_OPACITY = 112
 _MIN_LINE_WIDTH = 2
 _MAX_LINE_WIDTH = 16
@@ -53,21 +53,21 @@ def _draw_masks(picture: Image.Image, masks: Masks, class_ids: Sequence[int]) ->
         left, top, inside = masks.crop(at)
         if inside.size:
             cover = Image.fromarray(inside * np.uint8(_MASK_OPACITY))
-            picture.paste(_COLOURS[class_ids[at] % len(_COLOURS)], (left, top), cover)
+            picture.paste(_COLORS[class_ids[at] % len(_COLORS)], (left, top), cover)
 
 
 def _draw_keypoints(picture: Image.Image, keypoints: Array, scores: Array | None, boxes: Array) -> None:
     """Draw the points that are likely to be there, and a skeleton between them if they are COCO's."""
     pen, are_shown = (
         ImageDraw.Draw(picture),
-        np.ones(keypoints.shape[:2]) if scores is None else scores >= _LEAST_POINT_SCORE,
+        np.ones(keypoints.shape[:2]) if scores is None else scores >= _MIN_POINT_SCORE,
     )
     for own, is_shown, (x1, y1, x2, y2) in zip(keypoints, are_shown, boxes.tolist(), strict=True):
         points, line = _near(picture, own), min(_line_width(picture), max(1, round(max(x2 - x1, y2 - y1) / 50)))
-        for colour, limbs in _SKELETON.items() if len(points) == _COCO_POINTS else ():
+        for color, limbs in _SKELETON.items() if len(points) == _COCO_POINTS else ():
             for start, end in limbs:
                 if is_shown[start] and is_shown[end]:
-                    pen.line([points[start], points[end]], colour, line)
+                    pen.line([points[start], points[end]], color, line)
         for x, y in compress(points, is_shown):
             pen.ellipse((x - line - 1, y - line - 1, x + line + 1, y + line + 1), "white", "black")
 
@@ -90,17 +90,17 @@ def _draw_boxes(
     except OSError as error:
         raise BadArgumentError(f"The font {describe_value(str(font))} cannot be loaded: {error}.", "font") from None
     inside = np.sort(boxes.reshape(-1, 2, 2), axis=1).clip(0, [picture.width - 1, picture.height - 1])
-    colours = [_COLOURS[class_id % len(_COLOURS)] for class_id in class_ids]
-    marks = list(zip(inside.reshape(-1, 4).tolist(), captions, colours, strict=True))[::-1]
-    for at, (corners, _, colour) in enumerate(marks):
+    colors = [_COLORS[class_id % len(_COLORS)] for class_id in class_ids]
+    marks = list(zip(inside.reshape(-1, 4).tolist(), captions, colors, strict=True))[::-1]
+    for at, (corners, _, color) in enumerate(marks):
         if turned is None:
-            pen.rectangle(corners, outline=colour, width=line)
+            pen.rectangle(corners, outline=color, width=line)
         else:
             outline = _near(picture, turned[-1 - at])
-            pen.line([*outline, *outline[:2]], colour, line, "curve")
+            pen.line([*outline, *outline[:2]], color, line, "curve")
             corners[:2] = min(outline, key=lambda point: point[1])  # the caption goes by the highest corner
-    for corners, caption, colour in marks:
+    for corners, caption, color in marks:
         *_, width, height = (edge + 2 * line for edge in pen.textbbox((0, 0), caption, letters))
         left, top = max(0, min(corners[0], picture.width - width)), max(0, corners[1] - height)
-        pen.rectangle((left, top, left + width, top + height), fill=colour)
+        pen.rectangle((left, top, left + width, top + height), fill=color)
         pen.text((left + line, top + line), caption, "white", letters)

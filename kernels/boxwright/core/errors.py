@@ -8,7 +8,7 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
-_LONGEST_SHOWN = 60
+_MAX_SHOWN = 60
 
 
 class BoxwrightError(Exception):
@@ -167,10 +167,10 @@ def describe_value(value: object) -> str:
     if value is not None and not isinstance(value, str | int | float):
         return f"a value of type {type(value).__name__}"
     text = repr(value)
-    return text if len(text) <= _LONGEST_SHOWN else text[:_LONGEST_SHOWN] + "..."
+    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
 
 
 def suggest_name(name: str, known: Iterable[str]) -> str:
     """Return a sentence that offers the known name nearest to a misspelt one, or nothing."""
-    nearest = get_close_matches(name[:_LONGEST_SHOWN], list(known), n=1)
+    nearest = get_close_matches(name[:_MAX_SHOWN], list(known), n=1)
     return f" Did you mean {describe_value(nearest[0])}?" if nearest else ""

@@ -86,7 +86,7 @@ def runs(firsts: Array, counts: Array, at_once: int = _PAIRS_AT_ONCE) -> Iterato
 Overlap = Literal["iou", "ios", "probiou"]
 
 
-def centre(shapes: Array) -> Array:
+def center(shapes: Array) -> Array:
     """Return `[5, K]`: each centre's x and y, half the width, half the height, and the angle."""
     low, high = shapes[:2].astype(np.float64), shapes[2:4]
     return np.concatenate(
@@ -96,7 +96,7 @@ def centre(shapes: Array) -> Array:
 
 def swing(boxes: Array, points: Array, angles: Array) -> Array:
     """Move the centres of `[4, K]` boxes round `[2, K]` points. A box whose angle is not finite is not either."""
-    (across, down), turns = centre(boxes)[:2] - points, angles.astype(np.float64)
+    (across, down), turns = center(boxes)[:2] - points, angles.astype(np.float64)
     cos, sin = np.cos(turns), np.sin(turns)
     moved: Array = boxes + np.array(
         [across * cos - down * sin - across, across * sin + down * cos - down] * 2, boxes.dtype
@@ -106,7 +106,7 @@ def swing(boxes: Array, points: Array, angles: Array) -> Array:
 
 def measure_overlaps(overlap: Overlap, some: Array, others: Array) -> Array:
     """Return the `[K]` overlaps of pairs of shapes. One with no area overlaps nothing."""
-    a, b = centre(some), centre(others)
+    a, b = center(some), center(others)
     areas, has_sides = 4 * np.array([a[2] * a[3], b[2] * b[3]]), (np.minimum(a[2:4], b[2:4]) > 0).all(axis=0)
     if overlap == "probiou":
         measured = _probiou(a, b, areas)
@@ -143,9 +143,9 @@ def _edge_areas(x0: Array, y0: Array, x1: Array, y1: Array, width: Array, height
     return np.where(top == bottom, 0, (bottom - top) * mean)
 
 
-def _spread(centred: Array) -> Array:
+def _spread(centered: Array) -> Array:
     """Return the variances in x and y, and the covariance, of points that are spread evenly over each shape."""
-    (along, across), cos, sin = centred[2:4] ** 2 / 3, np.cos(centred[4]), np.sin(centred[4])
+    (along, across), cos, sin = centered[2:4] ** 2 / 3, np.cos(centered[4]), np.sin(centered[4])
     return np.array(
         [along * cos * cos + across * sin * sin, along * sin * sin + across * cos * cos, (along - across) * cos * sin]
     )
@@ -160,9 +160,9 @@ def _probiou(a: Array, b: Array, areas: Array) -> Array:
     return np.where((det > 0) & (distance < 100), np.maximum(alike, 0), 0)
 
 
-def find_half_hulls(centred: Array) -> Array:
-    """Return `[2, K]`: half the width and the height of the upright box that holds each shape, given as by `centre`."""
-    halves: Array = centred[2:4] * np.abs(np.cos(centred[4])) + centred[3:1:-1] * np.abs(np.sin(centred[4]))
+def find_half_hulls(centered: Array) -> Array:
+    """Return `[2, K]`: half the width and the height of the upright box that holds each shape, given as by `center`."""
+    halves: Array = centered[2:4] * np.abs(np.cos(centered[4])) + centered[3:1:-1] * np.abs(np.sin(centered[4]))
     return halves
 
 
@@ -171,13 +171,13 @@ def find_reach(overlap: Overlap, threshold: float, shapes: Array) -> Array:
 
     For `probiou`, the distance along x alone is at least `x^2 / (4 * (xx1 + xx2))`, and likewise along y.
     """
-    centred = centre(shapes)
+    centered = center(shapes)
     if overlap == "probiou":
-        halves = 2 * np.sqrt((max(-np.log(1 + 1e-7 - (1 - threshold) ** 2), 0) + 1e-5) * _spread(centred)[:2])
+        halves = 2 * np.sqrt((max(-np.log(1 + 1e-7 - (1 - threshold) ** 2), 0) + 1e-5) * _spread(centered)[:2])
     else:
-        halves = np.abs(find_half_hulls(centred))
-    halves += 1e-6 * (halves + np.abs(centred[:2]))
-    return np.concatenate([centred[:2] - halves, centred[:2] + halves])
+        halves = np.abs(find_half_hulls(centered))
+    halves += 1e-6 * (halves + np.abs(centered[:2]))
+    return np.concatenate([centered[:2] - halves, centered[:2] + halves])
 
 
 def iou_aware_confidence(objectness: Array, ious: Array, iou_weight: float) -> Array:

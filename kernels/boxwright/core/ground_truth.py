@@ -8,9 +8,9 @@ import numpy as np
 from boxwright.core.errors import BadArgumentError, BadShapeError
 from boxwright.core.tensor_forms import LabelTensor
 from boxwright.core.tensors import Array, TensorValue, first_not_finite, not_finite_error, with_shape
-from boxwright.core.validation import LARGEST, Between, ReadWith, reader_for
+from boxwright.core.validation import MAX_NUMBER, Between, ParseWith, parser_for
 
-_read_flag = reader_for(bool)
+_read_flag = parser_for(bool)
 
 
 def _flag(value: object, field: str) -> object:
@@ -18,11 +18,11 @@ def _flag(value: object, field: str) -> object:
     return bool(value) if isinstance(value, int | np.integer) and value in (0, 1) else _read_flag(value, field)
 
 
-Flag = Annotated[bool, ReadWith(_flag)]
+Flag = Annotated[bool, ParseWith(_flag)]
 
 
 @dataclass(eq=False)
-class TrueBoxes:
+class GroundTruth:
     """One image's `M` objects. `M` may be 0."""
 
     boxes: LabelTensor
@@ -34,7 +34,7 @@ class TrueBoxes:
     areas: tuple[Annotated[float, Between(0)], ...] | None = None
     """For COCO's AP by size, in place of the boxes' own. Only the SDK's accumulator reads them."""
 
-    def check(self, field: str, num_classes: int = LARGEST, background: int | None = None) -> None:
+    def check(self, field: str, num_classes: int = MAX_NUMBER, background: int | None = None) -> None:
         """Refuse boxes or classes that cannot be right. Turn `boxes` into float64, and `class_ids` into integers."""
         boxes = with_shape(self.boxes, f"{field}.boxes", ("M", 4), "it must be").astype(np.float64)
         ids = with_shape(self.class_ids, f"{field}.class_ids", [len(boxes)], "boxes implies").astype(np.float64)
@@ -44,12 +44,12 @@ class TrueBoxes:
                 raise BadShapeError(f"{name} is a list of {len(values)}, but there are {len(boxes)} boxes.", name)
         if position := first_not_finite(boxes):
             raise not_finite_error([TensorValue(f"{field}.boxes", boxes, position)])
-        refuse_row(f"{field}.boxes", boxes, (np.abs(boxes) > LARGEST).any(axis=1), "no image is so large")
+        reject_row(f"{field}.boxes", boxes, (np.abs(boxes) > MAX_NUMBER).any(axis=1), "no image is so large")
         rule = "a box is x1, y1, x2, y2, with no negative size. COCO's bbox is x, y, width, height"
-        refuse_row(f"{field}.boxes", boxes, (boxes[:, 2:] < boxes[:, :2]).any(axis=1), rule)
+        reject_row(f"{field}.boxes", boxes, (boxes[:, 2:] < boxes[:, :2]).any(axis=1), rule)
         sound = (ids >= 0) & (ids < num_classes) & (ids == np.floor(ids))
-        refuse_row(f"{field}.class_ids", ids, ~sound, f"a class is a whole number from 0 to {num_classes - 1}")
-        refuse_row(f"{field}.class_ids", ids, ids == background, "that is the detector's background_class")
+        reject_row(f"{field}.class_ids", ids, ~sound, f"a class is a whole number from 0 to {num_classes - 1}")
+        reject_row(f"{field}.class_ids", ids, ids == background, "that is the detector's background_class")
         self.boxes, self.class_ids = boxes, ids.astype(np.int64)
 
     @property
@@ -58,7 +58,7 @@ class TrueBoxes:
         return np.zeros(len(self.boxes), bool) if self.crowd is None else np.array(self.crowd, bool)
 
 
-def refuse_row(field: str, values: Array, bad: Array | np.bool_, rule: str) -> None:
+def reject_row(field: str, values: Array, bad: Array | np.bool_, rule: str) -> None:
     if bad.any():
         row = int(bad.argmax())
         shown = ", ".join(f"{value:.8g}" for value in np.ravel(values[row]).tolist())

@@ -156,7 +156,7 @@ class Page(NamedTuple):
     """Its place from 1, or None if the file has no other."""
 
 
-def open_photo(path: str | PathLike[str]) -> Image.Image:
+def open_image(path: str | PathLike[str]) -> Image.Image:
     """Read a file's image as RGB, turned upright as viewers show it. Of several pages it reads the first, and warns.
 
     Any bad file raises an `InputError` that names it.
@@ -169,7 +169,7 @@ def open_photo(path: str | PathLike[str]) -> Image.Image:
 
 
 def open_pages(path: str | PathLike[str]) -> Generator[Page, None, None]:
-    """Yield each page or frame of a file, as `open_photo` reads the first. A bad one ends them with an `InputError`."""
+    """Yield each page or frame of a file, as `open_image` reads the first. A bad one ends them with an `InputError`."""
     with _reading(str(path)), Image.open(path) as file:
         pages = seek_pages(file)
         has_page = next(pages)
@@ -187,8 +187,8 @@ def open_pages(path: str | PathLike[str]) -> Generator[Page, None, None]:
             number += 1
 
 
-def measure_photo(photo: str | PathLike[str] | Image.Image) -> tuple[int, int]:
-    """Return the height and the width that `to_picture` would give, as a rule without decoding the pixels."""
+def measure_image(photo: str | PathLike[str] | Image.Image) -> tuple[int, int]:
+    """Return the height and the width that `to_pillow` would give, as a rule without decoding the pixels."""
     if isinstance(photo, Image.Image):
         with _reading(_name_image(photo, "image")):
             return measure_upright(photo)
@@ -197,13 +197,13 @@ def measure_photo(photo: str | PathLike[str] | Image.Image) -> tuple[int, int]:
         return measure_upright(file)
 
 
-def to_picture(image: object, field: str = "image") -> Image.Image:
+def to_pillow(image: object, field: str = "image") -> Image.Image:
     """Return an RGB copy of a file's image, of a Pillow image, or of a gray, RGB or RGBA array of uint8.
 
     A path and a fresh `Image.open` of it are turned upright. An image that the caller has worked on never is.
     """
     if isinstance(image, str | PathLike):
-        return open_photo(image).copy()  # which leaves behind the tags that Pillow would save with a TIFF
+        return open_image(image).copy()  # which leaves behind the tags that Pillow would save with a TIFF
     if isinstance(image, Image.Image):
         with _reading(_name_image(image, field)):
             samples = describe_samples(image)
@@ -230,11 +230,11 @@ def _to_pixels(photo: object, field: str) -> Array:
     if isinstance(photo, np.ndarray) and photo.shape[2:] == (3,) and photo.dtype == np.uint8 and photo.size > 0:
         return photo
     if isinstance(photo, str | PathLike):
-        return np.asarray(open_photo(photo))
+        return np.asarray(open_image(photo))
     if isinstance(photo, Image.Image):
         with _reading(_name_image(photo, field)):
             compare_with_file(photo)
-    return np.asarray(to_picture(photo, field))
+    return np.asarray(to_pillow(photo, field))
 
 
 def _decode(file: Image.Image) -> Image.Image:

@@ -10,7 +10,7 @@ import numpy as np
 from boxwright.core.cache import cache_parser
 from boxwright.core.errors import BadShapeError
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Count, Index, Positive, ReadWith, reader_for
+from boxwright.core.validation import Count, Index, ParseWith, Positive, parser_for
 
 Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
 
@@ -31,7 +31,7 @@ class Canvas(NamedTuple):
     resize: Resize
 
 
-class ImageFit(NamedTuple):
+class ImageTransform(NamedTuple):
     """An image's `x` lies at `x * scale_x + pad_left` in the input, and its `y` likewise."""
 
     scale_x: float
@@ -56,12 +56,12 @@ class Image(Size):
     frame: Index | None = None
     """Crops with the same frame are tiles of one picture, and give one result."""
 
-    def fit(self, canvas: Canvas) -> ImageFit:
+    def fit(self, canvas: Canvas) -> ImageTransform:
         given = (self.scale_x, self.scale_y, self.pad_left, self.pad_top)
         scale_x, scale_y, pad_left, pad_top = (
             usual if own is None else own for own, usual in zip(given, self._imply_fit(canvas), strict=True)
         )
-        return ImageFit(scale_x, scale_y, pad_left, pad_top, self.width, self.height)
+        return ImageTransform(scale_x, scale_y, pad_left, pad_top, self.width, self.height)
 
     def _imply_fit(self, canvas: Canvas) -> tuple[float, float, float, float]:
         scale_x, scale_y = canvas.width / self.width, canvas.height / self.height
@@ -80,7 +80,7 @@ class ImageList(tuple[Image, ...]):
     __hash__ = object.__hash__
 
 
-_read_each_image = reader_for(tuple[Image, ...])
+_read_each_image = parser_for(tuple[Image, ...])
 _read_sizes = cache_parser(lambda sizes, field: ImageList(_read_each_image(sizes, field)), capacity=64)
 _CHANNELS = (1, 3, 4)
 
@@ -111,9 +111,9 @@ def _measure_picture(image: Any) -> Any:
     Anything else is left as it is.
     """
     if _is_path_or_pillow_image(image):
-        from boxwright.core.image_files import measure_photo  # which needs Pillow
+        from boxwright.core.image_files import measure_image  # which needs Pillow
 
-        height, width = measure_photo(image)
+        height, width = measure_image(image)
         return {"height": height, "width": width}
     shape = tuple(getattr(image, "shape", ()))
     if len(shape) == 3 and (shape[2] in _CHANNELS or shape[0] in _CHANNELS):
@@ -121,18 +121,18 @@ def _measure_picture(image: Any) -> Any:
     return {"height": shape[0], "width": shape[1]} if len(shape) == 2 else image
 
 
-def read_images(images: Any, field: str) -> ImageList:
+def parse_images(images: Any, field: str) -> ImageList:
     """Parse a call's `images`, each of which is a mapping with its size, or an image from which that is taken."""
     return _read_sizes(list_sizes(images), field)
 
 
 GivenImages = Any
 """In Python: for each image, a mapping with its `height` and `width`, the image itself, or its `pathlib.Path`."""
-Images = Annotated[tuple[Image, ...], ReadWith(read_images)]
+Images = Annotated[tuple[Image, ...], ParseWith(parse_images)]
 
 
-def fit_images(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:
-    """Return `[N, 6]` float64: each image's `ImageFit`. There must be one image for each item of the batch."""
+def find_transforms(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:
+    """Return `[N, 6]` float64: each image's `ImageTransform`. There must be one image for each item of the batch."""
     if len(images) != batch:
         raise BadShapeError(f"images has {len(images)} sizes, but heads has a batch of {batch}.", "images")
     return np.array([image.fit(canvas) for image in images], np.float64).reshape(-1, 6)

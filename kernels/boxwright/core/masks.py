@@ -8,10 +8,10 @@ import numpy as np
 
 from boxwright.core.errors import BadArgumentError
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Count, ReadWith, reader_for
+from boxwright.core.validation import Count, ParseWith, parser_for
 
 _BITS, _MORE, _SIGN, _FIRST_LETTER = 5, 32, 16, 48
-_MOST_LETTERS = 7  # for a number of 32 bits and its sign
+_MAX_LETTERS = 7  # for a number of 32 bits and its sign
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ def _compress(edges: Array, pixels: int) -> str:
 def _expand(mask: RunLengths, field: str) -> Array:
     letters = np.frombuffer(mask.counts.encode(), np.uint8).astype(np.int64) - _FIRST_LETTER
     lasts = np.flatnonzero(letters < _MORE)
-    if len(lasts) and (sizes := np.diff(lasts, prepend=-1)).max() <= _MOST_LETTERS and sizes.sum() == len(letters):
+    if len(lasts) and (sizes := np.diff(lasts, prepend=-1)).max() <= _MAX_LETTERS and sizes.sum() == len(letters):
         firsts = lasts - sizes + 1
         lengths = np.add.reduceat(
             (letters & (_MORE - 1)) << _BITS * (np.arange(len(letters)) - firsts.repeat(sizes)), firsts
@@ -119,14 +119,14 @@ def _expand(mask: RunLengths, field: str) -> Array:
     raise BadArgumentError(f"{field}.counts is not the run lengths of a mask of that size.", field)
 
 
-_read_run_lengths = reader_for(tuple[RunLengths, ...])
+_read_run_lengths = parser_for(tuple[RunLengths, ...])
 
 
-def read_masks(value: object, field: str) -> Masks:
+def parse_masks(value: object, field: str) -> Masks:
     """Check a list of masks in COCO's compressed form."""
     masks = _read_run_lengths(value, field)
     edges = [_expand(mask, f"{field}[{at}]") for at, mask in enumerate(masks)]
     return Masks(masks[0].size if masks else (0, 0), edges)
 
 
-MasksField = Annotated[Masks, ReadWith(read_masks, shown_as=tuple[RunLengths, ...])]
+MasksField = Annotated[Masks, ParseWith(parse_masks, shown_as=tuple[RunLengths, ...])]

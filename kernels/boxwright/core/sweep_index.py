@@ -21,7 +21,7 @@ Overlaps = Iterator[tuple[Array, Array, Array]]
 """In pieces, each pair once: the positions of the two boxes, the lower first, and their overlap."""
 
 
-class Scene:
+class SweepIndex:
     """`[4, K]` boxes, or `[5, K]` shapes, in groups of rivals. It finds the rivals that overlap above `threshold`.
 
     Its private methods take sets of boxes as their places in the sweep's order, ascending.

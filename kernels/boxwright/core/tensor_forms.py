@@ -26,14 +26,14 @@ from boxwright.core.tensors import (
     shape_text,
     stored_values,
 )
-from boxwright.core.validation import LARGEST, Fraction, Index, Positive, ReadWith, read, reader_for
+from boxwright.core.validation import MAX_NUMBER, Fraction, Index, ParseWith, Positive, parse, parser_for
 
 DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"]
 
 DTYPE_NAMES = {np.dtype(name): name for name in get_args(DtypeName)}  # `dtype.name` takes microseconds
 WIRE_DTYPES = {name: dtype.newbyteorder("<") for dtype, name in DTYPE_NAMES.items()}
 
-MOST_AXES = 8
+MAX_AXES = 8
 _ROWS = {list, tuple, np.ndarray}
 
 
@@ -43,7 +43,7 @@ class TensorObject:
 
     dtype: DtypeName
     shape: tuple[Index, ...]
-    data: Annotated[str | list[float], ReadWith(lambda data, _: data)]
+    data: Annotated[str | list[float], ParseWith(lambda data, _: data)]
     """The values in C order: a flat list, or their little-endian bytes in base64."""
     scale: Positive | None = None
     """For a quantised tensor, in which an integer `q` stands for `(q - zero_point) * scale`."""
@@ -61,15 +61,17 @@ class NumberLists:
     """Whether every number was written as an integer."""
 
 
-def read_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
+def parse_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
     """Return `value` as an array. Arrays and the bytes of a frame are not copied, unless they are quantised."""
-    tensor = read_as_stored(value, field, lists_as)
+    tensor = parse_stored_tensor(value, field, lists_as)
     return (
-        tensor.quantization.widen(fetch_to_host(tensor.array), np.float32) if isinstance(tensor, Quantized) else tensor
+        tensor.quantization.dequantize(fetch_to_host(tensor.array), np.float32)
+        if isinstance(tensor, Quantized)
+        else tensor
     )
 
 
-def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) -> Array | Quantized:
+def parse_stored_tensor(value: Any, field: str, lists_as: DtypeName | None = None) -> Array | Quantized:
     """Without `lists_as`, lists of integers stay integers, so that a spec's `quantization` applies to them."""
     if isinstance(value, np.ndarray):
         return _from_array(value, field)
@@ -78,7 +80,7 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
     if isinstance(value, NumberLists):
         return _narrow(value, field, lists_as)
     if isinstance(value, Quantized):
-        return _read_quantized(read_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
+        return _read_quantized(parse_tensor(value.array, field, "int32"), value.scale, value.zero_point, field)
     if isinstance(value, GpuTensor):
         _check_dtype(value.dtype, field)
         return cast(Array, value)  # it has all that the checks read, and only the CUDA back end is given one
@@ -99,17 +101,17 @@ def read_as_stored(value: Any, field: str, lists_as: DtypeName | None = None) ->
 
 
 def _read_on_host(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
-    return read_tensor(fetch_to_host(value), field, lists_as)
+    return parse_tensor(fetch_to_host(value), field, lists_as)
 
 
-Tensor = Annotated[Array, ReadWith(read_tensor)]
-StoredTensor = Annotated[Array | Quantized, ReadWith(read_as_stored)]
+Tensor = Annotated[Array, ParseWith(parse_tensor)]
+StoredTensor = Annotated[Array | Quantized, ParseWith(parse_stored_tensor)]
 """A tensor that stays in integers if it is quantised."""
-IntegerTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="int64"))]
-PreciseTensor = Annotated[Array, ReadWith(partial(read_tensor, lists_as="float64"))]
-HostTensor = Annotated[Array, ReadWith(_read_on_host)]
+IntegerTensor = Annotated[Array, ParseWith(partial(parse_tensor, lists_as="int64"))]
+PreciseTensor = Annotated[Array, ParseWith(partial(parse_tensor, lists_as="float64"))]
+HostTensor = Annotated[Array, ParseWith(_read_on_host)]
 """A small tensor whose values are checked, and which is therefore fetched if it is on a GPU."""
-LabelTensor = Annotated[Array, ReadWith(partial(_read_on_host, lists_as="float64"))]
+LabelTensor = Annotated[Array, ParseWith(partial(_read_on_host, lists_as="float64"))]
 """A `HostTensor` of whole numbers. Lists are read as floats, so that a check can name the row that holds a fraction."""
 
 
@@ -130,7 +132,7 @@ def _from_framework(value: Any, field: str) -> Array:
 def _read_quantized(array: Array, scale: object, zero_point: object, field: str) -> Quantized:
     if array.dtype.kind == "f":
         raise BadArgumentError(f"{field} is {array.dtype}, but only integers take a scale and a zero_point.", field)
-    checked = read(Quantization, {"scale": scale, "zero_point": zero_point}, field)
+    checked = parse(Quantization, {"scale": scale, "zero_point": zero_point}, field)
     return Quantized(array, checked.scale, checked.zero_point)
 
 
@@ -154,11 +156,11 @@ def _from_mapping(value: Mapping[str, Any], field: str) -> Array | Quantized:
         # A frame's usual tensor takes a third of the time this way. The long way explains any fault.
         with suppress(KeyError, TypeError, ValueError):
             array = np.frombuffer(data, WIRE_DTYPES[value["dtype"]]).reshape(value["shape"])
-            if [*array.shape] == value["shape"] and 0 < array.size <= LARGEST and array.ndim <= MOST_AXES:
+            if [*array.shape] == value["shape"] and 0 < array.size <= MAX_NUMBER and array.ndim <= MAX_AXES:
                 return _from_array(array, field)
     if "indices" in value:
         raise BadArgumentError(f"{field} is sparse, which only the heads of detect and evaluate may be.", field)
-    tensor = read(TensorObject, value, field)
+    tensor = parse(TensorObject, value, field)
     array, is_plain = _from_object(tensor, field), tensor.scale is None and tensor.zero_point is None
     return array if is_plain else _read_quantized(array, tensor.scale, tensor.zero_point or 0, field)
 
@@ -196,11 +198,11 @@ def _bytes_of(data: object, field: str) -> bytes | memoryview:
 
 
 def check_shape(shape: Sequence[int], field: str) -> None:
-    if len(shape) > MOST_AXES:
-        raise BadShapeError(f"{field} has more than {MOST_AXES} axes.", field)
+    if len(shape) > MAX_AXES:
+        raise BadShapeError(f"{field} has more than {MAX_AXES} axes.", field)
     # An empty axis counts as 1, or it would let the other axes claim any length for free.
-    if math.prod(filter(None, shape)) > LARGEST:
-        raise OverLimitError(f"{field} has shape {shape_text(shape)}, over the limit of {LARGEST} values.", field)
+    if math.prod(filter(None, shape)) > MAX_NUMBER:
+        raise OverLimitError(f"{field} has shape {shape_text(shape)}, over the limit of {MAX_NUMBER} values.", field)
 
 
 def _from_nested(lists: Sequence[Any], field: str, dtype: DtypeName | None) -> Array:
@@ -237,7 +239,7 @@ def _from_rows(rows: Sequence[Sequence[Any]], field: str, dtype: DtypeName | Non
 def _narrow(lists: NumberLists, field: str, dtype: DtypeName | None) -> Array:
     wide = lists.values
     if dtype is None:
-        dtype = "int32" if lists.is_whole and wide.size and np.abs(wide).max() <= LARGEST else "float32"
+        dtype = "int32" if lists.is_whole and wide.size and np.abs(wide).max() <= MAX_NUMBER else "float32"
     with np.errstate(all="ignore"):
         array = wide.astype(dtype)
     spoilt = np.isinf(array) & np.isfinite(wide) if array.dtype.kind == "f" else array != wide
@@ -253,7 +255,7 @@ def _refuse_non_numbers(rows: Sequence[Sequence[Any]], field: str) -> None:
             raise BadArgumentError(f"{field} holds {describe_value(stranger)} where a number belongs.", field)
 
 
-MOST_SPARSE_ROWS, MOST_SPARSE_DEPTH = 2**21, 2**16
+MAX_SPARSE_ROWS, MAX_SPARSE_DEPTH = 2**21, 2**16
 """For one image. A sparse head's bytes do not bound its shape, for which the decoders build tables."""
 
 _OWN_FIELDS = frozenset({"indices", "values"})
@@ -312,20 +314,20 @@ class Sparse:
 
 def _read_head(value: object, field: str) -> Array | Quantized | Sparse:
     if isinstance(value, np.ndarray) or not isinstance(value, (dict, Mapping)) or _OWN_FIELDS.isdisjoint(value):
-        return read_as_stored(value, field)
-    sparse = read(Sparse, value, field)
+        return parse_stored_tensor(value, field)
+    sparse = parse(Sparse, value, field)
     sparse.check(field)
     return sparse
 
 
-HeadTensor = Annotated[Array | Quantized | Sparse, ReadWith(_read_head)]
+HeadTensor = Annotated[Array | Quantized | Sparse, ParseWith(_read_head)]
 """One of `detect`'s heads."""
 
 
-_read_each_head = reader_for(tuple[HeadTensor, ...])
+_read_each_head = parser_for(tuple[HeadTensor, ...])
 
 
-def read_heads(heads: Any, field: str) -> Sequence[HeadTensor]:
+def parse_heads(heads: Any, field: str) -> Sequence[HeadTensor]:
     """Parse a list of heads. A list of arrays, as a runtime gives them, needs no parsing and is returned as it is."""
     if type(heads) is list or type(heads) is tuple:
         for head in heads:
@@ -343,4 +345,4 @@ def _has_plain_scale(head: Quantized) -> bool:
     if type(head.scale) is not float or type(head.zero_point) is not int:
         return False
     is_integer = isinstance(head.array, np.ndarray | GpuTensor) and head.array.dtype.kind != "f"
-    return is_integer and 0 < head.scale <= LARGEST and -LARGEST <= head.zero_point <= LARGEST
+    return is_integer and 0 < head.scale <= MAX_NUMBER and -MAX_NUMBER <= head.zero_point <= MAX_NUMBER

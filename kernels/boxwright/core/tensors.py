@@ -43,7 +43,7 @@ def with_shape(array: Array, field: str, shape: Shape, why: str) -> Array:
     raise BadShapeError(f"{field} has shape {shape_text(array.shape)}, but {why} {shape_text(shape)}.", field)
 
 
-def refuse_quantised(array: Array, field: str, other_remedy: str = "") -> None:
+def reject_unscaled_integers(array: Array, field: str, other_remedy: str = "") -> None:
     """Refuse a network's narrow integers, which mean nothing without their scale."""
     if array.dtype.kind != "f" and array.itemsize <= 2:
         raise BadArgumentError(
@@ -120,7 +120,7 @@ class Quantization:
     scale: Positive
     zero_point: int = 0
 
-    def widen(self, integers: Array, real: Real) -> Array:
+    def dequantize(self, integers: Array, real: Real) -> Array:
         values: Array = integers.astype(real)
         values -= real(self.zero_point)
         values *= real(self.scale)

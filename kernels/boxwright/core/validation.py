@@ -1,6 +1,6 @@
 """Read a caller's values into dataclasses, as their annotations say.
 
-An argument is declared once, as a field of a frozen dataclass. `read` checks it, in process, in the SDK
+An argument is declared once, as a field of a frozen dataclass. `parse` checks it, in process, in the SDK
 and in the server alike, and pydantic turns the same field into the OpenAPI schema. Pydantic does not do
 the checking because the library depends on NumPy alone. Checks that span several fields belong in the
 dataclass's `__post_init__`.
@@ -17,10 +17,10 @@ import numpy as np
 from boxwright.core.errors import BadArgumentError, InputError, describe_value, suggest_name
 
 T = TypeVar("T")
-Reader = Callable[[Any, str], Any]
+Parser = Callable[[Any, str], Any]
 """Takes a value and the name of its field, and returns the value checked and converted."""
 
-LARGEST = 2**31 - 1
+MAX_NUMBER = 2**31 - 1
 """No number in an argument is larger, so each fits a kernel's `int` or `float`."""
 
 _LISTS = (list, tuple, range, np.ndarray)
@@ -31,7 +31,7 @@ class Between:
     """Annotates a number with its bounds."""
 
     low: float
-    high: float = LARGEST
+    high: float = MAX_NUMBER
     low_allowed: bool = True
 
     def __str__(self) -> str:
@@ -43,10 +43,10 @@ class Between:
 
 
 @dataclass(frozen=True)
-class ReadWith:
+class ParseWith:
     """Annotates a field that has a reader of its own."""
 
-    reader: Reader
+    reader: Parser
     shown_as: Any = None
     """What the OpenAPI schema should show, if the reader takes something other than it returns."""
 
@@ -65,12 +65,12 @@ class Extensible:
     """Marks a dataclass whose unknown fields are ignored, so that a newer server may add some."""
 
 
-def read(kind: type[T], value: object, field: str = "") -> T:
+def parse(kind: type[T], value: object, field: str = "") -> T:
     """Build the dataclass `kind` from a mapping. `field` is where the mapping lies in the request."""
     readers, required = _readers_of(cast(type, kind))
     if not isinstance(value, (dict, Mapping)):  # the first is the quicker test
         if type(value) is kind:  # as `as_mapping` leaves those that lie inside lists
-            return read(kind, as_mapping(value), field)
+            return parse(kind, as_mapping(value), field)
         _refuse(field or "The message", f"an object with {' and '.join(required)}" if required else "an object", value)
     prefix = f"{field}." if field else ""
     checked = {}
@@ -92,7 +92,7 @@ def read(kind: type[T], value: object, field: str = "") -> T:
 
 
 def as_mapping(record: Any) -> dict[str, Any]:
-    """Return what `read` would build this dataclass from. Dataclasses inside lists stay as they are.
+    """Return what `parse` would build this dataclass from. Dataclasses inside lists stay as they are.
 
     Optional fields that are unset are left out, unless the record names them in `kept_nulls`. A record whose
     defaults differ from leaving a field out has the mapping as its `given`.
@@ -113,31 +113,31 @@ def _fields_of(kind: type) -> list[tuple[str, bool]]:
 
 
 @cache
-def _readers_of(kind: type) -> tuple[dict[str, Reader], list[str]]:
+def _readers_of(kind: type) -> tuple[dict[str, Parser], list[str]]:
     hints = get_type_hints(kind, include_extras=True)
-    readers = {field.name: reader_for(hints[field.name]) for field in fields(kind)}
+    readers = {field.name: parser_for(hints[field.name]) for field in fields(kind)}
     return readers, [field.name for field in fields(kind) if field.default is field.default_factory is MISSING]
 
 
-def reader_for(hint: Any) -> Reader:
+def parser_for(hint: Any) -> Parser:
     """Return the function that checks and converts a value of that annotation."""
     origin, parts = get_origin(hint), get_args(hint)
     if origin is Annotated:
         base, rule = parts
-        return rule.reader if isinstance(rule, ReadWith) else partial(_read_bounded, base, rule)
+        return rule.reader if isinstance(rule, ParseWith) else partial(_read_bounded, base, rule)
     if origin is Literal:
         return partial(_read_choice, parts)
     if origin in (Union, UnionType):
         if parts[-1] is NoneType:
-            return partial(_read_optional, reader_for(Union[parts[:-1]]))  # noqa: UP007
+            return partial(_read_optional, parser_for(Union[parts[:-1]]))  # noqa: UP007
         first, second = parts
-        return partial(_read_one_or_list, reader_for(first), reader_for(second))
+        return partial(_read_one_or_list, parser_for(first), parser_for(second))
     if origin is tuple:
-        return partial(_list, reader_for(parts[0]), None if parts[-1] is ... else len(parts))
+        return partial(_list, parser_for(parts[0]), None if parts[-1] is ... else len(parts))
     if origin is dict:
-        return partial(_read_by_index, reader_for(parts[0]), reader_for(parts[1]))
+        return partial(_read_by_index, parser_for(parts[0]), parser_for(parts[1]))
     if isinstance(hint, type) and is_dataclass(hint):
-        return partial(read, hint)
+        return partial(parse, hint)
     return _SCALARS[hint]
 
 
@@ -156,8 +156,8 @@ def _number(value: object, field: str) -> float:
         value = value.item()
     if not isinstance(value, (float, int)) or type(value) is bool:
         _refuse(field, "a number", value)
-    if not abs(value) <= LARGEST:
-        _refuse(field, f"a finite number no larger than {LARGEST}", value)
+    if not abs(value) <= MAX_NUMBER:
+        _refuse(field, f"a finite number no larger than {MAX_NUMBER}", value)
     return float(value)
 
 
@@ -175,7 +175,7 @@ def _text(value: object, field: str) -> str:
     return str(value)
 
 
-_SCALARS: dict[type, Reader] = {bool: _flag, int: _integer, float: _number, str: _text}
+_SCALARS: dict[type, Parser] = {bool: _flag, int: _integer, float: _number, str: _text}
 
 
 def _read_choice(choices: tuple[object, ...], value: object, field: str) -> object:
@@ -192,37 +192,37 @@ def _read_bounded(kind: type, bounds: Between, value: Any, field: str) -> object
     return number
 
 
-def _read_optional(reader: Reader, value: object, field: str) -> object:
+def _read_optional(reader: Parser, value: object, field: str) -> object:
     return None if value is None else reader(value, field)
 
 
-def _read_one_or_list(one: Reader, many: Reader, value: object, field: str) -> object:
+def _read_one_or_list(one: Parser, many: Parser, value: object, field: str) -> object:
     return many(value, field) if isinstance(value, _LISTS) else one(value, field)
 
 
-def _list(reader: Reader, length: int | None, value: object, field: str) -> tuple[object, ...]:
+def _list(reader: Parser, length: int | None, value: object, field: str) -> tuple[object, ...]:
     if not isinstance(value, _LISTS) or getattr(value, "ndim", 1) == 0 or length not in (None, len(value)):
         _refuse(field, "a list" if length is None else f"a list of {length}", value)
     return tuple([reader(item, f"{field}[{index}]") for index, item in enumerate(value)])
 
 
-def read_mapping(value: object, field: str) -> Mapping[Any, Any]:
+def parse_mapping(value: object, field: str) -> Mapping[Any, Any]:
     """Check that a value is a mapping, and leave its items to be read later. Null is an empty mapping."""
     if value is not None and not isinstance(value, Mapping):
         _refuse(field, "an object", value)
     return value or {}
 
 
-def read_key(key: Any) -> Any:
+def parse_key(key: Any) -> Any:
     """Return a mapping's key as a whole number if it is one's digits, since JSON can write keys only as text."""
-    return int(key) if isinstance(key, str) and key.isdecimal() and len(key) <= len(str(LARGEST)) else key
+    return int(key) if isinstance(key, str) and key.isdecimal() and len(key) <= len(str(MAX_NUMBER)) else key
 
 
-def _read_by_index(read_index: Reader, read_item: Reader, value: object, field: str) -> dict[int, object]:
+def _read_by_index(read_index: Parser, read_item: Parser, value: object, field: str) -> dict[int, object]:
     items = {}
-    for key, item in read_mapping(value, field).items():
+    for key, item in parse_mapping(value, field).items():
         try:
-            index = read_index(read_key(key), field)
+            index = read_index(parse_key(key), field)
         except BadArgumentError:
             raise BadArgumentError(
                 f"{field} must be keyed by id, as in '0', not by {describe_value(key)}.", field

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, warn
-from boxwright.core.ground_truth import TrueBoxes
-from boxwright.core.validation import Count, Index, read, reader_for
+from boxwright.core.ground_truth import GroundTruth
+from boxwright.core.validation import Count, Index, parse, parser_for
 from boxwright.evaluation.coco import import_library
 from boxwright.evaluation.records import ImageRecord, Summary
 from boxwright.evaluation.results import Evaluation
@@ -23,8 +23,8 @@ class Accumulator:
 
     def __init__(self, labels: Sequence[str] | None = None, *, window: int | None = None) -> None:
         import_library()
-        self._labels = dict(enumerate(reader_for(tuple[str, ...] | None)(labels, "labels") or ()))
-        self._records: deque[ImageRecord] = deque(maxlen=reader_for(Count | None)(window, "window"))
+        self._labels = dict(enumerate(parser_for(tuple[str, ...] | None)(labels, "labels") or ()))
+        self._records: deque[ImageRecord] = deque(maxlen=parser_for(Count | None)(window, "window"))
         self._added, self._lock = 0, threading.Lock()
 
     def __len__(self) -> int:
@@ -50,7 +50,7 @@ class Accumulator:
         """The figures so far, with that many of the worst images. Its time grows with the detections kept."""
         with self._lock:
             records = list(self._records)
-        return summarize(records, records, self._labels, reader_for(Index)(worst, "worst"))
+        return summarize(records, records, self._labels, parser_for(Index)(worst, "worst"))
 
 
 def _warn_if_cut_short(results: Sequence[Evaluation]) -> None:
@@ -62,8 +62,8 @@ def _warn_if_cut_short(results: Sequence[Evaluation]) -> None:
             return
 
 
-def _own_truth(field: str, found: Evaluation, value: object) -> TrueBoxes:
-    truth = read(TrueBoxes, value, field)
+def _own_truth(field: str, found: Evaluation, value: object) -> GroundTruth:
+    truth = parse(GroundTruth, value, field)
     truth.check(field)
     if (
         (~truth.is_crowd).sum() != found.true_positives + found.false_negatives

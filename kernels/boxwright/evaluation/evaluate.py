@@ -7,17 +7,17 @@ import numpy as np
 
 from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError, BadShapeError
-from boxwright.core.ground_truth import TrueBoxes, refuse_row
+from boxwright.core.ground_truth import GroundTruth, reject_row
 from boxwright.core.tensors import Array
 from boxwright.core.validation import Between, Divisor, Fraction, Index, Positive, as_mapping
 from boxwright.evaluation.losses import compute_loss_parts
 from boxwright.evaluation.matching import compare
 from boxwright.evaluation.results import Evaluation
 from boxwright.evaluation.yolov8_loss import NoLossError, compute_yolov8_loss
-from boxwright.operators.losses import LARGEST_SIDE
+from boxwright.operators.losses import MAX_BOX_SIDE
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Detect, DetectionsResponse
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.families import Ssd, YoloV3
 from boxwright.specs.families.common import USUAL_STRIDES
 from boxwright.specs.families.decoded import YoloV8Decoded
@@ -83,7 +83,7 @@ class Evaluate(Detect):
     name = "evaluate"
     response = EvaluateResponse
 
-    truth: tuple[TrueBoxes, ...]
+    truth: tuple[GroundTruth, ...]
     """One for each image. Without `images`, the boxes are in input pixels."""
     match_iou: Fraction = 0.5
     """A detection can take a true box of its class whose IoU with it is at least this."""
@@ -172,14 +172,14 @@ class Evaluate(Detect):
     def _move_to_input(self, image: int) -> tuple[Array, Array]:
         """The loss has no use for crowds, or for boxes with no area."""
         truth, size = self.truth[image], self.spec.input_size
-        fit = (1, 1, 0, 0) if self.job.fits is None else self.job.fits[image]
+        fit = (1, 1, 0, 0) if self.job.transforms is None else self.job.transforms[image]
         corners = truth.boxes.reshape(-1, 2, 2) * fit[:2] + fit[2:4]
         fractions = corners / (size.width, size.height)
-        centres, sides = fractions.mean(axis=1), fractions[:, 1] - fractions[:, 0]
+        centers, sides = fractions.mean(axis=1), fractions[:, 1] - fractions[:, 0]
         seen = ~truth.is_crowd & (sides > 0).all(axis=1)
-        outside = seen & ((centres < 0) | (centres > 1) | (sides > LARGEST_SIDE)).any(axis=1)
+        outside = seen & ((centers < 0) | (centers > 1) | (sides > MAX_BOX_SIDE)).any(axis=1)
         rule = f"that is mostly outside the network's input. {_REMEDY}"
-        refuse_row(f"truth[{image}].boxes", truth.boxes, outside, rule)
+        reject_row(f"truth[{image}].boxes", truth.boxes, outside, rule)
         return corners[seen].reshape(-1, 4), truth.class_ids[seen]
 
     @property
@@ -190,16 +190,16 @@ class Evaluate(Detect):
     def needs_every_row(self) -> bool:
         return self.has_loss
 
-    def own_notices(self, why_no_loss: str | None) -> list[Notice]:
+    def own_warnings(self, why_no_loss: str | None) -> list[CallWarning]:
         notices = []
         if why_no_loss:
             message = f"There is no loss: {why_no_loss}. Set return_loss to false to ask for none."
-            notices.append(Notice("no_loss", message))
+            notices.append(CallWarning("no_loss", message))
         elif self.has_loss and self.is_yolov8 and (unused := as_mapping(self.loss_options).keys() - vars(_Gains())):
             message = (
                 f"loss_options.{min(unused)} has no effect on YOLOv8's loss, which has {', '.join(vars(_Gains()))}."
             )
-            notices.append(Notice("unused_option", message))
+            notices.append(CallWarning("unused_option", message))
         return notices
 
     def compute(self, backend: Backend, budget: Budget) -> EvaluateResponse:
@@ -217,4 +217,4 @@ class Evaluate(Detect):
         for image, (found, truth) in enumerate(zip(detected.results, self.truth, strict=True)):
             parts = {name: values.item(image) for name, values in losses.items()}
             results.append(compare(found, truth, self.match_iou, budget, parts))
-        return EvaluateResponse(tuple(results), (*detected.warnings, *self.own_notices(why_no_loss)))
+        return EvaluateResponse(tuple(results), (*detected.warnings, *self.own_warnings(why_no_loss)))

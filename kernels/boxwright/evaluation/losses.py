@@ -44,7 +44,7 @@ def loss_terms(call: "Evaluate") -> Iterator[Term]:
 def _yolo(call: "Evaluate", spec: YoloV3, labels: Array) -> Iterator[Term]:
     low, high = labels[..., 1:3], labels[..., 3:]
     anchors, first = tuple(side for level in spec.anchors for anchor in level for side in anchor), 0
-    for at, (stride, scale_x_y) in enumerate(zip(spec.strides, spec.centre_ranges, strict=True)):
+    for at, (stride, scale_x_y) in enumerate(zip(spec.strides, spec.center_ranges, strict=True)):
         level = YoloLoss(
             x=_channels_first(call, at),
             gt_box=np.dstack([(low + high) / 2, high - low]),  # padding has no size
@@ -75,12 +75,12 @@ def _ssd(call: "Evaluate", spec: Ssd, labels: Array) -> Term:
     class_order = np.r_[background, :background, background + 1 : spec.num_classes]
     labels[..., 0] -= labels[..., 0] > background
     codes, logits = (_channels_first(call, at, to_host=True) for at in range(2))
-    centres, sizes = np.hsplit(spec.centred_priors(), 2)
+    centers, sizes = np.hsplit(spec.centered_priors(), 2)
     try:
         loss = SsdLoss(
             anchor=spec.priors
             if spec.prior_format == "xyxy"
-            else np.hstack([centres - sizes / 2, centres + sizes / 2]),
+            else np.hstack([centers - sizes / 2, centers + sizes / 2]),
             label=labels,
             cls_pred=logits[:, class_order] if background else logits,
             loc_pred=codes.transpose(0, 2, 1)[..., code_order],
@@ -115,7 +115,7 @@ def _channels_first(call: "Evaluate", at: int, *, to_host: bool = False) -> Arra
         values = np.moveaxis(values, -1, 2).reshape(call.batch, head.shape.channels, *values.shape[2:4])
     elif head.channels_last:
         values = np.moveaxis(values, -1, 1)
-    return head.widen(values, call.job.plan.real) if head.quantization else values
+    return head.dequantize(values, call.job.plan.real) if head.quantization else values
 
 
 def compute_loss_parts(call: "Evaluate", backend: Backend, budget: Budget) -> dict[str, Array]:

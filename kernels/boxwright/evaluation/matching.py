@@ -8,7 +8,7 @@ import numpy as np
 from boxwright.core.budget import UNLIMITED, Budget
 from boxwright.core.detections import Detections
 from boxwright.core.geometry import chunks, ious, runs
-from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.ground_truth import GroundTruth
 from boxwright.core.tensors import Array
 from boxwright.evaluation.results import Evaluation, LossParts
 
@@ -17,13 +17,13 @@ _FAR = 1e100  # beyond any true box
 
 def compare(
     found: Detections,
-    truth: TrueBoxes,
-    least_iou: float,
+    truth: GroundTruth,
+    min_iou: float,
     budget: Budget = UNLIMITED,
     parts: dict[str, float] | None = None,
 ) -> Evaluation:
     """Return one image's detections with their matches and counts, and with any `parts` of a loss."""
-    matches, crowd = match(found, truth, least_iou, budget), truth.is_crowd
+    matches, crowd = match(found, truth, min_iou, budget), truth.is_crowd
     hits = int((~crowd[matches[matches >= 0]]).sum())
     return Evaluation(
         **vars(found),
@@ -36,7 +36,7 @@ def compare(
     )
 
 
-def match(found: Detections, truth: TrueBoxes, least_iou: float, budget: Budget = UNLIMITED) -> Array:
+def match(found: Detections, truth: GroundTruth, min_iou: float, budget: Budget = UNLIMITED) -> Array:
     """Best first, each detection takes the free true box of its class that it overlaps most; the first wins a tie.
 
     Failing that, it takes the crowd region that covers most of it, which stays free.
@@ -45,14 +45,14 @@ def match(found: Detections, truth: TrueBoxes, least_iou: float, budget: Budget 
     matches, boxes, crowd = np.full(len(found), -1), found.boxes.T.astype(np.float64), truth.is_crowd
     if len(found) and not crowd.all():
         free = _FreeBoxes(truth, (~crowd).nonzero()[0])
-        for at, kinds, overlaps in free.find_near(boxes, found.class_ids, least_iou, budget):
+        for at, kinds, overlaps in free.find_near(boxes, found.class_ids, min_iou, budget):
             matches[at] = free.take_best(kinds, overlaps)
     regions, left = crowd.nonzero()[0], (matches < 0).nonzero()[0]
     for chunk in chunks(len(left), len(regions)) if len(regions) else ():
         budget.check_time()
         some = left[chunk]
         shares = np.fmax(_share_covered(boxes[:, some, None], truth.boxes[regions].T[:, None]), 0)
-        shares[(shares < least_iou) | (found.class_ids[some, None] != truth.class_ids[regions])] = -1
+        shares[(shares < min_iou) | (found.class_ids[some, None] != truth.class_ids[regions])] = -1
         matches[some] = np.where(shares.max(axis=1) >= 0, regions[shares.argmax(axis=1)], -1)
     return matches
 
@@ -60,7 +60,7 @@ def match(found: Detections, truth: TrueBoxes, least_iou: float, budget: Budget 
 class _FreeBoxes:
     """The true boxes that no detection has taken. Equal ones are one kind, so that they are compared only once."""
 
-    def __init__(self, truth: TrueBoxes, members: Array) -> None:
+    def __init__(self, truth: GroundTruth, members: Array) -> None:
         rows = np.vstack([truth.class_ids[members], truth.boxes[members].T])
         order = np.lexsort(rows[::-1])  # by class, then by left edge, and equals by index
         rows, self._indices = rows[:, order], members[order]
@@ -70,21 +70,21 @@ class _FreeBoxes:
         self._class_ids, self._boxes = rows[0, self._next], rows[1:, self._next]
 
     def find_near(
-        self, boxes: Array, class_ids: Array, least_iou: float, budget: Budget
+        self, boxes: Array, class_ids: Array, min_iou: float, budget: Budget
     ) -> Iterator[tuple[int, Array, Array]]:
         """Yield each of `[4, K]` boxes that has any, with the kinds of its class that it overlaps enough, and its IoUs.
 
-        A true box is at most `1 / least_iou` times as wide as its match, so only those that start nearby are tested.
+        A true box is at most `1 / min_iou` times as wide as its match, so only those that start nearby are tested.
         """
         left, right = np.full((2, len(class_ids)), [[-_FAR], [_FAR]])
-        if least_iou > 1 / _FAR:
-            left, right = boxes[0] - 1.01 * (boxes[2] - boxes[0]) * (1.01 / least_iou - 1), boxes[2]
+        if min_iou > 1 / _FAR:
+            left, right = boxes[0] - 1.01 * (boxes[2] - boxes[0]) * (1.01 / min_iou - 1), boxes[2]
         starts = self._class_ids + 1j * self._boxes[0]  # complex numbers sort by their real parts first
         firsts = starts.searchsorted(class_ids + 1j * left)
         for at, kinds in runs(firsts, np.maximum(starts.searchsorted(class_ids + 1j * right, "right") - firsts, 0)):
             budget.check_time()
             overlaps = np.fmax(ious(boxes.take(at, axis=1), self._boxes.take(kinds, axis=1)), 0)
-            near = (overlaps >= least_iou).nonzero()[0]
+            near = (overlaps >= min_iou).nonzero()[0]
             at, kinds, overlaps = at[near], kinds[near], overlaps[near]
             for start, end in pairwise([*np.flatnonzero(np.diff(at, prepend=-1)).tolist(), len(at)]):
                 yield at.item(start), kinds[start:end], overlaps[start:end]

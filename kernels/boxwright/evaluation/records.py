@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from boxwright.core.geometry import ious
-from boxwright.core.ground_truth import TrueBoxes
+from boxwright.core.ground_truth import GroundTruth
 from boxwright.core.tensors import Array
 from boxwright.evaluation.results import Evaluation, LossParts
 
@@ -42,7 +42,7 @@ class ImageRecord:
     truncated: bool = False
 
     @classmethod
-    def of(cls, name: str, found: Evaluation, truth: TrueBoxes) -> "ImageRecord":
+    def of(cls, name: str, found: Evaluation, truth: GroundTruth) -> "ImageRecord":
         detections = np.empty(len(found), PRECISE_DETECTION if found.boxes.dtype == np.float64 else DETECTION)
         detections["box"] = found.boxes
         detections["score"] = found.scores

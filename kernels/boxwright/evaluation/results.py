@@ -5,9 +5,9 @@ from typing import Annotated
 
 from boxwright.core.detections import Detections
 from boxwright.core.tensor_forms import IntegerTensor
-from boxwright.core.validation import Extensible, Index, ReadWith
+from boxwright.core.validation import Extensible, Index, ParseWith
 
-Loss = Annotated[float, ReadWith(lambda value, _: float(value))]  # it may be larger than any argument
+Loss = Annotated[float, ParseWith(lambda value, _: float(value))]  # it may be larger than any argument
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -145,7 +145,7 @@ def _settle(contested: Array, candidates: Candidates, truth: Array, predicted: A
 
 GAINS = {"box": 7.5, "classification": 0.5, "dfl": 1.5}
 
-_LEAST_PROBABILITY, _MOST_PROBABILITY = 1e-9, 1 - 1e-7
+_MIN_PROBABILITY, _MAX_PROBABILITY = 1e-9, 1 - 1e-7
 _SMALL = 2**-9  # under this, `x - x*x/2` is `log1p(x)` to about float32's precision
 _BYTES_FOR_A_ROW, _BYTES_FOR_A_BOX = 400, 1500
 
@@ -188,7 +188,7 @@ def _compute_parts(rows: "_Rows", candidates: Candidates, boxes: Array, class_id
     at, owners, targets = positives
     logits = rows.read_classes(class_ids[owners], at).astype(np.float64)
     if not rows.has_logits:
-        logits = np.log((held := logits.clip(_LEAST_PROBABILITY, _MOST_PROBABILITY)) / (1 - held))
+        logits = np.log((held := logits.clip(_MIN_PROBABILITY, _MAX_PROBABILITY)) / (1 - held))
     parts["classification"] -= targets @ np.where(targets > 0, logits, 0)
     parts["box"] = targets @ (1 - complete_ious(predicted[:, at], truth[:, owners]))
     if rows.bins > 1:
@@ -231,7 +231,7 @@ class _Rows:
         found, first = np.empty(len(rows), self._plan.real), 0
         for head, values in self._classes:
             own = np.flatnonzero((rows >= first) & (rows < first + values.shape[1]))
-            found[own] = head.widen(values[class_ids[own], rows[own] - first], self._plan.real)
+            found[own] = head.dequantize(values[class_ids[own], rows[own] - first], self._plan.real)
             first += values.shape[1]
         return found
 
@@ -239,7 +239,7 @@ class _Rows:
         """Return `[4 * bins, K]`, for `K` ascending rows."""
         parts = []
         for head, values in self._codes:
-            parts.append(head.widen(values[:, rows[rows < values.shape[1]]], self._plan.real))
+            parts.append(head.dequantize(values[:, rows[rows < values.shape[1]]], self._plan.real))
             rows = rows[parts[-1].shape[1] :] - values.shape[1]
         return np.hstack(parts)
 
@@ -250,8 +250,8 @@ class _Rows:
         if self._layout.coding == Coding.DISTANCES:
             point, stride = np.split(self.priors.T[:3].copy(), [2])
             return np.vstack([point - codes[:2] * stride, point + codes[2:] * stride])
-        centre, size = np.split(codes * np.array(self._layout.code_scales, codes.dtype)[:, None], 2)
-        return np.vstack([centre - size / 2, centre + size / 2])
+        center, size = np.split(codes * np.array(self._layout.code_scales, codes.dtype)[:, None], 2)
+        return np.vstack([center - size / 2, center + size / 2])
 
     def _mean_bins(self, codes: Array) -> Array:
         """Logits of a usual size need no shift before their exponentials, which saves two passes."""
@@ -273,9 +273,9 @@ class _Rows:
         """
         total = 0.0
         for piece in self._pieces(self._classes, by_row=False):
-            small = (np.exp(piece) if self.has_logits else piece.clip(_LEAST_PROBABILITY, 1)).ravel("K")
+            small = (np.exp(piece) if self.has_logits else piece.clip(_MIN_PROBABILITY, 1)).ravel("K")
             large = small[at := np.flatnonzero(small > _SMALL)].astype(np.float64)
-            logs = np.log1p(large) if self.has_logits else -np.log1p(-np.minimum(large, _MOST_PROBABILITY))
+            logs = np.log1p(large) if self.has_logits else -np.log1p(-np.minimum(large, _MAX_PROBABILITY))
             small[at] = 0
             own = logs.sum() + float(small.sum()) + float(small @ small) * (-0.5 if self.has_logits else 0.5)
             total += own if own < math.inf else softplus(piece).sum(dtype=np.float64)  # an exponential overflowed
@@ -287,4 +287,4 @@ class _Rows:
             own = values.T if (is_turned := by_row or head.channels_last) else values
             for chunk in chunks(*own.shape):
                 self.budget.check_time()
-                yield head.widen(own[chunk].T if is_turned else own[chunk], self._plan.real)
+                yield head.dequantize(own[chunk].T if is_turned else own[chunk], self._plan.real)

@@ -18,7 +18,7 @@ from boxwright.postprocess.checks.sizes import choose_by_lines, count_cells, lis
 from boxwright.specs.families import GridFamily
 from boxwright.specs.families.common import PROTOTYPE_STRIDE
 from boxwright.specs.layout import Activation, Coding, Layout, Level
-from boxwright.specs.parsing import preset, read_spec
+from boxwright.specs.parsing import parse_spec, preset
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.priors import Grid
 from boxwright.specs.spec import Spec
@@ -37,7 +37,7 @@ def _list_templates() -> list[tuple[dict[str, Any], Spec]]:
         for fields in ({"family": "yolov8"}, {"family": "yolov8", "reg_max": 1}, {"family": "yolox"})
         for strides in ([8, 16, 32], [8, 16, 32, 64])
     ]
-    return [(own, read_spec({**own, "input_size": ANY_SIZE, "num_classes": 1})) for own in (*presets, *yolos)]
+    return [(own, parse_spec({**own, "input_size": ANY_SIZE, "num_classes": 1})) for own in (*presets, *yolos)]
 
 
 def guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:

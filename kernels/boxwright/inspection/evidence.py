@@ -14,13 +14,13 @@ from boxwright.core.tensors import Array, Quantized, stored_values
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.layout import Layout, Span
 from boxwright.specs.matching import find_match
-from boxwright.specs.parsing import read_spec
+from boxwright.specs.parsing import parse_spec
 
 Tensors = Sequence[Array | Quantized]
 
 
-_MOST_CHANNELS, _MOST_SAMPLED, _MOST_READ = 2**16, 2**17, 2**21
-_LARGEST, _MOST_CLASSES = 1e9, 5000
+_MAX_CHANNELS, _MAX_SAMPLED, _MAX_READ = 2**16, 2**17, 2**21
+_LARGEST, _MAX_CLASSES = 1e9, 5000
 _RULING_OUT = -1
 """An objection that costs this many points rules a guess out. A smaller one only makes it doubtful."""
 
@@ -44,7 +44,7 @@ class HeadSample:
 
     @property
     def is_usable(self) -> bool:
-        return 0 < self.channels <= _MOST_CHANNELS and all(self.grid)
+        return 0 < self.channels <= _MAX_CHANNELS and all(self.grid)
 
     @cached_property
     def values(self) -> Array | None:
@@ -55,7 +55,7 @@ class HeadSample:
         array, cells = stored_values(self._tensor), math.prod(self.grid)
         if not len(array):
             return None
-        chosen = np.random.default_rng(0).integers(0, cells, _MOST_SAMPLED // self.channels)
+        chosen = np.random.default_rng(0).integers(0, cells, _MAX_SAMPLED // self.channels)
         at = np.unravel_index(np.arange(cells) if cells <= len(chosen) else chosen, self.grid)
         if self.anchors:
             values = array[0][(slice(None), *at)].transpose(0, 2, 1).reshape(self.channels, -1)
@@ -70,11 +70,11 @@ class HeadSample:
         if not len(array := stored_values(self._tensor)) or len(self.grid) != 1:
             return None
         rows = array[0] if self.channels_last else array[0].T
-        return self._widen(rows[: _MOST_READ // span.length, span.first : span.first + span.length])
+        return self._widen(rows[: _MAX_READ // span.length, span.first : span.first + span.length])
 
     def _widen(self, values: Array) -> Array:
         if isinstance(self._tensor, Quantized):
-            values = self._tensor.quantization.widen(values, np.float64)
+            values = self._tensor.quantization.dequantize(values, np.float64)
         finite: Array = np.nan_to_num(values.astype(np.float64)).clip(-_LARGEST, _LARGEST)
         return finite
 
@@ -122,7 +122,7 @@ class Guess:
     presets: list[str] = field(default_factory=list)
     anchors: int = 0
     """How many each level has."""
-    is_sound: bool = True
+    is_valid: bool = True
     """Whether nothing speaks against it."""
     is_ruled_out: bool = False
     """Whether so much speaks against it that it is never suggested."""
@@ -144,7 +144,7 @@ class Guess:
             [reason],
             0.5 * (num_classes in (20, 80)),  # VOC and COCO
         )
-        if (num_classes or 0) > _MOST_CLASSES:
+        if (num_classes or 0) > _MAX_CLASSES:
             guess.weigh(-3, "Hardly any detector has so many classes.")
         if sample and sample.fits_either_layout:
             guess.fields["layout"] = "channels_last" if sample.channels_last else "channels_first"
@@ -153,7 +153,7 @@ class Guess:
     def weigh(self, points: float, reason: str) -> None:
         """Add points, and the sentence that gives their reason. One that costs points is marked as an objection."""
         self.points += points
-        self.is_sound &= points >= 0
+        self.is_valid &= points >= 0
         self.is_ruled_out |= points <= _RULING_OUT
         self.reasons.append(f"But {reason[0].lower()}{reason[1:]}" if points < 0 else reason)
 
@@ -174,7 +174,7 @@ ANY_SIZE = {"height": 64, "width": 64}
 def match_samples(fields: Mapping[str, Any], tensors: Tensors) -> tuple[Layout, list[HeadSample]] | None:
     """Return the layout that the tensors fit, if they do, and a sample of each of its heads."""
     try:
-        match = find_match(read_spec(fields).layouts, [stored_values(tensor).shape for tensor in tensors])
+        match = find_match(parse_spec(fields).layouts, [stored_values(tensor).shape for tensor in tensors])
     except InputError:
         return None
     if not match:

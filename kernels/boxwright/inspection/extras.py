@@ -8,7 +8,7 @@ import numpy as np
 from boxwright.core.images import Size, size_text
 from boxwright.core.tensors import Array, stored_values
 from boxwright.inspection.evidence import ANY_SIZE, Guess, HeadSample, Tensors, classes_text, match_samples
-from boxwright.inspection.rows import MOST_FINISHED, find_size
+from boxwright.inspection.rows import MAX_FINISHED, find_size
 from boxwright.specs.families.common import PROTOTYPE_STRIDE
 from boxwright.specs.layout import Layout, Span
 from boxwright.specs.matching import squeeze
@@ -76,7 +76,7 @@ def _weigh(
         guess.weigh(1, f"{rows} rows are {fit[0]} for each cell of an input {size_text(fit[1])}.")
     elif classes:
         guess.weigh(-0.5, f"No usual input has {rows} cells.")
-    elif rows > MOST_FINISHED:
+    elif rows > MAX_FINISHED:
         guess.weigh(-0.5, "So many rows have seldom been through NMS.")
     if sample.values is None:
         if not (is_usual or layout.prototypes) or (level.angle and not classes):

@@ -12,11 +12,11 @@ from boxwright.core.tensors import Array, Quantized, fetch_to_host, stored_value
 from boxwright.inspection import described, extras, levels, rows, ssd, tables
 from boxwright.inspection.evidence import Guess, HeadSample, Tensors, reshape
 from boxwright.inspection.trials import Trial, needs_scales, try_spec
-from boxwright.specs.families.decoded import MOST_NAMED_CLASSES
-from boxwright.specs.layout import MOST_HEADS, Layout
+from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
+from boxwright.specs.layout import MAX_HEADS, Layout
 from boxwright.specs.matching import squeeze
 
-_STAND_INS = {"input_size": {"height": 640, "width": 640}, "num_classes": MOST_NAMED_CLASSES}
+_STAND_INS = {"input_size": {"height": 640, "width": 640}, "num_classes": MAX_NAMED_CLASSES}
 _MAX_COMPARED = 2**17
 _MAX_POINTS_BEHIND = 2
 """A guess further behind the likeliest is not offered, even if that one fails its trial."""
@@ -27,7 +27,7 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
 
     Either all are sound, or all are doubtful, as the likeliest is.
     """
-    if not 1 <= len(tensors) <= MOST_HEADS or not all(stored_values(tensor).size for tensor in tensors):
+    if not 1 <= len(tensors) <= MAX_HEADS or not all(stored_values(tensor).size for tensor in tensors):
         return []
     tensors = list(map(fetch_tensor, tensors))
     with np.errstate(all="ignore"):
@@ -45,10 +45,10 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
         if is_likely and name not in best and confirm_guess(guess, tensors):
             best[name] = guess
     ranked = list(best.values())
-    if ranked and ranked[0].is_sound:
-        return [guess for guess in ranked if guess.is_sound]
+    if ranked and ranked[0].is_valid:
+        return [guess for guess in ranked if guess.is_valid]
     for guess in ranked:
-        if guess.is_sound:
+        if guess.is_valid:
             guess.weigh(-0.5, "A doubtful spec suits the values better.")
     return ranked
 
@@ -119,7 +119,7 @@ def _guess_usual_exports(tensors: Tensors, size: Size | None) -> list[Guess]:
     unspared = tuple((*shape[:1], *squeeze(shape[1:])) for shape in shapes)
     for views in dict.fromkeys((shapes, unspared, tuple((1, *squeeze(shape)) for shape in shapes))):
         guesses += _guess_as_shaped(list(map(reshape, tensors, views)), size)
-        if any(guess.is_sound for guess in guesses):
+        if any(guess.is_valid for guess in guesses):
             break
     return guesses
 

@@ -18,7 +18,7 @@ from boxwright.inspection import extras
 from boxwright.inspection.evidence import Guess, Tensors, classes_text
 from boxwright.inspection.guesses import are_blank, confirm_guess, decodes, fetch_tensor, rank_guesses, try_guess
 from boxwright.specs.families.common import WithExtras
-from boxwright.specs.layout import MOST_HEADS
+from boxwright.specs.layout import MAX_HEADS
 from boxwright.specs.matching import fits_layouts
 from boxwright.specs.parsing import FAMILIES, preset
 from boxwright.specs.preprocessing import OF_MODEL
@@ -72,7 +72,7 @@ def add_advice(error: ShapeMismatchError, spec: Spec, heads: Sequence[Any]) -> B
 
 def suggest_fix(spec: Spec, tensors: Tensors) -> str:
     """Return the sentences that follow the news that `tensors` do not fit `spec`, with a space before them."""
-    if not 1 <= len(tensors) <= MOST_HEADS:
+    if not 1 <= len(tensors) <= MAX_HEADS:
         return ""
     fix = find_fix(spec, tensors)
     if fix:
@@ -105,7 +105,7 @@ def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
 
 
 def _list_sound(guesses: list[Guess]) -> list[Guess]:
-    return [guess for guess in guesses if guess.is_sound and guess.points >= _MIN_POINTS]
+    return [guess for guess in guesses if guess.is_valid and guess.points >= _MIN_POINTS]
 
 
 def _shows_size(guess: Guess, tensors: Tensors) -> bool:

@@ -8,7 +8,7 @@ from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError
 from boxwright.core.images import Size
 from boxwright.core.tensor_forms import StoredTensor
-from boxwright.core.validation import Extensible, ReadWith
+from boxwright.core.validation import Extensible, ParseWith
 from boxwright.inspection.guesses import fetch_tensor, rank_guesses
 from boxwright.inspection.hints import spell_out
 from boxwright.postprocess.backend import Backend
@@ -29,7 +29,7 @@ def list_unknown_heads(heads: Any) -> Any:
 class Candidate(Extensible):
     """A spec that was tried on the heads, and decoded them with no warning."""
 
-    detector: Annotated[dict[str, Any], ReadWith(lambda fields, _: dict(fields))]
+    detector: Annotated[dict[str, Any], ParseWith(lambda fields, _: dict(fields))]
     """`detect` takes it as it is, once the missing fields are added."""
     why: str
     """The evidence for it and against it, and what was assumed."""

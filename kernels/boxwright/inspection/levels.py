@@ -18,7 +18,7 @@ _MIN_LEVELS = 2
 """A lone grid is some other model's, such as YOLOv2's or FastestDet's, or is only a part of the outputs."""
 _ANCHOR_COUNTS = range(1, 10)
 _REG_MAXES = (16, 17, 8, 32, 1)
-_CONVINCING, _LONGEST_RATIO = 0.25, 8
+_CONVINCING, _MAX_RATIO = 0.25, 8
 _BOX, _OBJECTNESS, _CLASS, _IOU = range(4)  # the roles of channels
 
 
@@ -38,7 +38,7 @@ class _Pyramid(NamedTuple):
             guess.fields["activated"] = True
             guess.weigh(0, "The scores are probabilities already.")
         finest = max(sample.grid for sample in self.samples)
-        if max(finest) > _LONGEST_RATIO * min(finest):
+        if max(finest) > _MAX_RATIO * min(finest):
             guess.weigh(-3, "No network's input is so long and thin.")
         if len(self.samples) == _MIN_LEVELS:
             guess.caveats.append("Most models have three levels, so check that no output is left out.")

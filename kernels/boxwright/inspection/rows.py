@@ -8,13 +8,13 @@ import numpy as np
 from boxwright.core.images import Size, size_text
 from boxwright.core.tensors import Array
 from boxwright.inspection.evidence import Guess, HeadSample, are_whole, classes_text, within_unit
-from boxwright.postprocess.checks.findings import LARGEST_OFFSET
+from boxwright.postprocess.checks.findings import MAX_OFFSET
 from boxwright.postprocess.checks.sizes import choose_by_lines, count_cells, list_sizes_with, list_yolo_sizes
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.families.common import USUAL_STRIDES
 from boxwright.specs.layout import Span
 
-MOST_FINISHED = 1000
+MAX_FINISHED = 1000
 """More rows than this have seldom been through NMS."""
 
 _Units = Literal["fractions", "offsets", "pixels"]
@@ -105,7 +105,7 @@ def _guess_scores(family: str, sample: HeadSample, size: Size | None, has_object
 
 def ends_in_class_ids(sample: HeadSample) -> bool:
     """Whether a few rows of six values end in exact whole numbers after a score, which two classes' scores do not."""
-    is_finished = sample.channels == _END_TO_END_CHANNELS and sample.grid[0] <= MOST_FINISHED and sample.channels_last
+    is_finished = sample.channels == _END_TO_END_CHANNELS and sample.grid[0] <= MAX_FINISHED and sample.channels_last
     if not is_finished or sample.values is None or sample.is_unscaled:
         return False
     return np.array_equal(sample.values[_CLASS_ID], sample.values[_CLASS_ID].round())
@@ -128,7 +128,7 @@ def _end_to_end(sample: HeadSample, size: Size | None) -> Guess:
             guess.weigh(3, "The corners are in order, and the last channel holds whole numbers.")
         else:
             guess.weigh(-3, "The values are not corners in order and a whole number.")
-    if sample.grid[0] > MOST_FINISHED:
+    if sample.grid[0] > MAX_FINISHED:
         guess.weigh(-0.5, "So many rows have seldom been through NMS.")
     _weigh_units(guess, sample)
     return guess
@@ -154,7 +154,7 @@ def _units(sample: HeadSample) -> _Units | None:
         return "fractions" if np.ptp(scores) > 0.02 else "pixels"
     if within_unit(boxes, PROBABILITY_SLACK):
         return "fractions"
-    return "offsets" if boxes.min() < 0 and boxes.max() < LARGEST_OFFSET else "pixels"
+    return "offsets" if boxes.min() < 0 and boxes.max() < MAX_OFFSET else "pixels"
 
 
 def find_size(

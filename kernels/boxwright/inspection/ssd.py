@@ -54,6 +54,6 @@ def _weigh_activation(guess: Guess, sample: HeadSample) -> None:
 
 
 def _count_priors(name: str, size: Size | None) -> int:
-    if size and max(size.height, size.width) > priors.LONGEST_SIDE:
+    if size and max(size.height, size.width) > priors.MAX_SIDE:
         return 0
     return len(preset_fields({"preset": name, **({"input_size": vars(size)} if size else {})})["priors"])

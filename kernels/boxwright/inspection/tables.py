@@ -9,8 +9,8 @@ import numpy as np
 from boxwright.core.images import Size, size_text
 from boxwright.core.tensors import Array, stored_values
 from boxwright.inspection.evidence import Guess, Tensors, are_whole, classes_text, match_samples, within_unit
-from boxwright.inspection.rows import MOST_FINISHED, find_size
-from boxwright.postprocess.checks.findings import LARGEST_OFFSET
+from boxwright.inspection.rows import MAX_FINISHED, find_size
+from boxwright.postprocess.checks.findings import MAX_OFFSET
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.layout import Columns
 from boxwright.specs.matching import squeeze
@@ -127,7 +127,7 @@ def _describe(
     names = [name for own in columns for name in own]
     normalized = bool(np.median(np.abs(boxes)) <= 1 and np.abs(boxes).max() < 8)
     box_format = "cxcywh" if "skip" in names else _find_format(boxes, normalized)
-    is_finished = "class_id" in names and (len(boxes) <= MOST_FINISHED or "count" in names or "image" in names)
+    is_finished = "class_id" in names and (len(boxes) <= MAX_FINISHED or "count" in names or "image" in names)
     if columns == _FINISHED and is_finished:
         return None  # that is `end_to_end`
     scoring = _find_scoring(values["score"]) if classes else {}
@@ -144,7 +144,7 @@ def _describe(
     held = "; ".join(", ".join(own) for own in columns)
     guess = Guess.of("table", size, classes, None, f"The values are those of decoded rows that hold {held}.")
     guess.points += 6.5 if "class_id" in names else 4
-    if not normalized and len(boxes) > MOST_FINISHED and np.quantile(boxes, 0.9) < LARGEST_OFFSET:
+    if not normalized and len(boxes) > MAX_FINISHED and np.quantile(boxes, 0.9) < MAX_OFFSET:
         guess.weigh(-2, "The boxes are too small for pixels, so they are codes.")
     guess.fields |= {"columns": [list(own) for own in columns], **scoring}
     if "count" in names and normalized and stored_values(tensors[names.index("count")]).dtype.kind == "f":

@@ -19,7 +19,7 @@ from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.plan import Plan, plan_detect
 from boxwright.specs.layout import PADDING_CLASS, Activation, Coding, Layout, Span
 from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.parsing import read_spec
+from boxwright.specs.parsing import parse_spec
 
 _MAX_VALUE = 1e9
 _MAX_IMAGES = 16
@@ -48,7 +48,7 @@ def try_spec(fields: Mapping[str, Any], tensors: Tensors) -> Trial | None:
     if needs_scales(layout, tensors):
         return Trial(layout, frozenset())
     try:
-        plan, arrays = plan_detect(read_spec(fields), tensors, DEFAULT_OPTIONS, _IMAGES)
+        plan, arrays = plan_detect(parse_spec(fields), tensors, DEFAULT_OPTIONS, _IMAGES)
     except InputError:
         return None
     with np.errstate(all="ignore"):
@@ -97,7 +97,7 @@ def _list_finished_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Detections
     """Return the first image's detections if each row is one, as it is with no NMS, so that duplicates can show."""
     layout = plan.layout
     level = layout.levels[0]
-    is_plain = layout.coding in (Coding.CORNERS, Coding.CENTRE_SIZE) and not layout.is_rotated
+    is_plain = layout.coding in (Coding.CORNERS, Coding.CENTER_SIZE) and not layout.is_rotated
     is_short = plan.count_rows(arrays)[0] * max(head.depth for head in layout.heads) <= _MAX_SCANNED_VALUES
     if plan.options.nms != "none" or layout.activation == Activation.SOFTMAX or not (is_plain and is_short):
         return []
@@ -109,7 +109,7 @@ def _list_finished_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Detections
     candidates = np.flatnonzero((scores >= plan.lowest_threshold) & (class_ids != PADDING_CLASS))
     kept = candidates[np.argsort(-scores[candidates], kind="stable")][: plan.options.max_detections]
     boxes = _read_rows(plan, arrays, level.box)[kept] * layout.code_scales
-    if layout.coding == Coding.CENTRE_SIZE:
+    if layout.coding == Coding.CENTER_SIZE:
         boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
     kept_ids = class_ids[kept].round().astype(np.int64)
     return [Detections(boxes=boxes, scores=scores[kept], class_ids=kept_ids, truncated=len(kept) < len(candidates))]
@@ -123,4 +123,4 @@ def _read_rows(plan: Plan, arrays: Sequence[Stored], span: Span, image: int = 0)
     if share < 1:
         axis = max(values.ndim - 3, 0)  # of the rows, or of a grid's lines
         values = values[(slice(None),) * axis + (slice(math.ceil(share * values.shape[axis])),)]
-    return head.widen(values, np.float32)
+    return head.dequantize(values, np.float32)

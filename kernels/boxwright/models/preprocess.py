@@ -13,7 +13,7 @@ from boxwright.specs.preprocessing import OF_MODEL, USUAL
 from boxwright.specs.spec import Spec
 
 
-def settle_preprocessing(spec: Spec) -> dict[str, Any]:
+def resolve_preprocessing(spec: Spec) -> dict[str, Any]:
     """Return every field of `Preprocessing`: the spec's own, or else its preset's or its family's."""
     name = spec.preset or spec.family
     rules = USUAL | (OF_MODEL.get(name) or OF_MODEL.get(name.partition("-")[0], {}))
@@ -33,9 +33,9 @@ def settle_preprocessing(spec: Spec) -> dict[str, Any]:
     return rules
 
 
-def fit_pictures(spec: Spec, pictures: Sequence[Array]) -> tuple[Array, list[dict[str, Any]]]:
+def preprocess_images(spec: Spec, pictures: Sequence[Array]) -> tuple[Array, list[dict[str, Any]]]:
     """Return the batch for `[H, W, 3]` RGB pictures of uint8, and the `images` that undo their fits."""
-    cv2, rules = import_extra("cv2", "onnx"), settle_preprocessing(spec)
+    cv2, rules = import_extra("cv2", "onnx"), resolve_preprocessing(spec)
     canvas, order = Canvas(spec.input_size.width, spec.input_size.height, spec.resize), rules["color_order"]
     pixels = np.empty((len(pictures), 1 if order == "grey" else 3, canvas.height, canvas.width), np.float32)
     mean, std, pad_value = (

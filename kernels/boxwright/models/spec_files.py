@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from boxwright.core.errors import BadArgumentError, describe_value, naming_source
-from boxwright.core.validation import reader_for
+from boxwright.core.validation import parser_for
 from boxwright.models.specs import read_model_spec
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.parsing import read_spec
+from boxwright.specs.parsing import parse_spec
 from boxwright.specs.spec import Spec
 
 SUFFIXES = (".json", ".toml", ".onnx")
 """Of the files that hold a spec."""
 
-_read_name = reader_for(str)
+_read_name = parser_for(str)
 
 
 def load_spec(path: str | PathLike[str]) -> Spec:
@@ -100,7 +100,7 @@ def _spec(fields: object, folder: Path) -> Spec:
     if isinstance(fields, str) and fields.lower().endswith(".onnx"):
         fields = {"model": fields}
     if not isinstance(fields, dict) or "model" not in fields:
-        return read_spec(fields)
+        return parse_spec(fields)
     overrides = dict(fields)
     with naming_source(f"model file {(path := folder / _read_name(overrides.pop('model'), 'model'))}", field="model"):
         return read_model_spec(OnnxFile(path), overrides)

@@ -10,16 +10,16 @@ import numpy as np
 from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, MissingFieldError
 from boxwright.core.images import Size, size_text
 from boxwright.core.tensors import Array, shape_text
-from boxwright.core.validation import as_mapping, read, read_mapping
+from boxwright.core.validation import as_mapping, parse, parse_mapping
 from boxwright.inspection.evidence import Guess
 from boxwright.inspection.guesses import decodes, rank_guesses
 from boxwright.models import ultralytics
-from boxwright.models.preprocess import fit_pictures
+from boxwright.models.preprocess import preprocess_images
 from boxwright.postprocess.checks.findings import MAX_FRACTION
 from boxwright.postprocess.plan import plan_detect
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.parsing import list_assumed, preset, read_spec
+from boxwright.specs.parsing import list_assumed, parse_spec, preset
 from boxwright.specs.spec import Spec
 
 _TRIAL_SIZE = {"height": 640, "width": 640}
@@ -31,7 +31,7 @@ def read_model_spec(model: OnnxFile, overrides: Mapping[str, Any]) -> Spec:
     fields = _read_facts(model, overrides)
     is_named = "preset" in overrides or "family" in overrides
     if "input_size" in overrides:
-        _check_size(model, read(Size, overrides["input_size"], "input_size"))
+        _check_size(model, parse(Size, overrides["input_size"], "input_size"))
     if ultralytics.is_ultralytics(model) and (is_named or "input_size" in fields):
         can_try = model.can_be_tried and "input_size" in fields
         heads = make_trial_heads(model, fields["input_size"]) if can_try else None
@@ -41,9 +41,9 @@ def read_model_spec(model: OnnxFile, overrides: Mapping[str, Any]) -> Spec:
     elif not is_named:
         fields = _inspect(model, fields)
     fields["assumed"] = list_assumed(overrides)
-    spec = read_spec(fields)
+    spec = parse_spec(fields)
     if "normalized" not in overrides and model.can_be_tried and _gives_fractions(model, spec):
-        return read_spec({**fields, "normalized": True})
+        return parse_spec({**fields, "normalized": True})
     return spec
 
 
@@ -51,9 +51,9 @@ def make_trial_heads(model: OnnxFile, size: Mapping[str, int] | None, spec: Spec
     """Run the model on soft blotches of color. With no spec to say otherwise, they are RGB from 0 to 1."""
     if spec is None:
         usual = {"family": "yolov8_decoded", "num_classes": 1, "input_size": size or _TRIAL_SIZE, "resize": "stretch"}
-        spec = read_spec({**usual, "preprocessing": model.describe_pixels()})
+        spec = parse_spec({**usual, "preprocessing": model.describe_pixels()})
     image = np.random.default_rng(0).integers(0, 256, (12, 12, 3), np.uint8)
-    batch, _ = fit_pictures(spec, [image] * model.batch)
+    batch, _ = preprocess_images(spec, [image] * model.batch)
     return model.run(batch)
 
 
@@ -72,7 +72,7 @@ def _read_facts(model: OnnxFile, overrides: Mapping[str, Any]) -> dict[str, Any]
     if size:
         facts["input_size"] = size
     facts |= overrides
-    pixels = model.describe_pixels() | dict(read_mapping(overrides.get("preprocessing"), "preprocessing"))
+    pixels = model.describe_pixels() | dict(parse_mapping(overrides.get("preprocessing"), "preprocessing"))
     if pixels:
         facts["preprocessing"] = pixels
     return facts
@@ -85,10 +85,10 @@ def _inspect(model: OnnxFile, fields: dict[str, Any]) -> dict[str, Any]:
             f"it has no metadata, and also takes {', '.join(model.other_inputs)}, so Boxwright cannot run it. "
             "Run it yourself, and give its outputs to `boxwright inspect`."
         )
-    size = read(Size, fields.get("input_size", _TRIAL_SIZE), "input_size")
+    size = parse(Size, fields.get("input_size", _TRIAL_SIZE), "input_size")
     heads = make_trial_heads(model, vars(size))
     guesses = rank_guesses(heads, size)
-    if not guesses or not guesses[0].is_sound:
+    if not guesses or not guesses[0].is_valid:
         given = " and ".join(shape_text(head.shape) for head in heads)
         raise BadArgumentError(
             f"it has no metadata, and its outputs, {given}, are not clearly any family's. {_OWN_MODELS}"
@@ -123,7 +123,7 @@ def _ask_for_what_is_missing(
 def _list_published_specs(guesses: Sequence[Guess], heads: Sequence[Array], size: Size) -> Iterator[dict[str, Any]]:
     """Yield each preset that decodes the heads with no warning, with the fields in which they differ from it."""
     for guess in guesses:
-        for name in guess.presets if guess.is_sound else ():
+        for name in guess.presets if guess.is_valid else ():
             usual = as_mapping(preset(name))
             differences = {
                 key: value for key, value in guess.fields.items() if not np.array_equal(value, usual.get(key, ()))
@@ -151,6 +151,6 @@ def _gives_fractions(model: OnnxFile, spec: Spec) -> bool:
         plan, arrays = plan_detect(spec, make_trial_heads(model, None, spec), DEFAULT_OPTIONS, [None] * model.batch)
         span = plan.layout.levels[0].box
         head = plan.heads[span.head]
-        boxes = head.widen(head.view(arrays[span.head], 0, span), np.float64)
+        boxes = head.dequantize(head.view(arrays[span.head], 0, span), np.float64)
         return plan.layout.normalized is False and bool(boxes.any() and np.abs(boxes).max() <= MAX_FRACTION)
     return False

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, describe_value
 from boxwright.core.tensors import Array, shape_text
-from boxwright.core.validation import read_mapping
+from boxwright.core.validation import parse_mapping
 from boxwright.postprocess.checks.verdict import check_heads
 from boxwright.postprocess.plan import plan_detect
 from boxwright.runtimes.onnx import OnnxFile
@@ -14,7 +14,7 @@ from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.layout import Layout
 from boxwright.specs.matching import find_match
 from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.parsing import read_spec
+from boxwright.specs.parsing import parse_spec
 from boxwright.specs.presets import PRESETS
 
 _MODELS = ("yolov5", "yolov8", "yolo11", "yolo26", "rtdetr")
@@ -117,7 +117,7 @@ def _list_candidates(model: OnnxFile, fields: dict[str, Any], suffix: str) -> It
         if preset not in PRESETS:
             continue
         candidate = {**fields, "preset": preset}
-        if preset == "rtdetr" and version >= _FIRST_RTDETR_WITH_CLASS_IDS and read_spec(candidate).num_classes == 2:
+        if preset == "rtdetr" and version >= _FIRST_RTDETR_WITH_CLASS_IDS and parse_spec(candidate).num_classes == 2:
             candidate = {"family": "table", "resize": "stretch", **RTDETR_ROWS, **candidate}
         yield candidate
 
@@ -128,7 +128,7 @@ def _list_exports(candidates: Sequence[dict[str, Any]], shapes: Sequence[tuple[i
     refusals = []
     for fields in candidates:
         try:
-            match = find_match(read_spec(fields).layouts, shapes)
+            match = find_match(parse_spec(fields).layouts, shapes)
         except BadShapeError:
             continue
         except InputError as error:
@@ -162,7 +162,7 @@ def _says_finished(model: OnnxFile) -> bool | None:
 def _is_disproved(export: _Export, heads: Sequence[Array]) -> bool:
     """Boxes that are fractions disprove no export, since `normalized` is settled afterwards."""
     try:
-        plan, arrays = plan_detect(read_spec(export.fields), heads, DEFAULT_OPTIONS)
+        plan, arrays = plan_detect(parse_spec(export.fields), heads, DEFAULT_OPTIONS)
     except InputError:
         return False
     return any(one.is_proof and one.code != "already_normalized" for one in check_heads(plan, arrays, ()))
@@ -175,4 +175,4 @@ def _add_options(model: OnnxFile, fields: dict[str, Any], *, needs_nms: bool) ->
     options: dict[str, Any] = {"iou_threshold": _IOU_THRESHOLD}
     if model.metadata["task"] == "obb" and needs_nms:
         options |= _ORIENTED_NMS
-    return {**fields, "options": options | dict(read_mapping(fields.get("options"), "options"))}
+    return {**fields, "options": options | dict(parse_mapping(fields.get("options"), "options"))}

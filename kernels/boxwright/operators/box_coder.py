@@ -145,29 +145,29 @@ def _compute_in_numpy(call: BoxCoder, budget: Budget) -> BoxCoderResponse:
     return call.respond(output)
 
 
-def _centre_and_size(priors: Array, offset: int) -> tuple[Array, Array]:
+def _center_and_size(priors: Array, offset: int) -> tuple[Array, Array]:
     size = priors[..., 1] - priors[..., 0] + offset
     return priors[..., 0] + size / 2, size
 
 
 def _encode(priors: Array, variances: Array, targets: Array, offset: int, output: Array) -> None:
-    prior_centre, prior_size = _centre_and_size(priors, offset)  # [M]
+    prior_center, prior_size = _center_and_size(priors, offset)  # [M]
     low, high = targets[:, :1], targets[:, 1:]  # [N, 1]
-    output[..., 0] = ((low + high) / 2 - prior_centre) / prior_size / variances[:, 0]
+    output[..., 0] = ((low + high) / 2 - prior_center) / prior_size / variances[:, 0]
     output[..., 1] = np.log(np.abs((high - low + offset) / prior_size)) / variances[:, 1]
 
 
 def _decode(priors: Array, variances: Array, codes: Array, offset: int, output: Array) -> None:
-    prior_centre, prior_size = _centre_and_size(priors, offset)
-    centre = variances[..., 0] * codes[..., 0]  # [N, M]
-    centre *= prior_size
-    centre += prior_centre
+    prior_center, prior_size = _center_and_size(priors, offset)
+    center = variances[..., 0] * codes[..., 0]  # [N, M]
+    center *= prior_size
+    center += prior_center
     half = variances[..., 1] * codes[..., 1]
     np.exp(half, out=half)
     half *= prior_size / 2
-    np.subtract(centre, half, out=output[..., 0])
-    centre += half
-    np.subtract(centre, offset, out=output[..., 1])
+    np.subtract(center, half, out=output[..., 0])
+    center += half
+    np.subtract(center, offset, out=output[..., 1])
 
 
 def _compute_natively(call: BoxCoder) -> BoxCoderResponse:

@@ -44,7 +44,7 @@ def softmax_cross_entropy(logits: Array, targets: Array) -> Array:
     return result
 
 
-LARGEST_SIDE = 2  # a box this wide covers the image wherever its centre is, so a larger number is not a fraction
+MAX_BOX_SIDE = 2  # a box this wide covers the image wherever its centre is, so a larger number is not a fraction
 
 
 class Truth(NamedTuple):
@@ -67,7 +67,7 @@ class Truth(NamedTuple):
         return slice(*self.starts[image : image + 2].tolist())
 
 
-def refuse_rows(field: str, bad: Array, noun: str, values: Array, rule: str) -> None:
+def reject_rows(field: str, bad: Array, noun: str, values: Array, rule: str) -> None:
     """Refuse the first row that is `bad`, with "… has `noun` `values`, but `rule`"."""
     if bad.any():
         image, row = position_of_largest(bad)
@@ -83,19 +83,19 @@ def check_finite(field: str, tensor: Array, present: Array) -> None:
 
 def check_labels(field: str, labels: Array, present: Array, count: int, why: str) -> None:
     sound = (labels >= 0) & (labels < np.int64(count)) & (labels == np.floor(labels))
-    refuse_rows(field, present & ~sound, "class", labels, f"{why}, so classes are whole numbers from 0 to {count - 1}")
+    reject_rows(field, present & ~sound, "class", labels, f"{why}, so classes are whole numbers from 0 to {count - 1}")
 
 
-def check_fractions(field: str, centres: Array, sizes: Array, present: Array) -> None:
-    """Refuse true boxes that are not fractions of the image. `centres` and `sizes` are `[N, B, 2]`."""
+def check_fractions(field: str, centers: Array, sizes: Array, present: Array) -> None:
+    """Refuse true boxes that are not fractions of the image. `centers` and `sizes` are `[N, B, 2]`."""
     advice = "boxes are fractions of the image. These look like pixels: divide by the image's width and height"
-    for noun, values in (("centre", centres), ("size", sizes)):
-        refuse_rows(field, present & (values > LARGEST_SIDE).any(axis=2), noun, values, advice)
-    outside = ((centres < 0) | (centres > 1)).any(axis=2)
-    refuse_rows(field, present & outside, "centre", centres, "a centre must lie from 0 to 1. Clip the box, or drop it")
+    for noun, values in (("centre", centers), ("size", sizes)):
+        reject_rows(field, present & (values > MAX_BOX_SIDE).any(axis=2), noun, values, advice)
+    outside = ((centers < 0) | (centers > 1)).any(axis=2)
+    reject_rows(field, present & outside, "centre", centers, "a centre must lie from 0 to 1. Clip the box, or drop it")
 
 
-def refuse_non_finite_loss(call: Any) -> NoReturn:
+def reject_non_finite_loss(call: Any) -> NoReturn:
     """A kernel knows only that a loss is not finite, so let NumPy find the cause.
 
     Its answer is never used, or it would hide a broken kernel from the self-test.

@@ -21,7 +21,7 @@ from boxwright.core.tensors import (
     not_finite_error,
     position_of_largest,
     real_type,
-    refuse_quantised,
+    reject_unscaled_integers,
     shape_text,
     with_shape,
 )
@@ -33,8 +33,8 @@ from boxwright.operators.losses import (
     check_finite,
     check_fractions,
     check_labels,
-    refuse_non_finite_loss,
-    refuse_rows,
+    reject_non_finite_loss,
+    reject_rows,
 )
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Call, Result, WholeResponse
@@ -43,7 +43,7 @@ from boxwright.postprocess.structs import View, upload_view
 
 PAIRS_FOR_A_TURN = 4096
 """However few the anchors, a true box's turn to choose one takes as long as so many comparisons."""
-LEAST_IOU = 1e-6
+MIN_IOU = 1e-6
 """A true box claims an anchor of its own only if their IoU is above this."""
 
 _PADDING = -1
@@ -73,7 +73,7 @@ class Matching(Call[Result]):
     def __post_init__(self) -> None:
         self.priors = self._priors()
         self.cls_pred = with_shape(self.cls_pred, "cls_pred", ("N", "K", len(self.priors)), "anchor implies")
-        refuse_quantised(self.cls_pred, "cls_pred")
+        reject_unscaled_integers(self.cls_pred, "cls_pred")
         if self.batch and self.cls_pred.shape[1] < 2:
             shape = shape_text(self.cls_pred.shape)
             raise BadShapeError(f"cls_pred has shape {shape}, but needs the background and a class.", "cls_pred")
@@ -108,7 +108,7 @@ class Matching(Call[Result]):
         low, high = corners[..., :2], corners[..., 2:]
         check_fractions("label", (low + high) / 2, high - low, present)
         inverted = present & (high < low).any(axis=2)
-        refuse_rows("label", inverted, "corners", corners, "they must be x1, y1, x2, y2, with no negative size")
+        reject_rows("label", inverted, "corners", corners, "they must be x1, y1, x2, y2, with no negative size")
         return Truth.gather(corners, classes, present, self.real)
 
     @property
@@ -196,7 +196,7 @@ class Matcher:
         a chain leads from it to its best free anchor, to that anchor's best free box, and so on, each pair better than
         the last, until it reaches such a couple. So there are at most three searches for each box.
         """
-        least = self._areas.dtype.type(LEAST_IOU)
+        least = self._areas.dtype.type(MIN_IOU)
         is_free, is_waiting = np.ones(len(owners), bool), np.ones(len(boxes), bool)
         boxes, first_wishes = np.asfortranarray(boxes), wishes.copy()
         for first in sorted(range(len(boxes)), key=lambda box: -first_wishes[box][0]):
@@ -329,7 +329,7 @@ def _compute_on_gpu(stream: Stream, call: MultiboxTarget) -> MultiboxTargetRespo
     stream.launch(Kernel("multibox.cu", "write_targets", call.real), blocks_for(batch * count), problem)
     fault, *targets = stream.download(not_finite, *outputs)
     if fault.item():
-        refuse_non_finite_loss(call)
+        reject_non_finite_loss(call)
     return MultiboxTargetResponse(*targets)
 
 

@@ -10,14 +10,14 @@ from boxwright.core.errors import BadArgumentError, OverLimitError
 from boxwright.core.images import Size
 from boxwright.core.tensor_forms import Tensor
 from boxwright.core.tensors import Array
-from boxwright.core.validation import LARGEST, Between, Divisor, Positive
+from boxwright.core.validation import MAX_NUMBER, Between, Divisor, Positive
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Call, Response
 
 Step = Annotated[float, Between(0)]
 
 _SAME_RATIO = 1e-6
-_MOST_RATIOS = 256
+_MAX_RATIOS = 256
 
 
 class BoxesAndVariances(NamedTuple):
@@ -74,16 +74,16 @@ class PriorBox(Call[BoxesAndVariances]):
             )
         self.ratios = self._ratios()
         values = 4 * self.num_priors
-        if values > LARGEST:
+        if values > MAX_NUMBER:
             raise OverLimitError(
-                f"boxes would have {values:,} values, over the limit of {LARGEST:,}. "
+                f"boxes would have {values:,} values, over the limit of {MAX_NUMBER:,}. "
                 "Check feature_size, which counts cells.",
                 "feature_size",
             )
 
     def _ratios(self) -> list[float]:
-        if len(self.aspect_ratios) > _MOST_RATIOS:
-            raise BadArgumentError(f"aspect_ratios may have at most {_MOST_RATIOS} ratios.", "aspect_ratios")
+        if len(self.aspect_ratios) > _MAX_RATIOS:
+            raise BadArgumentError(f"aspect_ratios may have at most {_MAX_RATIOS} ratios.", "aspect_ratios")
         ratios = [1.0]
         for ratio in self.aspect_ratios:
             if all(abs(ratio - listed) >= _SAME_RATIO for listed in ratios):
@@ -108,9 +108,9 @@ def _compute_in_numpy(call: PriorBox, budget: Budget) -> PriorBoxResponse:
     boxes = np.empty((grid.height, grid.width, len(sizes), 4), np.float32)
     for axis, (cells, pixels) in enumerate(((grid.width, image.width), (grid.height, image.height))):
         step = call.steps[axis] if all(call.steps) else pixels / cells
-        centres = ((np.arange(cells) + call.offset) * step).reshape((-1, 1, 1) if axis else (-1, 1))
-        boxes[..., axis] = (centres - sizes[:, axis] / 2) / pixels
-        boxes[..., axis + 2] = (centres + sizes[:, axis] / 2) / pixels
+        centers = ((np.arange(cells) + call.offset) * step).reshape((-1, 1, 1) if axis else (-1, 1))
+        boxes[..., axis] = (centers - sizes[:, axis] / 2) / pixels
+        boxes[..., axis + 2] = (centers + sizes[:, axis] / 2) / pixels
     if call.clip:
         boxes.clip(0, 1, out=boxes)
     return PriorBoxResponse(boxes, np.full(boxes.shape, call.variance, np.float32))

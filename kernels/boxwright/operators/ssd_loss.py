@@ -12,13 +12,13 @@ from boxwright.core.tensors import (
     TensorValue,
     not_finite_error,
     position_of_largest,
-    refuse_quantised,
+    reject_unscaled_integers,
     with_shape,
 )
 from boxwright.core.validation import Extensible
 from boxwright.devices.kernels import Kernel
 from boxwright.devices.stream import Stream
-from boxwright.operators.losses import refuse_non_finite_loss, softmax_cross_entropy
+from boxwright.operators.losses import reject_non_finite_loss, softmax_cross_entropy
 from boxwright.operators.multibox_target import Matching, assign_on_gpu, assignments, logits_of
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import WholeResponse
@@ -62,7 +62,7 @@ class SsdLoss(Matching[SsdLossResponse]):
         count = len(self.priors)
         shape = (self.batch, count, 4) if self.loc_pred.ndim > 2 else (self.batch, 4 * count)
         self.loc_pred = with_shape(self.loc_pred, "loc_pred", shape, "anchor and cls_pred imply")
-        refuse_quantised(self.loc_pred, "loc_pred")
+        reject_unscaled_integers(self.loc_pred, "loc_pred")
 
     def respond(self, sums: Array, num_positive: Array) -> SsdLossResponse:
         """Build the response from `[2, N]` sums: the two parts, before they are divided by the positives."""
@@ -108,5 +108,5 @@ def _compute_on_gpu(stream: Stream, call: SsdLoss) -> SsdLossResponse:
     stream.launch(Kernel("multibox.cu", "sum_losses", call.real), call.batch, problem)
     fault, sums, num_positive = stream.download(not_finite, *outputs)
     if fault.item():
-        refuse_non_finite_loss(call)
+        reject_non_finite_loss(call)
     return call.respond(sums, num_positive)

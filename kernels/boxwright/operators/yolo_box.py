@@ -19,10 +19,10 @@ from boxwright.core.tensors import (
     first_not_finite,
     not_finite_error,
     real_type,
-    refuse_quantised,
+    reject_unscaled_integers,
     with_shape,
 )
-from boxwright.core.validation import LARGEST, Count, Fraction, Positive
+from boxwright.core.validation import MAX_NUMBER, Count, Fraction, Positive
 from boxwright.devices.kernels import Kernel, blocks_for
 from boxwright.devices.native_core import CORES
 from boxwright.devices.stream import Stream
@@ -30,7 +30,7 @@ from boxwright.postprocess import structs
 from boxwright.postprocess.backend import NATIVE, Backend
 from boxwright.postprocess.calls import Call, Response
 from boxwright.postprocess.heads import Head
-from boxwright.postprocess.score_filter import logit_gate
+from boxwright.postprocess.score_filter import logit_bound
 from boxwright.postprocess.structs import View, fields_of, point_head, upload_view, write_head, write_view
 from boxwright.specs.families.common import CLASSES, OBJECTNESS
 from boxwright.specs.layout import HeadShape, Span
@@ -89,14 +89,14 @@ class YoloBox(Call[BoxesAndScores]):
         depth = self.iou_aware + CLASSES + self.class_num
         why = f"anchors{', iou_aware' if self.iou_aware else ''} and class_num imply"
         self.x = with_shape(self.x, "x", ("N", self.num_anchors * depth, "H", "W"), why)
-        refuse_quantised(self.x, "x")
+        reject_unscaled_integers(self.x, "x")
         shape = HeadShape("x", depth, self.x.shape[2:], self.num_anchors, self.iou_aware)
         self.head = Head(shape, 0, "x", self.x.dtype, channels_last=False)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
         for at, size in enumerate(chain.from_iterable(fetch_to_host(self.img_size).tolist())):
-            if not 1 <= size <= LARGEST or size % 1:
+            if not 1 <= size <= MAX_NUMBER or size % 1:
                 place = TensorValue("img_size", self.img_size, divmod(at, 2))
-                raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {LARGEST}.", "img_size")
+                raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {MAX_NUMBER}.", "img_size")
 
     @property
     def num_rows(self) -> int:
@@ -109,7 +109,7 @@ class YoloBox(Call[BoxesAndScores]):
     @property
     def gate(self) -> float:
         """A row whose objectness logit is under this cannot reach `conf_thresh`."""
-        return logit_gate(self.conf_thresh, 1 - self.iou_aware_factor * self.iou_aware)
+        return logit_bound(self.conf_thresh, 1 - self.iou_aware_factor * self.iou_aware)
 
     @property
     def batch(self) -> int:
@@ -144,8 +144,8 @@ def _compute_in_numpy(call: YoloBox, budget: Budget) -> YoloBoxResponse:
     is_finite = True
     for image in range(call.batch if call.num_rows else 0):
         budget.check_time()
-        rows = not_under(head.widen(head.view(call.x, image, Span(0, first + OBJECTNESS)), real), real(call.gate))
-        ious, logits = np.hsplit(head.widen(head.gather(call.x, image, rows), real), [first])
+        rows = not_under(head.dequantize(head.view(call.x, image, Span(0, first + OBJECTNESS)), real), real(call.gate))
+        ious, logits = np.hsplit(head.dequantize(head.gather(call.x, image, rows), real), [first])
         confidences = sigmoid(logits[:, OBJECTNESS, None])
         if call.iou_aware:
             confidences = iou_aware_confidence(confidences, sigmoid(ious), call.iou_aware_factor)
@@ -163,11 +163,11 @@ def _decode_boxes(call: YoloBox, image: int, rows: Array, codes: Array) -> Array
     anchor, y, x = np.unravel_index(rows, (call.num_anchors, *grid))
     image_size = call.img_size[image, ::-1].astype(real)
     cell_size = image_size / np.array(grid[::-1], real)
-    centres = np.column_stack([x, y]).astype(real) + scaled_sigmoid(codes[:, :2], real(call.scale_x_y))
-    centres = (centres - real((call.scale_x_y - 1) / 2)) * cell_size
+    centers = np.column_stack([x, y]).astype(real) + scaled_sigmoid(codes[:, :2], real(call.scale_x_y))
+    centers = (centers - real((call.scale_x_y - 1) / 2)) * cell_size
     half_anchors = np.array(call.anchors, real).reshape(-1, 2) * cell_size / real(2 * call.downsample_ratio)
     halves = np.exp(codes[:, 2:]) * half_anchors[anchor]
-    low, high = centres - halves, centres + halves
+    low, high = centers - halves, centers + halves
     return np.hstack([np.maximum(low, 0), np.minimum(high, image_size - 1)] if call.clip_bbox else [low, high])
 
 

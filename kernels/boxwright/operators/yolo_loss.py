@@ -20,11 +20,11 @@ from boxwright.core.tensors import (
     not_finite_error,
     position_of_largest,
     real_type,
-    refuse_quantised,
+    reject_unscaled_integers,
     shape_text,
     with_shape,
 )
-from boxwright.core.validation import LARGEST, Count, Divisor, Extensible, Fraction, Index, Positive
+from boxwright.core.validation import MAX_NUMBER, Count, Divisor, Extensible, Fraction, Index, Positive
 from boxwright.devices.kernels import Kernel, blocks_for
 from boxwright.devices.stream import Stream
 from boxwright.operators.losses import (
@@ -33,8 +33,8 @@ from boxwright.operators.losses import (
     check_finite,
     check_fractions,
     check_labels,
-    refuse_non_finite_loss,
-    refuse_rows,
+    reject_non_finite_loss,
+    reject_rows,
     softplus,
 )
 from boxwright.operators.yolo_box import count_anchors
@@ -43,8 +43,8 @@ from boxwright.postprocess.calls import Call, Response, Result, WholeResponse
 from boxwright.postprocess.structs import View, upload_view
 from boxwright.specs.families.common import CLASSES, OBJECTNESS
 
-_LEAST_SIDE = 1e-6
-_MOST_SMOOTHING = 1 / 40
+_MIN_SIDE = 1e-6
+_MAX_SMOOTHING = 1 / 40
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -111,7 +111,7 @@ class LevelCall(Call[Result]):
 
 def check_head(x: Array, num_anchors: int, class_num: int, why: str) -> Array:
     x = with_shape(x, "x", ("N", num_anchors * (5 + class_num), "H", "W"), why)
-    refuse_quantised(x, "x")
+    reject_unscaled_integers(x, "x")
     if not all(x.shape[2:]):
         raise BadShapeError(f"x has shape {shape_text(x.shape)}, but a loss needs at least one cell.", "x")
     return x
@@ -119,10 +119,10 @@ def check_head(x: Array, num_anchors: int, class_num: int, why: str) -> Array:
 
 def present_boxes(gt_box: Array, real: Real) -> Array:
     """Check the centres and sizes that end each row of `gt_box`, and return which of its `[N, B]` rows are boxes."""
-    centres, sizes = gt_box[..., -4:-2], gt_box[..., -2:]
-    present: Array = np.logical_not((sizes < real(_LEAST_SIDE)).any(axis=2))
+    centers, sizes = gt_box[..., -4:-2], gt_box[..., -2:]
+    present: Array = np.logical_not((sizes < real(_MIN_SIDE)).any(axis=2))
     check_finite("gt_box", gt_box, present)
-    check_fractions("gt_box", centres, sizes, present)
+    check_fractions("gt_box", centers, sizes, present)
     return present
 
 
@@ -201,7 +201,7 @@ class YoloLoss(LevelCall[YoloLossResponse]):
             class_num=self.class_num,
             ignore_thresh=self.ignore_thresh,
             scale_x_y=self.scale_x_y,
-            smoothing=min(1 / self.class_num, _MOST_SMOOTHING) if self.use_label_smooth else 0.0,
+            smoothing=min(1 / self.class_num, _MAX_SMOOTHING) if self.use_label_smooth else 0.0,
             return_masks=self.return_masks,
             loss_grad=loss_grad if self.return_grad else None,
         )
@@ -219,17 +219,17 @@ class YoloLoss(LevelCall[YoloLossResponse]):
         if self.gt_score is None:
             return np.ones(self._present.shape)
         scores = with_shape(self.gt_score, "gt_score", self._present.shape, "gt_box implies")
-        sound = (scores >= 0) & (scores <= np.float64(LARGEST))
-        refuse_rows("gt_score", self._present & ~sound, "score", scores, f"a score is from 0 to {LARGEST}")
+        sound = (scores >= 0) & (scores <= np.float64(MAX_NUMBER))
+        reject_rows("gt_score", self._present & ~sound, "score", scores, f"a score is from 0 to {MAX_NUMBER}")
         return scores
 
     def _loss_grad(self, batch: int) -> Array:
         if self.loss_grad is None:
             return np.ones(batch)
         weights = with_shape(self.loss_grad, "loss_grad", [batch], "x implies")
-        if not (sound := np.abs(weights, dtype=np.float64) <= LARGEST).all():
+        if not (sound := np.abs(weights, dtype=np.float64) <= MAX_NUMBER).all():
             place = TensorValue("loss_grad", weights, (int(sound.argmin()),))
-            raise BadArgumentError(f"{place}, but it must be a finite number no larger than {LARGEST}.", "loss_grad")
+            raise BadArgumentError(f"{place}, but it must be a finite number no larger than {MAX_NUMBER}.", "loss_grad")
         return weights
 
     def respond(self, losses: LevelLosses) -> YoloLossResponse:
@@ -310,13 +310,13 @@ class Targets(NamedTuple):
 
 
 def assign(problem: LevelProblem, budget: Budget = UNLIMITED) -> Targets:
-    centres, sizes, (height, width) = problem.truth.boxes[:, :2], problem.truth.boxes[:, 2:], problem.x.shape[2:]
+    centers, sizes, (height, width) = problem.truth.boxes[:, :2], problem.truth.boxes[:, 2:], problem.x.shape[2:]
     best = _best_anchors(sizes, problem.anchors, budget)
     positions = np.full(len(problem.anchors), -1, np.int32)
     positions[list(problem.anchor_mask[::-1])] = np.arange(len(problem.anchor_mask))[::-1]  # the first of equals wins
     matches = positions[best]
 
-    places = centres * np.array([width, height], centres.dtype)
+    places = centers * np.array([width, height], centers.dtype)
     cells = np.minimum(places.astype(np.int32), np.array([width - 1, height - 1], np.int32))
     rows = (matches * height + cells[:, 1]) * width + cells[:, 0]
     codes = np.hstack([places - cells.astype(places.dtype), np.log(sizes / problem.anchors[best])])
@@ -362,10 +362,10 @@ class IgnoredRows:
 
     def _among_all(self, codes: Array, boxes: Array) -> Iterator[Array]:
         anchor, cell = np.indices((len(codes), codes.shape[2])).reshape(2, -1)
-        centres, sizes = self._decode(codes.transpose(1, 0, 2).reshape(4, -1), anchor, cell)
+        centers, sizes = self._decode(codes.transpose(1, 0, 2).reshape(4, -1), anchor, cell)
         for chunk in chunks(len(boxes), len(cell)):
             self._budget.check_time()
-            above = _ious(centres[:, None], sizes[:, None], boxes[chunk].T[..., None]) > self._threshold
+            above = _ious(centers[:, None], sizes[:, None], boxes[chunk].T[..., None]) > self._threshold
             yield np.flatnonzero(above.any(axis=0))
 
     def _in_windows(self, codes: Array, boxes: Array, firsts: Array, spans: Array) -> Iterator[Array]:
@@ -385,22 +385,22 @@ class IgnoredRows:
 
     def _decode(self, codes: Array, anchor: Array, cell: Array) -> tuple[Array, Array]:
         """Return `[2, K]` centres and sizes from `[4, K]` codes."""
-        centres = np.array(np.divmod(cell, self._grid[0])[::-1], codes.dtype) + scaled_sigmoid(codes[:2], self._scale)
-        centres -= (self._scale - 1) / 2
-        centres /= self._grid[:, None].astype(codes.dtype)
-        return centres, np.exp(codes[2:]) * self._anchors.T.take(anchor, axis=1)
+        centers = np.array(np.divmod(cell, self._grid[0])[::-1], codes.dtype) + scaled_sigmoid(codes[:2], self._scale)
+        centers -= (self._scale - 1) / 2
+        centers /= self._grid[:, None].astype(codes.dtype)
+        return centers, np.exp(codes[2:]) * self._anchors.T.take(anchor, axis=1)
 
 
-def _ious(centres: Array, sizes: Array, boxes: Array) -> Array:
+def _ious(centers: Array, sizes: Array, boxes: Array) -> Array:
     """The first axis holds x and y, or a box's four numbers. The steps are those of yolo_loss.cu."""
-    overlaps = (sizes + boxes[2:]) / 2 - np.abs(centres - boxes[:2])
+    overlaps = (sizes + boxes[2:]) / 2 - np.abs(centers - boxes[:2])
     np.minimum(overlaps, sizes, out=overlaps).clip(0, boxes[2:], out=overlaps)
     shared = overlaps[0] * overlaps[1]
     ious: Array = shared / (sizes[0] * sizes[1] + boxes[2] * boxes[3] - shared)
     return ious
 
 
-_LEAST_SCORE = 1e-5  # a prediction whose true box scores no more than this counts as background
+_MIN_SCORE = 1e-5  # a prediction whose true box scores no more than this counts as background
 
 
 def _compute_in_numpy(call: LevelCall[Any], budget: Budget) -> Response[Any]:
@@ -451,7 +451,7 @@ class _Image:
 
     def objectness_loss(self, mask: Array) -> Any:
         logits, marked = self._dense[:, OBJECTNESS].ravel(), (mask != 0).nonzero()[0]
-        ignored, owned = marked[mask[marked] < 0], marked[mask[marked] > _LEAST_SCORE]
+        ignored, owned = marked[mask[marked] < 0], marked[mask[marked] > _MIN_SCORE]
         terms = softplus(logits)
         terms[ignored], terms[owned] = 0, mask[owned] * softplus(-logits[owned])
         self.suspects.append(self._place(int(terms.argmax()), OBJECTNESS))
@@ -541,5 +541,5 @@ def _compute_on_gpu(stream: Stream, call: LevelCall[Any]) -> Response[Any]:
     stream.launch(Kernel("yolo_loss.cu", "box_losses", real), batch, problem)
     found = dict(zip(outputs, stream.download(*outputs.values()), strict=True))
     if not np.isfinite(found["parts"].sum(axis=0)).all():
-        refuse_non_finite_loss(call)
+        reject_non_finite_loss(call)
     return call.respond(LevelLosses(found["parts"], targets.matches, found.get("objectness_mask"), found.get("x_grad")))

@@ -16,7 +16,7 @@ from boxwright.postprocess.numpy import selection
 from boxwright.postprocess.plan import Plan
 
 Select = Callable[[Plan, list[Stored], Array | None, Budget], Sequence[KeptRows]]
-"""Runs a plan on its heads' values, given each image's fit if there are images. It may raise `FaultError`."""
+"""Runs a plan on its heads' values, given each image's fit if there are images. It may raise `StatusError`."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,12 @@ class Backend:
     gpu: Gpu | None = None
     for_small_calls: "Backend | None" = None
     """With `auto` on a GPU, the CPU's back end."""
-    least_work: int = 0
+    min_work: int = 0
     """A call with fewer values than this goes to `for_small_calls`, unless its tensors are on the GPU already."""
 
     def choose(self, work: int, *, on_gpu: bool) -> "Backend":
         """Return the back end that takes a call of `work` values."""
-        is_small = work < self.least_work and not on_gpu
+        is_small = work < self.min_work and not on_gpu
         return self.for_small_calls if self.for_small_calls and is_small else self
 
 

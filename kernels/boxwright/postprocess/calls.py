@@ -12,16 +12,16 @@ from boxwright.core.budget import Budget
 from boxwright.core.detections import Detections
 from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, warn
 from boxwright.core.images import ImageList, Images
-from boxwright.core.tensor_forms import HeadTensor, Tensor, is_array_like, read_heads
+from boxwright.core.tensor_forms import HeadTensor, Tensor, is_array_like, parse_heads
 from boxwright.core.tensors import GpuTensor, Quantized, stored_values
-from boxwright.core.validation import Extensible, ReadWith
+from boxwright.core.validation import Extensible, ParseWith
 from boxwright.postprocess.backend import Backend
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.postprocess.run import prepare, prepare_nms, run
 from boxwright.specs.families import AnySpec
 from boxwright.specs.matching import fits_layouts
 from boxwright.specs.options import DEFAULT_OPTIONS, GivenOptions
-from boxwright.specs.parsing import remembered_spec
+from boxwright.specs.parsing import parse_spec_cached
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.spec import Spec
 
@@ -86,7 +86,7 @@ class DetectionsResponse(Response[list[Detections]]):
     """One result for each image."""
 
     results: tuple[Detections, ...]
-    warnings: tuple[Notice, ...] = ()
+    warnings: tuple[CallWarning, ...] = ()
 
     def result(self) -> list[Detections]:
         for warning in self.warnings:
@@ -102,7 +102,7 @@ class FromPreset:
 
 
 def _read_detector(value: object, field: str) -> str | Spec:
-    return value if isinstance(value, str) else remembered_spec(value, field)
+    return value if isinstance(value, str) else parse_spec_cached(value, field)
 
 
 @dataclass(eq=False, kw_only=True)
@@ -113,9 +113,9 @@ class Detect(Call[list[Detections]]):
     response: ClassVar[type[DetectionsResponse]] = DetectionsResponse
     tensor_fields = ("heads",)
 
-    detector: Annotated[AnySpec | FromPreset | str, ReadWith(_read_detector)]
+    detector: Annotated[AnySpec | FromPreset | str, ParseWith(_read_detector)]
     """A spec, or the name of a preset or of a detector that the server was started with."""
-    heads: Annotated[tuple[HeadTensor, ...], ReadWith(read_heads)]
+    heads: Annotated[tuple[HeadTensor, ...], ParseWith(parse_heads)]
     """The network's outputs, in any order."""
     images: Images | None = None
     """Each original image's size. Without it, boxes are in input pixels."""

@@ -23,14 +23,14 @@ from numpy.typing import DTypeLike
 from boxwright.core.budget import Budget
 from boxwright.core.errors import OverLimitError
 from boxwright.core.tensors import Array, GpuTensor, Real
-from boxwright.core.validation import LARGEST
+from boxwright.core.validation import MAX_NUMBER
 from boxwright.devices.gpu import Gpu
 from boxwright.devices.kernels import WARP, Kernel, blocks_for
 from boxwright.devices.stream import Stream
 from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.job import KeptRows
-from boxwright.postprocess.plan import MOST_MATRIX_CANDIDATES, Plan
-from boxwright.postprocess.statuses import FaultError
+from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.statuses import StatusError
 from boxwright.postprocess.structs import Model, Settings, fields_of, point_head, write_model, write_settings
 
 _BOX_ALIGNMENT = 16
@@ -42,8 +42,8 @@ class Batch(Structure):
         *fields_of(c_void_p, "fits counts survivors boxes angles candidates spare most_overlap seen"),
         *fields_of(c_void_p, "summaries detections class_scores"),
         *fields_of(c_int, "images rows classes"),
-        ("candidate_room", c_uint),
-        ("detection_room", c_int),
+        ("candidate_capacity", c_uint),
+        ("detection_capacity", c_int),
     )
 
 
@@ -53,7 +53,7 @@ class Records(NamedTuple):
     Box: np.dtype[np.void]
     Counts: np.dtype[np.void]
     Key: np.dtype[np.void]
-    ImageFit: np.dtype[np.void]
+    ImageTransform: np.dtype[np.void]
     Detection: np.dtype[np.void]
     Summary: np.dtype[np.void]
 
@@ -68,7 +68,7 @@ def _make_records(real: Real) -> Records:
         Box=alike(real, "x1 y1 x2 y2"),
         Counts=alike(np.uint32, "survivors candidates non_finite_row decayed crowded_class huge_row"),
         Key=np.dtype([("sort_key", f"u{np.dtype(real).itemsize}"), ("pair", np.uint32)], align=True),
-        ImageFit=alike(real, "scale_x scale_y pad_left pad_top width height"),
+        ImageTransform=alike(real, "scale_x scale_y pad_left pad_top width height"),
         Detection=np.dtype([*detection.descr, ("padding", np.void, padded - detection.itemsize)]),
         Summary=alike(np.int32, "candidates detections truncated fault culprit"),
     )
@@ -77,7 +77,7 @@ def _make_records(real: Real) -> Records:
 RECORDS = {real: _make_records(real) for real in (np.float32, np.float64)}
 
 
-CANDIDATE_ROOM, DETECTION_ROOM = 2**15, 2**10
+CANDIDATE_CAPACITY, DETECTION_CAPACITY = 2**15, 2**10
 """The first guess, for each image. There is always room for two candidates a row, if there can be so many."""
 
 _TILE = 512  # as in suppression.cuh
@@ -113,7 +113,7 @@ def select_rows(gpu: Gpu, plan: Plan, arrays: list[Stored], fits: Array | None, 
 def _select_rows(
     stream: Stream, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget
 ) -> list[KeptRows]:
-    tensors, geometry = [], list[object]((CANDIDATE_ROOM, DETECTION_ROOM))
+    tensors, geometry = [], list[object]((CANDIDATE_CAPACITY, DETECTION_CAPACITY))
     for head, array in zip(plan.heads, arrays, strict=True):
         tensors.append(tensor := stream.upload(array.values if head.is_sparse else array))
         geometry += array.shape, tensor.strides
@@ -134,7 +134,7 @@ def _select_rows(
     run, wanted = prepared.first_pass, plan.options.max_detections
     summaries, answer = _launch(stream, plan, model, run, thresholds, fits_at)
     for candidates, _, truncated, *_ in summaries:
-        if candidates > run.batch.candidate_room or (truncated and run.batch.detection_room < wanted):
+        if candidates > run.batch.candidate_capacity or (truncated and run.batch.detection_capacity < wanted):
             counts = [summary[0] for summary in summaries]
             run = _plan_pass(plan, len(summaries), run.batch.rows, max(counts), min(max(counts), wanted))
             _spend(budget, run.batch, counts)
@@ -145,17 +145,17 @@ def _select_rows(
 
 def _prepare(plan: Plan, arrays: list[Stored], tensors: list[GpuTensor], geometry: list[object]) -> _Prepared:
     rows, options = sum(plan.count_rows(arrays)), plan.options
-    if (scores := rows * plan.layout.num_classes) > LARGEST:
-        raise OverLimitError(f"An image has {scores:,} scores, over the CUDA back end's limit of {LARGEST:,}.")
+    if (scores := rows * plan.layout.num_classes) > MAX_NUMBER:
+        raise OverLimitError(f"An image has {scores:,} scores, over the CUDA back end's limit of {MAX_NUMBER:,}.")
     model = write_model(plan, arrays)
     for struct, head, tensor in zip(model.heads, plan.heads, tensors, strict=False):
         point_head(struct, head, tensor)
-    room = min(scores, max(CANDIDATE_ROOM, 2 * rows)) if options.multi_label else rows
-    first_pass = _plan_pass(plan, len(arrays[0]), rows, room, min(room, DETECTION_ROOM, options.max_detections))
+    room = min(scores, max(CANDIDATE_CAPACITY, 2 * rows)) if options.multi_label else rows
+    first_pass = _plan_pass(plan, len(arrays[0]), rows, room, min(room, DETECTION_CAPACITY, options.max_detections))
     return _Prepared(geometry, model, first_pass)
 
 
-def _plan_pass(plan: Plan, images: int, rows: int, candidate_room: int, detection_room: int) -> _Pass:
+def _plan_pass(plan: Plan, images: int, rows: int, candidate_capacity: int, detection_capacity: int) -> _Pass:
     options, real, classes, record = plan.options, plan.real, plan.layout.num_classes, RECORDS[plan.real]
     is_matrix, real_bytes = options.nms == "matrix", np.dtype(real).itemsize
     launches = [
@@ -167,23 +167,23 @@ def _plan_pass(plan: Plan, images: int, rows: int, candidate_room: int, detectio
         launches.append((Kernel("matrix_nms.cu", "decay_scores", real), _share_blocks(images, groups), False))
     launches.append((Kernel("selection.cu", "select_detections", real, _TILE), images, False))
     if options.return_class_scores:
-        blocks = _share_blocks(images, blocks_for(detection_room * WARP))
+        blocks = _share_blocks(images, blocks_for(detection_capacity * WARP))
         launches.append((Kernel("decode.cu", "score_classes", real), blocks, True))
 
     detections_at = -(-images * record.Summary.itemsize // _ANSWER_ALIGNMENT) * _ANSWER_ALIGNMENT
-    class_scores_at = detections_at + images * detection_room * record.Detection.itemsize
+    class_scores_at = detections_at + images * detection_capacity * record.Detection.itemsize
     sizes = (
         images * record.Counts.itemsize,
         images * rows * sizeof(c_int),
         images * rows * record.Box.itemsize,
         images * rows * real_bytes * plan.layout.is_rotated,
-        images * candidate_room * record.Key.itemsize,
-        images * candidate_room * record.Key.itemsize,
-        images * candidate_room * (real_bytes * is_matrix + sizeof(c_int) * (options.nms == "fast")),
-        class_scores_at + images * detection_room * classes * real_bytes * options.return_class_scores,
+        images * candidate_capacity * record.Key.itemsize,
+        images * candidate_capacity * record.Key.itemsize,
+        images * candidate_capacity * (real_bytes * is_matrix + sizeof(c_int) * (options.nms == "fast")),
+        class_scores_at + images * detection_capacity * classes * real_bytes * options.return_class_scores,
     )
     batch = Batch(write_settings(plan), images=images, rows=rows, classes=classes)
-    batch.candidate_room, batch.detection_room = candidate_room, detection_room
+    batch.candidate_capacity, batch.detection_capacity = candidate_capacity, detection_capacity
     return _Pass(batch, sizes, detections_at, class_scores_at, launches)
 
 
@@ -217,22 +217,22 @@ def _launch(
 
 def _spend(budget: Budget, batch: Batch, candidates: list[int]) -> None:
     """A kernel cannot be stopped, so a second pass is charged its worst case. The first's buffers bound its work."""
-    budget.check_candidates(batch.candidate_room)
-    rivals = MOST_MATRIX_CANDIDATES if batch.settings.matrix else batch.detection_room * batch.settings.greedy
-    rivals = batch.candidate_room if batch.settings.fast else rivals
+    budget.check_candidates(batch.candidate_capacity)
+    rivals = MAX_MATRIX_CANDIDATES if batch.settings.matrix else batch.detection_capacity * batch.settings.greedy
+    rivals = batch.candidate_capacity if batch.settings.fast else rivals
     budget.spend_on_nms(sum(count * min(count, rivals) for count in candidates) // _TILE)  # so many go at once
 
 
 def _unpack(plan: Plan, run: _Pass, summaries: list[tuple[int, ...]], answer: Array) -> list[KeptRows]:
     """Each array is a copy, since the answer's bytes may be the stream's, which its next call writes over."""
-    shape, kept = (len(summaries), run.batch.detection_room), []
+    shape, kept = (len(summaries), run.batch.detection_capacity), []
     detections = np.ndarray(shape, RECORDS[plan.real].Detection, answer, run.detections_at)
     all_class_scores = None
     if plan.options.return_class_scores:
         all_class_scores = np.ndarray((*shape, plan.layout.num_classes), plan.real, answer, run.class_scores_at)
     for image, (_, count, truncated, fault, culprit) in enumerate(summaries):
         if fault:
-            raise FaultError(fault, image, culprit)
+            raise StatusError(fault, image, culprit)
         own = detections[image, :count]
         class_scores = None if all_class_scores is None else all_class_scores[image, :count].copy()
         class_ids, rows = own["class_id"].astype(np.int64), own["row"].astype(np.int64)

@@ -10,14 +10,14 @@ import numpy as np
 from boxwright.core.budget import Budget
 from boxwright.core.detections import Detections
 from boxwright.core.errors import InputError, OverLimitError
-from boxwright.core.geometry import centre, find_half_hulls, sigmoid
-from boxwright.core.images import Canvas, ImageFit
+from boxwright.core.geometry import center, find_half_hulls, sigmoid
+from boxwright.core.images import Canvas, ImageTransform
 from boxwright.core.masks import Masks
 from boxwright.core.tensors import Array, fetch_to_host, first_not_finite, largest_value, not_finite_error
 from boxwright.postprocess.heads import Head, Stored
-from boxwright.postprocess.masks import LONGEST_SIDE, MOST_PIXELS, Axis, group_masks, trace_masks
+from boxwright.postprocess.masks import MAX_PIXELS, MAX_SIDE, Axis, group_masks, trace_masks
 from boxwright.postprocess.plan import Plan
-from boxwright.postprocess.statuses import Fault, FaultError, RowValues
+from boxwright.postprocess.statuses import RowValues, Status, StatusError
 from boxwright.specs.layout import Activation, Span
 
 _NO_EDGES = np.empty(0, np.int32)
@@ -38,7 +38,7 @@ class Extras:
     def finish(self, image: int, found: Detections, rows: Array) -> Array | None:
         """Add the extras to one image's `Detections`. Return a mask of those that stay, if clipping drops any."""
         level, (width, height, _), stay = self._plan.layout.levels[0], self._canvas, None
-        fit = ImageFit(*((1, 1, 0, 0, width, height) if self._fits is None else self._fits[image].tolist()))
+        fit = ImageTransform(*((1, 1, 0, 0, width, height) if self._fits is None else self._fits[image].tolist()))
         with np.errstate(all="ignore"):
             if level.angle:
                 stay = self._turn_boxes(found, image, rows, fit)
@@ -55,22 +55,24 @@ class Extras:
         spans: list[Span] = [getattr(level, name) for level in plan.layout.levels]
         if len(spans) == 1:
             head = plan.heads[spans[0].head]
-            return head.widen(head.read(arrays[spans[0].head], image, rows, spans[0]), plan.real)
+            return head.dequantize(head.read(arrays[spans[0].head], image, rows, spans[0]), plan.real)
         firsts, values = [0, *accumulate(plan.count_rows(arrays))], np.empty((len(rows), spans[0].length), plan.real)
         levels = np.searchsorted(firsts[1:], rows, "right")
         for level in set(levels.tolist()):
             span, own = spans[level], (levels == level).nonzero()[0]
             head = plan.heads[span.head]
-            values[own] = head.widen(head.read(arrays[span.head], image, rows[own] - firsts[level], span), plan.real)
+            values[own] = head.dequantize(
+                head.read(arrays[span.head], image, rows[own] - firsts[level], span), plan.real
+            )
         return values
 
     def _refuse_row(self, name: str, image: int, row: int) -> InputError:
         values = RowValues(self._plan, self._arrays, image, row)
         return not_finite_error(values.locate(getattr(values.level, name)))
 
-    def _turn_boxes(self, found: Detections, image: int, rows: Array, fit: ImageFit) -> Array | None:
+    def _turn_boxes(self, found: Detections, image: int, rows: Array, fit: ImageTransform) -> Array | None:
         """The back end left these boxes unturned, and in the input. Each side goes back to the image as a vector."""
-        plan, turned = self._plan, centre(found.boxes.T)
+        plan, turned = self._plan, center(found.boxes.T)
         turned[4] = plan.layout.decode_angles(self._read("angle", image, rows)[:, 0])
         turned[:2] -= [[fit.pad_left], [fit.pad_top]]
         turned[:4] /= [[fit.scale_x], [fit.scale_y], [fit.scale_x], [fit.scale_x]]
@@ -82,7 +84,7 @@ class Extras:
         hulls: Array = np.concatenate([turned[:2] - halves, turned[:2] + halves]).T.astype(plan.real, order="C")
         found.rotated_boxes = (turned.T * [1, 1, 2, 2, 1]).astype(plan.real, order="C")
         if not np.isfinite(found.rotated_boxes).all() or not np.isfinite(hulls).all():
-            raise FaultError(Fault.TINY_SCALE, image)
+            raise StatusError(Status.TINY_SCALE, image)
         found.boxes = hulls
         if not plan.options.clip:
             return None
@@ -90,7 +92,7 @@ class Extras:
         stay: Array = (hulls[:, 2] > hulls[:, 0]) & (hulls[:, 3] > hulls[:, 1])
         return None if stay.all() else stay
 
-    def _place_keypoints(self, found: Detections, image: int, rows: Array, fit: ImageFit) -> None:
+    def _place_keypoints(self, found: Detections, image: int, rows: Array, fit: ImageTransform) -> None:
         plan, layout = self._plan, self._plan.layout
         values = self._read("keypoints", image, rows).reshape(len(rows), *cast(Any, layout.keypoint_shape))
         # With a row for x and one for y, NumPy's loops are long, and not two values each.
@@ -115,10 +117,10 @@ class Extras:
             np.minimum(np.maximum(points, 0, out=points), numbers[2], out=points)
         found.keypoints = points.transpose(1, 2, 0).copy()
 
-    def _trace_masks(self, boxes: Array, image: int, rows: Array, fit: ImageFit) -> Masks:
+    def _trace_masks(self, boxes: Array, image: int, rows: Array, fit: ImageTransform) -> Masks:
         size, head, budget = (int(fit.height), int(fit.width)), cast(Head, self._plan.prototypes), self._budget
-        if max(size) > LONGEST_SIDE or size[0] * size[1] > MOST_PIXELS:
-            message = f"A mask may have {LONGEST_SIDE:,} pixels a side and {MOST_PIXELS:,} in all, but would be"
+        if max(size) > MAX_SIDE or size[0] * size[1] > MAX_PIXELS:
+            message = f"A mask may have {MAX_SIDE:,} pixels a side and {MAX_PIXELS:,} in all, but would be"
             raise OverLimitError(f"{message} {size[1]:,} wide by {size[0]:,} high.", "images")
         coefficients, prototypes = self._read("mask_coefficients", image, rows), self._prototypes[image]
         if position := first_not_finite(coefficients):
@@ -132,8 +134,8 @@ class Extras:
             (left, right), (top, bottom), own = xs[2:, at].tolist(), ys[2:, at].tolist(), coefficients[at]
             budget.check_time()
             if head.channels_last:
-                return np.asarray(head.widen(prototypes[top:bottom, left:right], own.dtype.type) @ own)
-            cells = head.widen(prototypes[:, top:bottom, left:right], own.dtype.type)
+                return np.asarray(head.dequantize(prototypes[top:bottom, left:right], own.dtype.type) @ own)
+            cells = head.dequantize(prototypes[:, top:bottom, left:right], own.dtype.type)
             return np.asarray(own @ cells.transpose(1, 0, 2))
 
         for group, count in group_masks(xs, ys):

@@ -85,11 +85,13 @@ class Head(NamedTuple):
         rows: Array = tensor.indices[self._sent_rows(tensor, image)][positions] - image * self.count_rows(tensor)
         return rows.astype(np.int64)
 
-    def widen(self, values: Array, real: Real) -> Array:
+    def dequantize(self, values: Array, real: Real) -> Array:
         """Return what stored values stand for. They are copied only if they must be."""
-        return values.astype(real, copy=False) if self.quantization is None else self.quantization.widen(values, real)
+        return (
+            values.astype(real, copy=False) if self.quantization is None else self.quantization.dequantize(values, real)
+        )
 
-    def widen_one(self, stored: float) -> float:
+    def dequantize_one(self, stored: float) -> float:
         """Return what one stored value stands for."""
         if self.quantization is None:
             return stored

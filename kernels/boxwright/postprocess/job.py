@@ -28,8 +28,8 @@ class Job:
     spec: Spec | None = None
     """There is none for `nms`."""
     images: ImageList | None = None
-    fits: Array | None = None
-    """Each image's `ImageFit`, if the boxes go back to their images."""
+    transforms: Array | None = None
+    """Each image's `ImageTransform`, if the boxes go back to their images."""
     crops: Crops | None = None
     """Where the images lie, if they are crops of larger ones."""
 

@@ -13,7 +13,7 @@ import numpy as np
 
 from boxwright.core.tensors import Array
 
-LONGEST_SIDE, MOST_PIXELS = 2**16, 2**31 - 1
+MAX_SIDE, MAX_PIXELS = 2**16, 2**31 - 1
 
 _LOGITS_AT_ONCE = 2**18
 _OWNER_BIT = 32  # while several masks' edges lie in one array, these bits say whose each is

@@ -13,7 +13,7 @@ from boxwright.postprocess import structs
 from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.job import KeptRows
 from boxwright.postprocess.plan import Plan
-from boxwright.postprocess.statuses import FaultError
+from boxwright.postprocess.statuses import StatusError
 
 _NO_LIMITS = (math.inf,) * 3
 
@@ -43,16 +43,16 @@ def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Bu
     outcome: tuple[list[KeptRows], int, int, int, int] = core.select(
         model, settings, channels_last, arrays, fits, *left
     )
-    kept, fault, culprit, most_candidates, pairs = outcome
+    kept, fault, culprit, max_image_candidates, pairs = outcome
     if budget is not UNLIMITED:  # if the core stopped for the budget, one of these raises
-        budget.check_candidates(most_candidates)
+        budget.check_candidates(max_image_candidates)
         budget.spend_on_nms(pairs)
     if fault:
-        raise FaultError(fault, len(kept), culprit)
+        raise StatusError(fault, len(kept), culprit)
     return kept
 
 
-def gate_rows(plan: Plan, arrays: list[Stored]) -> list[Array]:
+def filter_rows(plan: Plan, arrays: list[Stored]) -> list[Array]:
     """Return, for each level of dense heads, `image * rows + row` for the rows of all images that pass the gate."""
     program = plan.for_options.get(_write_program) or _write_program(plan, arrays)
     numbers: list[Array] = program.core.gate(program.model, program.channels_last, arrays, plan.gate)
@@ -60,7 +60,7 @@ def gate_rows(plan: Plan, arrays: list[Stored]) -> list[Array]:
 
 
 def copy_rows(plan: Plan, arrays: list[Stored], numbers: list[Array]) -> list[Array]:
-    """Return, for each dense head, the `[G, depth]` stored values of the rows that `gate_rows` numbered."""
+    """Return, for each dense head, the `[G, depth]` stored values of the rows that `filter_rows` numbered."""
     program = plan.for_options.get(_write_program) or _write_program(plan, arrays)
     rows = [np.empty((len(own), head.shape.depth), head.dtype) for head, own in zip(plan.heads, numbers, strict=True)]
     program.core.copy_rows(program.model, program.channels_last, arrays, numbers, rows)

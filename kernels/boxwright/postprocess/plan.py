@@ -13,21 +13,29 @@ import numpy as np
 from boxwright.core.cache import LruCache
 from boxwright.core.errors import BadArgumentError, BadShapeError, OverLimitError, ShapeMismatchError
 from boxwright.core.images import Canvas
-from boxwright.core.tensor_forms import MOST_SPARSE_DEPTH, MOST_SPARSE_ROWS, HeadTensor, Sparse
-from boxwright.core.tensors import Array, Quantized, Real, real_type, refuse_quantised, stored_values, with_shape
+from boxwright.core.tensor_forms import MAX_SPARSE_DEPTH, MAX_SPARSE_ROWS, HeadTensor, Sparse
+from boxwright.core.tensors import (
+    Array,
+    Quantized,
+    Real,
+    real_type,
+    reject_unscaled_integers,
+    stored_values,
+    with_shape,
+)
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.real_rows import keep_real_rows
-from boxwright.postprocess.score_filter import find_gate
+from boxwright.postprocess.score_filter import find_filter_bound
 from boxwright.specs.layout import ANY_LENGTH, Coding, HeadShape, Layout, Level, Span
 from boxwright.specs.matching import Fit, match_shapes
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, Options
 from boxwright.specs.spec import Spec
 
-MOST_MATRIX_CANDIDATES = 4096
+MAX_MATRIX_CANDIDATES = 4096
 """The most in one class. Matrix NMS cannot stop early, and may have to compare every pair."""
 
-_LARGEST_COORDINATES = {np.float32: 2e18, np.float64: 1e150}  # far beyond these, the sum of two areas overflows
-_LONGEST_CACHED_LIST = 2**11  # of class ids or thresholds, which bounds the memory that requests leave behind
+_MAX_COORDINATES = {np.float32: 2e18, np.float64: 1e150}  # far beyond these, the sum of two areas overflows
+_MAX_CACHED_LIST = 2**11  # of class ids or thresholds, which bounds the memory that requests leave behind
 
 
 class Export(NamedTuple):
@@ -69,7 +77,7 @@ class Plan:
     def __post_init__(self) -> None:
         self.real = self.box_type if self.score_type is np.float32 else self.score_type
         self.lowest_threshold = self.options.lowest_threshold(self.layout.num_classes)
-        self.gate = float(self.score_type(find_gate(self.layout, self.heads, self.lowest_threshold)))
+        self.gate = float(self.score_type(find_filter_bound(self.layout, self.heads, self.lowest_threshold)))
         self.has_sparse_heads = any(head.is_sparse for head in self.heads)
 
     @property
@@ -80,7 +88,7 @@ class Plan:
     @property
     def largest_coordinate(self) -> float:
         """A candidate whose box reaches this far is refused."""
-        return float(self.box_type(_LARGEST_COORDINATES[self.box_type]))
+        return float(self.box_type(_MAX_COORDINATES[self.box_type]))
 
     def thresholds(self) -> Array:
         """Return `[C]`: each class's threshold, rounded as its scores are, or infinity if it is not wanted."""
@@ -135,14 +143,14 @@ def plan_nms(boxes: Array, scores: Array, options: Options) -> Plan:
     plan = _nms_plans.get((shapes, options))
     if plan is None:
         matched = _nms_plans.get(shapes) or _nms_plans.put(shapes, _describe_nms_tensors(*shapes))
-        plan = replace(matched, options=options.settle(None, None, num_classes))
+        plan = replace(matched, options=options.resolve(None, None, num_classes))
         _keep_if_small(_nms_plans, shapes, options, plan)
     return plan
 
 
 def within_sparse_limits(plan: Plan, arrays: Sequence[Stored]) -> bool:
     deepest = max([head.depth for head in plan.layout.heads])
-    return sum(plan.count_rows(arrays)) <= MOST_SPARSE_ROWS and deepest <= MOST_SPARSE_DEPTH
+    return sum(plan.count_rows(arrays)) <= MAX_SPARSE_ROWS and deepest <= MAX_SPARSE_DEPTH
 
 
 def _describe_tensor(tensor: Any) -> Hashable:
@@ -156,7 +164,7 @@ def _describe_tensor(tensor: Any) -> Hashable:
 
 
 def _is_small(options: Options, num_classes: int) -> bool:
-    return not options.by_class or max(num_classes, len(options.classes or ())) <= _LONGEST_CACHED_LIST
+    return not options.by_class or max(num_classes, len(options.classes or ())) <= _MAX_CACHED_LIST
 
 
 def _keep_if_small(cache: LruCache[Hashable, Plan], shapes: Hashable, options: Options, plan: Plan) -> None:
@@ -167,7 +175,7 @@ def _keep_if_small(cache: LruCache[Hashable, Plan], shapes: Hashable, options: O
 
 def _resolve_options(spec: Spec, layout: Layout, options: Options) -> Options:
     """Return the options in force. Finished detections get no NMS, unless the caller or the spec asks for it."""
-    resolved = options.settle(spec.options, spec.labels, spec.num_classes)
+    resolved = options.resolve(spec.options, spec.labels, spec.num_classes)
     return resolved if layout.needs_nms or options.states_nms(spec.options) else replace(resolved, nms="none")
 
 
@@ -178,7 +186,7 @@ def _match_heads(spec: Spec, tensors: Sequence[HeadTensor]) -> Plan:
     except BadShapeError as error:
         raise ShapeMismatchError(str(error), error.field) from None
     if spec.quantization is not None and len(spec.quantization) != len(fits) and any(map(_needs_scale, tensors)):
-        raise spec.refuse_quantization(layout)
+        raise spec.reject_quantization(layout)
     every_head = [_describe_head(spec, layout, fit, tensors[fit.position]) for fit in fits]
     heads, export = [every_head[at] for at in layout.read_heads], None
     if layout.count or layout.image:
@@ -215,7 +223,7 @@ def _describe_head(spec: Spec, layout: Layout, fit: Fit, tensor: HeadTensor) -> 
     elif spec.quantization is not None:
         quantization = spec.quantization[fit.head] if _needs_scale(tensor) else None
     elif fit.head in layout.heads_to_scale:
-        refuse_quantised(array, field, ", or give the spec a quantization")
+        reject_unscaled_integers(array, field, ", or give the spec a quantization")
     shape, is_sparse = stored_values(tensor).shape, isinstance(tensor, Sparse)
     head = Head(layout.heads[fit.head], fit.position, field, array.dtype, fit.channels_last, quantization, is_sparse)
     is_viewed = shape != fit.shape or layout.count or layout.image or ANY_LENGTH in (head.shape.grid or ())
@@ -250,7 +258,7 @@ def _check_sparse_heads(plan: Plan, arrays: list[Stored]) -> list[Stored]:
                 raise BadArgumentError(f"{names} must both be dense, or be sparse with the same indices.", "heads")
     if not within_sparse_limits(plan, arrays):
         raise OverLimitError(
-            f"Sparse heads are limited to {MOST_SPARSE_ROWS:,} rows an image, of {MOST_SPARSE_DEPTH:,} values each.",
+            f"Sparse heads are limited to {MAX_SPARSE_ROWS:,} rows an image, of {MAX_SPARSE_DEPTH:,} values each.",
             "heads",
         )
     for head, array in zip(plan.heads, arrays, strict=True):

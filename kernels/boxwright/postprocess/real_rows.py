@@ -10,7 +10,7 @@ import numpy as np
 from boxwright.core.errors import BadArgumentError, OverLimitError
 from boxwright.core.tensor_forms import Sparse
 from boxwright.core.tensors import Array, fetch_to_host
-from boxwright.core.validation import LARGEST
+from boxwright.core.validation import MAX_NUMBER
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.specs.layout import Layout, Span
 
@@ -28,8 +28,10 @@ def keep_real_rows(layout: Layout, heads: Sequence[Head], arrays: Sequence[Store
         owners, numbers = source = np.nonzero(np.arange(rows) < counts)
     elif span := layout.image:
         batch = 1 if images is None else images
-        if batch * rows > LARGEST:
-            raise OverLimitError(f"{batch:,} images times {rows:,} rows are over the limit of {LARGEST:,}.", "images")
+        if batch * rows > MAX_NUMBER:
+            raise OverLimitError(
+                f"{batch:,} images times {rows:,} rows are over the limit of {MAX_NUMBER:,}.", "images"
+            )
         given = f"images has {batch} sizes" if images is not None else "without images there is only image 0"
         (owners,) = _check_numbers(
             heads[span.head], arrays[span.head], span, _END, batch - 1, f"it names an image, and {given}"
@@ -51,11 +53,11 @@ def _as_rows(head: Head, array: Array) -> Array:
 
 def _check_numbers(head: Head, array: Array, span: Span, end: int | None, most: int, why: str) -> Array:
     """Return `[N, rows]` whole numbers from 0 to `most`: a column, as far as the first `end`."""
-    values = head.widen(_as_rows(head, array)[..., span.first], np.float64)
+    values = head.dequantize(_as_rows(head, array)[..., span.first], np.float64)
     values = values.round() if head.quantization else values
     if end is not None:
         values = values[:, : np.append(values == end, True).argmax()]
-    if not (is_sound := (values >= 0) & (values <= most) & (values == values.round())).all():
-        image, row = divmod(int(is_sound.argmin()), values.shape[1])
+    if not (is_valid := (values >= 0) & (values <= most) & (values == values.round())).all():
+        image, row = divmod(int(is_valid.argmin()), values.shape[1])
         raise BadArgumentError(f"{head.locate(array, image, row, span)[0]}, but {why}.", head.field)
     return values.astype(np.int64)

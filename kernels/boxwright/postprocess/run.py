@@ -14,17 +14,17 @@ import numpy as np
 from boxwright.core.budget import UNLIMITED, Budget
 from boxwright.core.detections import Detections
 from boxwright.core.errors import BadShapeError
-from boxwright.core.images import Canvas, ImageList, fit_images
+from boxwright.core.images import Canvas, ImageList, find_transforms
 from boxwright.core.tensor_forms import HeadTensor
-from boxwright.core.tensors import Array, first_not_finite, not_finite_error, refuse_quantised, with_shape
+from boxwright.core.tensors import Array, first_not_finite, not_finite_error, reject_unscaled_integers, with_shape
 from boxwright.postprocess.backend import Backend
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.postprocess.checks.verdict import judge
 from boxwright.postprocess.extras import Extras
 from boxwright.postprocess.job import Job, KeptRows
 from boxwright.postprocess.plan import Plan, plan_detect, plan_nms
-from boxwright.postprocess.statuses import FaultError, RowValues, explain_fault
-from boxwright.postprocess.tiles import Crops, refuse_masks
+from boxwright.postprocess.statuses import RowValues, StatusError, explain_status
+from boxwright.postprocess.tiles import Crops, reject_masks
 from boxwright.specs.options import Options
 from boxwright.specs.spec import Spec
 
@@ -40,7 +40,7 @@ def prepare(spec: Spec, heads: Sequence[HeadTensor], images: ImageList | None, o
         return Job(plan, arrays, heads, options, spec)
     fits, crops = _place_images(images, plan.canvas, len(arrays[0]))
     if crops and plan.prototypes:
-        raise refuse_masks()
+        raise reject_masks()
     return Job(plan, arrays, heads, options, spec, images, fits, crops)
 
 
@@ -48,7 +48,7 @@ def prepare_nms(boxes: Array, scores: Array, options: Options) -> Job:
     """Do what `prepare` does, for `boxes [N, M, 4]` that are decoded already and their `scores [N, M, C]`."""
     boxes = with_shape(boxes, "boxes", ("N", "M", 4), "it must be")
     scores = with_shape(scores, "scores", (*boxes.shape[:2], "C"), "boxes implies")
-    refuse_quantised(scores, "scores")
+    reject_unscaled_integers(scores, "scores")
     if not scores.shape[2]:
         raise BadShapeError("scores has no classes: its last axis is empty.", "scores")
     if not boxes.size:  # Empty nested lists do not show the number of classes.
@@ -57,7 +57,7 @@ def prepare_nms(boxes: Array, scores: Array, options: Options) -> Job:
     return Job(plan_nms(boxes, scores, options), arrays, arrays, options)
 
 
-def run(job: Job, backend: Backend, budget: Budget = UNLIMITED) -> tuple[list[Detections], tuple[Notice, ...]]:
+def run(job: Job, backend: Backend, budget: Budget = UNLIMITED) -> tuple[list[Detections], tuple[CallWarning, ...]]:
     """Return the detections in each image, or in each frame if the images are its tiles, and any warnings.
 
     Raises:
@@ -65,8 +65,8 @@ def run(job: Job, backend: Backend, budget: Budget = UNLIMITED) -> tuple[list[De
     """
     try:
         results = _find_detections(job, backend, budget)
-    except FaultError as error:
-        raise explain_fault(job.plan, job.arrays, error) from None
+    except StatusError as error:
+        raise explain_status(job.plan, job.arrays, error) from None
     warnings = judge(job, results) if job.spec else ()
     if job.crops:
         options = job.plan.options
@@ -76,8 +76,8 @@ def run(job: Job, backend: Backend, budget: Budget = UNLIMITED) -> tuple[list[De
 
 @lru_cache(maxsize=32)
 def _place_images(images: ImageList, canvas: Canvas, batch: int) -> tuple[Array, Crops | None]:
-    """Return each image's `ImageFit`, and where they lie if they are crops. Calls share these unchanged."""
-    return fit_images(images, canvas, batch), Crops.of(images)
+    """Return each image's `ImageTransform`, and where they lie if they are crops. Calls share these unchanged."""
+    return find_transforms(images, canvas, batch), Crops.of(images)
 
 
 def _find_detections(job: Job, backend: Backend, budget: Budget) -> list[Detections]:
@@ -85,7 +85,7 @@ def _find_detections(job: Job, backend: Backend, budget: Budget) -> list[Detecti
     plan = job.plan
     arrays = job.arrays
     extras = None
-    fits = job.fits
+    fits = job.transforms
     if plan.layout.heads_with_extras:
         extras = Extras(plan, arrays, plan.take_prototypes(job.heads), fits, budget)
         fits = None if plan.layout.is_rotated else fits  # The extras move rotated boxes to the image themselves.

@@ -16,7 +16,7 @@ PROBABILITY_SLACK = 0.5
 _TINY = 1e-30  # nearer to 0, float32 loses the precision that a gate relies on
 
 
-def find_gate(layout: Layout, heads: Sequence[Head], threshold: float) -> float:
+def find_filter_bound(layout: Layout, heads: Sequence[Head], threshold: float) -> float:
     """Return the value under which a row's bound shows that none of its scores reaches `threshold`."""
     if layout.takes_root:
         threshold *= threshold
@@ -24,10 +24,10 @@ def find_gate(layout: Layout, heads: Sequence[Head], threshold: float) -> float:
         return _objectness_gate(threshold, heads, layout.iou_weight)
     if layout.activation == Activation.SOFTMAX and layout.background is None:
         return -math.inf
-    return threshold if layout.activation == Activation.NONE else logit_gate(threshold, 1 - layout.iou_weight)
+    return threshold if layout.activation == Activation.NONE else logit_bound(threshold, 1 - layout.iou_weight)
 
 
-def logit_gate(threshold: float, power: float = 1.0) -> float:
+def logit_bound(threshold: float, power: float = 1.0) -> float:
     """Return a logit a hair under the least `z` for which `sigmoid(z) ** power` reaches `threshold`."""
     probability = _loosen(threshold) ** (1 / power) if power > 0 else 0.0
     return math.log(probability / (1 - probability)) if probability > _TINY else -math.inf

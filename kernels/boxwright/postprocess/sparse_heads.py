@@ -20,7 +20,7 @@ def to_sparse_heads(job: Job) -> list[HeadTensor] | None:
     plan, arrays = job.plan, job.arrays
     if plan.has_sparse_heads or not arrays[0].size or not within_sparse_limits(plan, arrays):
         return None
-    passing, numbers, saved_bytes = _CPU.gate_rows(plan, arrays), [], 0
+    passing, numbers, saved_bytes = _CPU.filter_rows(plan, arrays), [], 0
     for level, head, array in zip(plan.layout.level_of_head, plan.heads, arrays, strict=True):
         numbers.append(own := passing[level].astype(_INDEX, copy=False))
         saved_bytes += array.nbytes - len(own) * (head.shape.depth * array.itemsize + own.itemsize) - _DESCRIPTION_BYTES

@@ -7,14 +7,14 @@ from enum import IntEnum
 from boxwright.core.errors import BadArgumentError, InputError, NotFiniteError, OverLimitError
 from boxwright.core.tensors import TensorValue, not_finite_error
 from boxwright.postprocess.heads import Stored
-from boxwright.postprocess.plan import MOST_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
 from boxwright.specs.layout import PADDING_CLASS, Level, Span
 
 
-class Fault(IntEnum):
+class Status(IntEnum):
     """What can stop an image. `csrc/common/plan.h` has its twin."""
 
-    NO_FAULT = 0
+    SUCCESS = 0
     NON_FINITE_ROW = 1
     """A row that passed the gate has a NaN, an infinite score, or a class id that is no class."""
     HUGE_BOX = 2
@@ -25,8 +25,8 @@ class Fault(IntEnum):
     OVER_BUDGET = 5
 
 
-class FaultError(Exception):
-    """A back end raises this, and `explain_fault` turns it into what the caller sees."""
+class StatusError(Exception):
+    """A back end raises this, and `explain_status` turns it into what the caller sees."""
 
     def __init__(self, fault: int, image: int, culprit: int = 0) -> None:
         self.fault, self.image, self.culprit = fault, image, culprit
@@ -54,20 +54,20 @@ class RowValues:
         return self.locate(self.level.objectness, self.level.classes, self.level.iou, self.level.class_id)
 
 
-def explain_fault(plan: Plan, arrays: Sequence[Stored], error: FaultError) -> InputError:
-    if error.fault == Fault.TINY_SCALE:
+def explain_status(plan: Plan, arrays: Sequence[Stored], error: StatusError) -> InputError:
+    if error.fault == Status.TINY_SCALE:
         field = f"images[{error.image}]"
         return NotFiniteError(f"{field} has so small a scale that a box is not finite.", field)
-    if error.fault == Fault.CROWDED_CLASS:
+    if error.fault == Status.CROWDED_CLASS:
         where = "An image has" if plan.options.class_agnostic else f"Class {error.culprit} has"
         return OverLimitError(
-            f"{where} more than {MOST_MATRIX_CANDIDATES} candidates, the limit for Matrix NMS. "
+            f"{where} more than {MAX_MATRIX_CANDIDATES} candidates, the limit for Matrix NMS. "
             "Raise options.score_threshold, or set options.nms to 'greedy'.",
             "options.nms",
         )
     row = RowValues(plan, arrays, error.image, error.culprit)
     box = row.locate(row.level.box, row.level.angle)
-    if error.fault == Fault.HUGE_BOX:
+    if error.fault == Status.HUGE_BOX:
         return not_finite_error(box)
     return _explain_class_id(plan, row) or explain_scores(row.scores(), box)
 
@@ -88,7 +88,7 @@ def _explain_class_id(plan: Plan, row: RowValues) -> InputError | None:
     )
     if not math.isfinite(given.value):
         return None
-    value = head.widen_one(given.value)
+    value = head.dequantize_one(given.value)
     if (head.quantization or value.is_integer()) and PADDING_CLASS <= round(value) < num_classes:
         return None
     meaning = f", which stands for {value:g}" if head.quantization else ""

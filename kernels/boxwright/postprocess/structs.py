@@ -58,8 +58,8 @@ class Model(Structure):
         *fields_of(c_int, "takes_root angle_is_logit"),
         *fields_of(c_double, "angle_scale angle_offset iou_weight"),
         ("code_scales", c_double * 4),
-        ("levels", Level * layout.MOST_HEADS),
-        ("heads", Head * layout.MOST_HEADS),
+        ("levels", Level * layout.MAX_HEADS),
+        ("heads", Head * layout.MAX_HEADS),
     )
 
 

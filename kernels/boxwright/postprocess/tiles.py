@@ -12,9 +12,9 @@ from boxwright.core.detections import Detections
 from boxwright.core.errors import BadArgumentError
 from boxwright.core.geometry import ious
 from boxwright.core.images import Image
-from boxwright.core.sweep_index import Scene
+from boxwright.core.sweep_index import SweepIndex
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Between, Count, Index, reader_for
+from boxwright.core.validation import Between, Count, Index, parser_for
 
 _FROM_THE_LARGEST = ("keypoints", "keypoint_scores", "rotated_boxes")
 _BYTES_FOR_A_PAIR, _STEPS_BETWEEN_CLOCKS = 150, 2**14
@@ -26,13 +26,13 @@ def lay_out_tiles(height: int, width: int, size: int, overlap: float = 0.2, fram
     Neighbours share at least `overlap` of a tile's side. No tile reaches outside the picture, so a side of it that is
     shorter than `size` shortens the tiles too.
     """
-    height, width, size = (reader_for(Count)(*pair) for pair in ((height, "height"), (width, "width"), (size, "size")))
-    step = max(1, int(size * (1 - reader_for(Annotated[float, Between(0, 0.9)])(overlap, "overlap"))))
+    height, width, size = (parser_for(Count)(*pair) for pair in ((height, "height"), (width, "width"), (size, "size")))
+    step = max(1, int(size * (1 - parser_for(Annotated[float, Between(0, 0.9)])(overlap, "overlap"))))
     tops, lefts = (
         np.linspace(0, room := max(side - size, 0), math.ceil(room / step) + 1).round().astype(int).tolist()
         for side in (height, width)
     )
-    common = {"height": min(size, height), "width": min(size, width), "frame": reader_for(Index)(frame, "frame")}
+    common = {"height": min(size, height), "width": min(size, width), "frame": parser_for(Index)(frame, "frame")}
     return [{"left": left, "top": top, **common} for top in tops for left in lefts]
 
 
@@ -41,7 +41,7 @@ def cut_tile(pixels: Array, tile: Mapping[str, int]) -> Array:
     return pixels[tile.get("top", 0) :, tile.get("left", 0) :][: tile["height"], : tile["width"]]
 
 
-def refuse_masks() -> BadArgumentError:
+def reject_masks() -> BadArgumentError:
     return BadArgumentError("Masks cannot be had from crops or tiles: leave out left, top and frame.", "images")
 
 
@@ -134,7 +134,7 @@ def _find_pairs(
     """
     pairs, count = [np.empty((3, 0))], 0
     with np.errstate(all="ignore"):
-        for one, other, _ in Scene(boxes, classes, "iou", 0, budget).overlaps_within(np.ones(len(tiles), bool)):
+        for one, other, _ in SweepIndex(boxes, classes, "iou", 0, budget).overlaps_within(np.ones(len(tiles), bool)):
             own, its = regions.take(tiles[one], axis=1), regions.take(tiles[other], axis=1)
             low, high = np.maximum(own, its)[[0, 1, 0, 1]], np.minimum(own, its)[[2, 3, 2, 3]]
             agreement = ious(*(np.minimum(np.maximum(boxes.take(at, axis=1), low), high) for at in (one, other)))

@@ -77,7 +77,7 @@ def split(frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview
 
 
 def unpack(frame: bytes | bytearray | memoryview) -> Any:
-    """Read a message. Each tensor's `data` becomes a view of `frame`, which `read_tensor` takes."""
+    """Read a message. Each tensor's `data` becomes a view of `frame`, which `parse_tensor` takes."""
     header, data = split(frame)
     return read_header(bytes(header), data)
 

@@ -10,7 +10,7 @@ CALL_ID = "Boxwright-Call-ID"
 """The server sends this back as it came. Proxies know nothing of it, so they leave it alone."""
 
 
-def read_key(key: object) -> str:
+def parse_key(key: object) -> str:
     """Space around it is dropped, since a key that was saved to a file often ends in a line break."""
     if not isinstance(key, str) or not re.fullmatch("[!-~]+", key := key.strip()):
         raise BadArgumentError("An API key is one or more ASCII letters, digits or marks, with no spaces.", "api_key")

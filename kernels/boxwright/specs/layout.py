@@ -16,10 +16,10 @@ from boxwright.core.geometry import sigmoid
 from boxwright.core.tensors import Array
 from boxwright.specs.priors import Priors
 
-MOST_HEADS = 16
+MAX_HEADS = 16
 """That a back end reads."""
 ANY_LENGTH = -1
-LARGEST_SIZE_LOGIT = 20.0
+MAX_SIZE_LOGIT = 20.0
 """The argument of a size's `exp` is capped at this, so that every box is finite."""
 PADDING_CLASS = -1
 """The class id of a row that holds nothing."""
@@ -32,14 +32,14 @@ class Coding(IntEnum):
 
     CORNERS = 0
     """The codes are x1, y1, x2 and y2."""
-    CENTRE_SIZE = 1
+    CENTER_SIZE = 1
     """The codes are the centre's x and y, the width and the height."""
     CORNER_SIZE = 2
     """The codes are x1, y1, the width and the height."""
     OFFSET_EXP = 3
-    """`centre = point + code * step`, and `size = exp(code) * prior size`."""
+    """`center = point + code * step`, and `size = exp(code) * prior size`."""
     OFFSET_SQUARE = 4
-    """`centre = point + code * step`, and `size = (2 * code)^2 * prior size`."""
+    """`center = point + code * step`, and `size = (2 * code)^2 * prior size`."""
     SIGMOID_EXP = 5
     """As `OFFSET_EXP`, with the centre's codes put through a sigmoid."""
     SIGMOID_SQUARE = 6
@@ -217,7 +217,7 @@ class Layout:
         return heads | {self.prototypes.head} if self.prototypes else heads
 
     def without_unread_heads(self) -> "Layout":
-        """Return the layout that a back end gets: only the `read_heads`, and no column that picks rows."""
+        """Return the layout that a back end gets: only the `parse_heads`, and no column that picks rows."""
         is_whole = len(self.read_heads) == len(self.heads) and not self.image
         return self if is_whole else self._trimmed
 
@@ -278,16 +278,16 @@ def place_columns(columns: Columns, widths: Mapping[str, int], runs: Sequence[Ru
 
 def check_columns(columns: Columns) -> set[str]:
     """Refuse columns that no family could read. Return their names."""
-    if not 1 <= len(columns) <= MOST_HEADS or not all(columns):
-        raise refuse_columns(f"must be 1 to {MOST_HEADS} lists, each naming what one head's rows hold")
+    if not 1 <= len(columns) <= MAX_HEADS or not all(columns):
+        raise reject_columns(f"must be 1 to {MAX_HEADS} lists, each naming what one head's rows hold")
     counts = Counter(column for own in columns for column in own)
     for column, count in counts.items():
         if count > 1 and column != "skip":
-            raise refuse_columns(f"has {column!r} {count} times")
+            raise reject_columns(f"has {column!r} {count} times")
     if "box" not in counts:
-        raise refuse_columns("has no 'box'")
+        raise reject_columns("has no 'box'")
     return set(counts)
 
 
-def refuse_columns(reason: str) -> BadArgumentError:
+def reject_columns(reason: str) -> BadArgumentError:
     return BadArgumentError(f"columns {reason}.", "columns")

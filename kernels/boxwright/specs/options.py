@@ -12,13 +12,13 @@ from boxwright.core.cache import cache_parser
 from boxwright.core.errors import BadArgumentError, describe_value, suggest_name
 from boxwright.core.geometry import Overlap
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Count, Fraction, Index, ReadWith, read, read_key, read_mapping, reader_for
+from boxwright.core.validation import Count, Fraction, Index, ParseWith, parse, parse_key, parse_mapping, parser_for
 
 MAX_CACHED_OPTIONS = 256
 
 NmsKind = Literal["greedy", "fast", "matrix", "none"]
 
-_read_id, _read_name, _read_fraction = reader_for(Index), reader_for(str), reader_for(Fraction)
+_read_id, _read_name, _read_fraction = parser_for(Index), parser_for(str), parser_for(Fraction)
 
 
 def _read_class(value: object, field: str) -> Any:
@@ -28,8 +28,8 @@ def _read_class(value: object, field: str) -> Any:
 def _read_thresholds(value: object, field: str) -> dict[Any, float]:
     """Keys that are text stay so, since only the labels show whether digits are a label or an id."""
     return {
-        _read_class(key, field): _read_fraction(threshold, f"{field}[{describe_value(read_key(key))}]")
-        for key, threshold in read_mapping(value, field).items()
+        _read_class(key, field): _read_fraction(threshold, f"{field}[{describe_value(parse_key(key))}]")
+        for key, threshold in parse_mapping(value, field).items()
     }
 
 
@@ -39,9 +39,9 @@ class Options:
 
     score_threshold: Fraction = 0.25
     """A candidate needs a score at or above this."""
-    class_thresholds: Annotated[dict[Any, Fraction], ReadWith(_read_thresholds)] = field(default_factory=dict)
+    class_thresholds: Annotated[dict[Any, Fraction], ParseWith(_read_thresholds)] = field(default_factory=dict)
     """Thresholds by class id or label, which override `score_threshold`. Write `id:7` or `label:7` if 7 is both."""
-    classes: tuple[Annotated[int, ReadWith(_read_class, shown_as=Index | str)], ...] | None = None
+    classes: tuple[Annotated[int, ParseWith(_read_class, shown_as=Index | str)], ...] | None = None
     """The class ids or labels to keep; all of them by default."""
     multi_label: bool = False
     """Make a candidate of every class of a box, not only of its best."""
@@ -66,11 +66,11 @@ class Options:
 
     @cached_property
     def given(self) -> dict[str, Any]:
-        """The options that override a spec's. `read_options` puts here all that the caller named."""
+        """The options that override a spec's. `parse_options` puts here all that the caller named."""
         usual = vars(Options())
         return {name: value for name in usual if (value := getattr(self, name)) != usual[name]}
 
-    def settle(self, defaults: "Options | None", labels: Sequence[str] | None, num_classes: int) -> "Options":
+    def resolve(self, defaults: "Options | None", labels: Sequence[str] | None, num_classes: int) -> "Options":
         """Return the options in force: these, over a spec's `defaults`, with every class as a checked id."""
         options = replace(defaults, **self.given) if defaults else self
         if not options.by_class:
@@ -135,8 +135,8 @@ class _ClassFinder:
             kind, _, rest = key.partition(":")
             if kind == "label" and rest in self._ids:
                 return self._ids[rest]
-            return self(read_key(rest) if kind == "id" and rest.isdecimal() else key, field)
-        class_id = read_key(key)
+            return self(parse_key(rest) if kind == "id" and rest.isdecimal() else key, field)
+        class_id = parse_key(key)
         if isinstance(class_id, int) and class_id < self._num_classes and self._ids[key] != [class_id]:
             raise BadArgumentError(
                 f"{field} has {key!r}, which is the label of class {self._ids[key][0]} and also the id of class "
@@ -148,7 +148,7 @@ class _ClassFinder:
     def __call__(self, key: int | str, field: str) -> list[int]:
         if isinstance(key, str) and key in self._ids:
             return self._ids[key]
-        if isinstance(class_id := read_key(key), str):
+        if isinstance(class_id := parse_key(key), str):
             why = (
                 f"which is not a label.{suggest_name(class_id, islice(self._ids, 2000))}"
                 if self._ids
@@ -162,15 +162,15 @@ class _ClassFinder:
 
 
 def _read_options(value: Any, field: str) -> Options:
-    options = read(Options, value, field)
+    options = parse(Options, value, field)
     vars(options)["given"] = {name: getattr(options, name) for name in getattr(value, "given", value)}
     return options
 
 
-read_options = cache_parser(_read_options, capacity=MAX_CACHED_OPTIONS)
+parse_options = cache_parser(_read_options, capacity=MAX_CACHED_OPTIONS)
 """Parses a mapping of options. Equal ones usually give the same object, by which a plan is then found."""
 
-GivenOptions = Annotated[Options, ReadWith(read_options)]
+GivenOptions = Annotated[Options, ParseWith(parse_options)]
 
 
 def merge_options(options: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Any:

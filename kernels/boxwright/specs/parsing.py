@@ -10,7 +10,7 @@ from typing import Any, get_args
 
 from boxwright.core.cache import cache_parser
 from boxwright.core.errors import BadArgumentError, describe_value
-from boxwright.core.validation import read, reader_for
+from boxwright.core.validation import parse, parser_for
 from boxwright.specs.families import AnySpec
 from boxwright.specs.presets import PRESETS, preset_fields
 from boxwright.specs.spec import Spec
@@ -33,10 +33,10 @@ CHECKED_FIELDS = (
 NMS_FIELD = "options.nms"
 """It is listed as assumed too, if a preset has turned NMS off."""
 
-_read_names = reader_for(tuple[str, ...] | None)
+_read_names = parser_for(tuple[str, ...] | None)
 
 
-def read_spec(value: object, field: str = "") -> Spec:
+def parse_spec(value: object, field: str = "") -> Spec:
     """Check a mapping of a spec's fields. `field` is where it lies in the request."""
     if isinstance(value, Spec):
         return value
@@ -60,12 +60,12 @@ def read_spec(value: object, field: str = "") -> Spec:
     assumed = [name for name in list_assumed(value, prefix) if name in family.__dataclass_fields__]
     if _is_nms_assumed(value, inherited):
         assumed.append(NMS_FIELD)
-    return read(family, {**value, **inherited, "family": FAMILY_NAMES[family], "assumed": assumed or None}, field)
+    return parse(family, {**value, **inherited, "family": FAMILY_NAMES[family], "assumed": assumed or None}, field)
 
 
 @cache
 def preset(name: str) -> Spec:
-    return read_spec({"preset": name})
+    return parse_spec({"preset": name})
 
 
 def list_assumed(given: Mapping[str, Any], prefix: str = "") -> list[str]:
@@ -105,10 +105,10 @@ def _has_few_priors(spec: Spec) -> bool:
 
 
 _read_once = cache_parser(
-    read_spec, capacity=32, max_key_bytes=2**21, fingerprint=_fingerprint, is_small=_has_few_priors
+    parse_spec, capacity=32, max_key_bytes=2**21, fingerprint=_fingerprint, is_small=_has_few_priors
 )
 
 
-def remembered_spec(value: object, field: str) -> Spec:
+def parse_spec_cached(value: object, field: str) -> Spec:
     """Parse a spec that comes with every frame. Equal values give the same `Spec`, with the plans that it has made."""
     return value if isinstance(value, Spec) else _read_once(value, field)

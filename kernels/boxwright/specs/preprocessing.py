@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from boxwright.core.validation import Positive
 
-Colour = float | tuple[float, ...]
+Color = float | tuple[float, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -13,9 +13,9 @@ class Preprocessing:
     """An input value is `(pixel - mean) / std`, for pixels from 0 to 255. What is left out is the preset's."""
 
     color_order: Literal["rgb", "bgr", "grey"] | None = None
-    mean: Colour | None = None
+    mean: Color | None = None
     std: Positive | tuple[Positive, ...] | None = None
-    pad_value: Colour | None = None
+    pad_value: Color | None = None
     """A letterbox's pixels. These three are each one number, or one for each channel in `color_order`."""
     interpolation: Literal["linear", "cubic", "area", "nearest"] | None = None
     """The filter of OpenCV's `resize`."""

@@ -7,7 +7,7 @@ from typing import Any
 
 from boxwright.core.errors import BadArgumentError, describe_value, suggest_name
 from boxwright.core.images import Size
-from boxwright.core.validation import Count, read, reader_for
+from boxwright.core.validation import Count, parse, parser_for
 from boxwright.specs import ssd_priors as priors
 
 COCO = (
@@ -168,12 +168,12 @@ def preset_fields(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, A
     if isinstance(options := overrides.get("options"), Mapping) and "options" in _PRESETS[name]:
         added["options"] = {**_PRESETS[name]["options"], **options}
     if "anchors" in added and "strides" in overrides:
-        added |= _reordered(name, added, reader_for(tuple[Count, ...])(overrides["strides"], f"{prefix}strides"))
+        added |= _reordered(name, added, parser_for(tuple[Count, ...])(overrides["strides"], f"{prefix}strides"))
     if "priors" in added:
         field = f"{prefix}input_size"
-        size = read(Size, overrides.get("input_size", added.get("input_size")), field)
-        if max(size.height, size.width) > priors.LONGEST_SIDE:
-            raise BadArgumentError(f"{field} may be at most {priors.LONGEST_SIDE} a side for a preset's priors.", field)
+        size = parse(Size, overrides.get("input_size", added.get("input_size")), field)
+        if max(size.height, size.width) > priors.MAX_SIDE:
+            raise BadArgumentError(f"{field} may be at most {priors.MAX_SIDE} a side for a preset's priors.", field)
         added["priors"] = added["priors"](size)
     return added
 

@@ -10,14 +10,14 @@ from boxwright.core.cache import LruCache
 from boxwright.core.errors import BadArgumentError
 from boxwright.core.images import Resize, Size
 from boxwright.core.tensors import Quantization
-from boxwright.core.validation import Count, Index, ReadWith, reader_for
-from boxwright.specs.layout import MOST_HEADS, ChannelOrder, Layout
+from boxwright.core.validation import Count, Index, ParseWith, parser_for
+from boxwright.specs.layout import MAX_HEADS, ChannelOrder, Layout
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, GivenOptions
 from boxwright.specs.preprocessing import Preprocessing
 
 Family = TypeVar("Family", bound="Spec")
 
-_read_names, _read_names_by_id = reader_for(tuple[str, ...]), reader_for(dict[Index, str])
+_read_names, _read_names_by_id = parser_for(tuple[str, ...]), parser_for(dict[Index, str])
 
 
 def _read_labels(value: object, field: str) -> Any:
@@ -39,7 +39,7 @@ class Spec(ABC):
     """The size of the network's input."""
     num_classes: Count = field(default_factory=int)
     """With any background. By default, as many as there are labels."""
-    labels: Annotated[tuple[str, ...], ReadWith(_read_labels, shown_as=tuple[str, ...] | dict[str, str])] | None = None
+    labels: Annotated[tuple[str, ...], ParseWith(_read_labels, shown_as=tuple[str, ...] | dict[str, str])] | None = None
     """A name for each class: a list, or an object keyed by class id."""
     resize: Resize = "stretch"
     """How an image was fitted into the input."""
@@ -71,10 +71,10 @@ class Spec(ABC):
             raise BadArgumentError(
                 f"labels has {len(self.labels)} names, but num_classes is {self.num_classes}.", "labels"
             )
-        DEFAULT_OPTIONS.settle(self.options, self.labels, self.num_classes)
+        DEFAULT_OPTIONS.resolve(self.options, self.labels, self.num_classes)
         counts = {len(layout.heads) for layout in self.layouts}
         if self.quantization is not None and len(self.quantization) not in counts:
-            raise self.refuse_quantization(self.head_layout)
+            raise self.reject_quantization(self.head_layout)
 
     @abstractmethod
     def lay_out(self) -> Iterator[Layout]:
@@ -88,7 +88,7 @@ class Spec(ABC):
         return [
             replace(layout, channel_order=self.layout) if self.layout != "auto" else layout
             for layout in self.lay_out()
-            if len(layout.read_heads) <= MOST_HEADS
+            if len(layout.read_heads) <= MAX_HEADS
         ]
 
     @property
@@ -110,7 +110,7 @@ class Spec(ABC):
         shared = {own.name for own in fields(family)} & {own.name for own in fields(self)}
         return family(**{name: getattr(self, name) for name in shared - {"family", "quantization", "options"}})
 
-    def refuse_quantization(self, layout: Layout) -> BadArgumentError:
+    def reject_quantization(self, layout: Layout) -> BadArgumentError:
         names, given = " and ".join(head.name for head in layout.heads), len(self.quantization or ())
         message = f"quantization must be a list of {len(layout.heads)} ({names}), not of {given}."
         return BadArgumentError(message, "quantization")

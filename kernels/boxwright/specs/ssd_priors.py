@@ -9,7 +9,7 @@ from boxwright.core.images import Size
 from boxwright.core.tensors import Array
 from boxwright.specs.priors import Grid
 
-LONGEST_SIDE = 4096
+MAX_SIDE = 4096
 """The number of priors grows with the input's area, and they are made before any tensor is looked at."""
 
 _Pair = tuple[float, float]

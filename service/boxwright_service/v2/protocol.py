@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
 from boxwright.core.tensor_forms import DtypeName
-from boxwright.core.validation import Index, Positive, ReadWith, read_mapping
+from boxwright.core.validation import Index, ParseWith, Positive, parse_mapping
 
 TAG = "Open Inference Protocol"
 HEADER_LENGTH = "Inference-Header-Content-Length"
@@ -57,7 +57,7 @@ class InferInput:
     shape: tuple[Index, ...]
     datatype: Literal[tuple(DTYPES)]  # type: ignore[valid-type]
     parameters: InputParameters | None = None
-    data: Annotated[list[Any] | None, ReadWith(lambda data, _: data)] = None
+    data: Annotated[list[Any] | None, ParseWith(lambda data, _: data)] = None
     """The values in C order, flat or nested."""
 
 
@@ -77,7 +77,7 @@ class InferRequest:
     inputs: tuple[InferInput, ...]
     outputs: tuple[InferOutput, ...] | None = None
     """All of them by default."""
-    parameters: Annotated[dict[str, Any], ReadWith(read_mapping)] = field(default_factory=dict)
+    parameters: Annotated[dict[str, Any], ParseWith(parse_mapping)] = field(default_factory=dict)
     """The options of `detect`, with lists and maps as JSON strings, and `binary_data_output`."""
     id: str | None = None
     model_name: str | None = None

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError, BadBodyError, BadShapeError, InputError, describe_value
-from boxwright.core.tensor_forms import NumberLists, read_as_stored, read_tensor
+from boxwright.core.tensor_forms import NumberLists, parse_stored_tensor, parse_tensor
 from boxwright.core.tensors import Quantized, shape_text, with_shape
-from boxwright.core.validation import read, reader_for
+from boxwright.core.validation import parse, parser_for
 from boxwright_service.bodies import JSON, Body
 from boxwright_service.limits import Limits
 from boxwright_service.v2.protocol import (
@@ -24,7 +24,7 @@ from boxwright_service.v2.protocol import (
 )
 
 _IGNORED = ("priority", "timeout", "content_type")  # clients send these, and they change no result
-_read_flag = reader_for(bool)
+_read_flag = parser_for(bool)
 
 
 class Inference(NamedTuple):
@@ -39,7 +39,7 @@ class Inference(NamedTuple):
 
 def read_inference(body: Body, header_length: str | None, limits: Limits, budget: Budget) -> Inference:
     end = len(body) if header_length is None else _end_of_json(header_length, len(body))
-    request = read(InferRequest, JSON.message(body[:end], limits, budget))
+    request = parse(InferRequest, JSON.message(body[:end], limits, budget))
     tensors = _tensors(request.inputs, memoryview(body)[end:])
     sizes = tensors.pop(IMAGE_SIZE, None)
     options = {
@@ -85,13 +85,13 @@ def _tensors(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str, Any]
         if (size := parameters.binary_data_size) is None:
             tensor = _from_json(one)
         elif one.data is None:
-            tensor = read_tensor({"dtype": DTYPES[one.datatype], "shape": one.shape, "data": data[:size]}, one.name)
+            tensor = parse_tensor({"dtype": DTYPES[one.datatype], "shape": one.shape, "data": data[:size]}, one.name)
             data = data[size:]
         else:
             raise BadArgumentError(f"{one.name} has both data and a binary_data_size.", one.name)
         if parameters.scale is not None or parameters.zero_point is not None:
             scale: Any = parameters.scale  # reading it refuses None
-            tensor = read_as_stored(Quantized(tensor, scale, parameters.zero_point or 0), one.name)
+            tensor = parse_stored_tensor(Quantized(tensor, scale, parameters.zero_point or 0), one.name)
         tensors[one.name] = tensor
     return tensors
 
@@ -101,8 +101,8 @@ def _from_json(one: InferInput) -> Any:
         raise BadArgumentError(f"{one.name} needs a list as its data, or a binary_data_size.", one.name)
     dtype = DTYPES[one.datatype]
     if data.values.ndim == 1 if isinstance(data, NumberLists) else not data or not isinstance(data[0], list):
-        return read_tensor({"dtype": dtype, "shape": one.shape, "data": one.data}, one.name)
-    array = read_tensor(one.data, one.name, dtype)
+        return parse_tensor({"dtype": dtype, "shape": one.shape, "data": one.data}, one.name)
+    array = parse_tensor(one.data, one.name, dtype)
     if array.shape != one.shape:
         raise BadShapeError(
             f"{one.name} has shape {shape_text(one.shape[:8])}, but its data is nested as {shape_text(array.shape)}.",
@@ -119,7 +119,7 @@ def _heads(tensors: dict[str, Any]) -> list[Any]:
 
 
 def _images(tensor: Any, limits: Limits) -> list[dict[str, Any]]:
-    sizes = with_shape(read_tensor(tensor, IMAGE_SIZE), IMAGE_SIZE, ("N", 2), "heights and widths make")
+    sizes = with_shape(parse_tensor(tensor, IMAGE_SIZE), IMAGE_SIZE, ("N", 2), "heights and widths make")
     limits.check_batch(len(sizes))
     return [{"height": height, "width": width} for height, width in sizes.tolist()]
 

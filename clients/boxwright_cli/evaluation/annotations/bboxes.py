@@ -4,7 +4,7 @@ import numpy as np
 
 from boxwright import BadArgumentError
 from boxwright.core.tensors import Array
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 
 _RULE = "a bbox is x, y, width, height in pixels"
 _SLACK = 1.05
@@ -28,7 +28,7 @@ def could_be_corners(bboxes: Array, sizes: Array) -> bool:
     return len(bboxes) > 0 and bool((is_ordered & is_inside).all(axis=1).mean() > 0.98)
 
 
-def check_bboxes(source: str, bboxes: Array, sizes: Array, areas: Array | float = 0) -> list[Notice]:
+def check_bboxes(source: str, bboxes: Array, sizes: Array, areas: Array | float = 0) -> list[CallWarning]:
     """Refuse `[M, 4]` values that are provably in another form, and return a warning if they are only doubtful.
 
     `sizes` is `[M, 2]`, the width and height of each box's image. `areas` has the boxes' stated areas, or 0 for none.
@@ -48,10 +48,12 @@ def check_bboxes(source: str, bboxes: Array, sizes: Array, areas: Array | float 
             raise corners_error(f"as corners they fit their images, and otherwise {is_outside.mean():.0%} leave them")
         # Large objects, such as the text of a page, also start at less than their size. So this is no proof.
         if is_outside.any() or (bboxes[:, :2] > 0).all(axis=1).sum() >= _MIN_BOXES_FOR_A_PATTERN:
-            return [Notice("bbox_format", f"{source}: {_RULE}, but these could be corners: x1, y1, x2, y2.")]
+            return [CallWarning("bbox_format", f"{source}: {_RULE}, but these could be corners: x1, y1, x2, y2.")]
     if is_often_outside and len(bboxes) >= _MIN_BOXES_FOR_A_SHARE:
         doubt = "They may start with a centre, or the images' sizes may be wrong"
-        return [Notice("bbox_format", f"{source}: {_RULE}, but {is_outside.mean():.0%} leave their image. {doubt}.")]
+        return [
+            CallWarning("bbox_format", f"{source}: {_RULE}, but {is_outside.mean():.0%} leave their image. {doubt}.")
+        ]
     return []
 
 

@@ -13,14 +13,14 @@ import numpy as np
 
 from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value, naming_source
-from boxwright.core.validation import Between, Count, Extensible, ReadWith, read, reader_for
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.core.validation import Between, Count, Extensible, ParseWith, parse, parser_for
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.bboxes import check_bboxes
-from boxwright_cli.evaluation.annotations.coco_photos import find_photos
+from boxwright_cli.evaluation.annotations.coco_photos import find_images
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id, LabelledImage, TrueObject, Wanted
 from boxwright_cli.evaluation.annotations.files import relative_path
 
-_read_text = reader_for(str)
+_read_text = parser_for(str)
 
 
 def read_id(value: object, field: str) -> Id:
@@ -32,9 +32,9 @@ def read_id(value: object, field: str) -> Id:
     return int(value) if isinstance(value, str) and value.isdecimal() and str(int(value)) == value else value
 
 
-def _or_as_text(hint: Any) -> ReadWith:
+def _or_as_text(hint: Any) -> ParseWith:
     """Read a number that may be in quotes."""
-    reader = reader_for(hint)
+    reader = parser_for(hint)
 
     def read_number(value: object, field: str) -> Any:
         if isinstance(value, str):
@@ -42,7 +42,7 @@ def _or_as_text(hint: Any) -> ReadWith:
                 value = float(value)
         return reader(value, field)
 
-    return ReadWith(read_number)
+    return ParseWith(read_number)
 
 
 def _read_crowd(value: object, field: str) -> bool:
@@ -51,11 +51,11 @@ def _read_crowd(value: object, field: str) -> bool:
     return value in (1, "1")
 
 
-_Id = Annotated[Id, ReadWith(read_id)]
-_Name = Annotated[str, ReadWith(lambda value, field: _read_text(str(value) if type(value) is int else value, field))]
+_Id = Annotated[Id, ParseWith(read_id)]
+_Name = Annotated[str, ParseWith(lambda value, field: _read_text(str(value) if type(value) is int else value, field))]
 _Side = Annotated[int, _or_as_text(Count)]
 _Number = Annotated[float, _or_as_text(float)]
-_Unchecked = Annotated[Any, ReadWith(lambda value, _: value)]
+_Unchecked = Annotated[Any, ParseWith(lambda value, _: value)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +81,7 @@ class _Annotation(Extensible):
     category_id: _Id
     bbox: tuple[_Number, _Number, _Number, _Number]
     area: Annotated[float, _or_as_text(Annotated[float, Between(0)])] | None = None
-    iscrowd: Annotated[bool, ReadWith(_read_crowd)] = False
+    iscrowd: Annotated[bool, ParseWith(_read_crowd)] = False
     segmentation: _Unchecked = None
     keypoints: _Unchecked = None
 
@@ -102,7 +102,7 @@ def load(path: Path, wanted: Wanted) -> Dataset:
             raise BadArgumentError(
                 f"it must hold COCO's images, categories and annotations, not {describe_value(table)}."
             )
-        file = read(_File, table)
+        file = parse(_File, table)
         images = {one.id: _to_image(one) for one in _sort_by_id(file.images, "images")}
         categories = {one.id: _to_category(one) for one in _sort_by_id(file.categories, "categories")}
         for at, annotation in enumerate(file.annotations):
@@ -113,12 +113,12 @@ def load(path: Path, wanted: Wanted) -> Dataset:
         sizes = np.array([(images[one.image_id].width, images[one.image_id].height) for one in file.annotations])
         areas = np.array([one.area or 0 for one in file.annotations])
         notices = check_bboxes(str(path), bboxes, sizes, areas)
-        find_photos(list(images.values()), path.parent, wanted)
+        find_images(list(images.values()), path.parent, wanted)
     if any(one.neg_category_ids is not None for one in file.images):
         message = (
             "LVIS labels only some classes in each image. This is COCO's AP, to which the others are false alarms."
         )
-        notices.append(Notice("federated_labels", f"{path}: {message}"))
+        notices.append(CallWarning("federated_labels", f"{path}: {message}"))
     return Dataset("coco", list(images.values()), list(categories.values()), [path], notices)
 
 

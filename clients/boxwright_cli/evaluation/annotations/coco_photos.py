@@ -40,7 +40,7 @@ class _FilesByEnding:
         return _Match([], 0)
 
 
-def find_photos(images: Sequence[LabelledImage], home: Path, wanted: Wanted) -> None:
+def find_images(images: Sequence[LabelledImage], home: Path, wanted: Wanted) -> None:
     """Set each image's `photo`. `home` is the folder of the COCO file.
 
     A photo is at its `file_name` within `--images`, or else within `home`. Failing that, it is a file of the same base

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value, import_extra, naming_source
-from boxwright.core.validation import Count, reader_for
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.core.validation import Count, parser_for
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.files import (
     is_file,
     is_folder,
@@ -18,14 +18,14 @@ from boxwright_cli.evaluation.annotations.files import (
     read_text,
     swap_folder,
 )
-from boxwright_cli.pictures import PHOTO_SUFFIXES
+from boxwright_cli.pictures import IMAGE_SUFFIXES
 
 
 class Split(NamedTuple):
     photos: list[Path]
     places: list[Path]
     """The folders, lists and single photos that the file named."""
-    notices: list[Notice]
+    notices: list[CallWarning]
 
 
 class DataYaml:
@@ -59,7 +59,7 @@ class DataYaml:
         entries = self._table.get(name)
         if not entries:
             raise BadArgumentError(f"it names no photos as {describe_value(name)}. Choose others with --split.")
-        listed = reader_for(tuple[str, ...])(entries if isinstance(entries, list) else [entries], name)
+        listed = parser_for(tuple[str, ...])(entries if isinstance(entries, list) else [entries], name)
         return [entry.replace("\\", "/") for entry in listed]
 
     def _list_roots(self) -> list[Path]:
@@ -68,7 +68,7 @@ class DataYaml:
         Ultralytics looks for a relative `path` in the working folder, and then in its `datasets`. Where it would find
         nothing, the path is tried beside the file. If that fails too, the dataset has moved along with the file.
         """
-        stated = reader_for(str)(self._table.get("path", ""), "path").replace("\\", "/")
+        stated = parser_for(str)(self._table.get("path", ""), "path").replace("\\", "/")
         if stated in ("", "null", "~"):
             return [self._home]
         root = Path(os.path.expanduser(stated))  # noqa: PTH111  # `Path.expanduser` raises for an unknown user
@@ -80,7 +80,7 @@ class DataYaml:
             yield _normalize(root / entry)
             yield _normalize(root / entry.removeprefix("../"))  # Roboflow's entries start with a `../` too many
 
-    def _find_place(self, entry: str, photos_folder: Path | None, notices: list[Notice]) -> Path:
+    def _find_place(self, entry: str, photos_folder: Path | None, notices: list[CallWarning]) -> Path:
         candidates = list(dict.fromkeys(self._list_candidates(entry)))
         if photos_folder:
             return _find_in_stated_folder(entry, candidates, photos_folder)
@@ -93,13 +93,13 @@ class DataYaml:
         if others and not first.samefile(others[0]):
             choice = f"{describe_value(entry)} is read as {first}, as Ultralytics reads it"
             message = f"{self._path}: {choice}. If you mean {others[0]}, give that as --images."
-            notices.append(Notice("several_datasets", message))
+            notices.append(CallWarning("several_datasets", message))
         return first
 
     def _list_photos(self, place: Path, photos_folder: Path | None) -> list[Path]:
         if is_folder(place):
-            return list_files(place, PHOTO_SUFFIXES)
-        if place.suffix.lower() in PHOTO_SUFFIXES:
+            return list_files(place, IMAGE_SUFFIXES)
+        if place.suffix.lower() in IMAGE_SUFFIXES:
             return [place]
         folders = [place.parent, *self._list_roots()]
         return [_find_listed_photo(line, folders, photos_folder) for line in read_lines(place)]
@@ -142,11 +142,11 @@ def _read_names(names: Any) -> Mapping[int, str] | None:
     listed = dict(enumerate(names)) if isinstance(names, list) else names
     if not listed:
         return None
-    return dict(sorted(reader_for(dict[int, str])(listed, "names").items()))
+    return dict(sorted(parser_for(dict[int, str])(listed, "names").items()))
 
 
 def _read_kpt_shape(shape: Any) -> tuple[int, int] | None:
     if isinstance(shape, list):
         shape = [int(side) if str(side).isdecimal() else side for side in shape]
-    sides: tuple[int, int] | None = reader_for(tuple[Count, Count] | None)(shape or None, "kpt_shape")
+    sides: tuple[int, int] | None = parser_for(tuple[Count, Count] | None)(shape or None, "kpt_shape")
     return sides

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from boxwright import InputError
-from boxwright.core.image_files import measure_photo
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.core.image_files import measure_image
+from boxwright.postprocess.checks.findings import CallWarning
 
 Id = int | str
 
@@ -71,7 +71,7 @@ class LabelledImage:
     def from_photo(cls, name: str, photo: Path) -> "LabelledImage":
         """Return an image with no objects yet, which has its photo's size or else an `error`."""
         try:
-            height, width = measure_photo(photo)
+            height, width = measure_image(photo)
         except InputError as error:
             return cls(name, name, 0, 0, photo, error=str(error))
         return cls(name, name, height, width, photo)
@@ -94,7 +94,7 @@ class Dataset:
     """In order of id."""
     files: Sequence[Path]
     """The files that it was read from, apart from the photos."""
-    notices: list[Notice] = field(default_factory=list)
+    notices: list[CallWarning] = field(default_factory=list)
     lists_all: bool = True
     """Whether the categories are declared. Otherwise they are only those that occur, and have no order."""
     unlabeled: Sequence[LabelledImage] = ()

@@ -8,8 +8,8 @@ from xml.etree import ElementTree
 
 from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value, naming_source
-from boxwright.core.validation import LARGEST
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.core.validation import MAX_NUMBER
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, LabelledImage, TrueObject, Wanted
 from boxwright_cli.evaluation.annotations.files import (
     fold_path,
@@ -22,7 +22,7 @@ from boxwright_cli.evaluation.annotations.files import (
     relative_path,
     swap_folder,
 )
-from boxwright_cli.pictures import PHOTO_SUFFIXES
+from boxwright_cli.pictures import IMAGE_SUFFIXES
 
 _FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
 _DECLARED_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)["']""")
@@ -36,7 +36,7 @@ def load(folder: Path, wanted: Wanted) -> Dataset:
     twins = (swap_folder(labels, "annotations", name) for name in ("JPEGImages", "images"))
     root = wanted.photos or next((twin for twin in twins if twin != labels), labels)
     files = index_by_stem(list_files(labels, [".xml"]), labels)
-    photos = index_by_stem(list_files(root, PHOTO_SUFFIXES), root) if is_folder(root) else {}
+    photos = index_by_stem(list_files(root, IMAGE_SUFFIXES), root) if is_folder(root) else {}
     if photos and photos.keys().isdisjoint(files):
         raise BadArgumentError(f"{labels}: no photo in {root} has a label file of its name.")
 
@@ -99,11 +99,11 @@ def _name_splits(listings: list[Path]) -> str:
     return ", ".join(names[:4]) + (" and others" if names[4:] else "")
 
 
-def _report_splits(listings: list[Path]) -> list[Notice]:
+def _report_splits(listings: list[Path]) -> list[CallWarning]:
     if not listings:
         return []
     message = f"Every labelled image is scored. To score one of {_name_splits(listings)}, name it with --split."
-    return [Notice("all_splits", message)]
+    return [CallWarning("all_splits", message)]
 
 
 def _parse(file: Path) -> ElementTree.Element:
@@ -119,7 +119,7 @@ def _parse(file: Path) -> ElementTree.Element:
         raise BadArgumentError(f"it declares the encoding {encoding}, but it is not written in that.") from None
 
 
-def _read_image(file: Path, name: str, photo: Path | None, notices: list[Notice]) -> LabelledImage:
+def _read_image(file: Path, name: str, photo: Path | None, notices: list[CallWarning]) -> LabelledImage:
     """`name` is the photo's, or else the label file's with `.jpg`. Of a stale `filename`, only the suffix counts."""
     root = _parse(file)
     if root.tag != "annotation":
@@ -136,7 +136,7 @@ def _read_image(file: Path, name: str, photo: Path | None, notices: list[Notice]
         raise BadArgumentError("it has no size, and there is no photo to measure. Give --images.")
 
     if image.error and has_size:
-        notices.append(Notice("unchecked_size", f"{image.error} Its size is taken from its label file."))
+        notices.append(CallWarning("unchecked_size", f"{image.error} Its size is taken from its label file."))
         image = LabelledImage(name, name, height, width, photo)
     elif not image.error and (height not in (0, image.height) or width not in (0, image.width)):
         raise BadArgumentError(
@@ -180,6 +180,6 @@ def _number(node: ElementTree.Element, path: str) -> float:
         number = float(_text(node, path))
     except ValueError:
         number = math.nan
-    if not abs(number) <= LARGEST:
+    if not abs(number) <= MAX_NUMBER:
         raise BadArgumentError(f"its {path} is {describe_value(_text(node, path))}, and not a number.")
     return number

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value, naming_source
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.data_yaml import DataYaml, find_labels_folder
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, LabelledImage, TrueObject, Wanted
 from boxwright_cli.evaluation.annotations.files import (
@@ -20,7 +20,7 @@ from boxwright_cli.evaluation.annotations.files import (
     swap_folder,
 )
 from boxwright_cli.evaluation.annotations.yolo_rows import RowFormat
-from boxwright_cli.pictures import PHOTO_SUFFIXES
+from boxwright_cli.pictures import IMAGE_SUFFIXES
 
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
 
@@ -32,7 +32,7 @@ def load_folder(folder: Path, wanted: Wanted) -> Dataset:
     root = wanted.photos or swap_folder(labels, "labels", "images")
     if wanted.photos and wanted.split and is_folder(wanted.photos / wanted.split):
         root = wanted.photos / wanted.split
-    photos = list_files(root, PHOTO_SUFFIXES) if is_folder(root) else []
+    photos = list_files(root, IMAGE_SUFFIXES) if is_folder(root) else []
     if not photos:
         raise BadArgumentError(f"{labels}: YOLO's labels need the photos' sizes, but {root} has none. Give --images.")
     files = index_by_stem(_list_label_files(labels), labels)
@@ -129,16 +129,16 @@ def _add_objects(image: LabelledImage, file: Path, row_format: RowFormat) -> int
     return repeats
 
 
-def _report_strays(strays: list[Path]) -> list[Notice]:
+def _report_strays(strays: list[Path]) -> list[CallWarning]:
     if not strays:
         return []
     message = f"{len(strays):,} of the label files, such as {strays[0]}, have no photo, and are left out."
-    return [Notice("labels_without_photos", message)]
+    return [CallWarning("labels_without_photos", message)]
 
 
-def _report_repeats(repeats: Mapping[Path, int]) -> list[Notice]:
+def _report_repeats(repeats: Mapping[Path, int]) -> list[CallWarning]:
     example = next((file for file, count in repeats.items() if count), None)
     if not example:
         return []
     message = f"{sum(repeats.values()):,} of the label lines, as in {example}, repeat another, which counts once."
-    return [Notice("repeated_labels", message)]
+    return [CallWarning("repeated_labels", message)]

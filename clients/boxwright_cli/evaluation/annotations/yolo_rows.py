@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from boxwright import BadArgumentError
 from boxwright.core.errors import describe_value
-from boxwright.specs.families.decoded import MOST_NAMED_CLASSES
+from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
 from boxwright_cli.evaluation.annotations.files import read_text
 
 _SLACK = 0.1
@@ -60,7 +60,7 @@ class RowFormat:
         return LabelFile(list(rows.values()), count - len(rows))
 
     def _read_class(self, number: float) -> int:
-        if number.is_integer() and int(number) in (self.names or range(MOST_NAMED_CLASSES)):
+        if number.is_integer() and int(number) in (self.names or range(MAX_NAMED_CLASSES)):
             return int(number)
         wanted = f"one of the {len(self.names)} named classes" if self.names else "a class"
         raise ValueError(f"{number:g} is not {wanted}")

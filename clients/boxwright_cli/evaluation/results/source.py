@@ -9,10 +9,10 @@ import numpy as np
 
 from boxwright import Detections
 from boxwright.core.errors import describe_value, naming_source
-from boxwright.core.ground_truth import TrueBoxes
-from boxwright.core.validation import read
+from boxwright.core.ground_truth import GroundTruth
+from boxwright.core.validation import parse
 from boxwright.evaluation.matching import compare
-from boxwright.postprocess.checks.findings import Notice
+from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.bboxes import check_bboxes, corners_error, could_be_corners
 from boxwright_cli.evaluation.annotations.dataset import Dataset
@@ -56,14 +56,14 @@ class ResultsFile(Source):
     def attach(self, dataset: Dataset, pairs: StatedPairs) -> None:
         with naming_source(str(self.path)):
             self._placement = place_results(self._table, dataset, self._flags.image_ids)
-            bbox_notices = self._check_bboxes()
+            bbox_warnings = self._check_bboxes()
             reading = read_category_ids(self._placement, dataset, self.spec, pairs, self._flags.category_ids)
         self._set_classes(reading)
         images = dataset.images
         if self._flags.skip_absent:
             images = [image for image in images if image in self._placement.rows]
         self.places = dict.fromkeys(images, self.path)
-        self.notices = [*bbox_notices, *self._report_absent(), *self._report_unknown_names(reading)]
+        self.notices = [*bbox_warnings, *self._report_absent(), *self._report_unknown_names(reading)]
         self.id_rule = MEANINGS[reading.name]
 
     def evaluate(self, batch: Sequence[Loaded], truth: list[dict[str, Any]], settings: Settings) -> Iterator[Seen]:
@@ -72,7 +72,7 @@ class ResultsFile(Source):
         table = self._table
         is_truncated = len(kept) < len(rows)
         found = Detections(table.corners(kept), table.scores[kept], self._class_ids[kept], is_truncated)
-        true_boxes = read(TrueBoxes, truth[0])
+        true_boxes = parse(GroundTruth, truth[0])
         true_boxes.check("truth")
         with np.errstate(all="ignore"):
             evaluation = compare(replace(found, **table.shapes(kept)), true_boxes, settings.match_iou)
@@ -89,7 +89,7 @@ class ResultsFile(Source):
         self.classes = reading.classes._replace(labels=labels)
         self._class_ids = np.array(class_ids, np.int32)[self._table.category_of]
 
-    def _check_bboxes(self) -> list[Notice]:
+    def _check_bboxes(self) -> list[CallWarning]:
         """Beside the checks of any COCO file, results can be tried against the true boxes."""
         table = self._table
         sizes = np.reshape([(image.width, image.height) for image in self._placement.owners], (-1, 2))[table.image_of]
@@ -102,17 +102,17 @@ class ResultsFile(Source):
                 raise corners_error(f"as corners they land on {as_corners:,} true boxes, and otherwise on {as_sizes:,}")
         return check_bboxes(str(self.path), bboxes, sizes[has_size])
 
-    def _report_absent(self) -> list[Notice]:
+    def _report_absent(self) -> list[CallWarning]:
         absent = [image for image in self.places if image not in self._placement.rows]
         missed = sum(bool(image.objects) and not image.error for image in absent)
         if not missed:
             return []
         message = f"{missed:,} of the images with objects are not in it, so all those are missed"
-        return [Notice("absent_images", f"{self.path}: {message}. If they were not run, add --skip-absent.")]
+        return [CallWarning("absent_images", f"{self.path}: {message}. If they were not run, add --skip-absent.")]
 
-    def _report_unknown_names(self, reading: Reading) -> list[Notice]:
+    def _report_unknown_names(self, reading: Reading) -> list[CallWarning]:
         names = [key for key, class_id in reading.class_of.items() if class_id is None and isinstance(key, str)]
         if not names:
             return []
         message = f"{len(names):,} of its classes, such as {describe_value(names[0])}, are not in the annotations"
-        return [Notice("unknown_classes", f"{self.path}: {message}. If one has another name there, give --pair.")]
+        return [CallWarning("unknown_classes", f"{self.path}: {message}. If one has another name there, give --pair.")]

@@ -11,7 +11,7 @@ import numpy as np
 
 from boxwright import BadArgumentError, Masks
 from boxwright.core.errors import naming_source
-from boxwright.core.masks import read_masks
+from boxwright.core.masks import parse_masks
 from boxwright.core.tensors import Array
 from boxwright.evaluation.coco import import_library
 from boxwright_cli.evaluation.annotations.coco import read_id
@@ -136,4 +136,4 @@ class ResultsTable:
         return [*low, *(high - low)]
 
     def _read_masks(self, rows: Sequence[int], field: str) -> Masks:
-        return read_masks([dict(zip(("size", "counts"), self._masks[row], strict=True)) for row in rows], field)
+        return parse_masks([dict(zip(("size", "counts"), self._masks[row], strict=True)) for row in rows], field)

@@ -37,7 +37,7 @@ HOST_DEVICE inline Box around(real x, real y, real half_width, real half_height)
 HOST_DEVICE inline real decay_factor(real iou, real most) { return iou > 0 && most < 1 ? (1 - iou) / (1 - most) : 1; }
 
 // An original image's size, and how it was fitted into the input.
-struct ImageFit {
+struct ImageTransform {
     real scale_x, scale_y, pad_left, pad_top, width, height;
 
     HOST_DEVICE Box to_image(Box box) const {

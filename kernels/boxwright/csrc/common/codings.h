@@ -4,10 +4,10 @@
 
 #include "boxes.h"
 
-enum Coding { CORNERS, CENTRE_SIZE, CORNER_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES };
+enum Coding { CORNERS, CENTER_SIZE, CORNER_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES };
 constexpr int NUM_CODINGS = DISTANCES + 1;
 
-constexpr real LARGEST_SIZE_LOGIT = 20;  // as in specs/layout.py
+constexpr real MAX_SIZE_LOGIT = 20;  // as in specs/layout.py
 
 // What a row's box is measured from, in input pixels.
 struct Prior {
@@ -19,7 +19,7 @@ HOST_DEVICE inline bool has_priors(int coding) { return coding >= OFFSET_EXP; }
 // `a` to `d` are the codes in x, y order, times the layout's `code_scales`.
 HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, const Prior& prior) {
     if (coding == CORNERS) return {a, b, c, d};
-    if (coding == CENTRE_SIZE) return around(a, b, c / 2, d / 2);
+    if (coding == CENTER_SIZE) return around(a, b, c / 2, d / 2);
     if (coding == CORNER_SIZE) return {a, b, a + c, b + d};
     if (coding == DISTANCES) {
         return {prior.x - a * prior.step_x, prior.y - b * prior.step_y, prior.x + c * prior.step_x,
@@ -30,7 +30,7 @@ HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, co
         return takes_logits ? scaled_sigmoid(code, scale) : code * scale;
     };
     const auto growth = [&](real code) {
-        if (coding == OFFSET_EXP || coding == SIGMOID_EXP) return exponential(at_most(code, LARGEST_SIZE_LOGIT));
+        if (coding == OFFSET_EXP || coding == SIGMOID_EXP) return exponential(at_most(code, MAX_SIZE_LOGIT));
         const real doubled = scaled(code, 2);
         return doubled * doubled;
     };

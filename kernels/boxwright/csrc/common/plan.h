@@ -7,8 +7,8 @@
 #include "scores.h"
 #include "views.h"
 
-constexpr int MOST_HEADS = 16;                     // as in specs/layout.py
-constexpr unsigned MOST_MATRIX_CANDIDATES = 4096;  // as in plan.py
+constexpr int MAX_HEADS = 16;                     // as in specs/layout.py
+constexpr unsigned MAX_MATRIX_CANDIDATES = 4096;  // as in plan.py
 
 // Some consecutive values in each row of a head. A level that lacks them has a count of 0.
 struct Span {
@@ -27,8 +27,8 @@ struct Model {
     int background;  // the class that is never a candidate, or -1
     int coding, activation, y_first, takes_root, angle_is_logit;
     double angle_scale, angle_offset, iou_weight, code_scales[4];
-    Level levels[MOST_HEADS];
-    Head heads[MOST_HEADS];
+    Level levels[MAX_HEADS];
+    Head heads[MAX_HEADS];
 
     HOST_DEVICE const Level& level_of(int row) const {
         int at = 0;
@@ -80,7 +80,7 @@ struct Settings {
         return is_plain() ? a.box.iou(b.box) : measure_overlap(overlap, a, b);
     }
 
-    HOST_DEVICE ImageFit unmoved() const { return {1, 1, 0, 0, real(width), real(height)}; }
+    HOST_DEVICE ImageTransform unmoved() const { return {1, 1, 0, 0, real(width), real(height)}; }
 };
 
 struct Detection {
@@ -89,7 +89,7 @@ struct Detection {
     int class_id, row;
 };
 
-enum Fault { NO_FAULT, NON_FINITE_ROW, HUGE_BOX, TINY_SCALE, CROWDED_CLASS, OVER_BUDGET };
+enum Status { SUCCESS, NON_FINITE_ROW, HUGE_BOX, TINY_SCALE, CROWDED_CLASS, OVER_BUDGET };
 
 // How one image went.
 struct Summary {

@@ -26,12 +26,12 @@ Struct from_bytes(const nb::bytes& bytes) {
 struct BoundModel {
     Model model;
     int images = 0;
-    index_t depths[MOST_HEADS];  // the values in each head's rows
-    Tensor values[MOST_HEADS], indices[MOST_HEADS];
+    index_t depths[MAX_HEADS];  // the values in each head's rows
+    Tensor values[MAX_HEADS], indices[MAX_HEADS];
 
     BoundModel(const nb::bytes& bytes, unsigned channels_last, const nb::list& tensors)
         : model(from_bytes<Model>(bytes)) {
-        require(tensors.size() == size_t(model.num_heads) && model.num_heads <= MOST_HEADS);
+        require(tensors.size() == size_t(model.num_heads) && model.num_heads <= MAX_HEADS);
         index_t rows = 0;
         for (int at = 0; at < model.num_heads; ++at) {
             depths[at] = bind(at, tensors[at], channels_last >> at & 1);
@@ -130,7 +130,7 @@ nb::tuple run_select(nb::bytes model_bytes, nb::bytes settings_bytes, unsigned c
 nb::list run_gate(nb::bytes model_bytes, unsigned channels_last, nb::list tensors, double gate) {
     const BoundModel bound(model_bytes, channels_last, tensors);
     const Model& model = bound.model;
-    Buffer<int> numbers[MOST_HEADS];
+    Buffer<int> numbers[MAX_HEADS];
     for (int at = 0; at < model.num_heads; ++at) require(index_t(bound.images) * model.heads[at].rows() <= 0x7fffffff);
     without_lock([&] {
         for (int at = 0; at < model.num_levels; ++at) {

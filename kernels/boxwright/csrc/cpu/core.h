@@ -34,7 +34,7 @@ public:
     Workspace();
     ~Workspace();
 
-    // `fits` is `[images, 6]`, in the order of an `ImageFit`; or null, to stay in the input's pixels.
+    // `fits` is `[images, 6]`, in the order of an `ImageTransform`; or null, to stay in the input's pixels.
     const Selection& select_rows(const Model& model, const Settings& settings, int images, const double* fits,
                                  Budget budget);
 

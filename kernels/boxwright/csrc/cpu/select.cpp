@@ -63,7 +63,7 @@ class Selector {
     unsigned steps = 0;
     Summary summary = {};
 
-    bool fail(Fault fault, int culprit = 0) {
+    bool fail(Status fault, int culprit = 0) {
         summary.fault = fault, summary.culprit = culprit;
         return false;
     }
@@ -89,7 +89,7 @@ class Selector {
     }
 
     bool list_candidates() {
-        size_t ends[MOST_HEADS];
+        size_t ends[MAX_HEADS];
         passing.resize(0), candidates.resize(0);
         for (int at = 0; at < model.num_levels; ++at) {
             gate.scan(model, model.levels[at], image, real(settings.gate), passing);
@@ -187,7 +187,7 @@ class Selector {
             if (is_huge(survivors[one.survivor])) first_huge = std::min(first_huge, one.survivor);
         }
         for (int group = 0; group < num_groups(); ++group) {
-            if (sizes[group] > MOST_MATRIX_CANDIDATES) return fail(CROWDED_CLASS, group);
+            if (sizes[group] > MAX_MATRIX_CANDIDATES) return fail(CROWDED_CLASS, group);
         }
         if (first_huge < int(survivors.size())) return fail(HUGE_BOX, survivors[first_huge].row);
 
@@ -234,7 +234,7 @@ class Selector {
         return true;
     }
 
-    bool move_to_image(const ImageFit& fit, bool is_moved) {
+    bool move_to_image(const ImageTransform& fit, bool is_moved) {
         Detection* const first = selection.detections.end() - summary.detections;
         int count = 0;
         for (int at = 0; at < summary.detections; ++at) {

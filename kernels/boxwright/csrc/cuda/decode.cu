@@ -154,8 +154,9 @@ extern "C" __global__ void decode(const __grid_constant__ Model model, const __g
             if ((takes_all ? class_id != model.background : c == best) &&
                 score >= batch.settings.threshold_of(class_id)) {
                 const unsigned slot = atomicAdd(&counts.candidates, 1u);
-                if (slot >= batch.candidate_room) continue;  // the host sees the count, and comes back with more room
-                batch.candidates[image * batch.candidate_room + slot] =
+                if (slot >= batch.candidate_capacity)
+                    continue;  // the host sees the count, and comes back with more room
+                batch.candidates[image * batch.candidate_capacity + slot] =
                     Key::of(score, row.number * batch.classes + class_id);
             }
         }
@@ -167,7 +168,7 @@ extern "C" __global__ void decode(const __grid_constant__ Model model, const __g
 extern "C" __global__ void score_classes(const __grid_constant__ Model model, const __grid_constant__ Batch batch) {
     const Share share(batch);
     for (unsigned at = share.first, count = batch.summaries[share.image].detections; at < count; at += share.step) {
-        const index_t slot = index_t(share.image) * batch.detection_room + at;
+        const index_t slot = index_t(share.image) * batch.detection_capacity + at;
         const Row row(model, share.image, batch.detections[slot].row);
         const Scores scores(row);
         const int named = row.level.class_id.count ? batch.detections[slot].class_id : -1;

@@ -28,7 +28,7 @@ struct Group {
 
 __device__ inline void decay(const Batch& batch, index_t image, const Group& group) {
     Counts& counts = batch.counts[image];
-    real* const most = batch.most_overlap + image * batch.candidate_room;
+    real* const most = batch.most_overlap + image * batch.candidate_capacity;
     for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
         const Key key = group.keys[group.slots[at]];
         const int row = key.pair / batch.classes;
@@ -46,30 +46,30 @@ __device__ inline void decay(const Batch& batch, index_t image, const Group& gro
                               [&](unsigned slot, real iou) { factor = fmin(factor, decay_factor(iou, most[slot])); });
         const real score = key.score() * factor;
         if (score >= batch.settings.threshold_of(key.pair % batch.classes)) {
-            batch.spare[image * batch.candidate_room + atomicAdd(&counts.decayed, 1u)] = Key::of(score, key.pair);
+            batch.spare[image * batch.candidate_capacity + atomicAdd(&counts.decayed, 1u)] = Key::of(score, key.pair);
         }
     }
 }
 
 extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
-    __shared__ unsigned slots[MOST_MATRIX_CANDIDATES], found;
+    __shared__ unsigned slots[MAX_MATRIX_CANDIDATES], found;
     const unsigned image_blocks = gridDim.x / batch.images, groups = batch.settings.class_agnostic ? 1 : batch.classes;
     const index_t image = blockIdx.x / image_blocks;
     Counts& counts = batch.counts[image];
     const unsigned count = counts.candidates;
-    if (!count || count > batch.candidate_room || counts.non_finite_row) return;
+    if (!count || count > batch.candidate_capacity || counts.non_finite_row) return;
 
-    const Key* const keys = batch.candidates + image * batch.candidate_room;
+    const Key* const keys = batch.candidates + image * batch.candidate_capacity;
     for (unsigned group = blockIdx.x % image_blocks; group < groups; group += image_blocks) {
         if (threadIdx.x == 0) found = 0;
         __syncthreads();
         for (unsigned slot = threadIdx.x; slot < count; slot += blockDim.x) {
             if (keys[slot].pair % groups != group) continue;
-            if (const unsigned at = atomicAdd(&found, 1u); at < MOST_MATRIX_CANDIDATES) slots[at] = slot;
+            if (const unsigned at = atomicAdd(&found, 1u); at < MAX_MATRIX_CANDIDATES) slots[at] = slot;
         }
         __syncthreads();
         const unsigned size = found;
-        if (size <= MOST_MATRIX_CANDIDATES) {
+        if (size <= MAX_MATRIX_CANDIDATES) {
             decay(batch, image, {batch, image, keys, slots, size});
         } else if (threadIdx.x == 0) {
             atomicMax(&counts.crowded_class, batch.classes - group);

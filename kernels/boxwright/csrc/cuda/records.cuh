@@ -31,22 +31,22 @@ struct alignas(2 * sizeof(real)) Key {
 // One batch's settings and buffers. They travel as one argument because CuPy spends microseconds on each.
 struct Batch {
     Settings settings;
-    const ImageFit* fits;   // [N], or null to stay in the input's pixels
-    Counts* counts;         // [N]
-    int* survivors;         // [N, rows]
-    Box* boxes;             // [N, rows], written only for survivors
-    real* angles;           // [N, rows], likewise, if boxes are turned
-    Key* candidates;        // [N, candidate_room]
-    Key* spare;             // [N, candidate_room]
-    real* most_overlap;     // [N, candidate_room], for Matrix NMS
-    unsigned* seen;         // [N, candidate_room], for Fast NMS: the pairs of the candidates so far, best first
+    const ImageTransform* fits;  // [N], or null to stay in the input's pixels
+    Counts* counts;              // [N]
+    int* survivors;              // [N, rows]
+    Box* boxes;                  // [N, rows], written only for survivors
+    real* angles;                // [N, rows], likewise, if boxes are turned
+    Key* candidates;             // [N, candidate_capacity]
+    Key* spare;                  // [N, candidate_capacity]
+    real* most_overlap;          // [N, candidate_capacity], for Matrix NMS
+    unsigned* seen;         // [N, candidate_capacity], for Fast NMS: the pairs of the candidates so far, best first
     Summary* summaries;     // [N]
-    Detection* detections;  // [N, detection_room]
-    real* class_scores;     // [N, detection_room, C], if they are wanted
+    Detection* detections;  // [N, detection_capacity]
+    real* class_scores;     // [N, detection_capacity, C], if they are wanted
 
     int images, rows, classes;
-    unsigned candidate_room;
-    int detection_room;  // to the kernels, this is `max_detections`
+    unsigned candidate_capacity;
+    int detection_capacity;  // to the kernels, this is `max_detections`
 
     __device__ real angle_of(index_t image, int row) const {
         return settings.is_rotated ? angles[image * rows + row] : 0;

@@ -5,7 +5,7 @@
 #include "suppression.cuh"
 
 // One warp moves the `count` boxes into the image, in place, and closes up over those that clipping empties.
-__device__ inline void move_to_image(Detection* detections, int count, const ImageFit& fit, bool clip,
+__device__ inline void move_to_image(Detection* detections, int count, const ImageTransform& fit, bool clip,
                                      Summary& summary) {
     for (int first = 0; first < count; first += WARP) {
         Detection mine = {};
@@ -30,13 +30,13 @@ __device__ inline void move_to_image(Detection* detections, int count, const Ima
 extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __grid_constant__ Batch batch) {
     const index_t image = blockIdx.x;
     const Counts counts = batch.counts[image];
-    const bool usable = !counts.non_finite_row && counts.candidates <= batch.candidate_room;
+    const bool usable = !counts.non_finite_row && counts.candidates <= batch.candidate_capacity;
 
-    Key* const listed = batch.candidates + image * batch.candidate_room;
-    Key* const spare = batch.spare + image * batch.candidate_room;
+    Key* const listed = batch.candidates + image * batch.candidate_capacity;
+    Key* const spare = batch.spare + image * batch.candidate_capacity;
     Ranking ranking = batch.settings.matrix ? Ranking(spare, counts.decayed, listed)
                                             : Ranking(listed, usable ? counts.candidates : 0, spare);
-    Suppressor nms = {batch, image, batch.detections + image * batch.detection_room};
+    Suppressor nms = {batch, image, batch.detections + image * batch.detection_capacity};
     while (ranking.has_more() && !nms.is_done()) {
         const Round round = ranking.next();
         for (unsigned at = 0; at < round.count && !nms.is_done(); at += TILE) {
@@ -45,7 +45,7 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
     }
 
     if (threadIdx.x >= WARP) return;
-    Summary summary = {int(counts.candidates), 0, nms.count > batch.detection_room, NO_FAULT, 0};
+    Summary summary = {int(counts.candidates), 0, nms.count > batch.detection_capacity, SUCCESS, 0};
     if (counts.non_finite_row) {
         summary.fault = NON_FINITE_ROW, summary.culprit = batch.rows - counts.non_finite_row;
     } else if (counts.crowded_class) {
@@ -53,8 +53,8 @@ extern "C" __global__ void __launch_bounds__(TILE) select_detections(const __gri
     } else if (counts.huge_row || nms.huge_row >= 0) {
         summary.fault = HUGE_BOX, summary.culprit = counts.huge_row ? batch.rows - counts.huge_row : nms.huge_row;
     } else {
-        const ImageFit fit = batch.fits ? batch.fits[image] : batch.settings.unmoved();
-        move_to_image(nms.kept, summary.truncated ? batch.detection_room : nms.count, fit, batch.settings.clip,
+        const ImageTransform fit = batch.fits ? batch.fits[image] : batch.settings.unmoved();
+        move_to_image(nms.kept, summary.truncated ? batch.detection_capacity : nms.count, fit, batch.settings.clip,
                       summary);
     }
     if (threadIdx.x == 0) batch.summaries[image] = summary;

@@ -18,13 +18,13 @@ __device__ inline unsigned warp_winners(bool alive, unsigned rivals) {
 struct Suppressor {
     const Batch& batch;
     index_t image;
-    Detection* kept;  // `detection_room` of them
-    int count = 0;    // may pass `detection_room`, which is how truncation is known
+    Detection* kept;  // `detection_capacity` of them
+    int count = 0;    // may pass `detection_capacity`, which is how truncation is known
     int huge_row = -1;
     unsigned seen = 0;  // the candidates so far
 
     // A candidate's fate depends only on better ones, so the rest cannot change the answer.
-    __device__ bool is_done() const { return count > batch.detection_room || huge_row >= 0; }
+    __device__ bool is_done() const { return count > batch.detection_capacity || huge_row >= 0; }
 
     __device__ bool beats(const Shape& shape, int class_id, const Shape& own, int own_class) const {
         return (batch.settings.class_agnostic || class_id == own_class) &&
@@ -33,7 +33,7 @@ struct Suppressor {
 
     // In Fast NMS, whether no better candidate overlaps this thread's. Every thread calls it.
     __device__ bool is_unbeaten(bool alive, unsigned pair, const Shape& own) const {
-        unsigned* const pairs = batch.seen + image * batch.candidate_room;
+        unsigned* const pairs = batch.seen + image * batch.candidate_capacity;
         if (alive) pairs[seen + threadIdx.x] = pair;
         __syncthreads();
         for (unsigned at = 0; at < seen + threadIdx.x && alive; ++at) {
@@ -88,7 +88,7 @@ struct Suppressor {
             if (warp == turn) {
                 const unsigned winners = warp_winners(alive, rivals);
                 const int slot = count + votes_before(winners, lane());
-                if (winners >> lane() & 1 && slot < batch.detection_room) kept[slot] = mine;
+                if (winners >> lane() & 1 && slot < batch.detection_capacity) kept[slot] = mine;
                 if (lane() == 0) winners_of[turn] = winners, huge_of[turn] = huge;
             }
             __syncthreads();
@@ -97,7 +97,7 @@ struct Suppressor {
                 alive = !loses_to(turn * WARP + __ffs(left) - 1);
             }
             if (const int first = __ffs(huge_of[turn]) - 1; first >= 0) {
-                const bool matters = count + votes_before(winners, first) <= batch.detection_room;
+                const bool matters = count + votes_before(winners, first) <= batch.detection_capacity;
                 if (matters) huge_row = keys[turn * WARP + first].pair / batch.classes;
             }
             count += __popc(winners);

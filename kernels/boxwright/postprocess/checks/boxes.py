@@ -9,9 +9,9 @@ from boxwright.core.images import Canvas
 from boxwright.core.tensors import Array
 from boxwright.postprocess.checks.findings import (
     HIGH,
-    LARGEST_OFFSET,
     LOW,
     MAX_FRACTION,
+    MAX_OFFSET,
     MIN_ROWS,
     Check,
     Finding,
@@ -103,7 +103,7 @@ class _DecodedBoxes(_Boxes):
             x, y, third_value, _, last_x, last_y, _, _ = values
             max_x, max_y = self.limits
             is_inside = x <= max_x and last_x <= max_x and y <= max_y and last_y <= max_y
-            is_usual = is_inside and (third_value > LARGEST_OFFSET or last_x > LARGEST_OFFSET)
+            is_usual = is_inside and (third_value > MAX_OFFSET or last_x > MAX_OFFSET)
         return None if is_usual and is_usual_order else self._explain(array)
 
     def _explain(self, array: Any) -> Finding | None:
@@ -121,7 +121,7 @@ class _DecodedBoxes(_Boxes):
 
     def _explain_sizes(self, boxes: Array) -> Finding | None:
         inverted = (boxes[:, 2:] < (boxes[:, :2] if self.are_corners else 0)).any(axis=1).mean()
-        are_offsets = not self.are_corners and boxes.max() < LARGEST_OFFSET and (boxes[:, :2] < 0).mean() > 0.05
+        are_offsets = not self.are_corners and boxes.max() < MAX_OFFSET and (boxes[:, :2] < 0).mean() > 0.05
         if inverted <= (0 if are_offsets else 0.25):
             return None
         reading = "corners" if self.are_corners else "decoded"
@@ -143,7 +143,7 @@ class _DecodedBoxes(_Boxes):
         if self.are_corners or len(boxes) < _MIN_SAMPLE or (boxes[:, 2:] > boxes[:, :2]).all(axis=1).mean() < 0.99:
             return None
         boxes = boxes if self.layout.normalized else boxes / np.tile(self.sides, 2)
-        starts = boxes[:, :2] - boxes[:, 2:] / 2 if self.layout.coding == Coding.CENTRE_SIZE else boxes[:, :2]
+        starts = boxes[:, :2] - boxes[:, 2:] / 2 if self.layout.coding == Coding.CENTER_SIZE else boxes[:, :2]
         ends = starts + boxes[:, 2:]
         overhanging = ((starts < 1 - _MARGIN) | (ends > _MARGIN)).any(axis=1).mean()
         is_filtered_to_one_object = self.is_gated or boxes.std(axis=0).max() < 0.05
@@ -166,8 +166,8 @@ class _DecodedBoxes(_Boxes):
 
     def _find_largest(self, array: Any) -> float:
         if self.head.is_sparse:
-            return self.head.widen_one(array.values[:, self.span.first : self.span.first + 4].max().item())
-        return self.head.widen_one(self.head.view(array, 0, self.span).max().item())
+            return self.head.dequantize_one(array.values[:, self.span.first : self.span.first + 4].max().item())
+        return self.head.dequantize_one(self.head.view(array, 0, self.span).max().item())
 
 
 class _Codes(_Boxes):
@@ -181,7 +181,7 @@ class _Codes(_Boxes):
         if not values:
             return None
         values.sort()
-        may_be_pixels = values[-1] > LARGEST_OFFSET
+        may_be_pixels = values[-1] > MAX_OFFSET
         may_be_fractions = values[0] >= LOW and 0 < values[-1] <= HIGH
         if not may_be_pixels and not may_be_fractions:
             return None
@@ -194,7 +194,7 @@ class _Codes(_Boxes):
 
     def _find_evidence(self, rows: Array, codes: Array) -> str | None:
         are_offsets = self.layout.coding == Coding.OFFSET_EXP
-        if are_offsets and np.median(codes[:, :2]) * self.layout.code_scales[0] > LARGEST_OFFSET:
+        if are_offsets and np.median(codes[:, :2]) * self.layout.code_scales[0] > MAX_OFFSET:
             return f"they reach {codes.max():.3g}, as pixels do"
         if len(rows) < _MIN_SAMPLE:
             return None

@@ -65,8 +65,8 @@ def _check_order(
         return bool(np.median(logits.max(axis=1)) < _EMPTY_LOGIT)
 
     array = arrays[span.head]
-    floor = 0 if background is None else scores.widen_one(array.item(probe[1]))
-    if scores.widen_one(array.item(probe[0])) - floor < _EMPTY_LOGIT:
+    floor = 0 if background is None else scores.dequantize_one(array.item(probe[1]))
+    if scores.dequantize_one(array.item(probe[0])) - floor < _EMPTY_LOGIT:
         return None
     with np.errstate(all="ignore"):
         if is_mostly_empty(scores, array) or not is_mostly_empty(boxes, arrays[box_position]):
@@ -95,7 +95,7 @@ def _check_background(
     head: Head, span: Span, probe: list[int], has_background: bool, arrays: Sequence[Any]
 ) -> Finding | None:
     array = arrays[span.head]
-    if all((head.widen_one(array.item(position)) > 0) == has_background for position in probe):
+    if all((head.dequantize_one(array.item(position)) > 0) == has_background for position in probe):
         return None
     logits = _sample(head, array, span)
     last_wins = (logits.argmax(axis=1) == span.length - 1) & (logits[:, -1] > 0)
@@ -141,9 +141,9 @@ def _list_class_id_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Chec
 
 def _check_class_ids(head: Head, arrays: Sequence[Any]) -> Finding | None:
     array = arrays[0]
-    if head.widen_one(array.item(0, 0, 5)) not in (0, 1):
+    if head.dequantize_one(array.item(0, 0, 5)) not in (0, 1):
         return None
-    rows = head.widen(array[0, :, :6], np.float64)
+    rows = head.dequantize(array[0, :, :6], np.float64)
     rows = rows[rows[:, 4] > 0]
     scores = rows[:, 4]
     class_ids = rows[:, 5]

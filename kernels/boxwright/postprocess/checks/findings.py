@@ -16,18 +16,18 @@ from boxwright.specs.layout import Span
 LOW, HIGH = -PROBABILITY_SLACK, 1 + PROBABILITY_SLACK
 """A probability, or a fraction of the input size, may lie between these."""
 
-LARGEST_OFFSET = 16
+MAX_OFFSET = 16
 """A box's code is under this, and most coordinates in pixels are over it."""
 MAX_FRACTION = 4
 """A box in fractions of the input size may reach far outside the input, but never as far as this."""
 MIN_ROWS = 100
 """A head with fewer rows could hold anything by chance, so its boxes are not checked."""
 
-_MOST_SAMPLED_ROWS = 256
+_MAX_SAMPLED_ROWS = 256
 
 
 @dataclass(frozen=True)
-class Notice(Extensible):
+class CallWarning(Extensible):
     """A warning in a response: input that is legal, but almost surely a mistake."""
 
     code: str
@@ -57,11 +57,11 @@ def find_positions(head: Head, array: Array, rows: Any, within: Any) -> Array:
 
 def spread_rows(count: int) -> Array:
     """Return the numbers of up to a few hundred rows among so many, evenly spread."""
-    return np.arange(0, count, count // _MOST_SAMPLED_ROWS | 1)
+    return np.arange(0, count, count // _MAX_SAMPLED_ROWS | 1)
 
 
 def read_rows(head: Head, array: Stored, span: Span, rows: Array) -> Array:
     """Return `[rows, span]` real numbers from the first image. A sparse head's rows are those that were sent."""
     within = np.arange(span.first, span.first + span.length)
     index = (rows[:, None], within) if head.is_sparse else head.index_of(array, rows[:, None], within)
-    return head.widen((array.values if head.is_sparse else array[0])[index], np.float64)
+    return head.dequantize((array.values if head.is_sparse else array[0])[index], np.float64)

@@ -13,7 +13,7 @@ from boxwright.core.validation import as_mapping
 from boxwright.postprocess.checks.findings import Finding
 from boxwright.specs.families import Ssd
 from boxwright.specs.families.decoded import RTDETR_ROWS
-from boxwright.specs.parsing import CHECKED_FIELDS, FAMILIES, FAMILY_NAMES, remembered_spec
+from boxwright.specs.parsing import CHECKED_FIELDS, FAMILIES, FAMILY_NAMES, parse_spec_cached
 from boxwright.specs.preprocessing import OF_MODEL
 from boxwright.specs.spec import Spec
 
@@ -69,7 +69,7 @@ def _search(
 def _apply(spec: Spec, mend: Mend) -> Spec:
     surplus = _list_surplus_fields(spec, mend)
     kept = {name: value for name, value in as_mapping(spec).items() if name not in surplus}
-    return remembered_spec(kept | mend | {"family": _name_family(spec, mend)}, "")
+    return parse_spec_cached(kept | mend | {"family": _name_family(spec, mend)}, "")
 
 
 def _name_family(spec: Spec, mend: Mend) -> str:
@@ -91,7 +91,7 @@ def _differs_from_usual(spec: Spec, name: str) -> bool:
         return True
     usual = {field.name: field.default for field in fields(spec)}
     if spec.preset:
-        usual |= as_mapping(remembered_spec({"preset": spec.preset, "input_size": as_mapping(spec.input_size)}, ""))
+        usual |= as_mapping(parse_spec_cached({"preset": spec.preset, "input_size": as_mapping(spec.input_size)}, ""))
     return not np.array_equal(np.array(getattr(spec, name), object), np.array(usual[name], object))
 
 

@@ -89,8 +89,8 @@ def _check_logits(head: Head, span: Span, probe: int, low: float, high: float, a
         values = head.view(array, image, span)
         if values.size < _MIN_LOGITS:
             return None
-        lowest = head.widen_one(values.min().item())
-        highest = head.widen_one(values.max().item())
+        lowest = head.dequantize_one(values.min().item())
+        highest = head.dequantize_one(values.max().item())
         if not (lowest >= -step and highest <= 1 + step):
             return None
         count += values.size
@@ -141,7 +141,7 @@ class _Probabilities:
             return None
         if self.class_id:
             values = self._read_unpadded_rows(arrays, self.class_id)
-        outside = [self.head.widen_one(value) for value in values if not self.low <= value <= self.high]
+        outside = [self.head.dequantize_one(value) for value in values if not self.low <= value <= self.high]
         strays = [value for value in outside if _MASK < value < math.inf and value != _PADDING_SCORE]
         if not strays:
             return None
@@ -151,7 +151,7 @@ class _Probabilities:
     def _read_unpadded_rows(self, arrays: Sequence[Any], class_id: Span) -> list[float]:
         """Return the first image's scores, without those of rows whose class id says that they hold nothing."""
         id_head = self.heads[class_id.head]
-        class_ids = id_head.widen(id_head.view(arrays[class_id.head], 0, class_id), np.float64)
+        class_ids = id_head.dequantize(id_head.view(arrays[class_id.head], 0, class_id), np.float64)
         scores = self.head.view(arrays[self.span.head], 0, self.span)
         values: list[float] = scores[class_ids > PADDING_CLASS / 2].tolist()
         return values

@@ -19,7 +19,7 @@ from boxwright.specs.priors import Grid
 PYRAMIDS = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64)
 """The strides that YOLOs have."""
 
-_SHORTEST, _MOST_STEPS, _LONGEST_RATIO = 64, 256, 5
+_SHORTEST, _MAX_STEPS, _MAX_RATIO = 64, 256, 5
 _CLEARLY_SMOOTHER = 0.8
 
 
@@ -35,7 +35,7 @@ def list_sizes_with(cells: int, strides: Sequence[int], step: int = 32) -> list[
     return [
         Size(height=height, width=width)
         for height, width in pairs
-        if max(height, width) <= _LONGEST_RATIO * min(height, width)
+        if max(height, width) <= _MAX_RATIO * min(height, width)
     ]
 
 
@@ -51,7 +51,7 @@ def list_yolo_sizes(rows: int, rows_per_cell: Sequence[int]) -> list[Size]:
 
 @lru_cache(maxsize=32)
 def _tabulate_cells(strides: tuple[int, ...], step: int) -> tuple[Array, Array]:
-    sides = np.arange(_SHORTEST, step * _MOST_STEPS + 1, step, dtype=np.int32)
+    sides = np.arange(_SHORTEST, step * _MAX_STEPS + 1, step, dtype=np.int32)
     lengths = -(-sides[:, None] // np.array(strides, np.int32))
     return sides, lengths @ lengths.T
 
@@ -138,7 +138,7 @@ def _to_centers_and_sizes(layout: Layout, boxes: Array) -> Array:
         boxes = boxes[:, [1, 0, 3, 2]]
     with np.errstate(all="ignore"):
         sizes = boxes[:, 2:] - boxes[:, :2] if layout.coding == Coding.CORNERS else boxes[:, 2:]
-        centers = boxes[:, :2] if layout.coding == Coding.CENTRE_SIZE else boxes[:, :2] + sizes / 2
+        centers = boxes[:, :2] if layout.coding == Coding.CENTER_SIZE else boxes[:, :2] + sizes / 2
     return np.hstack([centers, sizes])
 
 

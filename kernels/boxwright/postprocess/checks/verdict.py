@@ -19,7 +19,7 @@ from boxwright.core.tensor_forms import HeadTensor, Sparse
 from boxwright.core.tensors import GpuTensor, Quantized, fetch_to_host
 from boxwright.postprocess.checks.boxes import list_box_checks
 from boxwright.postprocess.checks.columns import list_column_checks
-from boxwright.postprocess.checks.findings import Check, Finding, Notice
+from boxwright.postprocess.checks.findings import CallWarning, Check, Finding
 from boxwright.postprocess.checks.mends import advise
 from boxwright.postprocess.checks.results import check_results
 from boxwright.postprocess.checks.scores import list_score_checks, list_step_checks
@@ -104,7 +104,7 @@ _FIELDS_AT_FAULT = {
 """For each code, the field at fault is the first of these that the family has. With none, no spec excuses a proof."""
 
 
-def judge(job: Job, results: Sequence[Detections]) -> tuple[Notice, ...]:
+def judge(job: Job, results: Sequence[Detections]) -> tuple[CallWarning, ...]:
     """Return the warnings for a call to `detect`, or raise `SpecMismatchError`."""
     for array in job.arrays:
         if type(array) is GpuTensor:
@@ -113,7 +113,7 @@ def judge(job: Job, results: Sequence[Detections]) -> tuple[Notice, ...]:
     return _decide(findings, job.arrays, job) if findings else ()
 
 
-def _decide(findings: Sequence[Finding], arrays: Sequence[Stored], job: Job) -> tuple[Notice, ...]:
+def _decide(findings: Sequence[Finding], arrays: Sequence[Stored], job: Job) -> tuple[CallWarning, ...]:
     """Turn what was found in a call's heads into its warnings, or refuse it."""
     spec = cast(Spec, job.spec)
 
@@ -130,11 +130,11 @@ def _decide(findings: Sequence[Finding], arrays: Sequence[Stored], job: Job) -> 
     notices = []
     for finding in findings:
         others = [other for other in findings if other is not finding and finding.code != "coarse_scores"]
-        notices.append(Notice(finding.code, f"{finding.message} {advise(spec, [finding, *others], try_spec)}"))
+        notices.append(CallWarning(finding.code, f"{finding.message} {advise(spec, [finding, *others], try_spec)}"))
     return tuple(notices)
 
 
-def _judge_on_gpu(job: Job, results: Sequence[Detections]) -> tuple[Notice, ...]:
+def _judge_on_gpu(job: Job, results: Sequence[Detections]) -> tuple[CallWarning, ...]:
     """Heads on a GPU must be fetched to be read, so only the first of each shape are: the rest come from that graph."""
     if job.plan.for_heads.get(_judge_on_gpu):
         finding = check_results(job.plan, job.arrays, results)

@@ -20,39 +20,39 @@ from boxwright.core.geometry import (
 from boxwright.core.tensors import Array
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.plan import Plan
-from boxwright.specs.layout import LARGEST_SIZE_LOGIT, PADDING_CLASS, Activation, Coding, Layout, Level
+from boxwright.specs.layout import MAX_SIZE_LOGIT, PADDING_CLASS, Activation, Coding, Layout, Level
 
 
-def gate_level(plan: Plan, arrays: Sequence[Stored], level: Level, image: int) -> Array:
+def filter_level(plan: Plan, arrays: Sequence[Stored], level: Level, image: int) -> Array:
     """Return the positions, ascending, of the level's rows whose bound reaches the gate or is a NaN."""
     span, background = level.objectness or level.classes, None if level.objectness else plan.layout.background_column
     head = plan.heads[span.head]
     values = head.view(arrays[span.head], image, span)
     if background is None:
-        bounds = head.widen(values[..., 0] if span.length == 1 else values.max(axis=-1), plan.real)
+        bounds = head.dequantize(values[..., 0] if span.length == 1 else values.max(axis=-1), plan.real)
     else:
         sides = (values[..., :background], values[..., background + 1 :])
-        bounds = head.widen(reduce(np.maximum, [side.max(axis=-1) for side in sides if side.shape[-1]]), plan.real)
+        bounds = head.dequantize(reduce(np.maximum, [side.max(axis=-1) for side in sides if side.shape[-1]]), plan.real)
         if plan.layout.activation == Activation.SOFTMAX:
-            bounds = bounds - head.widen(values[..., background], plan.real)
+            bounds = bounds - head.dequantize(values[..., background], plan.real)
     return not_under(bounds, plan.real(plan.gate))
 
 
-def gate_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Array]:
+def filter_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Array]:
     """Return, for each level of dense heads, `image * rows + row` for the rows of all images that pass the gate."""
     with np.errstate(all="ignore"):
         return [
-            np.concatenate([gate_level(plan, arrays, level, image) + image * rows for image in range(len(arrays[0]))])
+            np.concatenate([filter_level(plan, arrays, level, image) + image * rows for image in range(len(arrays[0]))])
             for level, rows in zip(plan.layout.levels, plan.count_rows(arrays), strict=True)
         ]
 
 
 def copy_rows(plan: Plan, arrays: Sequence[Stored], numbers: list[Array]) -> list[Array]:
-    """Return, for each dense head, the `[G, depth]` stored values of the rows that `gate_rows` numbered."""
+    """Return, for each dense head, the `[G, depth]` stored values of the rows that `filter_rows` numbered."""
     return list(map(Head.copy_rows, plan.heads, arrays, numbers))
 
 
-class Survivors:
+class FilteredRows:
     """The `G` rows of one image that pass the gate, in order."""
 
     rows: Array
@@ -69,7 +69,7 @@ class Survivors:
     """`[G]`, if the rows name their classes. It has a NaN for what is no class."""
 
     def __init__(self, plan: Plan, arrays: Sequence[Stored], image: int, passing: Sequence[Array]) -> None:
-        """`passing` is what `gate_level` gave for each level."""
+        """`passing` is what `filter_level` gave for each level."""
         self._layout = layout = plan.layout
         first_rows = accumulate(plan.count_rows(arrays), initial=0)
         by_level = zip(layout.levels, passing, first_rows, strict=False)
@@ -120,7 +120,7 @@ def _read_level(
     """Return the numbers of a level's rows at `positions`, and then their values in each of its spans."""
     spans = level.for_selection
     gathered = {
-        at: plan.heads[at].widen(plan.heads[at].gather(arrays[at], image, positions), plan.real)
+        at: plan.heads[at].dequantize(plan.heads[at].gather(arrays[at], image, positions), plan.real)
         for at in {span.head for span in spans if span}
     }
     rows = plan.heads[level.box.head].row_numbers(arrays[level.box.head], image, positions) + first_row
@@ -160,16 +160,16 @@ def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
         return np.concatenate([first, first + second])
     if coding == Coding.DISTANCES:
         return np.concatenate([point - first * step, point + second * step])
-    if coding == Coding.CENTRE_SIZE:
-        centre, half_size = first, second / 2
+    if coding == Coding.CENTER_SIZE:
+        center, half_size = first, second / 2
     else:
         scale = scaled_sigmoid if coding in (Coding.SIGMOID_EXP, Coding.SIGMOID_SQUARE) else np.multiply
-        centre = scale(first, step) + point
+        center = scale(first, step) + point
         if coding in (Coding.OFFSET_EXP, Coding.SIGMOID_EXP):
-            half_size = np.exp(np.minimum(second, LARGEST_SIZE_LOGIT)) * half_size
+            half_size = np.exp(np.minimum(second, MAX_SIZE_LOGIT)) * half_size
         else:
             half_size = np.square(scale(second, 2)) * half_size
-    return np.concatenate([centre - half_size, centre + half_size])
+    return np.concatenate([center - half_size, center + half_size])
 
 
 def _mean_bins(bins: Array) -> Array:

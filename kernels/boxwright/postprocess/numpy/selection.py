@@ -7,17 +7,17 @@ import numpy as np
 
 from boxwright.core.budget import UNLIMITED, Budget
 from boxwright.core.images import to_image
-from boxwright.core.sweep_index import Scene
+from boxwright.core.sweep_index import SweepIndex
 from boxwright.core.tensors import Array
 from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.job import KeptRows
-from boxwright.postprocess.numpy.decoder import Survivors, gate_level
+from boxwright.postprocess.numpy.decoder import FilteredRows, filter_level
 from boxwright.postprocess.numpy.suppression import find_decay_factors, suppress, suppress_fast
-from boxwright.postprocess.plan import MOST_MATRIX_CANDIDATES, Plan
-from boxwright.postprocess.statuses import Fault, FaultError
+from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.statuses import Status, StatusError
 
 _SMALLEST_BLOCK = 512
-_LARGEST_BLOCK = 2**16  # NMS takes some 200 bytes for each box of a block
+_MAX_BLOCK = 2**16  # NMS takes some 200 bytes for each box of a block
 _COPIES_OF_A_VALUE, _BYTES_FOR_A_CANDIDATE = 4, 88  # at most, by measurement
 
 
@@ -40,12 +40,12 @@ def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Bu
 
 def _select_image(plan: Plan, arrays: list[Stored], image: int, fits: Array | None, budget: Budget) -> KeptRows:
     options, levels = plan.options, plan.layout.levels
-    passing = [gate_level(plan, arrays, level, image) for level in levels]
+    passing = [filter_level(plan, arrays, level, image) for level in levels]
     if budget is not UNLIMITED:
         _check_room(plan, sum(map(len, passing)), budget)
-    survivors = Survivors(plan, arrays, image, passing)
+    survivors = FilteredRows(plan, arrays, image, passing)
     if (row := survivors.first_faulty_row()) is not None:
-        raise FaultError(Fault.NON_FINITE_ROW, image, row)
+        raise StatusError(Status.NON_FINITE_ROW, image, row)
 
     candidates = _list_candidates(plan, survivors)
     if options.nms == "matrix":
@@ -57,7 +57,7 @@ def _select_image(plan: Plan, arrays: list[Stored], image: int, fits: Array | No
     if fits is not None:
         boxes = to_image(boxes, fits[image])
         if not np.isfinite(boxes).all():
-            raise FaultError(Fault.TINY_SCALE, image)
+            raise StatusError(Status.TINY_SCALE, image)
     if plan.canvas and plan.clips:
         size = plan.canvas[:2] if fits is None else fits[image, 4:]
         boxes = boxes.clip(0, np.tile(size, 2).astype(plan.real))
@@ -78,7 +78,7 @@ def _check_room(plan: Plan, survivors: int, budget: Budget) -> None:
     budget.check_time()
 
 
-def _list_candidates(plan: Plan, survivors: Survivors) -> Candidates:
+def _list_candidates(plan: Plan, survivors: FilteredRows) -> Candidates:
     """Pair each row with the class that it names, or with all classes, or with that of its highest raw value."""
     scores, background = survivors.scores, plan.layout.background
     if survivors.class_ids is not None:
@@ -122,7 +122,7 @@ def _rank(scores: Array) -> Array:
 
 def _rank_in_blocks(scores: Array, size: int) -> Iterator[Array]:
     """Yield `_rank(scores)` in blocks that double from `size` up to a limit, sorting no further than is asked for."""
-    done, largest = 0, max(size, _LARGEST_BLOCK)
+    done, largest = 0, max(size, _MAX_BLOCK)
     while done < len(scores):
         if done + size < len(scores):
             least = np.partition(scores, -done - size)[-done - size]
@@ -135,21 +135,23 @@ def _rank_in_blocks(scores: Array, size: int) -> Iterator[Array]:
         done, size = done + size, 2 * size
 
 
-def _decay_scores(plan: Plan, survivors: Survivors, candidates: Candidates, image: int, budget: Budget) -> Candidates:
+def _decay_scores(
+    plan: Plan, survivors: FilteredRows, candidates: Candidates, image: int, budget: Budget
+) -> Candidates:
     """Return the candidates that still reach their thresholds after Matrix NMS, with their new scores."""
     groups, boxes = _groups_of(plan, candidates), survivors.boxes(candidates.survivors)
-    if (is_crowded := np.bincount(groups) > MOST_MATRIX_CANDIDATES).any():
-        raise FaultError(Fault.CROWDED_CLASS, image, int(is_crowded.argmax()))
+    if (is_crowded := np.bincount(groups) > MAX_MATRIX_CANDIDATES).any():
+        raise StatusError(Status.CROWDED_CLASS, image, int(is_crowded.argmax()))
     if (are_huge := _are_huge(plan, boxes)).any():
-        raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[candidates.survivors[are_huge.argmax()]]))
+        raise StatusError(Status.HUGE_BOX, image, int(survivors.rows[candidates.survivors[are_huge.argmax()]]))
     order, scores = _rank(candidates.scores), candidates.scores.copy()
-    scene = Scene(boxes.take(order, axis=1), groups[order], plan.options.overlap, 0, budget)
+    scene = SweepIndex(boxes.take(order, axis=1), groups[order], plan.options.overlap, 0, budget)
     scores[order] *= find_decay_factors(scene, plan.real)
     return _apply_thresholds(plan, candidates._replace(scores=scores))
 
 
 def _keep_best(
-    plan: Plan, survivors: Survivors, candidates: Candidates, image: int, budget: Budget
+    plan: Plan, survivors: FilteredRows, candidates: Candidates, image: int, budget: Budget
 ) -> tuple[Array, Array]:
     """Return the positions, best first, of the candidates that NMS keeps, and their boxes.
 
@@ -166,7 +168,7 @@ def _keep_best(
         seen = np.concatenate([seen, block[:usable]])
         seen_boxes = np.concatenate([seen_boxes, new_boxes[:, :usable]], axis=1)
         if options.nms in ("greedy", "fast"):
-            scene = Scene(seen_boxes, groups[seen], options.overlap, options.iou_threshold, budget)
+            scene = SweepIndex(seen_boxes, groups[seen], options.overlap, options.iou_threshold, budget)
         if options.nms == "fast":  # whose losers stay among the rivals
             winners = suppress_fast(scene, earlier)
             kept, boxes = np.concatenate([kept, seen[winners]]), np.hstack([boxes, seen_boxes.take(winners, axis=1)])
@@ -178,5 +180,5 @@ def _keep_best(
         if len(kept) > options.max_detections:
             break
         if usable < len(block):  # the answer was not settled before its turn
-            raise FaultError(Fault.HUGE_BOX, image, int(survivors.rows[candidates.survivors[block[usable]]]))
+            raise StatusError(Status.HUGE_BOX, image, int(survivors.rows[candidates.survivors[block[usable]]]))
     return kept, boxes

@@ -4,13 +4,13 @@ from itertools import chain
 
 import numpy as np
 
-from boxwright.core.sweep_index import Scene
+from boxwright.core.sweep_index import SweepIndex
 from boxwright.core.tensors import Array, Real
 
 _FEW_RIVALRIES = 2**14  # with so many more overlapping pairs than boxes, they are a crowd
 
 
-def suppress(scene: Scene, already_kept: int) -> Array:
+def suppress(scene: SweepIndex, already_kept: int) -> Array:
     """Return the positions, ascending, that greedy NMS keeps. The first `already_kept` are known to be among them."""
     is_kept = np.ones(len(scene), bool)
 
@@ -43,7 +43,7 @@ def suppress(scene: Scene, already_kept: int) -> Array:
     return is_kept.nonzero()[0]
 
 
-def suppress_fast(scene: Scene, already_seen: int) -> Array:
+def suppress_fast(scene: SweepIndex, already_seen: int) -> Array:
     """Return the positions, ascending and from `already_seen` on, of the boxes that no better one overlaps."""
     is_new = np.arange(len(scene)) >= already_seen
     is_kept = is_new.copy()
@@ -54,7 +54,7 @@ def suppress_fast(scene: Scene, already_seen: int) -> Array:
     return is_kept.nonzero()[0]
 
 
-def _list_rivalries(scene: Scene, members: Array, most: int) -> tuple[Array, Array] | None:
+def _list_rivalries(scene: SweepIndex, members: Array, most: int) -> tuple[Array, Array] | None:
     """Return the better and the worse box of each overlapping pair, or None if there are more than `most`."""
     betters, worses, count = [np.empty(0, np.intp)], [np.empty(0, np.intp)], 0
     for better, worse, _ in scene.overlaps_within(members):
@@ -79,7 +79,7 @@ def _settle_rivalries(is_kept: Array, better: Array, worse: Array) -> None:
     is_kept[list(beaten)] = False
 
 
-def find_decay_factors(scene: Scene, real: Real) -> Array:
+def find_decay_factors(scene: SweepIndex, real: Real) -> Array:
     """Return what Matrix NMS, in its linear form, multiplies each box's score by.
 
     That is the least, over the better boxes `j`, of `(1 - iou with j) / (1 - most[j])`, where `most[j]` is the largest

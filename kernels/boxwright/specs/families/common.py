@@ -9,13 +9,13 @@ from boxwright.core.errors import BadArgumentError
 from boxwright.core.validation import Between, Count
 from boxwright.specs.layout import (
     ANY_LENGTH,
-    MOST_HEADS,
+    MAX_HEADS,
     Columns,
     HeadShape,
     Prototypes,
     Run,
     place_columns,
-    refuse_columns,
+    reject_columns,
 )
 from boxwright.specs.priors import Grid
 from boxwright.specs.spec import Spec
@@ -29,8 +29,8 @@ ScoreActivation = Literal["softmax", "sigmoid", "none"]
 
 def check_levels(strides: Sequence[int], **by_level: Sequence[object]) -> None:
     """Refuse too many or too few levels, or another field that does not have one item for each."""
-    if not 1 <= len(strides) <= MOST_HEADS:
-        raise BadArgumentError(f"strides must have 1 to {MOST_HEADS} levels, not {len(strides)}.", "strides")
+    if not 1 <= len(strides) <= MAX_HEADS:
+        raise BadArgumentError(f"strides must have 1 to {MAX_HEADS} levels, not {len(strides)}.", "strides")
     for name, values in by_level.items():
         if len(values) != len(strides):
             raise BadArgumentError(f"{name} has {len(values)} levels, but strides has {len(strides)}.", name)
@@ -99,7 +99,7 @@ class WithExtras(Spec):
     def _check_extra_columns(self, names: set[str]) -> None:
         for column, field in _FIELD_OF_COLUMN.items():
             if (column in names) != bool(getattr(self, field)):
-                raise refuse_columns(f"must have {column!r} if the spec has {field}, and not otherwise")
+                raise reject_columns(f"must have {column!r} if the spec has {field}, and not otherwise")
 
     def _name_shaping_fields(self, *others: str) -> str:
         names = [*others, *(_FIELD_OF_COLUMN[column] for column in self.extra_columns)]

@@ -10,7 +10,7 @@ from boxwright.core.validation import Between
 from boxwright.specs.families.common import ScoreActivation, WithExtras, check_background
 from boxwright.specs.layout import (
     ANY_LENGTH,
-    MOST_HEADS,
+    MAX_HEADS,
     Activation,
     Coding,
     Columns,
@@ -18,11 +18,11 @@ from boxwright.specs.layout import (
     Layout,
     Run,
     check_columns,
-    refuse_columns,
+    reject_columns,
 )
 from boxwright.specs.spec import Spec
 
-MOST_NAMED_CLASSES = 2**16
+MAX_NAMED_CLASSES = 2**16
 """Where a row names its class, no tensor's size bounds their number."""
 
 FINISHED = [["box", "score", "class_id"]]
@@ -31,7 +31,7 @@ RTDETR_ROWS = {"columns": FINISHED, "box_format": "cxcywh", "normalized": True}
 """The fields by which a `table` reads the rows of Ultralytics' later RT-DETR exports."""
 
 _JOINED, _APART = [["box", "class_scores"]], [["box"], ["class_scores"]]
-_USUAL_ANCHORS, _MOST_RAW_GRIDS = 3, 5
+_USUAL_ANCHORS, _MAX_RAW_GRIDS = 3, 5
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -77,9 +77,9 @@ class YoloV5Decoded(Decoded):
 
     def lay_out(self) -> Iterator[Layout]:
         columns = self._add_extras([list_yolo_columns(self.objectness_only, self.num_classes)])
-        yield (layout := self._lay_out_rows(columns, Coding.CENTRE_SIZE, rows_per_cell=(_USUAL_ANCHORS, 1)))
+        yield (layout := self._lay_out_rows(columns, Coding.CENTER_SIZE, rows_per_cell=(_USUAL_ANCHORS, 1)))
         raw = HeadShape("a raw grid", layout.heads[0].depth, (ANY_LENGTH, ANY_LENGTH), _USUAL_ANCHORS)
-        for count in range(2, _MOST_RAW_GRIDS + 1):
+        for count in range(2, _MAX_RAW_GRIDS + 1):
             yield replace(layout, heads=[*layout.heads, *[raw] * count])
         yield from self._lay_out_finished()
 
@@ -97,7 +97,7 @@ class YoloV8Decoded(Decoded):
         """With two classes, a decoded row is as long as a finished one, and channels that are last mean the latter."""
         yield from finished * (self.num_classes == 2)
         for columns in map(self._add_extras, (_JOINED, _APART)):
-            yield self._lay_out_rows(columns, Coding.CENTRE_SIZE, usually_channels_last=False, rows_per_cell=(1,))
+            yield self._lay_out_rows(columns, Coding.CENTER_SIZE, usually_channels_last=False, rows_per_cell=(1,))
         yield from finished * (self.num_classes != 2)
 
 
@@ -106,14 +106,14 @@ class EndToEnd(Decoded):
     """`[N, K, 6]`: x1, y1, x2, y2, score and class. Each row is a finished detection, as in YOLOv10 and 26."""
 
     family: Literal["end_to_end"] = "end_to_end"
-    num_classes: Annotated[int, Between(1, MOST_NAMED_CLASSES)] = field(default_factory=int)
+    num_classes: Annotated[int, Between(1, MAX_NAMED_CLASSES)] = field(default_factory=int)
     """By default, as many as there are labels."""
 
     def lay_out(self) -> Iterator[Layout]:
         columns = self._add_extras(FINISHED)
         yield self._lay_out_rows(
             columns,
-            Coding.CENTRE_SIZE if self.rotated else Coding.CORNERS,
+            Coding.CENTER_SIZE if self.rotated else Coding.CORNERS,
             needs_nms=False,
             shaped_by=self._name_shaping_fields("family", "layout"),
             is_nms_free=True,
@@ -135,10 +135,10 @@ class RtDetr(Decoded):
 
     def lay_out(self) -> Iterator[Layout]:
         apart = self._add_extras(_APART[::-1])
-        yield self._lay_out_rows(apart, Coding.CENTRE_SIZE, activation=Activation.SIGMOID, is_nms_free=True)
-        yield self._lay_out_rows(self._add_extras(_JOINED), Coding.CENTRE_SIZE, is_nms_free=True)
-        if not self.extra_columns and self.num_classes <= MOST_NAMED_CLASSES:
-            yield _with_channels_last(self._lay_out_rows(FINISHED, Coding.CENTRE_SIZE, is_nms_free=True))
+        yield self._lay_out_rows(apart, Coding.CENTER_SIZE, activation=Activation.SIGMOID, is_nms_free=True)
+        yield self._lay_out_rows(self._add_extras(_JOINED), Coding.CENTER_SIZE, is_nms_free=True)
+        if not self.extra_columns and self.num_classes <= MAX_NAMED_CLASSES:
+            yield _with_channels_last(self._lay_out_rows(FINISHED, Coding.CENTER_SIZE, is_nms_free=True))
 
 
 def lay_out_finished(spec: Spec) -> Layout:
@@ -164,7 +164,7 @@ Column = Literal[
     "mask_coefficients", "keypoints", "angle",
 ]  # fmt: skip
 
-_CODINGS = {"xyxy": Coding.CORNERS, "yxyx": Coding.CORNERS, "cxcywh": Coding.CENTRE_SIZE, "xywh": Coding.CORNER_SIZE}
+_CODINGS = {"xyxy": Coding.CORNERS, "yxyx": Coding.CORNERS, "cxcywh": Coding.CENTER_SIZE, "xywh": Coding.CORNER_SIZE}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -185,7 +185,7 @@ class Table(Decoded):
         names = self._check_columns()
         may_repeat = len(self.columns) == 1 and "image" not in names
         is_dense = not (self.normalized or names & {"count", "image"} or (self.options and self.options.nms == "none"))
-        for runs in range(1, MOST_HEADS + 1 if may_repeat else 2):
+        for runs in range(1, MAX_HEADS + 1 if may_repeat else 2):
             yield self._lay_out_rows(
                 self.columns,
                 _CODINGS[self.box_format],
@@ -200,13 +200,13 @@ class Table(Decoded):
     def _check_columns(self) -> set[str]:
         self._check_extra_columns(names := check_columns(self.columns))
         if ("class_scores" in names) == ("score" in names) or {"class_scores", "class_id"} <= names:
-            raise refuse_columns("must have either 'class_scores', or else 'score' and 'class_id'")
+            raise reject_columns("must have either 'class_scores', or else 'score' and 'class_id'")
         if "score" in names and "class_id" not in names and self.num_classes != 1:
-            raise refuse_columns(f"has a 'score' and no 'class_id', but num_classes is {self.num_classes}")
+            raise reject_columns(f"has a 'score' and no 'class_id', but num_classes is {self.num_classes}")
         if "count" in names and (("count",) not in self.columns or "image" in names):
-            raise refuse_columns("must have 'count' in a list of its own, and cannot then have 'image'")
+            raise reject_columns("must have 'count' in a list of its own, and cannot then have 'image'")
         if "score" in names and self.score_activation == "softmax":
             raise BadArgumentError("A softmax needs the column 'class_scores', not 'score'.", "score_activation")
-        if "score" in names and self.num_classes > MOST_NAMED_CLASSES:
-            raise BadArgumentError(f"With 'class_id', num_classes may be at most {MOST_NAMED_CLASSES}.", "num_classes")
+        if "score" in names and self.num_classes > MAX_NAMED_CLASSES:
+            raise BadArgumentError(f"With 'class_id', num_classes may be at most {MAX_NAMED_CLASSES}.", "num_classes")
         return names

@@ -17,7 +17,7 @@ from boxwright.specs.families.common import (
     check_background,
     check_levels,
 )
-from boxwright.specs.layout import MOST_HEADS, Activation, Coding, Layout, check_columns, refuse_columns
+from boxwright.specs.layout import MAX_HEADS, Activation, Coding, Layout, check_columns, reject_columns
 from boxwright.specs.priors import BoxUnit, Grid, Priors
 
 Column = Literal["box", "class_scores", "objectness", "skip", "mask_coefficients", "keypoints", "angle"]
@@ -101,11 +101,11 @@ class GridFamily(WithExtras):
         check_levels(self.strides, **({} if self.anchors is None else {"anchors": self.anchors}))
         names = check_columns(self.columns)
         if "class_scores" not in names:
-            raise refuse_columns("has no 'class_scores'")
+            raise reject_columns("has no 'class_scores'")
         self._check_extra_columns(names)
         if self.geometric_mean and "objectness" not in names:
-            raise refuse_columns("has no 'objectness', which geometric_mean needs")
-        if (heads := len(self.columns) * (1 if self.levels_joined else len(self.strides))) > MOST_HEADS:
-            raise refuse_columns(f"and strides make {heads} heads, but there may be at most {MOST_HEADS}")
+            raise reject_columns("has no 'objectness', which geometric_mean needs")
+        if (heads := len(self.columns) * (1 if self.levels_joined else len(self.strides))) > MAX_HEADS:
+            raise reject_columns(f"and strides make {heads} heads, but there may be at most {MAX_HEADS}")
         if self.anchors is not None and self.rows_per_cell != 1:
             raise BadArgumentError("Give anchors or rows_per_cell, but not both.", "rows_per_cell")

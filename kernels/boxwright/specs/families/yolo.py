@@ -33,11 +33,11 @@ class Anchored(Spec):
     activated: bool = False
     """The exported graph has already applied every sigmoid."""
 
-    def _list_grids(self, centre_ranges: Sequence[float]) -> list[Grid]:
-        check_levels(self.strides, anchors=self.anchors, scale_x_y=centre_ranges)
+    def _list_grids(self, center_ranges: Sequence[float]) -> list[Grid]:
+        check_levels(self.strides, anchors=self.anchors, scale_x_y=center_ranges)
         return [
             Grid(self.input_size, stride, offset=-(cells - 1) / 2, step=cells, anchors=anchors)
-            for stride, cells, anchors in zip(self.strides, centre_ranges, self.anchors, strict=True)
+            for stride, cells, anchors in zip(self.strides, center_ranges, self.anchors, strict=True)
         ]
 
     @property
@@ -58,14 +58,14 @@ class YoloV3(Anchored):
     """The predicted IoU's weight in the confidence."""
 
     @property
-    def centre_ranges(self) -> tuple[float, ...]:
+    def center_ranges(self) -> tuple[float, ...]:
         """Each level's `scale_x_y`."""
         return self.scale_x_y if isinstance(self.scale_x_y, tuple) else (self.scale_x_y,) * len(self.strides)
 
     def lay_out(self) -> Iterator[Layout]:
         columns, grids = (
             ["iou"] * self.iou_aware + ["box", "objectness", "class_scores"],
-            self._list_grids(self.centre_ranges),
+            self._list_grids(self.center_ranges),
         )
         layout = Layout(
             **place_columns([columns], {"box": 4, "class_scores": self.num_classes}, as_grids(grids)),
