@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from os import PathLike
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from boxwright.backends import BackendChoice, borrow_tensors
 from boxwright.core.detections import Detections
@@ -10,7 +10,7 @@ from boxwright.core.errors import ShapeMismatchError, naming_source, warn
 from boxwright.core.images import GivenImages, parse_images
 from boxwright.core.tensor_forms import parse_heads
 from boxwright.core.tensors import Array, GpuTensor
-from boxwright.core.validation import as_mapping
+from boxwright.core.validation import as_mapping, with_keywords
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.results import Evaluation
 from boxwright.inspection.hints import add_advice
@@ -22,8 +22,11 @@ from boxwright.postprocess.calls import Heads, list_heads
 from boxwright.postprocess.run import prepare, run
 from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.options import merge_options, parse_options
+from boxwright.specs.options import OptionKeywords, merge_options, parse_options
 from boxwright.specs.parsing import parse_spec
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 AnyDetector = TypeVar("AnyDetector", bound="Detector")
 
@@ -74,6 +77,7 @@ class Detector:
         batch, images = preprocess_images(self.spec, [cut_tile(pictures[one["frame"]], one) for one in tiles])
         return batch, [image | one for image, one in zip(images, tiles, strict=True)]
 
+    @with_keywords(OptionKeywords)
     def detect(
         self,
         heads: Heads,
@@ -81,7 +85,7 @@ class Detector:
         options: Mapping[str, Any] | None = None,
         *,
         backend: BackendChoice = None,
-        **keywords: Any,
+        **keywords: "Unpack[OptionKeywords]",
     ) -> list[Detections]:
         """Turn the network's outputs, in any order, into one `Detections` an image.
 
@@ -111,6 +115,7 @@ class Detector:
             warn(warning.message, warning.code)
         return results
 
+    @with_keywords(OptionKeywords)
     def evaluate(
         self,
         heads: Heads,
@@ -122,7 +127,7 @@ class Detector:
         loss_options: Mapping[str, Any] | None = None,
         return_loss: bool = True,
         backend: BackendChoice = None,
-        **keywords: Any,
+        **keywords: "Unpack[OptionKeywords]",
     ) -> list[Evaluation]:
         """Detect, and compare with `truth`: for each image, its `boxes` (x1, y1, x2, y2) and their `class_ids`.
 

@@ -7,13 +7,14 @@ CUDA back end. Results are NumPy arrays in every case.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
 from boxwright.backends import BackendChoice, borrow_tensors
 from boxwright.core.detections import Detections
 from boxwright.core.tensors import Array
+from boxwright.core.validation import with_keywords
 from boxwright.inspection.inspect import Inspect, InspectResponse, list_unknown_heads
 from boxwright.operations import compute, parse_call
 from boxwright.operators.box_coder import BoxCoder, CodeType
@@ -23,7 +24,10 @@ from boxwright.operators.ssd_loss import SsdLoss, SsdLossResponse
 from boxwright.operators.yolo_box import BoxesAndScores, YoloBox
 from boxwright.operators.yolo_loss import YoloLoss, YoloLossResponse, YoloV3Loss, YoloV3LossResponse
 from boxwright.postprocess.calls import Call, Heads, Nms, Result
-from boxwright.specs.options import merge_options
+from boxwright.specs.options import OptionKeywords, merge_options
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 __all__ = [
     "box_coder",
@@ -86,13 +90,14 @@ def box_coder(
     return _run(BoxCoder, **locals())
 
 
+@with_keywords(OptionKeywords)
 def nms(
     boxes: ArrayLike,
     scores: ArrayLike,
     options: Mapping[str, Any] | None = None,
     *,
     backend: BackendChoice = None,
-    **keywords: Any,
+    **keywords: "Unpack[OptionKeywords]",
 ) -> list[Detections]:
     """Select among `boxes [N, M, 4]` (x1, y1, x2, y2) by their `scores [N, M, C]`.
 

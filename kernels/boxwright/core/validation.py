@@ -6,6 +6,7 @@ the checking because the library depends on NumPy alone. Checks that span severa
 dataclass's `__post_init__`.
 """
 
+import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from functools import cache, partial
@@ -17,6 +18,7 @@ import numpy as np
 from boxwright.core.errors import BadArgumentError, InputError, describe_value, suggest_name
 
 T = TypeVar("T")
+Function = TypeVar("Function", bound=Callable[..., Any])
 Parser = Callable[[Any, str], Any]
 """Takes a value and the name of its field, and returns the value checked and converted."""
 
@@ -105,6 +107,26 @@ def as_mapping(record: Any) -> dict[str, Any]:
         if value is not None or not may_be_unset or name in kept_nulls:
             mapping[name] = as_mapping(value) if hasattr(value, "__dataclass_fields__") else value
     return mapping
+
+
+def with_keywords(kind: type) -> Callable[[Function], Function]:
+    """Make `help()` and `inspect.signature` list the fields of the `TypedDict` in place of a function's `**keywords`.
+
+    Editors and type checkers read the same fields from the annotation `Unpack[kind]`. So a keyword is declared once,
+    however many functions take it. Its default is shown as `...`, since a spec may have its own.
+    """
+
+    def decorate(function: Function) -> Function:
+        signature = inspect.signature(function)
+        own = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+        added = [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=..., annotation=annotation)
+            for name, annotation in kind.__annotations__.items()
+        ]
+        vars(function)["__signature__"] = signature.replace(parameters=own + added)
+        return function
+
+    return decorate
 
 
 @cache

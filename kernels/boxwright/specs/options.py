@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
 
 import numpy as np
 
@@ -113,6 +113,24 @@ class Options:
 
 
 DEFAULT_OPTIONS = Options()
+
+
+class OptionKeywords(TypedDict, total=False):
+    """The options as keywords of a function. `Options` says what each means."""
+
+    score_threshold: float
+    class_thresholds: Mapping[Any, float]
+    classes: Sequence[int | str] | None
+    multi_label: bool
+    class_agnostic: bool
+    nms: NmsKind
+    iou_threshold: float
+    overlap: Overlap
+    max_detections: int
+    clip: bool
+    merge_threshold: float
+    return_class_scores: bool
+    return_indices: bool
 
 
 class _ClassFinder:
