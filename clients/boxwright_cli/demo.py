@@ -32,7 +32,7 @@ def demo(out: Annotated[Path, Option(help="Where to save the picture.")] = Path(
 
     check_drawing_path(out)
     image = Image(height=scene.HEIGHT, width=scene.WIDTH)
-    heads = scene.encode(_SPEC, image.fit(Canvas(_SPEC.input_size.width, _SPEC.input_size.height, _SPEC.resize)))
+    heads = scene.encode(_SPEC, image.transform(Canvas(_SPEC.input_size.width, _SPEC.input_size.height, _SPEC.resize)))
     shapes = " and ".join(shape_text(head.shape) for head in heads)
     print(f"Drew a scene and encoded it as YOLOv3 heads, {shapes}.")
     print("The heads are synthetic: no network ran. Everything from here on is real.")

@@ -12,7 +12,7 @@ from boxwright import Detections, lay_out_tiles
 from boxwright.core.images import parse_images
 from boxwright.core.tensors import Array
 from boxwright.models.preprocess import preprocess_images
-from boxwright.postprocess.tiles import Crops, reject_masks
+from boxwright.postprocess.tiles import Crops, cropped_masks_error
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.options import parse_options
 from boxwright.specs.spec import Spec
@@ -47,7 +47,7 @@ def detect_in_photos(
     """
     settled = parse_options(options, "options").resolve(spec.options, spec.labels, spec.num_classes)
     if tile and spec.head_layout.prototypes:
-        raise reject_masks()
+        raise cropped_masks_error()
     pieces = _cut(photos, tile)
     while chunk := list(islice(pieces, batch)):
         for (photo, _), found in zip(chunk, run([pixels for _, pixels in chunk]), strict=False):

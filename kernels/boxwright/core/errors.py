@@ -61,7 +61,7 @@ class NotFiniteError(InputError):
     """A NaN could change the result, or the result would not be finite."""
 
     code = "not_finite"
-    culprit: tuple[str, tuple[int, ...]] | None = None
+    location: tuple[str, tuple[int, ...]] | None = None
     """In process, the field and position of the value to blame, if there is one."""
 
 

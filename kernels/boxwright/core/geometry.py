@@ -1,59 +1,10 @@
-"""Numerical helpers in NumPy, and the overlap of boxes. `csrc/common/overlaps.h` has the same overlaps in C++.
+"""The geometry of boxes, and their overlaps. `csrc/common/overlaps.h` has the same overlaps in C++."""
 
-A value's result never depends on which other values it is computed with.
-"""
-
-import math
-from collections.abc import Iterator
-from functools import reduce
 from typing import Literal
 
 import numpy as np
 
 from boxwright.core.tensors import Array
-
-_VALUES_AT_ONCE, _PAIRS_AT_ONCE = 2**16, 2**14
-
-
-def scaled_sigmoid(logits: Array, scale: Array | np.floating | int) -> Array:
-    """Return `scale * sigmoid(logits)`, for the price of the sigmoid alone."""
-    result: Array = np.negative(logits)
-    np.exp(result, result)
-    result += 1
-    return np.divide(scale, result, result)
-
-
-def sigmoid(logits: Array) -> Array:
-    return scaled_sigmoid(logits, 1)
-
-
-def less_top(logits: Array) -> Array:
-    """Subtract from each column of `[C, ...]` its largest value. Infinite logits at the top become 0."""
-    top = np.maximum.reduce(logits)
-    result: Array = logits - top
-    if math.isnan(largest(result)):
-        result[logits == top] = 0  # infinity less infinity
-    return result
-
-
-def softmax(logits: Array, row: int | None = None) -> Array:
-    """Return the softmax of each column of `[C, ...]`: all of it, or only one `row`."""
-    result = less_top(logits)
-    np.exp(result, result)
-    # `sum` may add in any order, which would let the number of columns change a score's last bit.
-    total: Array = reduce(np.add, result)
-    return (result if row is None else result[row]) / total
-
-
-def largest(values: Array) -> float:
-    """Return the largest of all the values; NaN if any is, and minus infinity if there are none."""
-    flat = values.ravel("K")
-    return flat.item(flat.argmax()) if len(flat) else -math.inf  # on small arrays, twice as quick as `max`
-
-
-def not_under(values: Array, bound: Array | np.floating) -> Array:
-    """Return the flat positions of the values that reach `bound`, and of the NaNs, which must not pass unseen."""
-    return (~(values < bound)).ravel().nonzero()[0]
 
 
 def ious(a: Array, b: Array) -> Array:
@@ -65,28 +16,10 @@ def ious(a: Array, b: Array) -> Array:
     return np.where((width > 0) & (shared > 0), shared / unions, 0)
 
 
-def chunks(count: int, width: int) -> Iterator[slice]:
-    """Split `count` rows of `width` values into runs that fit the processor's cache."""
-    step = max(_VALUES_AT_ONCE // width, 1)
-    return (slice(start, start + step) for start in range(0, count, step))
-
-
-def runs(firsts: Array, counts: Array, at_once: int = _PAIRS_AT_ONCE) -> Iterator[tuple[Array, Array]]:
-    """Yield every `(i, firsts[i] + k)` with `k < counts[i]`, in pieces."""
-    ends = counts.cumsum()
-    shifts = firsts + counts - ends
-    start = done = 0
-    while start < len(counts):
-        stop = max(int(ends.searchsorted(done + at_once, "right")), start + 1)
-        i = np.arange(start, stop).repeat(counts[start:stop])
-        yield i, np.arange(done, done + len(i)) + shifts[i]
-        start, done = stop, done + len(i)
-
-
 Overlap = Literal["iou", "ios", "probiou"]
 
 
-def center(shapes: Array) -> Array:
+def to_center_form(shapes: Array) -> Array:
     """Return `[5, K]`: each centre's x and y, half the width, half the height, and the angle."""
     low, high = shapes[:2].astype(np.float64), shapes[2:4]
     return np.concatenate(
@@ -94,9 +27,9 @@ def center(shapes: Array) -> Array:
     )
 
 
-def swing(boxes: Array, points: Array, angles: Array) -> Array:
+def rotate_centers(boxes: Array, points: Array, angles: Array) -> Array:
     """Move the centres of `[4, K]` boxes round `[2, K]` points. A box whose angle is not finite is not either."""
-    (across, down), turns = center(boxes)[:2] - points, angles.astype(np.float64)
+    (across, down), turns = to_center_form(boxes)[:2] - points, angles.astype(np.float64)
     cos, sin = np.cos(turns), np.sin(turns)
     moved: Array = boxes + np.array(
         [across * cos - down * sin - across, across * sin + down * cos - down] * 2, boxes.dtype
@@ -106,7 +39,7 @@ def swing(boxes: Array, points: Array, angles: Array) -> Array:
 
 def measure_overlaps(overlap: Overlap, some: Array, others: Array) -> Array:
     """Return the `[K]` overlaps of pairs of shapes. One with no area overlaps nothing."""
-    a, b = center(some), center(others)
+    a, b = to_center_form(some), to_center_form(others)
     areas, has_sides = 4 * np.array([a[2] * a[3], b[2] * b[3]]), (np.minimum(a[2:4], b[2:4]) > 0).all(axis=0)
     if overlap == "probiou":
         measured = _probiou(a, b, areas)
@@ -161,7 +94,7 @@ def _probiou(a: Array, b: Array, areas: Array) -> Array:
 
 
 def find_half_hulls(centered: Array) -> Array:
-    """Return `[2, K]`: half the width and the height of the upright box that holds each shape, given as by `center`."""
+    """Return `[2, K]`: half the width and the height of the upright box that holds each shape, given as by `to_center_form`."""
     halves: Array = centered[2:4] * np.abs(np.cos(centered[4])) + centered[3:1:-1] * np.abs(np.sin(centered[4]))
     return halves
 
@@ -171,19 +104,10 @@ def find_reach(overlap: Overlap, threshold: float, shapes: Array) -> Array:
 
     For `probiou`, the distance along x alone is at least `x^2 / (4 * (xx1 + xx2))`, and likewise along y.
     """
-    centered = center(shapes)
+    centered = to_center_form(shapes)
     if overlap == "probiou":
         halves = 2 * np.sqrt((max(-np.log(1 + 1e-7 - (1 - threshold) ** 2), 0) + 1e-5) * _spread(centered)[:2])
     else:
         halves = np.abs(find_half_hulls(centered))
     halves += 1e-6 * (halves + np.abs(centered[:2]))
     return np.concatenate([centered[:2] - halves, centered[:2] + halves])
-
-
-def iou_aware_confidence(objectness: Array, ious: Array, iou_weight: float) -> Array:
-    """Return `objectness^(1 - weight) * iou^weight`, of probabilities. A negative one counts as 0."""
-    weight = objectness.dtype.type(iou_weight)
-    rest = objectness.dtype.type(1 - weight)
-    weighted: Array = np.maximum(objectness, 0) ** rest * np.maximum(ious, 0) ** weight
-    weighted[np.isnan(objectness) | np.isnan(ious)] = np.nan  # a power of 0 would hide it
-    return weighted

@@ -56,7 +56,7 @@ class Image(Size):
     frame: Index | None = None
     """Crops with the same frame are tiles of one picture, and give one result."""
 
-    def fit(self, canvas: Canvas) -> ImageTransform:
+    def transform(self, canvas: Canvas) -> ImageTransform:
         given = (self.scale_x, self.scale_y, self.pad_left, self.pad_top)
         scale_x, scale_y, pad_left, pad_top = (
             usual if own is None else own for own, usual in zip(given, self._imply_fit(canvas), strict=True)
@@ -135,7 +135,7 @@ def find_transforms(images: Sequence[Image], canvas: Canvas, batch: int) -> Arra
     """Return `[N, 6]` float64: each image's `ImageTransform`. There must be one image for each item of the batch."""
     if len(images) != batch:
         raise BadShapeError(f"images has {len(images)} sizes, but heads has a batch of {batch}.", "images")
-    return np.array([image.fit(canvas) for image in images], np.float64).reshape(-1, 6)
+    return np.array([image.transform(canvas) for image in images], np.float64).reshape(-1, 6)
 
 
 def to_image(points: Array, fit: Array) -> Array:

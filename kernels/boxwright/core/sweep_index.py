@@ -11,7 +11,8 @@ from functools import partial
 import numpy as np
 
 from boxwright.core.budget import Budget
-from boxwright.core.geometry import Overlap, find_reach, ious, measure_overlaps, runs
+from boxwright.core.geometry import Overlap, find_reach, ious, measure_overlaps
+from boxwright.core.numerics import runs
 from boxwright.core.tensors import Array
 
 _PAIRS_FOR_A_BOX, _PAIRS_FOR_A_SWEEP = 8, 2**14  # a sweep that lists no more than these is cheaper than halving

@@ -85,7 +85,7 @@ def not_finite_error(suspects: Iterable[TensorValue], others: Iterable[TensorVal
     culprit = next(nans, None) or max(suspects, key=lambda place: abs(place.value))
     why = "and what is computed from it is too large to be" if np.isfinite(culprit.value) else "which is not"
     error = NotFiniteError(f"{culprit}, {why} finite.", culprit.field)
-    error.culprit = culprit.field, culprit.position
+    error.location = culprit.field, culprit.position
     return error
 
 

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright.core.errors import import_extra
-from boxwright.core.geometry import ious, runs
+from boxwright.core.geometry import ious
+from boxwright.core.numerics import runs
 from boxwright.core.tensors import Array
 from boxwright.evaluation.records import ImageRecord
 

@@ -125,9 +125,9 @@ def compute_loss_parts(call: "Evaluate", backend: Backend, budget: Budget) -> di
         try:
             parts = cast(Any, term.compute(backend, budget)).parts
         except NotFiniteError as error:
-            if error.culprit is None:
+            if error.location is None:
                 raise
-            refusal = not_finite_error([origin(*error.culprit)])
+            refusal = not_finite_error([origin(*error.location)])
             raise NotFiniteError(f"There can be no loss: {refusal}", refusal.field) from None
         for name, values in vars(parts).items():
             sums[name] += values

@@ -7,8 +7,9 @@ import numpy as np
 
 from boxwright.core.budget import UNLIMITED, Budget
 from boxwright.core.detections import Detections
-from boxwright.core.geometry import chunks, ious, runs
+from boxwright.core.geometry import ious
 from boxwright.core.ground_truth import GroundTruth
+from boxwright.core.numerics import chunks, runs
 from boxwright.core.tensors import Array
 from boxwright.evaluation.results import Evaluation, LossParts
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxwright.core.budget import Budget
 from boxwright.core.errors import OverLimitError
-from boxwright.core.geometry import chunks, less_top, runs, sigmoid, softmax
+from boxwright.core.numerics import chunks, runs, sigmoid, softmax, subtract_max
 from boxwright.core.tensors import Array, fetch_to_host
 from boxwright.core.validation import as_mapping
 from boxwright.operators.losses import softplus
@@ -201,7 +201,7 @@ def _distribution_losses(rows: "_Rows", positives: Positives, boxes: Array) -> A
     priors, truth = rows.priors[positives.rows].T, boxes[positives.owners].T
     sides = np.vstack([priors[:2] - truth[:2], truth[2:] - priors[:2]]) / priors[2]
     weights = 1 - np.abs(sides.clip(0, rows.bins - 1.01) - np.arange(rows.bins)[:, None, None])
-    logits = less_top(rows.read_codes(positives.rows).reshape(4, rows.bins, -1).swapaxes(0, 1).astype(np.float64))
+    logits = subtract_max(rows.read_codes(positives.rows).reshape(4, rows.bins, -1).swapaxes(0, 1).astype(np.float64))
     losses: Array = np.log(np.exp(logits).sum(axis=0)) - np.where(weights > 0, weights * logits, 0).sum(axis=0)
     return np.asarray(losses.mean(axis=0))
 

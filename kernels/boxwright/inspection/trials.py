@@ -11,7 +11,7 @@ import numpy as np
 
 from boxwright.core.detections import Detections
 from boxwright.core.errors import InputError
-from boxwright.core.geometry import sigmoid
+from boxwright.core.numerics import sigmoid
 from boxwright.core.tensors import Array, stored_values
 from boxwright.inspection.evidence import Tensors, is_unscaled, match_samples
 from boxwright.postprocess.checks.verdict import check_heads

@@ -44,7 +44,7 @@ def preprocess_images(spec: Spec, pictures: Sequence[Array]) -> tuple[Array, lis
     pixels[:], images = pad_value, []
     for planes, picture in zip(pixels, pictures, strict=True):
         image: dict[str, Any] = {"height": picture.shape[0], "width": picture.shape[1]}
-        fit = Image(**image).fit(canvas)
+        fit = Image(**image).transform(canvas)
         width, height = (max(1, int(side * scale + 1e-6)) for side, scale in zip(fit[4:], fit[:2], strict=True))
         if canvas.resize == "letterbox_top_left":  # whose rule leaves out that a picture has whole pixels
             image |= {"scale_x": width / fit.width, "scale_y": height / fit.height}

@@ -7,7 +7,7 @@ import numpy as np
 
 from boxwright.core.budget import UNLIMITED
 from boxwright.core.errors import BadArgumentError, NotFiniteError
-from boxwright.core.geometry import less_top
+from boxwright.core.numerics import subtract_max
 from boxwright.core.tensors import Array, Real, TensorValue, fetch_to_host, not_finite_error, position_of_largest
 from boxwright.postprocess.backend import NUMPY
 
@@ -38,7 +38,7 @@ def _tail(logits: Array) -> Array:
 
 def softmax_cross_entropy(logits: Array, targets: Array) -> Array:
     """Return the softmax cross-entropy of each column of `[K, G]` logits, whose right rows are `targets`."""
-    shifted = less_top(logits)
+    shifted = subtract_max(logits)
     right = shifted[targets, np.arange(len(targets))]
     result: Array = np.log(np.exp(shifted, shifted).sum(axis=0)) - right
     return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError, BadShapeError, NotFiniteError
-from boxwright.core.geometry import chunks, largest, softmax
+from boxwright.core.numerics import chunks, largest, softmax
 from boxwright.core.tensor_forms import HostTensor, Tensor
 from boxwright.core.tensors import (
     Array,

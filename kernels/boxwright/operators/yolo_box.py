@@ -9,7 +9,7 @@ import numpy as np
 
 from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError
-from boxwright.core.geometry import iou_aware_confidence, not_under, scaled_sigmoid, sigmoid
+from boxwright.core.numerics import iou_aware_confidence, not_under, scaled_sigmoid, sigmoid
 from boxwright.core.tensor_forms import IntegerTensor, Tensor
 from boxwright.core.tensors import (
     Array,

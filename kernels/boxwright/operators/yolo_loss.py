@@ -11,7 +11,7 @@ import numpy as np
 
 from boxwright.core.budget import UNLIMITED, Budget
 from boxwright.core.errors import BadArgumentError, BadShapeError
-from boxwright.core.geometry import chunks, runs, scaled_sigmoid, sigmoid
+from boxwright.core.numerics import chunks, runs, scaled_sigmoid, sigmoid
 from boxwright.core.tensor_forms import HostTensor, LabelTensor, Tensor
 from boxwright.core.tensors import (
     Array,

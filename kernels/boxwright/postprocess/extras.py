@@ -10,9 +10,10 @@ import numpy as np
 from boxwright.core.budget import Budget
 from boxwright.core.detections import Detections
 from boxwright.core.errors import InputError, OverLimitError
-from boxwright.core.geometry import center, find_half_hulls, sigmoid
+from boxwright.core.geometry import find_half_hulls, to_center_form
 from boxwright.core.images import Canvas, ImageTransform
 from boxwright.core.masks import Masks
+from boxwright.core.numerics import sigmoid
 from boxwright.core.tensors import Array, fetch_to_host, first_not_finite, largest_value, not_finite_error
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.masks import MAX_PIXELS, MAX_SIDE, Axis, group_masks, trace_masks
@@ -72,7 +73,7 @@ class Extras:
 
     def _turn_boxes(self, found: Detections, image: int, rows: Array, fit: ImageTransform) -> Array | None:
         """The back end left these boxes unturned, and in the input. Each side goes back to the image as a vector."""
-        plan, turned = self._plan, center(found.boxes.T)
+        plan, turned = self._plan, to_center_form(found.boxes.T)
         turned[4] = plan.layout.decode_angles(self._read("angle", image, rows)[:, 0])
         turned[:2] -= [[fit.pad_left], [fit.pad_top]]
         turned[:4] /= [[fit.scale_x], [fit.scale_y], [fit.scale_x], [fit.scale_x]]

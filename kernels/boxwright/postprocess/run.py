@@ -24,7 +24,7 @@ from boxwright.postprocess.extras import Extras
 from boxwright.postprocess.job import Job, KeptRows
 from boxwright.postprocess.plan import Plan, plan_detect, plan_nms
 from boxwright.postprocess.statuses import RowValues, StatusError, explain_status
-from boxwright.postprocess.tiles import Crops, reject_masks
+from boxwright.postprocess.tiles import Crops, cropped_masks_error
 from boxwright.specs.options import Options
 from boxwright.specs.spec import Spec
 
@@ -40,7 +40,7 @@ def prepare(spec: Spec, heads: Sequence[HeadTensor], images: ImageList | None, o
         return Job(plan, arrays, heads, options, spec)
     fits, crops = _place_images(images, plan.canvas, len(arrays[0]))
     if crops and plan.prototypes:
-        raise reject_masks()
+        raise cropped_masks_error()
     return Job(plan, arrays, heads, options, spec, images, fits, crops)
 
 

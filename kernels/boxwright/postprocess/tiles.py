@@ -41,7 +41,7 @@ def cut_tile(pixels: Array, tile: Mapping[str, int]) -> Array:
     return pixels[tile.get("top", 0) :, tile.get("left", 0) :][: tile["height"], : tile["width"]]
 
 
-def reject_masks() -> BadArgumentError:
+def cropped_masks_error() -> BadArgumentError:
     return BadArgumentError("Masks cannot be had from crops or tiles: leave out left, top and frame.", "images")
 
 

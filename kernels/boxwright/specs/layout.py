@@ -12,7 +12,7 @@ from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from boxwright.core.errors import BadArgumentError
-from boxwright.core.geometry import sigmoid
+from boxwright.core.numerics import sigmoid
 from boxwright.core.tensors import Array
 from boxwright.specs.priors import Priors
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from boxwright.core.geometry import chunks, ious
+from boxwright.core.geometry import ious
+from boxwright.core.numerics import chunks
 from boxwright.core.tensors import Array
 from boxwright_cli.evaluation.annotations.dataset import Id, LabelledImage
 from boxwright_cli.evaluation.results.table import ResultsTable

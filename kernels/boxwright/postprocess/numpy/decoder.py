@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from boxwright.core.geometry import (
+from boxwright.core.geometry import rotate_centers
+from boxwright.core.numerics import (
     iou_aware_confidence,
     largest,
-    less_top,
     not_under,
     scaled_sigmoid,
     sigmoid,
     softmax,
-    swing,
+    subtract_max,
 )
 from boxwright.core.tensors import Array
 from boxwright.postprocess.heads import Head, Stored
@@ -103,7 +103,7 @@ class FilteredRows:
         if self.angles is None:
             return boxes
         angles = layout.decode_angles(self.angles[positions, 0])
-        swung = swing(boxes, priors.T[:2], angles) if layout.coding == Coding.DISTANCES else boxes + angles * 0
+        swung = rotate_centers(boxes, priors.T[:2], angles) if layout.coding == Coding.DISTANCES else boxes + angles * 0
         return np.vstack([swung, angles])
 
     def class_scores(self, positions: Array) -> Array:
@@ -174,7 +174,7 @@ def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
 
 def _mean_bins(bins: Array) -> Array:
     """Return the mean of 0 to R-1 under a softmax along the first axis of `[R, ...]`."""
-    weights = np.exp(less_top(bins))
+    weights = np.exp(subtract_max(bins))
     mean: Array = reduce(np.add, [number * one for number, one in enumerate(weights)]) / reduce(np.add, weights)
     return mean
 
