@@ -8,7 +8,7 @@ import numpy as np
 from benchmarks.workloads import Workload, Workloads
 from boxwright import Detector, Quantized
 from boxwright.core.tensors import Array
-from boxwright.specs.files import load_heads
+from boxwright.datasets.files import load_heads
 
 _V5, _V8 = {"preset": "yolov5"}, {"preset": "yolov8"}
 _FRACTIONS = {"normalized": True}

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright.core.tensors import Array
-from boxwright.specs.files import load_heads
+from boxwright.datasets.files import load_heads
 
 YOLO_640: dict[str, Any] = {
     "family": "yolov3",

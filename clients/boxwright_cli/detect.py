@@ -7,8 +7,8 @@ from typer import Argument, Option
 
 from boxwright import BadArgumentError, Detector
 from boxwright.core.image_files import open_image
+from boxwright.datasets.files import load_heads
 from boxwright.postprocess.calls import DetectionsResponse
-from boxwright.specs.files import load_heads
 from boxwright_cli import flags
 from boxwright_cli.detectors import (
     ApiKey,

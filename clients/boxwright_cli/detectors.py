@@ -11,15 +11,14 @@ from typer import Option
 
 from boxwright import PRESETS, BadArgumentError, BoxwrightWarning
 from boxwright.backends import BackendName
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import MissingFieldError, describe_value, naming_source
 from boxwright.core.images import Resize
 from boxwright.core.validation import as_mapping
-from boxwright.models.spec_files import SUFFIXES, load_detectors, load_fields, load_spec
+from boxwright.models.spec_files import SUFFIXES, find_detector, load_detectors, load_fields, load_spec
 from boxwright.models.specs import read_model_spec
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.protocol.json_text import dump_json
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.files import find_detector
 from boxwright.specs.parsing import preset
 from boxwright.specs.spec import Spec
 from boxwright_client import Client

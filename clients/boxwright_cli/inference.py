@@ -11,7 +11,7 @@ from PIL import Image
 from boxwright import Detections, lay_out_tiles
 from boxwright.core.images import parse_images
 from boxwright.core.tensors import Array
-from boxwright.models.preprocess import preprocess_images
+from boxwright.models.inference import preprocess_images
 from boxwright.postprocess.tiles import Crops, cropped_masks_error
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.options import parse_options

@@ -16,7 +16,7 @@ from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
-from boxwright.postprocess.checks.findings import CallWarning
+from boxwright.core.call_warnings import CallWarning
 from boxwright.protocol.json_text import dump_json
 
 T = TypeVar("T")

@@ -15,8 +15,7 @@ from boxwright import (
     UnknownDetectorError,
 )
 from boxwright.core.errors import TimedOutError, UnauthorizedError
-from boxwright.evaluation.accumulator import Accumulator
-from boxwright.evaluation.records import Summary
+from boxwright.evaluation.summary import Accumulator, Summary
 from boxwright_client.clients import AsyncClient, Client
 from boxwright_client.errors import ConnectionFailedError, ServerError
 

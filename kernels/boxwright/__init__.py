@@ -20,7 +20,7 @@ from boxwright.core.errors import (
 from boxwright.core.masks import Masks
 from boxwright.core.tensors import Quantized
 from boxwright.detector import Detector
-from boxwright.evaluation.results import Evaluation
+from boxwright.evaluation.matching import Evaluation
 from boxwright.postprocess.tiles import lay_out_tiles
 from boxwright.specs.presets import COCO_CATEGORY_IDS, PRESETS
 

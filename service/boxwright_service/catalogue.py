@@ -7,8 +7,8 @@ from typing import Any
 from boxwright import PRESETS
 from boxwright.core.errors import StaleDetectorError, describe_value
 from boxwright.core.validation import as_mapping
+from boxwright.models.spec_files import find_detector
 from boxwright.protocol.json_text import dump_json
-from boxwright.specs.files import find_detector
 from boxwright.specs.parsing import preset
 from boxwright.specs.spec import Spec
 from boxwright_service.repeats import Repeats

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, Quantized, ops
-from boxwright.models.preprocess import resolve_preprocessing
+from boxwright.models.inference import resolve_preprocessing
 from boxwright.specs.matching import fits_layouts
 from tests.advice import read_advice, refuse
 from tests.library.test_grid import SIZE, one_object

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, InputError
-from boxwright.models.spec_files import load_detectors
-from boxwright.specs.files import find_detector, load_heads
+from boxwright.datasets.files import load_heads
+from boxwright.models.spec_files import find_detector, load_detectors
 from tests.samples import HELMETS, SSD, YOLO, assert_same_detections, helmet_head, ssd_heads, yolo_heads
 
 TOML = """

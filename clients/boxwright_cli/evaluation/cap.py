@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 
 COCO_MAX_DETECTIONS = 100

@@ -9,11 +9,11 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from boxwright import BadArgumentError, Detector
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, naming_source
 from boxwright.core.files import write_atomically
 from boxwright.core.validation import as_mapping
 from boxwright.evaluation.coco import import_library
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.parsing import parse_spec
 from boxwright_cli.detectors import (
     ApiKey,

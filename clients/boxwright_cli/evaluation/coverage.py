@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
 from boxwright_cli.evaluation.sources import Source
 

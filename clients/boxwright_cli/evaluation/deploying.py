@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value
 from boxwright.evaluation.records import BestF1, ImageRecord
 from boxwright.evaluation.thresholds import Sweep
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.pairing import Classes
 
 

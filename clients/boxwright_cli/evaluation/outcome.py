@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value
-from boxwright.evaluation.records import ImageFigures, ImageRecord, Summary
-from boxwright.evaluation.summary import summarize
-from boxwright.postprocess.checks.findings import CallWarning
+from boxwright.evaluation.records import ImageRecord
+from boxwright.evaluation.summary import ImageFigures, Summary, summarize
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage
 from boxwright_cli.evaluation.cap import COCO_MAX_DETECTIONS
 from boxwright_cli.evaluation.confusion import NOTHING, Confusion, count_confusion, find_swap

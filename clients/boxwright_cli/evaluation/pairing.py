@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, suggest_name
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.coco import is_number
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id

@@ -7,9 +7,10 @@ from typing import Any
 
 from rich.console import Console
 
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.validation import as_mapping
-from boxwright.evaluation.records import BestF1, ImageFigures, Summary
-from boxwright.postprocess.checks.findings import CallWarning
+from boxwright.evaluation.records import BestF1
+from boxwright.evaluation.summary import ImageFigures, Summary
 from boxwright_cli.evaluation.comparison import Comparison
 from boxwright_cli.evaluation.outcome import Outcome
 from boxwright_cli.terminal import escape_controls, text_table

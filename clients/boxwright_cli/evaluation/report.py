@@ -9,7 +9,7 @@ import numpy as np
 from boxwright import InputError
 from boxwright.core.image_files import open_image
 from boxwright.core.validation import as_mapping
-from boxwright.evaluation.records import ClassFigures
+from boxwright.evaluation.summary import ClassFigures
 from boxwright.evaluation.thresholds import Sweep
 from boxwright_cli.detectors import collecting_warnings
 from boxwright_cli.evaluation.annotations.dataset import LabelledImage

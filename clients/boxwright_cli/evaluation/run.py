@@ -7,10 +7,10 @@ from itertools import islice
 import numpy as np
 
 from boxwright import InputError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.ground_truth import GroundTruth
 from boxwright.core.validation import parse
 from boxwright.evaluation.records import ImageRecord, add_field
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.detectors import collecting_warnings
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage
 from boxwright_cli.evaluation.shapes import Shapes

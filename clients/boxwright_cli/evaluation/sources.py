@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright import BadArgumentError, Evaluation, InputError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, naming_source, warn
 from boxwright.core.image_files import open_image
 from boxwright.core.tensors import Array
-from boxwright.postprocess.checks.findings import CallWarning
+from boxwright.datasets.files import load_heads
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.files import load_heads
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.dataset import Dataset, LabelledImage

@@ -6,18 +6,17 @@ from typing import Annotated
 import numpy as np
 
 from boxwright.core.budget import Budget
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import BadArgumentError, BadShapeError
 from boxwright.core.ground_truth import GroundTruth, reject_row
 from boxwright.core.tensors import Array
 from boxwright.core.validation import Between, Divisor, Fraction, Index, Positive, as_mapping
 from boxwright.evaluation.losses import compute_loss_parts
-from boxwright.evaluation.matching import compare
-from boxwright.evaluation.results import Evaluation
+from boxwright.evaluation.matching import Evaluation, compare
 from boxwright.evaluation.yolov8_loss import NoLossError, compute_yolov8_loss
 from boxwright.operators.losses import MAX_BOX_SIDE
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Detect, DetectionsResponse
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.families import Ssd, YoloV3
 from boxwright.specs.families.common import USUAL_STRIDES
 from boxwright.specs.families.decoded import YoloV8Decoded

@@ -8,7 +8,7 @@ import numpy as np
 from boxwright.core.geometry import ious
 from boxwright.core.ground_truth import GroundTruth
 from boxwright.core.tensors import Array
-from boxwright.evaluation.results import Evaluation, LossParts
+from boxwright.evaluation.matching import Evaluation, LossParts
 
 FALSE = -1
 """The `match` of a false positive. A true positive has its true box's index."""
@@ -102,64 +102,3 @@ class BestF1(NamedTuple):
     f1: float
     precision: float
     recall: float
-
-
-class ClassFigures(NamedTuple):
-    class_id: int
-    label: str | None
-    true_boxes: int
-    AP: float
-    AP50: float
-    precisions: tuple[float, ...]
-    """At IoU 0.5, for recalls of 0, 0.01 and so on to 1."""
-
-
-class ImageFigures(NamedTuple):
-    """How one image fared. Its counts are at the threshold with the best F1."""
-
-    record: ImageRecord
-    true_positives: int
-    false_positives: int
-    false_negatives: int
-
-    @classmethod
-    def of(cls, record: ImageRecord, threshold: float) -> "ImageFigures":
-        matches = record.above(threshold)["match"]
-        hits = int((matches >= 0).sum())
-        return cls(record, hits, int((matches == FALSE).sum()), record.num_objects - hits)
-
-    @property
-    def errors(self) -> int:
-        return self.false_positives + self.false_negatives
-
-    @property
-    def name(self) -> str:
-        return self.record.name
-
-    @property
-    def loss(self) -> float | None:
-        return self.record.loss
-
-
-@dataclass(frozen=True)
-class Summary:
-    """COCO's figures and more, over all images so far. A figure that no true box bears on is None."""
-
-    images: int
-    true_boxes: int
-    AP: float | None
-    """The mean over classes, and over IoUs from 0.5 to 0.95."""
-    AP50: float | None
-    AP75: float | None
-    AP_small: float | None
-    AP_medium: float | None
-    AP_large: float | None
-    AR: float | None
-    """The recall, averaged as `AP` is."""
-    best_f1: BestF1 | None
-    """None if nothing was found that is there."""
-    mean_loss: float | None
-    classes: tuple[ClassFigures, ...]
-    """Those with true boxes, by id."""
-    worst_images: tuple[ImageFigures, ...]
-    """By loss, or without one, by false alarms and misses."""

@@ -2,18 +2,20 @@
 
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from boxwright.core.errors import BadArgumentError, describe_value, naming_source
+from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, naming_source, suggest_name
 from boxwright.core.validation import parser_for
 from boxwright.models.specs import read_model_spec
 from boxwright.runtimes.onnx import OnnxFile
-from boxwright.specs.parsing import parse_spec
+from boxwright.specs.parsing import parse_spec, preset
+from boxwright.specs.presets import PRESETS
 from boxwright.specs.spec import Spec
 
 SUFFIXES = (".json", ".toml", ".onnx")
@@ -47,6 +49,18 @@ def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
             with naming_source(f"detector {describe_value(name)}"):
                 detectors[_read_name(name, "name")] = _spec(_with_files(fields, path.parent), path.parent)
     return detectors
+
+
+def find_detector(detectors: Mapping[str, Spec], name: str) -> Spec:
+    """Look a detector up in what `load_detectors` gave, and then among the presets."""
+    if name in detectors:
+        return detectors[name]
+    if name in PRESETS:
+        return preset(name)
+    known = ", ".join(map(describe_value, islice(detectors, 10))) + (", ..." if len(detectors) > 10 else "")
+    own = f" The names are {known}." if detectors else " There are no named detectors."
+    hint = suggest_name(name, [*detectors, *PRESETS]) or f"{own} The presets are {', '.join(PRESETS)}."
+    raise UnknownDetectorError(f"No detector is named {describe_value(name)}.{hint}", "detector")
 
 
 def _parse_json(text: str) -> Any:

@@ -14,7 +14,7 @@ from boxwright.core.validation import as_mapping, parse, parse_mapping
 from boxwright.inspection.evidence import Guess
 from boxwright.inspection.guesses import decodes, rank_guesses
 from boxwright.models import ultralytics
-from boxwright.models.preprocess import preprocess_images
+from boxwright.models.inference import preprocess_images
 from boxwright.postprocess.checks.findings import MAX_FRACTION
 from boxwright.postprocess.plan import plan_detect
 from boxwright.runtimes.onnx import OnnxFile

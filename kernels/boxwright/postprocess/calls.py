@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from boxwright.core.budget import Budget
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.detections import Detections
 from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, warn
 from boxwright.core.images import ImageList, Images
@@ -16,7 +17,6 @@ from boxwright.core.tensor_forms import HeadTensor, Tensor, is_array_like, parse
 from boxwright.core.tensors import GpuTensor, Quantized, stored_values
 from boxwright.core.validation import Extensible, ParseWith
 from boxwright.postprocess.backend import Backend
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.postprocess.run import prepare, prepare_nms, run
 from boxwright.specs.families import AnySpec
 from boxwright.specs.matching import fits_layouts

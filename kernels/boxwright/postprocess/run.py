@@ -12,13 +12,13 @@ from typing import cast
 import numpy as np
 
 from boxwright.core.budget import UNLIMITED, Budget
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.detections import Detections
 from boxwright.core.errors import BadShapeError
 from boxwright.core.images import Canvas, ImageList, find_transforms
 from boxwright.core.tensor_forms import HeadTensor
 from boxwright.core.tensors import Array, first_not_finite, not_finite_error, reject_unscaled_integers, with_shape
 from boxwright.postprocess.backend import Backend
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.postprocess.checks.verdict import judge
 from boxwright.postprocess.extras import Extras
 from boxwright.postprocess.job import Job, KeptRows

@@ -14,7 +14,7 @@ from prometheus_client.core import HistogramMetricFamily
 from boxwright import Evaluation
 from boxwright.core.tensors import Array
 from boxwright.core.validation import as_mapping
-from boxwright.evaluation.results import LossParts
+from boxwright.evaluation.matching import LossParts
 from boxwright.postprocess.calls import DetectionsResponse
 from boxwright.postprocess.checks.verdict import CODES
 from boxwright.specs.spec import Spec

@@ -3,8 +3,8 @@
 import numpy as np
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.tensors import Array
-from boxwright.postprocess.checks.findings import CallWarning
 
 _RULE = "a bbox is x, y, width, height in pixels"
 _SLACK = 1.05

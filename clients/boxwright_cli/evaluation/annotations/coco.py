@@ -12,9 +12,9 @@ from typing import Annotated, Any
 import numpy as np
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, naming_source
 from boxwright.core.validation import Between, Count, Extensible, ParseWith, parse, parser_for
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.bboxes import check_bboxes
 from boxwright_cli.evaluation.annotations.coco_photos import find_images
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, Id, LabelledImage, TrueObject, Wanted

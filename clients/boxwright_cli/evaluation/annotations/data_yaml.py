@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, import_extra, naming_source
 from boxwright.core.validation import Count, parser_for
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.files import (
     is_file,
     is_folder,

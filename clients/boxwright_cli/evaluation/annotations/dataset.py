@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from boxwright import InputError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.image_files import measure_image
-from boxwright.postprocess.checks.findings import CallWarning
 
 Id = int | str
 

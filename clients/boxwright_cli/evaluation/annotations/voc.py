@@ -7,9 +7,9 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, naming_source
 from boxwright.core.validation import MAX_NUMBER
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, LabelledImage, TrueObject, Wanted
 from boxwright_cli.evaluation.annotations.files import (
     fold_path,

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 from boxwright import BadArgumentError
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, naming_source
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright_cli.evaluation.annotations.data_yaml import DataYaml, find_labels_folder
 from boxwright_cli.evaluation.annotations.dataset import Category, Dataset, LabelledImage, TrueObject, Wanted
 from boxwright_cli.evaluation.annotations.files import (

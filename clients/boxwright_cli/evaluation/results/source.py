@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from boxwright import Detections
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import describe_value, naming_source
 from boxwright.core.ground_truth import GroundTruth
 from boxwright.core.validation import parse
 from boxwright.evaluation.matching import compare
-from boxwright.postprocess.checks.findings import CallWarning
 from boxwright.specs.spec import Spec
 from boxwright_cli.evaluation.annotations.bboxes import check_bboxes, corners_error, could_be_corners
 from boxwright_cli.evaluation.annotations.dataset import Dataset

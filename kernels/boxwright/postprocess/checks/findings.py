@@ -1,14 +1,12 @@
 """What a check on the values in heads can find, and what the checks share."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from boxwright.core.images import Size
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Extensible
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.layout import Span
@@ -24,14 +22,6 @@ MIN_ROWS = 100
 """A head with fewer rows could hold anything by chance, so its boxes are not checked."""
 
 _MAX_SAMPLED_ROWS = 256
-
-
-@dataclass(frozen=True)
-class CallWarning(Extensible):
-    """A warning in a response: input that is legal, but almost surely a mistake."""
-
-    code: str
-    message: str
 
 
 class Finding(NamedTuple):

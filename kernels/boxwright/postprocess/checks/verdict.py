@@ -13,13 +13,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from boxwright.core.call_warnings import CallWarning
 from boxwright.core.detections import Detections
 from boxwright.core.errors import SpecMismatchError
 from boxwright.core.tensor_forms import HeadTensor, Sparse
 from boxwright.core.tensors import GpuTensor, Quantized, fetch_to_host
 from boxwright.postprocess.checks.boxes import list_box_checks
 from boxwright.postprocess.checks.columns import list_column_checks
-from boxwright.postprocess.checks.findings import CallWarning, Check, Finding
+from boxwright.postprocess.checks.findings import Check, Finding
 from boxwright.postprocess.checks.mends import advise
 from boxwright.postprocess.checks.results import check_results
 from boxwright.postprocess.checks.scores import list_score_checks, list_step_checks

@@ -1,0 +1,1 @@
+"""Read labeled images from COCO, YOLO and VOC files, and read saved heads and results."""
