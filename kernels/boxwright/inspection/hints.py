@@ -16,37 +16,19 @@ from boxwright.core.tensors import shape_text, stored_values
 from boxwright.core.validation import as_mapping
 from boxwright.inspection import extras
 from boxwright.inspection.evidence import Guess, Tensors, classes_text
-from boxwright.inspection.guesses import are_blank, confirm_guess, decodes, fetch_tensor, rank_guesses, try_guess
+from boxwright.inspection.inspect import (
+    confirm_guess,
+    decodes,
+    fetch_tensor,
+    rank_guesses,
+    spell_out,
+    try_guess,
+)
 from boxwright.specs.families.common import WithExtras
 from boxwright.specs.layout import MAX_HEADS
 from boxwright.specs.matching import fits_layouts
 from boxwright.specs.parsing import FAMILIES, preset
-from boxwright.specs.preprocessing import OF_MODEL
 from boxwright.specs.spec import Spec
-
-_YOLOX_OR_V6 = (
-    "With one row a cell this may be YOLOX, whose resize is 'letterbox_top_left' and whose preprocessing has BGR from "
-    "0 to 255, or a model such as YOLOv6, with 'letterbox' and RGB from 0 to 1."
-)
-_USUAL_INPUT = "Its resize and its preprocessing are the usual ones, so check them against how you feed the model."
-_BLANK = "Each head holds one value throughout, so only the shapes speak for this. Try the outputs for a real image."
-
-
-def spell_out(guess: Guess, tensors: Tensors) -> Guess:
-    """Return a copy of a guess that states its `resize`, or lists that as missing, and that has all its caveats."""
-    fields = {name: guess.fields[name] for name in ("preset", "family") if name in guess.fields} | guess.fields
-    missing = list(guess.missing)
-    caveats = list(guess.caveats)
-    if fields["family"] == "yolov5_decoded" and guess.anchors == 1:
-        missing += ["resize", "preprocessing"]
-        caveats.append(_YOLOX_OR_V6)
-    else:
-        usual = preset(fields["preset"]) if "preset" in fields else FAMILIES[fields["family"]]
-        fields.setdefault("resize", usual.resize)
-        caveats.append(_USUAL_INPUT)
-    if are_blank(tensors):
-        caveats.append(_BLANK)
-    return replace(guess, fields=fields, missing=missing, caveats=caveats)
 
 
 def join_words(words: list[str], conjunction: str) -> str:
@@ -139,7 +121,7 @@ def _keep_what_holds(fix: Guess, spec: Spec, tensors: Tensors) -> Guess:
     family = FAMILIES[fix.fields["family"]]
     kept: dict[str, Any] = {}
     if spec.family == "yolox" and "resize" in fix.missing:
-        kept = {"resize": spec.resize, "preprocessing": dict(OF_MODEL["yolox"])}
+        kept = {"resize": spec.resize, "preprocessing": dict(spec.family_preprocessing)}
     kept |= _list_own_input_fields(spec)
     is_same_model = family in (type(spec), spec.decoded_family) and not fix.missing and "preset" not in fix.fields
     has_extras = isinstance(spec, WithExtras) and bool(spec.extra_columns)

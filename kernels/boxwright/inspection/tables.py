@@ -12,9 +12,9 @@ from boxwright.inspection.evidence import Guess, Tensors, are_whole, classes_tex
 from boxwright.inspection.rows import MAX_FINISHED, find_size
 from boxwright.postprocess.checks.findings import MAX_OFFSET
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
+from boxwright.specs.families.decoded import RtDetr
 from boxwright.specs.layout import Columns
 from boxwright.specs.matching import squeeze
-from boxwright.specs.preprocessing import OF_MODEL
 
 Values = dict[str, Array]
 """By column, `[rows, width]` for the first image's real rows."""
@@ -111,7 +111,7 @@ def _guess_finished_queries(size: Size | None) -> Guess:
         "normalized": True,
         "resize": "stretch",
         "options": {"nms": "none"},
-        "preprocessing": dict(OF_MODEL["rtdetr"]),
+        "preprocessing": dict(RtDetr.family_preprocessing),
     }
     return guess
 

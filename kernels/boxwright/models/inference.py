@@ -9,14 +9,12 @@ from boxwright.core.errors import BadArgumentError, import_extra
 from boxwright.core.images import Canvas, Image
 from boxwright.core.tensors import Array
 from boxwright.core.validation import as_mapping
-from boxwright.specs.preprocessing import OF_MODEL, USUAL
 from boxwright.specs.spec import Spec
 
 
 def resolve_preprocessing(spec: Spec) -> dict[str, Any]:
     """Return every field of `Preprocessing`: the spec's own, or else its preset's or its family's."""
-    name = spec.preset or spec.family
-    rules = USUAL | (OF_MODEL.get(name) or OF_MODEL.get(name.partition("-")[0], {}))
+    rules = spec.default_preprocessing()
     rules |= as_mapping(spec.preprocessing) if spec.preprocessing else {}
     if rules["dtype"] == "uint8":
         rules |= {"mean": 0, "std": 1}

@@ -90,7 +90,7 @@ class YoloBox(Call[BoxesAndScores]):
         why = f"anchors{', iou_aware' if self.iou_aware else ''} and class_num imply"
         self.x = with_shape(self.x, "x", ("N", self.num_anchors * depth, "H", "W"), why)
         reject_unscaled_integers(self.x, "x")
-        shape = HeadShape("x", depth, self.x.shape[2:], self.num_anchors, self.iou_aware)
+        shape = HeadShape(depth, self.x.shape[2:], self.num_anchors, self.iou_aware)
         self.head = Head(shape, 0, "x", self.x.dtype, channels_last=False)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
         for at, size in enumerate(chain.from_iterable(fetch_to_host(self.img_size).tolist())):

@@ -74,7 +74,7 @@ class Extras:
     def _turn_boxes(self, found: Detections, image: int, rows: Array, fit: ImageTransform) -> Array | None:
         """The back end left these boxes unturned, and in the input. Each side goes back to the image as a vector."""
         plan, turned = self._plan, to_center_form(found.boxes.T)
-        turned[4] = plan.layout.decode_angles(self._read("angle", image, rows)[:, 0])
+        turned[4] = plan.layout.angle_rule.decode(self._read("angle", image, rows)[:, 0])
         turned[:2] -= [[fit.pad_left], [fit.pad_top]]
         turned[:4] /= [[fit.scale_x], [fit.scale_y], [fit.scale_x], [fit.scale_x]]
         if (ratio := fit.scale_x / fit.scale_y) != 1:

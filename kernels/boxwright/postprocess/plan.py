@@ -27,7 +27,7 @@ from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.real_rows import keep_real_rows
 from boxwright.postprocess.score_filter import find_filter_bound
 from boxwright.specs.layout import ANY_LENGTH, Coding, HeadShape, Layout, Level, Span
-from boxwright.specs.matching import Fit, match_shapes
+from boxwright.specs.matching import HeadMatch, match_shapes
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, Options
 from boxwright.specs.spec import Spec
 
@@ -186,7 +186,7 @@ def _match_heads(spec: Spec, tensors: Sequence[HeadTensor]) -> Plan:
     except BadShapeError as error:
         raise ShapeMismatchError(str(error), error.field) from None
     if spec.quantization is not None and len(spec.quantization) != len(fits) and any(map(_needs_scale, tensors)):
-        raise spec.reject_quantization(layout)
+        spec.reject_quantization(layout)
     every_head = [_describe_head(spec, layout, fit, tensors[fit.position]) for fit in fits]
     heads, export = [every_head[at] for at in layout.read_heads], None
     if layout.count or layout.image:
@@ -214,7 +214,7 @@ def _needs_scale(tensor: HeadTensor) -> bool:
     return not isinstance(values, Quantized) and values.dtype.kind != "f"
 
 
-def _describe_head(spec: Spec, layout: Layout, fit: Fit, tensor: HeadTensor) -> Head:
+def _describe_head(spec: Spec, layout: Layout, fit: HeadMatch, tensor: HeadTensor) -> Head:
     """An integer tensor that carries no scale takes the spec's. Ids and counts need none, nor does what is not read."""
     values, field = tensor.values if isinstance(tensor, Sparse) else tensor, f"heads[{fit.position}]"
     array, quantization = stored_values(values), None
@@ -231,7 +231,7 @@ def _describe_head(spec: Spec, layout: Layout, fit: Fit, tensor: HeadTensor) -> 
 
 
 def _describe_nms_tensors(box_dtype: np.dtype[Any], score_dtype: np.dtype[Any], num_classes: int) -> Plan:
-    boxes, scores = HeadShape("boxes", 4, None), HeadShape("scores", num_classes, None)
+    boxes, scores = HeadShape(4, None), HeadShape(num_classes, None)
     level = Level(box=Span(0, 0, 4), classes=Span(1, 0, num_classes))
     return Plan(
         layout=Layout(heads=[boxes, scores], levels=[level], num_classes=num_classes, coding=Coding.CORNERS),

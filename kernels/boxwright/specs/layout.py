@@ -59,8 +59,6 @@ class Activation(IntEnum):
 class HeadShape(NamedTuple):
     """One of the tensors that a detector has, whichever way round its axes come."""
 
-    name: str
-    """What an error message calls it."""
     depth: int
     """The values in a row."""
     grid: tuple[int, ...] | None
@@ -74,6 +72,7 @@ class HeadShape(NamedTuple):
     """Whether a row starts with a predicted IoU. Those of all the anchors then come first among the channels."""
     is_channels_last: bool = False
     """Whether only that order tells it from another export's head."""
+    name: str = ""
 
     @property
     def channels(self) -> int:
@@ -131,6 +130,18 @@ class Prototypes(NamedTuple):
     """It settles which way round the axes are, where both would do."""
 
 
+class AngleRule(NamedTuple):
+    """How a row's value becomes its angle in radians: `value * scale + offset`."""
+
+    is_logit: bool = False
+    scale: float = 1
+    offset: float = 0
+
+    def decode(self, values: Array) -> Array:
+        angles: Array = (sigmoid(values) if self.is_logit else values) * self.scale + self.offset
+        return angles
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Layout:
     """One export's outputs as data. Its rows are those of its levels in turn, and a tie goes to the lower row."""
@@ -155,7 +166,7 @@ class Layout:
 
     keypoint_rule: tuple[float, float, float] = (1, 1, 0)
     """What a key point's x and y are multiplied by, and what is added to both. With priors, they then count steps."""
-    angle_rule: tuple[bool, float, float] = (False, 1, 0)
+    angle_rule: AngleRule = field(default_factory=AngleRule)
     """Whether an angle's value goes through a sigmoid, what it is multiplied by, and what is added."""
 
     activation: Activation = Activation.NONE
@@ -184,11 +195,6 @@ class Layout:
         """Return a head's shape as this family's exports usually have it, without the batch axis."""
         order = self.channel_order
         return head.axes(self.usually_channels_last if order == "auto" else order == "channels_last")
-
-    def decode_angles(self, values: Array) -> Array:
-        is_logit, scale, offset = self.angle_rule
-        angles: Array = (sigmoid(values) if is_logit else values) * scale + offset
-        return angles
 
     @property
     def is_rotated(self) -> bool:
@@ -270,7 +276,7 @@ def place_columns(columns: Columns, widths: Mapping[str, int], runs: Sequence[Ru
             name = run.name or "the output"
             if len(columns) > 1:
                 name = f"the {' + '.join(own).replace('_', ' ')}{' at ' * bool(run.name)}{run.name}"
-            heads.append(HeadShape(name, depth, (1,) if "count" in own else run.grid, run.anchors))
+            heads.append(HeadShape(depth, (1,) if "count" in own else run.grid, run.anchors, name=name))
         classes = spans.get("class_scores") or spans["score"]
         levels.append(Level(spans["box"], classes, *map(spans.get, Level._fields[2:])))
     return {"heads": heads, "levels": levels, "count": spans.get("count"), "image": spans.get("image")}

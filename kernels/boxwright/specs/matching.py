@@ -17,7 +17,7 @@ from boxwright.specs.layout import ANY_LENGTH, HeadShape, Layout
 Shape = tuple[int, ...]
 
 
-class Fit(NamedTuple):
+class HeadMatch(NamedTuple):
     """One way for a tensor to fill a head."""
 
     head: int
@@ -33,7 +33,7 @@ class _MisfitError(Exception):
     """A tensor's position, its shape, and why it does not fit. Another layout or batch may yet do."""
 
 
-def find_match(layouts: Sequence[Layout], shapes: Sequence[Shape]) -> tuple[Layout, list[Fit]] | None:
+def find_match(layouts: Sequence[Layout], shapes: Sequence[Shape]) -> tuple[Layout, list[HeadMatch]] | None:
     """Return the first layout that the shapes fit, if any does, and how each of its heads is filled, in its order."""
     for layout, batch in _list_attempts(layouts, shapes):
         with suppress(_MisfitError):
@@ -49,7 +49,7 @@ def fits_layouts(layouts: Sequence[Layout], arrays: Sequence[Array]) -> bool:
         return False
 
 
-def match_shapes(layouts: Sequence[Layout], shapes: Sequence[Shape]) -> tuple[Layout, list[Fit]]:
+def match_shapes(layouts: Sequence[Layout], shapes: Sequence[Shape]) -> tuple[Layout, list[HeadMatch]]:
     """Return what `find_match` does, or refuse the shapes in terms of the export that the caller most likely meant."""
     if match := find_match(layouts, shapes):
         return match
@@ -88,10 +88,10 @@ def _divide_into_rows(layout: Layout, shapes: Sequence[Shape], batch: int) -> in
     return values // depth if depth else None
 
 
-def _fill_heads(layout: Layout, shapes: Sequence[Shape], batch: int, rows: int | None) -> list[Fit]:
+def _fill_heads(layout: Layout, shapes: Sequence[Shape], batch: int, rows: int | None) -> list[HeadMatch]:
     options = [_find_fits(layout, position, shape, batch, rows) for position, shape in enumerate(shapes)]
     orders = {fit.channels_last for fits in options if len(_list_orders(fits)) == 1 for fit in fits[:1]}
-    filled: dict[int, Fit] = {}
+    filled: dict[int, HeadMatch] = {}
     for position, shape in enumerate(shapes):
         if not (fits := [fit for fit in options[position] if fit.head not in filled]):
             _refuse_shape(layout, position, shape, batch, [at for at in range(len(shapes)) if at not in filled])
@@ -109,12 +109,12 @@ def _fill_heads(layout: Layout, shapes: Sequence[Shape], batch: int, rows: int |
     return [filled[at] for at in range(len(filled))]
 
 
-def _list_orders(fits: Sequence[Fit]) -> set[bool]:
+def _list_orders(fits: Sequence[HeadMatch]) -> set[bool]:
     """Return the orders of axes among one tensor's fits. With one channel or one row, its order makes no difference."""
     return {fit.channels_last for fit in fits if len(squeeze(fit.shape[1:])) > 1}
 
 
-def _find_fits(layout: Layout, position: int, shape: Shape, batch: int, rows: int | None) -> list[Fit]:
+def _find_fits(layout: Layout, position: int, shape: Shape, batch: int, rows: int | None) -> list[HeadMatch]:
     """Return each way in which a tensor could fill a head, in the order of the heads."""
     fits, squeezed, size = [], squeeze(shape), math.prod(shape)
     orders = (True, False) if layout.channel_order == "auto" else (layout.channel_order == "channels_last",)
@@ -131,10 +131,10 @@ def _find_fits(layout: Layout, position: int, shape: Shape, batch: int, rows: in
                 if squeeze((batch, *axes)) == squeezed and (
                     shape[:1] == (batch,) or batch == 1 or math.prod(axes) > head.channels
                 ):
-                    fits.append(Fit(at, position, channels_last, (batch, *axes)))
+                    fits.append(HeadMatch(at, position, channels_last, (batch, *axes)))
         if head.grid is None and not rows and channels_last == orders[0] and shape in ((batch, 0), (0,) * batch):
             axes = (0, head.depth) if channels_last else (head.depth, 0)  # empty nested lists show no channels
-            fits.append(Fit(at, position, channels_last, (batch, *axes)))
+            fits.append(HeadMatch(at, position, channels_last, (batch, *axes)))
     if layout.prototypes:  # any grid could pass for them, so they take a tensor of another size only as a last resort
         at, usual = layout.prototypes
         fits = [fit for fit in fits if fit.head != at or fit.shape[2 - fit.channels_last :][:2] == usual] or fits
@@ -149,7 +149,7 @@ def _list_axes(head: HeadShape, channels_last: bool, lengths: set[int]) -> Itera
             yield head.anchors, *grid, head.depth
 
 
-def _check_rows(layout: Layout, shapes: Sequence[Shape], filled: dict[int, Fit]) -> None:
+def _check_rows(layout: Layout, shapes: Sequence[Shape], filled: dict[int, HeadMatch]) -> None:
     """Refuse one level's heads if they may have any number of rows, and differ in that."""
     fits = [fit for fit in filled.values() if layout.heads[fit.head].grid is None and len(layout.levels) == 1]
     rows = [fit.shape[1 if fit.channels_last else 2] for fit in fits]

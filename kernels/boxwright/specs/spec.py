@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, NoReturn, TypeVar
 
 from boxwright.core.cache import LruCache
 from boxwright.core.errors import BadArgumentError
@@ -13,7 +13,7 @@ from boxwright.core.tensors import Quantization
 from boxwright.core.validation import Count, Index, ParseWith, parser_for
 from boxwright.specs.layout import MAX_HEADS, ChannelOrder, Layout
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, GivenOptions
-from boxwright.specs.preprocessing import Preprocessing
+from boxwright.specs.preprocessing import OF_MODEL, USUAL, Preprocessing
 
 Family = TypeVar("Family", bound="Spec")
 
@@ -62,6 +62,12 @@ class Spec(ABC):
     decoded_family: ClassVar["type[Spec] | None"] = None
     """The family of the same model's export that decodes its own boxes, if there is one."""
 
+    family_preprocessing: ClassVar[Mapping[str, Any]] = {}
+
+    def default_preprocessing(self) -> dict[str, Any]:
+        name = self.preset or self.family
+        return USUAL | (OF_MODEL.get(name) or OF_MODEL.get(name.partition("-")[0], {}))
+
     def __post_init__(self) -> None:
         if not self.num_classes:
             if not self.labels:
@@ -74,7 +80,7 @@ class Spec(ABC):
         DEFAULT_OPTIONS.resolve(self.options, self.labels, self.num_classes)
         counts = {len(layout.heads) for layout in self.layouts}
         if self.quantization is not None and len(self.quantization) not in counts:
-            raise self.reject_quantization(self.head_layout)
+            self.reject_quantization(self.head_layout)
 
     @abstractmethod
     def lay_out(self) -> Iterator[Layout]:
@@ -110,10 +116,10 @@ class Spec(ABC):
         shared = {own.name for own in fields(family)} & {own.name for own in fields(self)}
         return family(**{name: getattr(self, name) for name in shared - {"family", "quantization", "options"}})
 
-    def reject_quantization(self, layout: Layout) -> BadArgumentError:
+    def reject_quantization(self, layout: Layout) -> NoReturn:
         names, given = " and ".join(head.name for head in layout.heads), len(self.quantization or ())
         message = f"quantization must be a list of {len(layout.heads)} ({names}), not of {given}."
-        return BadArgumentError(message, "quantization")
+        raise BadArgumentError(message, "quantization")
 
     @property
     def kept_nulls(self) -> tuple[str, ...]:

@@ -14,7 +14,6 @@ from boxwright.postprocess.checks.findings import Finding
 from boxwright.specs.families import Ssd
 from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.parsing import CHECKED_FIELDS, FAMILIES, FAMILY_NAMES, parse_spec_cached
-from boxwright.specs.preprocessing import OF_MODEL
 from boxwright.specs.spec import Spec
 
 Mend = dict[str, Any]
@@ -125,9 +124,9 @@ def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Mend]:
 def _change_family(spec: Spec, family: str) -> Mend:
     """Return the mend that names another family, with the fields whose defaults would change with it."""
     mend: Mend = {"family": family, "resize": spec.resize}
-    pixels = OF_MODEL.get(spec.family)
-    if pixels and pixels != OF_MODEL.get(family) and not spec.preset and not spec.preprocessing:
-        mend["preprocessing"] = pixels
+    pixels = spec.family_preprocessing
+    if pixels and pixels != FAMILIES[family].family_preprocessing and not spec.preset and not spec.preprocessing:
+        mend["preprocessing"] = dict(pixels)
     return mend
 
 

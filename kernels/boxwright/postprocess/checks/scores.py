@@ -100,7 +100,7 @@ def _check_logits(head: Head, span: Span, probe: int, low: float, high: float, a
 
 def _as_rows(head: Head) -> Head:
     """Describe a sparse head's values as a dense head with one image."""
-    return head._replace(shape=HeadShape(head.shape.name, head.shape.depth, None), channels_last=True, is_sparse=False)
+    return head._replace(shape=HeadShape(head.shape.depth, None), channels_last=True, is_sparse=False)
 
 
 def _check_sent_rows(span: Span, check: Callable[[Any], Finding | None], arrays: Sequence[Any]) -> Finding | None:

@@ -102,7 +102,7 @@ class FilteredRows:
         boxes = decode_boxes(layout, codes.T.copy(), priors.T.copy())
         if self.angles is None:
             return boxes
-        angles = layout.decode_angles(self.angles[positions, 0])
+        angles = layout.angle_rule.decode(self.angles[positions, 0])
         swung = rotate_centers(boxes, priors.T[:2], angles) if layout.coding == Coding.DISTANCES else boxes + angles * 0
         return np.vstack([swung, angles])
 

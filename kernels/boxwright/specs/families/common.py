@@ -93,7 +93,7 @@ class WithExtras(Spec):
         fields = place_columns(columns, widths | {"keypoints": math.prod(self.keypoint_shape or [0])}, runs)
         if self.mask_channels:
             fields["prototypes"] = Prototypes(len(fields["heads"]), Grid(self.input_size, PROTOTYPE_STRIDE).shape)
-            fields["heads"].append(HeadShape("the prototypes", self.mask_channels, (ANY_LENGTH, ANY_LENGTH)))
+            fields["heads"].append(HeadShape(self.mask_channels, (ANY_LENGTH, ANY_LENGTH), name="the prototypes"))
         return fields | {"keypoint_shape": self.keypoint_shape, "num_classes": self.num_classes}
 
     def _check_extra_columns(self, names: set[str]) -> None:

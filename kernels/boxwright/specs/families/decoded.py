@@ -20,6 +20,7 @@ from boxwright.specs.layout import (
     check_columns,
     reject_columns,
 )
+from boxwright.specs.preprocessing import OF_MODEL
 from boxwright.specs.spec import Spec
 
 MAX_NAMED_CLASSES = 2**16
@@ -72,13 +73,14 @@ class YoloV5Decoded(Decoded):
     """`[N, M, 5+C]`, or with channels first: centre, size, objectness and classes. Raw grids beside it are ignored."""
 
     family: Literal["yolov5_decoded"] = "yolov5_decoded"
+    family_preprocessing = OF_MODEL["yolov5_decoded"]
     objectness_only: bool | None = None
     """The one class was never trained, so the score is the objectness alone."""
 
     def lay_out(self) -> Iterator[Layout]:
         columns = self._add_extras([list_yolo_columns(self.objectness_only, self.num_classes)])
         yield (layout := self._lay_out_rows(columns, Coding.CENTER_SIZE, rows_per_cell=(_USUAL_ANCHORS, 1)))
-        raw = HeadShape("a raw grid", layout.heads[0].depth, (ANY_LENGTH, ANY_LENGTH), _USUAL_ANCHORS)
+        raw = HeadShape(layout.heads[0].depth, (ANY_LENGTH, ANY_LENGTH), _USUAL_ANCHORS, name="a raw grid")
         for count in range(2, _MAX_RAW_GRIDS + 1):
             yield replace(layout, heads=[*layout.heads, *[raw] * count])
         yield from self._lay_out_finished()
@@ -89,6 +91,7 @@ class YoloV8Decoded(Decoded):
     """`[N, 4+C, M]`, or with channels last: centre, size and classes. Boxes and classes may be two heads."""
 
     family: Literal["yolov8_decoded"] = "yolov8_decoded"
+    family_preprocessing = OF_MODEL["yolov8_decoded"]
 
     def lay_out(self) -> Iterator[Layout]:
         return self.lay_out_beside(self._lay_out_finished())
@@ -106,6 +109,7 @@ class EndToEnd(Decoded):
     """`[N, K, 6]`: x1, y1, x2, y2, score and class. Each row is a finished detection, as in YOLOv10 and 26."""
 
     family: Literal["end_to_end"] = "end_to_end"
+    family_preprocessing = OF_MODEL["end_to_end"]
     num_classes: Annotated[int, Between(1, MAX_NAMED_CLASSES)] = field(default_factory=int)
     """By default, as many as there are labels."""
 
@@ -129,6 +133,7 @@ class RtDetr(Decoded):
     """
 
     family: Literal["rtdetr"] = "rtdetr"
+    family_preprocessing = OF_MODEL["rtdetr"]
     resize: Resize = "stretch"
     normalized: bool = True
     """Coordinates are fractions of the input size."""

@@ -17,7 +17,7 @@ from boxwright.specs.families.common import (
     check_background,
     check_levels,
 )
-from boxwright.specs.layout import MAX_HEADS, Activation, Coding, Layout, check_columns, reject_columns
+from boxwright.specs.layout import MAX_HEADS, Activation, AngleRule, Coding, Layout, check_columns, reject_columns
 from boxwright.specs.priors import BoxUnit, Grid, Priors
 
 Column = Literal["box", "class_scores", "objectness", "skip", "mask_coefficients", "keypoints", "angle"]
@@ -81,7 +81,7 @@ class GridFamily(WithExtras):
                     priors=priors,
                     code_scales=self.variances,
                     keypoint_rule=(x, y, self.keypoint_offset),
-                    angle_rule=(True, *SIGMOID_ANGLE) if self.angle_coding == "sigmoid" else (False, 1, 0),
+                    angle_rule=AngleRule(True, *SIGMOID_ANGLE) if self.angle_coding == "sigmoid" else AngleRule(),
                     activation=Activation[self.score_activation.upper()],
                     background=check_background(self.background_class, self.num_classes),
                     takes_root=self.geometric_mean,

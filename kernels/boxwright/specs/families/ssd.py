@@ -49,7 +49,7 @@ class Ssd(Spec):
             )
         rows = (len(self.priors),)
         yield Layout(
-            heads=[HeadShape("the codes", 4, rows), HeadShape("the class scores", self.num_classes, rows)],
+            heads=[HeadShape(4, rows, name="the codes"), HeadShape(self.num_classes, rows, name="the class scores")],
             levels=[Level(box=Span(0, 0, 4), classes=Span(1, 0, self.num_classes))],
             num_classes=self.num_classes,
             coding=Coding.OFFSET_EXP,

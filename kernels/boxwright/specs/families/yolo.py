@@ -17,7 +17,8 @@ from boxwright.specs.families.common import (
     check_levels,
 )
 from boxwright.specs.families.decoded import YoloV5Decoded, YoloV8Decoded, lay_out_finished, list_yolo_columns
-from boxwright.specs.layout import Activation, Coding, Layout, place_columns
+from boxwright.specs.layout import Activation, AngleRule, Coding, Layout, place_columns
+from boxwright.specs.preprocessing import OF_MODEL
 from boxwright.specs.priors import Grid, Priors
 from boxwright.specs.spec import Spec
 
@@ -50,6 +51,7 @@ class YoloV3(Anchored):
     """One head a level: `[N, A*(5+C), H, W]`, the same with channels last, or `[N, A, H, W, 5+C]`."""
 
     family: Literal["yolov3"] = "yolov3"
+    family_preprocessing = OF_MODEL["yolov3"]
     scale_x_y: Positive | tuple[Positive, ...] = 1.0
     """How far a centre may move, in cells: one number, or one a level."""
     iou_aware: bool = False
@@ -86,6 +88,7 @@ class YoloV5(Anchored, WithExtras):
     """Heads shaped as `yolov3`'s, whose centres have twice the range and whose sizes are squared sigmoids."""
 
     family: Literal["yolov5"] = "yolov5"
+    family_preprocessing = OF_MODEL["yolov5"]
     resize: Resize = "letterbox"
     strides: tuple[Count, ...] = USUAL_STRIDES
     objectness_only: bool | None = None
@@ -113,6 +116,7 @@ class YoloX(Spec):
     """`[N, M, 5+C]`, or a `[N, 5+C, H, W]` for each level. Boxes are offsets from cells."""
 
     family: Literal["yolox"] = "yolox"
+    family_preprocessing = OF_MODEL["yolox"]
     resize: Resize = "letterbox_top_left"
     strides: tuple[Count, ...] = USUAL_STRIDES
     """Input pixels to a cell, for each level."""
@@ -137,6 +141,7 @@ class YoloV8(WithExtras):
     """One head a level, `[N, 4*reg_max + C, H, W]`, or distances and classes apart. v9, 11 and 12 have the same."""
 
     family: Literal["yolov8"] = "yolov8"
+    family_preprocessing = OF_MODEL["yolov8"]
     resize: Resize = "letterbox"
     strides: tuple[Count, ...] = USUAL_STRIDES
     """Input pixels to a cell, for each level."""
@@ -148,15 +153,13 @@ class YoloV8(WithExtras):
     decoded_family = YoloV8Decoded
 
     def lay_out(self) -> Iterator[Layout]:
-        usual, *others = self._lay_out_raw((2, 2, -0.5), (not self.activated, *SIGMOID_ANGLE))
+        usual, *others = self._lay_out_raw((2, 2, -0.5), AngleRule(not self.activated, *SIGMOID_ANGLE))
         yield usual
         if self.preset:
             yield from self.as_family(YoloV8Decoded).layouts
         yield from others
 
-    def _lay_out_raw(
-        self, keypoint_rule: tuple[float, float, float], angle_rule: tuple[bool, float, float]
-    ) -> Iterator[Layout]:
+    def _lay_out_raw(self, keypoint_rule: tuple[float, float, float], angle_rule: AngleRule) -> Iterator[Layout]:
         check_levels(self.strides)
         priors = Priors(grids := [Grid(self.input_size, stride, offset=0.5) for stride in self.strides])
         extras = [self.extra_columns] if self.extra_columns else []
@@ -184,6 +187,7 @@ class Yolo26(YoloV8):
     """The heads of `yolov8_decoded`, of `end_to_end` with channels last, or of `yolov8`."""
 
     family: Literal["yolo26"] = "yolo26"  # type: ignore[assignment]
+    family_preprocessing = OF_MODEL["yolo26"]
     reg_max: Count = 1
     """The channels for each distance. If it is 1, that channel is the distance itself."""
     normalized: bool = False
@@ -193,4 +197,4 @@ class Yolo26(YoloV8):
 
     def lay_out(self) -> Iterator[Layout]:
         yield from self.as_family(YoloV8Decoded).lay_out_beside([lay_out_finished(self)])
-        yield from self._lay_out_raw((1, 1, 0), (False, 1, 0))
+        yield from self._lay_out_raw((1, 1, 0), AngleRule())
