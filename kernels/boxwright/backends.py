@@ -1,6 +1,7 @@
 """Choose a back end. A GPU must pass its self-test before it is used."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
 from typing import Any, Literal
@@ -9,6 +10,7 @@ import numpy as np
 
 from boxwright import selftest
 from boxwright.core.errors import BackendError
+from boxwright.core.tensor_forms import DTYPE_NAMES, HeadTensor, parse_heads
 from boxwright.core.tensors import gpu_of, stored_values
 from boxwright.core.validation import parser_for
 from boxwright.devices.cupy_device import CupyDevice
@@ -22,7 +24,7 @@ MIN_GPU_WORK = 2**18
 """With fewer values than this, the CPU is expected to finish before a trip to the GPU would. See docs/cuda.md."""
 
 _log = logging.getLogger("boxwright")
-_read_name = parser_for(BackendName)
+_parse_name = parser_for(BackendName)
 
 
 def open_backend(choice: BackendChoice, max_device_bytes: int | None = None) -> Backend:
@@ -33,12 +35,14 @@ def open_backend(choice: BackendChoice, max_device_bytes: int | None = None) -> 
     """
     if choice is None:
         return CPU
-    return choice if isinstance(choice, Backend) else _open(_read_name(choice, "backend"), None, max_device_bytes)
+    if isinstance(choice, Backend):
+        return choice
+    return _open(_parse_name(choice, "backend"), None, max_device_bytes)
 
 
-def open_backend_on(ordinal: int, choice: BackendChoice) -> Backend:
+def _open_backend_on(ordinal: int, choice: BackendChoice) -> Backend:
     """Return the back end for tensors that lie on that GPU: CUDA there, unless `choice` is plainly something else."""
-    if isinstance(choice, Backend) or (choice is not None and _read_name(choice, "backend") in ("native", "numpy")):
+    if isinstance(choice, Backend) or (choice is not None and _parse_name(choice, "backend") in ("native", "numpy")):
         return open_backend(choice)
     return _open("cuda", ordinal, None)
 
@@ -59,9 +63,22 @@ def _open(name: BackendName, ordinal: int | None, max_device_bytes: int | None) 
         return fall_back_to_cpu(error)
 
 
-def fall_back_to_cpu(why: BackendError) -> Backend:
-    _log.warning("Using %s. %s", "NumPy" if CPU is NUMPY else "the native core", why)
+def fall_back_to_cpu(reason: BackendError) -> Backend:
+    """Log why no GPU is used, and return the CPU's back end."""
+    _log.warning("Using %s. %s", "NumPy" if CPU is NUMPY else "the native core", reason)
     return CPU
+
+
+def take_heads(heads: Any, choice: BackendChoice) -> tuple[Backend, Sequence[HeadTensor]]:
+    """Return the back end that can read a list of heads, and the heads parsed."""
+    if type(heads) is list:
+        for head in heads:
+            if type(head) is not np.ndarray or head.dtype not in DTYPE_NAMES:
+                break
+        else:  # These are a runtime's own arrays, which need neither borrowing nor parsing.
+            return CPU if choice is None else open_backend(choice), heads
+    backend, tensors = borrow_tensors({"heads": heads}, choice)
+    return backend, parse_heads(tensors["heads"], "heads")
 
 
 def borrow_tensors(tensors: dict[str, Any], choice: BackendChoice) -> tuple[Backend, dict[str, Any]]:
@@ -70,6 +87,6 @@ def borrow_tensors(tensors: dict[str, Any], choice: BackendChoice) -> tuple[Back
         for tensor in value if isinstance(value, (list, tuple)) else (value,):
             ordinal = None if type(tensor) is np.ndarray else gpu_of(stored_values(tensor))
             if ordinal is not None:
-                backend = open_backend_on(ordinal, choice)
+                backend = _open_backend_on(ordinal, choice)
                 return backend, backend.gpu.borrow(tensors) if backend.gpu else tensors  # Parsing then refuses them.
-    return CPU if choice is None else open_backend(choice), tensors
+    return open_backend(choice), tensors

@@ -4,12 +4,11 @@ from collections.abc import Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from boxwright.backends import BackendChoice, borrow_tensors
+from boxwright.backends import BackendChoice, take_heads
 from boxwright.core.detections import Detections
 from boxwright.core.errors import ShapeMismatchError, naming_source, warn
 from boxwright.core.images import GivenImages, parse_images
-from boxwright.core.tensor_forms import parse_heads
-from boxwright.core.tensors import Array, GpuTensor
+from boxwright.core.tensors import Array
 from boxwright.core.validation import as_mapping, with_keywords
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.matching import Evaluation
@@ -50,7 +49,7 @@ class Detector:
     def from_onnx(cls: type[AnyDetector], path: str | PathLike[str], /, **overrides: Any) -> AnyDetector:
         """Work out an ONNX model's spec. Keywords override it, as they do a preset's. It needs the extra `onnx`.
 
-        It reads Ultralytics' metadata, and runs the model on a made-up picture to see the rest. What that cannot
+        It reads Ultralytics' metadata, and runs the model on a made-up image to see the rest. What that cannot
         show is asked for by name.
         """
         with naming_source(str(path)):
@@ -59,23 +58,28 @@ class Detector:
     def preprocess(
         self, photos: Any, *, tile: int | None = None, overlap: float = 0.2
     ) -> tuple[Array, list[dict[str, Any]]]:
-        """Return the network's input for some photos, and the `images` that take `detect`'s boxes back to them.
+        """Resize and normalize images as the network takes them. This needs the extra `onnx`.
 
-        A photo is a path, a Pillow image or an RGB array of uint8. A path's photo is first turned upright by its EXIF.
-        With `tile`, each is cut as `lay_out_tiles` says, and `detect` merges its tiles. It needs the extra `onnx`.
+        Args:
+            photos: Paths, Pillow images or `[H, W, 3]` RGB arrays of uint8. A file's image is first turned upright
+                by its EXIF orientation.
+            tile: If given, each image is cut into square tiles with this side in pixels, which `detect` merges.
+            overlap: The share of a tile's side that it has in common with its neighbor.
+
+        Returns:
+            The batch for the network, and the `images` with which `detect` takes its boxes back to the originals.
         """
         from boxwright.core.image_files import list_pixels
 
-        pictures = list_pixels(photos)
+        originals = list_pixels(photos)
         if tile is None:
-            return preprocess_images(self.spec, pictures)
-        tiles = [
-            one
-            for at, pixels in enumerate(pictures)
-            for one in lay_out_tiles(len(pixels), pixels.shape[1], tile, overlap, at)
-        ]
-        batch, images = preprocess_images(self.spec, [cut_tile(pictures[one["frame"]], one) for one in tiles])
-        return batch, [image | one for image, one in zip(images, tiles, strict=True)]
+            return preprocess_images(self.spec, originals)
+        tiles = []
+        for frame, pixels in enumerate(originals):
+            height, width, _ = pixels.shape
+            tiles += lay_out_tiles(height, width, tile, overlap, frame)
+        batch, images = preprocess_images(self.spec, [cut_tile(originals[crop["frame"]], crop) for crop in tiles])
+        return batch, [image | crop for image, crop in zip(images, tiles, strict=True)]
 
     @with_keywords(OptionKeywords)
     def detect(
@@ -87,29 +91,37 @@ class Detector:
         backend: BackendChoice = None,
         **keywords: "Unpack[OptionKeywords]",
     ) -> list[Detections]:
-        """Turn the network's outputs, in any order, into one `Detections` an image.
+        """Decode a network's raw outputs, filter them by score, and run non-maximum suppression (NMS).
 
-        `heads` is a list or a mapping of anything array-like, and an integer one may be `Quantized`.
-        Heads on a GPU (CuPy's, or PyTorch's) are read where they lie, after the work on the caller's stream.
-        `images` holds each original image, or its `height` and `width`; without it, boxes are in input pixels.
-        Options, such as `score_threshold`, `iou_threshold` and `classes`, come as a mapping or as keywords.
-        docs/detect.md lists them. They override the spec's own `options` one by one.
+        A score that is exactly on its threshold is kept, and so is a box whose IoU with a better one is exactly
+        `iou_threshold`. Of two equal scores, the lower row comes first, and then the lower class.
 
-        Boxes are x1, y1, x2, y2, best first. A score exactly on its threshold is kept, and so is a box whose
-        IoU is exactly `iou_threshold`. Tied scores go to the lower row, and then to the lower class.
+        Args:
+            heads: The network's outputs for `N` images, in any order: a list, a mapping or one tensor. Each is
+                anything that NumPy can read, and an integer one may be `Quantized`. A CuPy array or a PyTorch tensor
+                on a GPU is read where it lies, after the work on the caller's stream.
+            images: `N` original images, or their sizes as `{"height": h, "width": w}`. The boxes are then in those
+                images' pixels. Without it, they are in the pixels of the network's input.
+            options: The keywords below, as one mapping.
+            backend: `"native"`, `"numpy"`, `"cuda"` or `"auto"`. The default is the fastest that needs no GPU.
+            **keywords: Options, each of which overrides the spec's own. `score_threshold` is 0.25 by default,
+                `iou_threshold` 0.45 and `max_detections` 300. docs/detect.md describes them all.
+
+        Returns:
+            A `Detections` for each image, whose `boxes [K, 4]` are x1, y1, x2, y2, best first.
+
+        Raises:
+            BadShapeError: If the heads do not fit the spec. It says which spec they would fit.
+            SpecMismatchError: If their values prove the spec wrong. It gives the fields to change.
         """
         heads = heads if type(heads) is list else list_heads(heads, self.spec)
-        chosen, tensors = borrow_tensors({"heads": heads}, backend)
-        parsed_heads = parse_heads(tensors["heads"], "heads")
+        chosen, parsed_heads = take_heads(heads, backend)
         parsed_images = None if images is None else parse_images(images, "images")
         parsed_options = parse_options(keywords if options is None else merge_options(options, keywords), "options")
         try:
             job = prepare(self.spec, parsed_heads, parsed_images, parsed_options)
         except ShapeMismatchError as error:
             raise add_advice(error, self.spec, parsed_heads) from None
-        if chosen.for_small_calls:
-            on_gpu = GpuTensor in map(type, job.arrays)
-            chosen = chosen.choose(sum(array.size for array in job.arrays), on_gpu=on_gpu)
         results, warnings = run(job, chosen)
         for warning in warnings:
             warn(warning.message, warning.code)
@@ -129,15 +141,29 @@ class Detector:
         backend: BackendChoice = None,
         **keywords: "Unpack[OptionKeywords]",
     ) -> list[Evaluation]:
-        """Detect, and compare with `truth`: for each image, its `boxes` (x1, y1, x2, y2) and their `class_ids`.
+        """Detect as `detect` does, and compare the detections with the ground truth.
 
-        Best first, each detection takes the free true box of its class that it overlaps most, if their IoU is
-        `match_iou` or more. YOLOv3, YOLOv8 and SSD also give their loss, whose settings `loss_options` overrides.
+        Best first, each detection takes the free ground-truth box of its class that it overlaps most.
+
+        Args:
+            heads: The network's outputs for `N` images, as `detect` takes them.
+            images: `N` original images, or their sizes.
+            options: The keywords below, as one mapping.
+            truth: For each image, a mapping with `boxes [M, 4]`, as x1, y1, x2, y2 in its pixels, and `class_ids [M]`.
+            match_iou: A detection matches a ground-truth box if their IoU is this or more.
+            loss_options: Settings of the training loss, which YOLOv3, YOLOv8 and SSD models have.
+            return_loss: Whether to compute that loss.
+            backend: `"native"`, `"numpy"`, `"cuda"` or `"auto"`.
+            **keywords: The options of `detect`.
+
+        Returns:
+            An `Evaluation` for each image: its detections, their matches, the counts of true positives, false
+            positives and false negatives, and the loss.
         """
-        chosen, tensors = borrow_tensors({"heads": list_heads(heads, self.spec)}, backend)
+        chosen, parsed_heads = take_heads(list_heads(heads, self.spec), backend)
         arguments = {
             "detector": self.spec,
-            "heads": tensors["heads"],
+            "heads": parsed_heads,
             "images": images,
             "options": merge_options(options, keywords),
             "truth": truth,
@@ -148,5 +174,6 @@ class Detector:
         return cast(list[Evaluation], compute(parse_call(Evaluate, arguments), chosen).result())
 
     def __repr__(self) -> str:
-        spec, size = self.spec, self.spec.input_size
+        spec = self.spec
+        size = spec.input_size
         return f"<Detector {spec.family}, {size.width} wide by {size.height} high, {spec.num_classes} classes>"

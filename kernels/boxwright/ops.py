@@ -1,4 +1,4 @@
-"""The operators, in process. Each takes the arguments of its HTTP route, and has a twin in the SDK.
+"""The operators, in process. Each takes the arguments of its HTTP route, and is also a method of the SDK.
 
 Tensors are arrays, nested lists or `Quantized`. An operator computes in float64 if its main tensor is float64, and in
 float32 otherwise. Bad input raises an `InputError` that names the field. `backend` is `"native"` (the default,
@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 
 from boxwright.backends import BackendChoice, borrow_tensors
 from boxwright.core.detections import Detections
+from boxwright.core.tensor_forms import parse_tensor
 from boxwright.core.tensors import Array
 from boxwright.core.validation import with_keywords
 from boxwright.inspection.inspect import Inspect, InspectResponse, list_unknown_heads
@@ -23,8 +24,9 @@ from boxwright.operators.prior_box import BoxesAndVariances, PriorBox
 from boxwright.operators.ssd_loss import SsdLoss, SsdLossResponse
 from boxwright.operators.yolo_box import BoxesAndScores, YoloBox
 from boxwright.operators.yolo_loss import YoloLoss, YoloLossResponse, YoloV3Loss, YoloV3LossResponse
-from boxwright.postprocess.calls import Call, Heads, Nms, Result
-from boxwright.specs.options import OptionKeywords, merge_options
+from boxwright.postprocess.calls import Call, Heads, Result
+from boxwright.postprocess.run import prepare_nms, run
+from boxwright.specs.options import OptionKeywords, merge_options, parse_options
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -99,12 +101,27 @@ def nms(
     backend: BackendChoice = None,
     **keywords: "Unpack[OptionKeywords]",
 ) -> list[Detections]:
-    """Select among `boxes [N, M, 4]` (x1, y1, x2, y2) by their `scores [N, M, C]`.
+    """Run non-maximum suppression (NMS) on boxes that are decoded already.
 
-    The options are those of `Detector.detect`, as a mapping or as keywords, but boxes are never clipped.
-    Returns one `Detections` an image, with `indices` into `M`.
+    A candidate needs a score at or above `score_threshold`, and is dropped if its IoU with a better box of its class
+    is above `iou_threshold`. Boxes are never clipped.
+
+    Args:
+        boxes: `[N, M, 4]`: x1, y1, x2, y2, for `M` boxes in each of `N` images.
+        scores: `[N, M, C]`: each box's score for each class.
+        options: The keywords below, as one mapping.
+        backend: `"native"`, `"numpy"`, `"cuda"` or `"auto"`.
+        **keywords: The options of `Detector.detect`, which docs/detect.md describes.
+
+    Returns:
+        A `Detections` for each image, best first, whose `indices` say which of the `M` boxes were kept.
     """
-    return _run(Nms, backend, boxes=boxes, scores=scores, options=merge_options(options, keywords))
+    chosen, tensors = borrow_tensors({"boxes": boxes, "scores": scores}, backend)
+    parsed_boxes = parse_tensor(tensors["boxes"], "boxes")
+    parsed_scores = parse_tensor(tensors["scores"], "scores")
+    parsed_options = parse_options(merge_options(options, keywords), "options")
+    results, _ = run(prepare_nms(parsed_boxes, parsed_scores, parsed_options), chosen)
+    return results
 
 
 def prior_box(
@@ -150,12 +167,12 @@ def yolo_loss(
 ) -> YoloLossResponse:
     """The loss of one YOLOv3 head, as `paddle.vision.ops.yolo_loss` gives it.
 
-    `x` is `[N, A*(5+C), H, W]`, for the `A` of `anchors` that `anchor_mask` names. `gt_box` is `[N, B, 4]`: centre
-    x, centre y, width and height in fractions of the image. A row whose width or height is under 1e-6 is padding.
+    `x` is `[N, A*(5+C), H, W]`, for the `A` of `anchors` that `anchor_mask` names. `gt_box` is `[N, B, 4]`: center
+    x, center y, width and height in fractions of the image. A row whose width or height is under 1e-6 is padding.
 
     Returns `loss [N]` and its `parts`. `return_masks` adds `objectness_mask` and `gt_match_mask`. `return_grad`
     adds `x_grad`, the derivative of `sum(loss_grad * loss)` with the masks held fixed. A prediction is ignored if
-    its IoU with a true box is above `ignore_thresh`; one exactly on it is not.
+    its IoU with a ground-truth box is above `ignore_thresh`; one exactly on it is not.
     """
     return _run(YoloLoss, **locals())
 
@@ -192,12 +209,12 @@ def multibox_target(
     *,
     backend: BackendChoice = None,
 ) -> MultiboxTargetResponse:
-    """Assign true boxes to an SSD's anchors, as `mxnet.nd.contrib.MultiBoxTarget` does.
+    """Assign ground-truth boxes to an SSD's anchors, as `mxnet.nd.contrib.MultiBoxTarget` does.
 
     `anchor` is `[1, P, 4]` or `[P, 4]`, and `label` is `[N, B, 5]`: a class, or -1 for padding, and a box. Boxes
     are x1, y1, x2, y2 in fractions of the image. `cls_pred` is `[N, K, P]` logits with the background first.
 
-    Each true box takes an anchor of its own, and any other anchor whose IoU is above `overlap_threshold` is
+    Each ground-truth box takes an anchor of its own, and any other anchor whose IoU is above `overlap_threshold` is
     positive too. Ties go to the lowest anchor, and then to the lowest box. Returns `loc_target [N, 4P]`,
     `loc_mask [N, 4P]` and `cls_target [N, P]`.
     """

@@ -58,7 +58,8 @@ class Call(ABC, Generic[Result]):
         """Return the stored values of every tensor among the arguments."""
         tensors: list[Any] = []
         for name in self.tensor_fields:
-            if (value := getattr(self, name)) is not None:
+            value = getattr(self, name)
+            if value is not None:
                 tensors += map(stored_values, value if isinstance(value, (list, tuple)) else (value,))
         return tensors
 

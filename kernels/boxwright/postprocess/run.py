@@ -17,7 +17,14 @@ from boxwright.core.detections import Detections
 from boxwright.core.errors import BadShapeError
 from boxwright.core.images import Canvas, ImageList, find_transforms
 from boxwright.core.tensor_forms import HeadTensor
-from boxwright.core.tensors import Array, first_not_finite, not_finite_error, reject_unscaled_integers, with_shape
+from boxwright.core.tensors import (
+    Array,
+    GpuTensor,
+    first_not_finite,
+    not_finite_error,
+    reject_unscaled_integers,
+    with_shape,
+)
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.checks.verdict import judge
 from boxwright.postprocess.extras import Extras
@@ -38,10 +45,10 @@ def prepare(spec: Spec, heads: Sequence[HeadTensor], images: ImageList | None, o
     plan, arrays = plan_detect(spec, heads, options, images)
     if images is None:
         return Job(plan, arrays, heads, options, spec)
-    fits, crops = _place_images(images, plan.canvas, len(arrays[0]))
+    transforms, crops = _place_images(images, plan.canvas, len(arrays[0]))
     if crops and plan.prototypes:
         raise cropped_masks_error()
-    return Job(plan, arrays, heads, options, spec, images, fits, crops)
+    return Job(plan, arrays, heads, options, spec, images, transforms, crops)
 
 
 def prepare_nms(boxes: Array, scores: Array, options: Options) -> Job:
@@ -63,6 +70,8 @@ def run(job: Job, backend: Backend, budget: Budget = UNLIMITED) -> tuple[list[De
     Raises:
         InputError: If a value that matters is not finite, or if the heads prove their spec wrong.
     """
+    if backend.for_small_calls:
+        backend = backend.choose(sum(array.size for array in job.arrays), on_gpu=GpuTensor in map(type, job.arrays))
     try:
         results = _find_detections(job, backend, budget)
     except StatusError as error:
@@ -85,12 +94,14 @@ def _find_detections(job: Job, backend: Backend, budget: Budget) -> list[Detecti
     plan = job.plan
     arrays = job.arrays
     extras = None
-    fits = job.transforms
+    transforms = job.transforms
     if plan.layout.heads_with_extras:
-        extras = Extras(plan, arrays, plan.take_prototypes(job.heads), fits, budget)
-        fits = None if plan.layout.is_rotated else fits  # The extras move rotated boxes to the image themselves.
+        extras = Extras(plan, arrays, plan.take_prototypes(job.heads), transforms, budget)
+        transforms = (
+            None if plan.layout.is_rotated else transforms
+        )  # The extras move rotated boxes to the image themselves.
     is_empty = not arrays[0].size and not any(array.size for array in arrays)
-    kept = _keep_nothing(plan, job.batch) if is_empty else backend.select(plan, arrays, fits, budget)
+    kept = _keep_nothing(plan, job.batch) if is_empty else backend.select(plan, arrays, transforms, budget)
     results: list[Detections] = []
     for boxes, scores, class_ids, truncated, class_scores, rows in kept:
         if class_scores is not None:
@@ -122,7 +133,8 @@ def _look_up(labels: tuple[str, ...], class_ids: list[int]) -> tuple[str, ...]:
 
 def _keep_nothing(plan: Plan, batch: int) -> list[KeptRows]:
     """With no values there is nothing to bound a spec's sizes, so no back end builds its tables."""
-    real, num_classes = plan.real, plan.layout.num_classes
+    real = plan.real
+    num_classes = plan.layout.num_classes
     class_scores = np.empty((0, num_classes), real) if plan.options.return_class_scores else None
     nothing = np.empty(0, np.int64)
     return [KeptRows(np.empty((0, 4), real), np.empty(0, real), nothing, False, class_scores, nothing)] * batch

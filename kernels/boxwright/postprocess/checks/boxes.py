@@ -35,7 +35,7 @@ def list_box_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
     layout = plan.layout
     span = layout.levels[0].box
     head = plan.heads[span.head]
-    if head.count_rows(arrays[span.head]) < MIN_ROWS and not plan.export:
+    if head.count_rows(arrays[span.head]) < MIN_ROWS and not plan.whole_table:
         return
     if not layout.priors:
         yield _DecodedBoxes(plan, arrays[span.head]).check
@@ -84,7 +84,7 @@ class _DecodedBoxes(_Boxes):
         self.sides = self.canvas[:2]
         self.limits = [side * _MARGIN for side in (self.sides[::-1] if self.layout.y_first else self.sides)]
         self.are_corners = self.layout.coding == Coding.CORNERS
-        self.is_gated = self.head.is_sparse and not plan.export
+        self.is_filtered = self.head.is_sparse and not plan.whole_table
         self.subject = f"The boxes in {self.head.field}"
 
     def check(self, arrays: Sequence[Any]) -> Finding | None:
@@ -95,7 +95,7 @@ class _DecodedBoxes(_Boxes):
         if self.are_corners:
             is_usual_order = values[0] <= values[2] and values[-4] <= values[-2]
         else:  # Corners would be in order. The last of many boxes is seldom as large as its distance from the origin.
-            is_usual_order = values[-2] <= values[-4] or values[-1] <= values[-3] or self.is_gated
+            is_usual_order = values[-2] <= values[-4] or values[-1] <= values[-3] or self.is_filtered
         if self.layout.normalized:
             values.sort()
             is_usual = values[0] >= (LOW if self.are_corners else 0) and values[-1] <= HIGH
@@ -146,8 +146,8 @@ class _DecodedBoxes(_Boxes):
         starts = boxes[:, :2] - boxes[:, 2:] / 2 if self.layout.coding == Coding.CENTER_SIZE else boxes[:, :2]
         ends = starts + boxes[:, 2:]
         overhanging = ((starts < 1 - _MARGIN) | (ends > _MARGIN)).any(axis=1).mean()
-        is_filtered_to_one_object = self.is_gated or boxes.std(axis=0).max() < 0.05
-        if overhanging < 0.2 or is_filtered_to_one_object:
+        is_one_object = self.is_filtered or boxes.std(axis=0).max() < 0.05
+        if overhanging < 0.2 or is_one_object:
             return None
         message = f"{self.subject} are read with a size, but their values are always in order, as corners are."
         return Finding("box_format", message, is_proof=True)

@@ -11,8 +11,9 @@ from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.layout import Span
 
-LOW, HIGH = -PROBABILITY_SLACK, 1 + PROBABILITY_SLACK
-"""A probability, or a fraction of the input size, may lie between these."""
+LOW = -PROBABILITY_SLACK
+HIGH = 1 + PROBABILITY_SLACK
+"""A probability, or a fraction of the input size, may lie between `LOW` and `HIGH`."""
 
 MAX_OFFSET = 16
 """A box's code is under this, and most coordinates in pixels are over it."""
@@ -53,5 +54,6 @@ def spread_rows(count: int) -> Array:
 def read_rows(head: Head, array: Stored, span: Span, rows: Array) -> Array:
     """Return `[rows, span]` real numbers from the first image. A sparse head's rows are those that were sent."""
     within = np.arange(span.first, span.first + span.length)
-    index = (rows[:, None], within) if head.is_sparse else head.index_of(array, rows[:, None], within)
-    return head.dequantize((array.values if head.is_sparse else array[0])[index], np.float64)
+    if head.is_sparse:
+        return head.dequantize(array.values[rows[:, None], within], np.float64)
+    return head.dequantize(array[0][head.index_of(array, rows[:, None], within)], np.float64)

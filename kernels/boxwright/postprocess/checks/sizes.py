@@ -19,11 +19,20 @@ from boxwright.specs.priors import Grid
 PYRAMIDS = (8, 16, 32), (8, 16, 32, 64), (4, 8, 16, 32), (4, 8, 16, 32, 64)
 """The strides that YOLOs have."""
 
-_SHORTEST, _MAX_STEPS, _MAX_RATIO = 64, 256, 5
+_MIN_SIDE = 64
+_MAX_STEPS = 256  # The longest side that is tried is this many of the coarsest stride.
+_MAX_RATIO = 5  # Of the long side to the short one.
+_MIN_CELLS = 256  # A smaller grid does not show its line length.
+_PROBED_CELLS = 12
+_MAX_CHANNELS = 8
+_MIN_FOLLOWING_ROWS = 5  # Fewer could lie on another size's cells by chance.
+# One way of reading a grid is smoother than another if its neighbors differ by less than this share of the other's.
+_SMOOTHER = 0.75
 _CLEARLY_SMOOTHER = 0.8
 
 
 def count_cells(size: Size, strides: Sequence[int]) -> int:
+    """Return the number of cells in all the grids that an input of that size has at those strides."""
     return sum(Grid(size, stride).rows for stride in strides)
 
 
@@ -51,7 +60,7 @@ def list_yolo_sizes(rows: int, rows_per_cell: Sequence[int]) -> list[Size]:
 
 @lru_cache(maxsize=32)
 def _tabulate_cells(strides: tuple[int, ...], step: int) -> tuple[Array, Array]:
-    sides = np.arange(_SHORTEST, step * _MAX_STEPS + 1, step, dtype=np.int32)
+    sides = np.arange(_MIN_SIDE, step * _MAX_STEPS + 1, step, dtype=np.int32)
     lengths = -(-sides[:, None] // np.array(strides, np.int32))
     return sides, lengths @ lengths.T
 
@@ -75,13 +84,6 @@ def choose_by_lines(sizes: Sequence[Size], stride: int, rows_per_cell: int, valu
     return best.input_size if measure(width) < _CLEARLY_SMOOTHER * aside else None
 
 
-_MIN_CELLS = 256
-_PROBED_CELLS = 12
-_MAX_CHANNELS = 8
-_SMOOTHER = 0.75
-_MIN_FOLLOWING_ROWS = 5  # Fewer could lie on another size's cells by chance.
-
-
 def list_size_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
     """Yield the checks that suit this layout and this number of rows."""
     layout = plan.layout
@@ -93,10 +95,10 @@ def list_size_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
     grid = next(iter(layout.priors), None)
     if layout.rows_per_cell:
         cells = [count_cells(size, strides) for strides in PYRAMIDS]
-        is_own_count = any(rows == count * own for count in layout.rows_per_cell for own in cells)
+        is_own_count = any(rows == per_cell * count for per_cell in layout.rows_per_cell for count in cells)
         others = [] if is_own_count else list_yolo_sizes(rows, layout.rows_per_cell)
         if others:
-            likeliest = min(others, key=lambda one: (one.height != one.width, size.width != max(one.height, one.width)))
+            likeliest = min(others, key=partial(_rank_size, size))
             yield partial(_check_row_count, layout, head, canvas, rows, likeliest)
         if rows in cells and len(layout.levels) == 1:
             grid = Grid(size, PYRAMIDS[cells.index(rows)][0])
@@ -131,6 +133,11 @@ def find_followed_size(layout: Layout, head: Head, array: Stored, canvas: Canvas
     if best is None or distances[best] == np.inf or best[:2] == (canvas.height, canvas.width):
         return None
     return Size(height=best[0], width=best[1])
+
+
+def _rank_size(given: Size, other: Size) -> tuple[bool, bool]:
+    """Sort a square size first, and then one whose long side is the given width, as a letterboxed frame's is."""
+    return other.height != other.width, given.width != max(other.height, other.width)
 
 
 def _to_centers_and_sizes(layout: Layout, boxes: Array) -> Array:
@@ -172,9 +179,9 @@ def _check_row_count(
     layout: Layout, head: Head, canvas: Canvas, rows: int, likeliest: Size, arrays: Sequence[Any]
 ) -> Finding:
     followed = find_followed_size(layout, head, arrays[layout.levels[0].box.head], canvas)
-    own = size_text(Size(height=canvas.height, width=canvas.width))
+    given = size_text(Size(height=canvas.height, width=canvas.width))
     message = (
-        f"{head.field} has {rows} rows, which no input {own} gives, but one {size_text(followed or likeliest)} does"
+        f"{head.field} has {rows} rows, which no input {given} gives, but one {size_text(followed or likeliest)} does"
     )
     if followed is None:
         return Finding("input_size", f"{message}.", is_proof=False)
@@ -188,9 +195,9 @@ def _list_prototype_checks(head: Head, size: Size) -> Iterator[Check]:
     strides = [stride for stride in (1, 2, 4, 8, 16) if Grid(size, stride).shape == (height, width)]
     if strides and strides[0] <= PROTOTYPE_STRIDE:
         return
-    usual = Size(height=PROTOTYPE_STRIDE * height, width=PROTOTYPE_STRIDE * width)
-    message = f"The prototypes in {head.field} are those of an input {size_text(usual)}, not {size_text(size)}."
-    finding = Finding("input_size", message, is_proof=not strides, input_size=usual)
+    implied = Size(height=PROTOTYPE_STRIDE * height, width=PROTOTYPE_STRIDE * width)
+    message = f"The prototypes in {head.field} are those of an input {size_text(implied)}, not {size_text(size)}."
+    finding = Finding("input_size", message, is_proof=not strides, input_size=implied)
     yield lambda _: finding
 
 
@@ -220,9 +227,9 @@ def _check_line_length(
     if not excess > 0:
         return None
     rows = spread_rows(count - lags.max())
-    own, *others = (read_rows(head, array, span, rows + lag) for lag in lags)
+    cells, *others = (read_rows(head, array, span, rows + lag) for lag in lags)
     with np.errstate(all="ignore"):
-        below, if_swapped, aside = (np.abs(own - one).mean() for one in others)
+        below, if_swapped, aside = (np.abs(cells - other).mean() for other in others)
     if not if_swapped < _SMOOTHER * below or below < _SMOOTHER * aside:  # A mosaic repeats in both ways.
         return None
     swapped = Size(height=size.width, width=size.height)

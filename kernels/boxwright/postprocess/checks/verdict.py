@@ -21,7 +21,7 @@ from boxwright.core.tensors import GpuTensor, Quantized, fetch_to_host
 from boxwright.postprocess.checks.boxes import list_box_checks
 from boxwright.postprocess.checks.columns import list_column_checks
 from boxwright.postprocess.checks.findings import Check, Finding
-from boxwright.postprocess.checks.mends import advise
+from boxwright.postprocess.checks.fixes import advise
 from boxwright.postprocess.checks.results import check_results
 from boxwright.postprocess.checks.scores import list_score_checks, list_step_checks
 from boxwright.postprocess.checks.sizes import list_size_checks
@@ -84,7 +84,9 @@ def _keep_strongest(findings: Sequence[Finding]) -> list[Finding]:
     by_code: dict[str, list[Finding]] = {}
     for finding in findings:
         by_code.setdefault(finding.code, []).append(finding)
-    return [max(group, key=lambda one: (one.is_proof, one.input_size is not None)) for group in by_code.values()]
+    return [
+        max(group, key=lambda finding: (finding.is_proof, finding.input_size is not None)) for group in by_code.values()
+    ]
 
 
 _FIELDS_AT_FAULT = {
@@ -118,21 +120,21 @@ def _decide(findings: Sequence[Finding], arrays: Sequence[Stored], job: Job) -> 
     """Turn what was found in a call's heads into its warnings, or refuse it."""
     spec = cast(Spec, job.spec)
 
-    def try_spec(mended: Spec) -> list[Finding]:
+    def try_spec(fixed: Spec) -> list[Finding]:
         heads = [_fetch_head(head) for head in job.heads]
-        return check_heads(*plan_detect(mended, heads, job.options, job.images), ())
+        return check_heads(*plan_detect(fixed, heads, job.options, job.images), ())
 
-    refusing = [finding for finding in findings if _must_refuse(finding, arrays, job)]
-    if refusing:
-        others = [finding for finding in findings if finding not in refusing]
-        evidence = " ".join(finding.message for finding in refusing)
-        advice = advise(spec, refusing + others, try_spec)
-        raise SpecMismatchError(f"{evidence} {advice}", _name_field(refusing[0], spec))
-    notices = []
+    proofs = [finding for finding in findings if _must_reject(finding, arrays, job)]
+    if proofs:
+        others = [finding for finding in findings if finding not in proofs]
+        evidence = " ".join(finding.message for finding in proofs)
+        advice = advise(spec, proofs + others, try_spec)
+        raise SpecMismatchError(f"{evidence} {advice}", _name_field(proofs[0], spec))
+    warnings = []
     for finding in findings:
         others = [other for other in findings if other is not finding and finding.code != "coarse_scores"]
-        notices.append(CallWarning(finding.code, f"{finding.message} {advise(spec, [finding, *others], try_spec)}"))
-    return tuple(notices)
+        warnings.append(CallWarning(finding.code, f"{finding.message} {advise(spec, [finding, *others], try_spec)}"))
+    return tuple(warnings)
 
 
 def _judge_on_gpu(job: Job, results: Sequence[Detections]) -> tuple[CallWarning, ...]:
@@ -141,12 +143,12 @@ def _judge_on_gpu(job: Job, results: Sequence[Detections]) -> tuple[CallWarning,
         finding = check_results(job.plan, job.arrays, results)
         return _decide([finding], (), job) if finding else ()
     fetched = [fetch_to_host(array) for array in job.arrays]
-    notices = judge(replace(job, arrays=fetched), results)
+    warnings = judge(replace(job, arrays=fetched), results)
     job.plan.for_heads[_judge_on_gpu] = not _are_blank(fetched)
-    return notices
+    return warnings
 
 
-def _must_refuse(finding: Finding, arrays: Sequence[Stored], job: Job) -> bool:
+def _must_reject(finding: Finding, arrays: Sequence[Stored], job: Job) -> bool:
     spec = cast(Spec, job.spec)
     if not finding.is_proof:
         return False

@@ -1,4 +1,4 @@
-"""Find the fields that mend a spec whose heads speak against it. A mend is tried on those heads before it is given."""
+"""Find the fields that fix a spec whose heads speak against it. A fix is tried on those heads before it is given."""
 
 import json
 from collections.abc import Callable, Iterator, Sequence
@@ -16,15 +16,15 @@ from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.parsing import CHECKED_FIELDS, FAMILIES, FAMILY_NAMES, parse_spec_cached
 from boxwright.specs.spec import Spec
 
-Mend = dict[str, Any]
+Fix = dict[str, Any]
 """Fields of a spec, to set over the user's own."""
 Trial = Callable[[Spec], list[Finding]]
 """Returns what the call's heads show against another spec. It raises an `InputError` if they do not fit it."""
 
-_MAX_STEPS = 3  # A spec that needs more mends than this is another model's.
+_MAX_STEPS = 3  # A spec that needs more fixes than this is another model's.
 _MAX_OFFERED = 2
 _MANUAL = "See 'Right or refused' in docs/models.md, and `boxwright inspect`."
-_ADVICE_WITHOUT_A_MEND = {
+_ADVICE_WITHOUT_A_FIX = {
     "coarse_scores": (
         "That happens when scores share a scale with pixels. If the scale is right, export the boxes and the scores "
         "apart, each with a scale of its own."
@@ -35,66 +35,73 @@ _ADVICE_WITHOUT_A_MEND = {
 
 
 def advise(spec: Spec, findings: Sequence[Finding], trial: Trial) -> str:
-    """Return a sentence that says how to mend the spec, or else where to look."""
-    mendable = [finding for finding in findings if finding.code != "coarse_scores" or finding.is_proof]
-    mends = list(islice(_search(spec, {}, spec, mendable, trial, _MAX_STEPS), _MAX_OFFERED)) if mendable else []
-    if not mends:
-        return _ADVICE_WITHOUT_A_MEND.get(findings[0].code, _MANUAL)
-    choice = " or ".join(json.dumps(mend) for mend in mends)
-    doubt = ", whichever the model was made with" if len(mends) > 1 else ""
-    surplus = [name for name in _list_surplus_fields(spec, mends[0]) if _differs_from_usual(spec, name)]
+    """Return a sentence that says how to fix the spec, or else where to look."""
+    fixable = [finding for finding in findings if _matters(finding)]
+    fixes = list(islice(_search(spec, {}, spec, fixable, trial, _MAX_STEPS), _MAX_OFFERED)) if fixable else []
+    if not fixes:
+        return _ADVICE_WITHOUT_A_FIX.get(findings[0].code, _MANUAL)
+    choice = " or ".join(json.dumps(fix) for fix in fixes)
+    doubt = ", whichever the model was made with" if len(fixes) > 1 else ""
+    surplus = [name for name in _list_surplus_fields(spec, fixes[0]) if _is_written_by_user(spec, name)]
     removal = f", and remove {' and '.join(surplus)}" if surplus else ""
     return f"In the spec, set {choice}{doubt}{removal}."
 
 
 def _search(
-    original: Spec, done: Mend, spec: Spec, findings: Sequence[Finding], trial: Trial, steps: int
-) -> Iterator[Mend]:
+    original: Spec, done: Fix, spec: Spec, findings: Sequence[Finding], trial: Trial, steps: int
+) -> Iterator[Fix]:
     """Yield each way to extend `done`, which turned `original` into `spec`, until the heads show nothing against it."""
-    finding = max(findings, key=lambda one: one.is_proof)
+    finding = max(findings, key=lambda finding: finding.is_proof)
     for step in _list_candidates(spec, finding):
-        mend = done | step
+        fix = done | step
         try:
-            mended = _apply(original, mend)
-            left = [one for one in trial(mended) if one.code != "coarse_scores" or one.is_proof]
+            fixed = _apply(original, fix)
+            left = [other for other in trial(fixed) if _matters(other)]
         except InputError:
             continue
         if not left:
-            yield mend
-        elif steps > 1 and finding.code not in {one.code for one in left}:
-            yield from _search(original, mend, mended, left, trial, steps - 1)
+            yield fix
+        elif steps > 1 and finding.code not in {other.code for other in left}:
+            yield from _search(original, fix, fixed, left, trial, steps - 1)
 
 
-def _apply(spec: Spec, mend: Mend) -> Spec:
-    surplus = _list_surplus_fields(spec, mend)
+def _matters(finding: Finding) -> bool:
+    """Return whether a fix must answer the finding. No spec makes coarse scores finer, so those may remain."""
+    return finding.code != "coarse_scores" or finding.is_proof
+
+
+def _apply(spec: Spec, fix: Fix) -> Spec:
+    surplus = _list_surplus_fields(spec, fix)
     kept = {name: value for name, value in as_mapping(spec).items() if name not in surplus}
-    return parse_spec_cached(kept | mend | {"family": _name_family(spec, mend)}, "")
+    return parse_spec_cached(kept | fix | {"family": _name_family(spec, fix)}, "")
 
 
-def _name_family(spec: Spec, mend: Mend) -> str:
-    """Return the family after the mend. Beside a preset, `normalized` stands for that model's decoded export."""
-    if "family" in mend:
-        return str(mend["family"])
-    return FAMILY_NAMES[spec.decoded_family] if spec.decoded_family and "normalized" in mend else spec.family
+def _name_family(spec: Spec, fix: Fix) -> str:
+    """Return the family after the fix. Beside a preset, `normalized` stands for that model's decoded export."""
+    if "family" in fix:
+        return str(fix["family"])
+    return FAMILY_NAMES[spec.decoded_family] if spec.decoded_family and "normalized" in fix else spec.family
 
 
-def _list_surplus_fields(spec: Spec, mend: Mend) -> list[str]:
-    """Return the spec's fields that its family after the mend does not have."""
-    known = {field.name for field in fields(FAMILIES[_name_family(spec, mend)])}
+def _list_surplus_fields(spec: Spec, fix: Fix) -> list[str]:
+    """Return the spec's fields that its family after the fix does not have."""
+    known = {field.name for field in fields(FAMILIES[_name_family(spec, fix)])}
     return [name for name in as_mapping(spec) if name not in known]
 
 
-def _differs_from_usual(spec: Spec, name: str) -> bool:
+def _is_written_by_user(spec: Spec, name: str) -> bool:
     """Return whether the user must have written a field, since neither the preset nor a default gives its value."""
     if spec.is_stated(name) and name in CHECKED_FIELDS:
         return True
-    usual = {field.name: field.default for field in fields(spec)}
+    defaults = {field.name: field.default for field in fields(spec)}
     if spec.preset:
-        usual |= as_mapping(parse_spec_cached({"preset": spec.preset, "input_size": as_mapping(spec.input_size)}, ""))
-    return not np.array_equal(np.array(getattr(spec, name), object), np.array(usual[name], object))
+        defaults |= as_mapping(
+            parse_spec_cached({"preset": spec.preset, "input_size": as_mapping(spec.input_size)}, "")
+        )
+    return not np.array_equal(np.array(getattr(spec, name), object), np.array(defaults[name], object))
 
 
-def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Mend]:
+def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Fix]:
     """Yield the changes that could answer a finding. Only the trial shows whether one does."""
     match finding.code:
         case "already_activated" | "not_activated":
@@ -121,16 +128,16 @@ def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Mend]:
             yield {"options": (spec.options.given if spec.options else {}) | {"nms": "greedy"}}
 
 
-def _change_family(spec: Spec, family: str) -> Mend:
-    """Return the mend that names another family, with the fields whose defaults would change with it."""
-    mend: Mend = {"family": family, "resize": spec.resize}
+def _change_family(spec: Spec, family: str) -> Fix:
+    """Return the fix that names another family, with the fields whose defaults would change with it."""
+    fix: Fix = {"family": family, "resize": spec.resize}
     pixels = spec.family_preprocessing
     if pixels and pixels != FAMILIES[family].family_preprocessing and not spec.preset and not spec.preprocessing:
-        mend["preprocessing"] = dict(pixels)
-    return mend
+        fix["preprocessing"] = dict(pixels)
+    return fix
 
 
-def _list_activations(spec: Spec, *, are_probabilities: bool) -> Iterator[Mend]:
+def _list_activations(spec: Spec, *, are_probabilities: bool) -> Iterator[Fix]:
     if hasattr(spec, "activated"):
         yield {"activated": are_probabilities}
     elif hasattr(spec, "score_activation"):
@@ -140,7 +147,7 @@ def _list_activations(spec: Spec, *, are_probabilities: bool) -> Iterator[Mend]:
         yield _change_family(spec, "table") | RTDETR_ROWS | {"columns": [["class_scores"], ["box"]]}
 
 
-def _list_decoded_exports(spec: Spec) -> Iterator[Mend]:
+def _list_decoded_exports(spec: Spec) -> Iterator[Fix]:
     if spec.family == "yolox":
         yield _change_family(spec, "yolov5_decoded")
     elif isinstance(spec, Ssd):
@@ -153,7 +160,7 @@ def _list_decoded_exports(spec: Spec) -> Iterator[Mend]:
         }
 
 
-def _list_other_codings(spec: Spec) -> Iterator[Mend]:
+def _list_other_codings(spec: Spec) -> Iterator[Fix]:
     if spec.family == "table":
         yield {"box_format": "cxcywh"}
         yield {"box_format": "xywh"}
@@ -161,7 +168,7 @@ def _list_other_codings(spec: Spec) -> Iterator[Mend]:
         yield {"family": "yolox", "resize": "letterbox_top_left"}
 
 
-def _list_other_detrs(spec: Spec) -> Iterator[Mend]:
+def _list_other_detrs(spec: Spec) -> Iterator[Fix]:
     if getattr(spec, "background_class", None) is not None:
         yield {"score_activation": "sigmoid", "background_class": None}
         return
