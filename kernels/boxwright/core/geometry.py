@@ -94,7 +94,7 @@ def _probiou(a: Array, b: Array, areas: Array) -> Array:
 
 
 def find_half_hulls(centered: Array) -> Array:
-    """Return `[2, K]`: half the width and the height of the upright box that holds each shape, given as by `to_center_form`."""
+    """Return `[2, K]`: half the width and the height of each shape's axis-aligned hull."""
     halves: Array = centered[2:4] * np.abs(np.cos(centered[4])) + centered[3:1:-1] * np.abs(np.sin(centered[4]))
     return halves
 

@@ -1,1 +1,1 @@
-"""What the server and the SDK send each other: frames, JSON and headers."""
+"""What the server and the SDK send each other: binary frames, JSON and headers."""

@@ -1,4 +1,4 @@
-"""The binary frame: a JSON header, then the tensors' bytes as they lie. See docs/wire.md for the format."""
+"""Write and read the binary frame: a JSON header, then the tensors' bytes. docs/wire.md gives the format."""
 
 import json
 import struct
@@ -16,92 +16,105 @@ from boxwright.core.validation import as_mapping
 MEDIA_TYPE = "application/x-boxwright"
 MAGIC = b"BXW1"
 
-_PREFIX = struct.Struct("<4sI")  # the magic, and the header's length
+Pieces = list[bytes | memoryview]
+"""A binary frame in pieces, which are sent one after another."""
+DumpJson = Callable[[object, Callable[[Any], Any]], bytes]
+"""Writes a message as JSON. It is also given a function that converts whatever is not a JSON value."""
+
+_PREFIX = struct.Struct("<4sI")  # The magic, and the header's length.
 _ALIGNMENT = 8
 
 
-Pieces = list[bytes | memoryview]
-
-
 def pack(message: object) -> bytes:
-    """Write a message made of dataclasses, arrays and JSON values."""
+    """Write a message made of dataclasses, arrays and JSON values as one binary frame."""
     return b"".join(pieces(message))
 
 
-def _dump_json(message: object, describe: Callable[[Any], Any]) -> bytes:
-    return json.dumps(message, check_circular=False, default=describe, separators=(",", ":")).encode()
+def pieces(message: object, dump: DumpJson | None = None) -> Pieces:
+    """Write a message as the pieces of a binary frame, without copying its contiguous arrays.
 
-
-def pieces(message: object, dump: Callable[[object, Callable[[Any], Any]], bytes] = _dump_json) -> Pieces:
-    """Write a message as the pieces of a frame, with its arrays left where they lie.
-
-    `dump` writes the header. It is given a function that describes whatever is not a JSON value.
+    `dump` writes the header, in place of the standard library's `json`.
     """
-    chunks: Pieces = []
-    size = 0
+    data_pieces: Pieces = []
+    data_size = 0
 
-    def place(array: Array) -> dict[str, Any]:
-        nonlocal size
-        name = DTYPE_NAMES.get(array.dtype) or array.dtype.name
-        stored = np.ascontiguousarray(array, WIRE_DTYPES[name])
+    def append_array(array: Array) -> dict[str, Any]:
+        """Add an array to the frame's data, and return what stands for it in the header."""
+        nonlocal data_size
+        dtype_name = DTYPE_NAMES.get(array.dtype) or array.dtype.name
+        stored = np.ascontiguousarray(array, WIRE_DTYPES[dtype_name])
         data = stored.data.cast("B") if stored.size else b""
-        span = {"start": size, "length": len(data)}
+        span = {"start": data_size, "length": len(data)}
         padding = bytes(-len(data) % _ALIGNMENT)
-        chunks.extend((data, padding))
-        size += len(data) + len(padding)
-        return {"dtype": name, "shape": array.shape, "data": span}
+        data_pieces.extend((data, padding))
+        data_size += len(data) + len(padding)
+        return {"dtype": dtype_name, "shape": array.shape, "data": span}
 
-    def describe(value: object) -> object:
-        """If it called itself, it would be a cycle, and keep the arrays until the collector ran."""
+    def to_json_value(value: object) -> object:
+        # This must not call itself. That would be a reference cycle, and keep the arrays until the collector ran.
         if isinstance(value, np.ndarray):
-            return place(value)
+            return append_array(value)
         if isinstance(value, Quantized):
-            return place(value.array) | as_mapping(value.quantization)
+            return append_array(value.array) | as_mapping(value.quantization)
         if type(value) is Masks:
             return value.to_coco()
-        return vars(value) if type(value) is Sparse else as_mapping(value)
+        if type(value) is Sparse:  # `as_mapping` would take quantized values apart, as it does any dataclass.
+            return vars(value)
+        return as_mapping(value)
 
-    header = dump(message, describe)
+    header = (dump or _dump_json)(message, to_json_value)
     header += b" " * (-len(header) % _ALIGNMENT)
-    return [_PREFIX.pack(MAGIC, len(header)) + header, *chunks]
+    return [_PREFIX.pack(MAGIC, len(header)) + header, *data_pieces]
 
 
-def split(frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview]:
-    """Return a frame's JSON header and its data."""
-    if len(frame) < _PREFIX.size or frame[: len(MAGIC)] != MAGIC:
-        raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
-    end = _PREFIX.size + _PREFIX.unpack_from(frame)[1]
-    if end > len(frame):
-        raise BadBodyError(f"The frame is cut short: it has {len(frame)} bytes, but its header ends at {end}.")
-    return memoryview(frame)[_PREFIX.size : end], memoryview(frame)[end:]
-
-
-def unpack(frame: bytes | bytearray | memoryview) -> Any:
-    """Read a message. Each tensor's `data` becomes a view of `frame`, which `parse_tensor` takes."""
-    header, data = split(frame)
+def unpack(binary_frame: bytes | bytearray | memoryview) -> Any:
+    """Read a binary frame's message. Each tensor's `data` becomes a view of the frame, which `parse_tensor` takes."""
+    header, data = split(binary_frame)
     return read_header(bytes(header), data)
 
 
+def split(binary_frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview]:
+    """Return views of a binary frame's JSON header and of its data."""
+    size = len(binary_frame)
+    if size < _PREFIX.size or binary_frame[: len(MAGIC)] != MAGIC:
+        raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
+    _, header_size = _PREFIX.unpack_from(binary_frame)
+    header_end = _PREFIX.size + header_size
+    if header_end > size:
+        raise BadBodyError(f"The frame is cut short: it has {size} bytes, but its header ends at {header_end}.")
+    view = memoryview(binary_frame)
+    return view[_PREFIX.size : header_end], view[header_end:]
+
+
 def read_header(header: bytes, data: memoryview) -> Any:
-    """Do what `unpack` does, for a frame that has been split."""
+    """Read the message in a binary frame that has been split, with a view of `data` in place of each tensor's span."""
+    size = len(data)
     claimed = 0
 
-    def resolve(node: dict[str, Any]) -> object:
+    def resolve_span(node: dict[str, Any]) -> object:
         nonlocal claimed
-        if len(node) != 2 or "start" not in node or "length" not in node:
+        is_span = len(node) == 2 and "start" in node and "length" in node
+        if not is_span:
             return node
-        start, length = node["start"], node["length"]
-        if type(start) is not int or type(length) is not int or not 0 <= start <= start + length <= len(data):
-            raise BadBodyError(f"A tensor's start and length must lie within the frame's {len(data)} bytes of data.")
-        if (claimed := claimed + length) > len(data):  # or a frame's size would not bound its tensors'
-            raise BadBodyError(f"The tensors' lengths add up to more than the frame's {len(data)} bytes of data.")
+        start = node["start"]
+        length = node["length"]
+        are_whole = type(start) is int and type(length) is int
+        if not are_whole or start < 0 or length < 0 or start + length > size:
+            raise BadBodyError(f"A tensor's start and length must lie within the frame's {size} bytes of data.")
+        claimed += length
+        if claimed > size:  # If tensors could share bytes, a frame's size would not bound theirs.
+            raise BadBodyError(f"The tensors' lengths add up to more than the frame's {size} bytes of data.")
         return data[start : start + length]
 
     try:
-        return json.loads(header, object_hook=resolve)
-    except BadBodyError:
+        return json.loads(header, object_hook=resolve_span)
+    except BadBodyError:  # It is a ValueError too, but has its own message.
         raise
     except RecursionError:
         raise OverLimitError("The frame's header is nested too deeply (max_json_depth).") from None
     except ValueError as error:
         raise BadBodyError(f"The frame's header is not JSON: {error}.") from None
+
+
+def _dump_json(message: object, to_json_value: Callable[[Any], Any]) -> bytes:
+    return json.dumps(message, check_circular=False, default=to_json_value, separators=(",", ":")).encode()

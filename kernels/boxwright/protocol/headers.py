@@ -1,4 +1,4 @@
-"""The headers that the server and the SDK both know: a request's id, and an API key."""
+"""The HTTP headers that the server and the SDK both know: a request's ids, and an API key."""
 
 import re
 
@@ -7,11 +7,18 @@ from boxwright.core.errors import BadArgumentError
 REQUEST_ID = "X-Request-ID"
 """The id in the server's log: the caller's or a proxy's, or else a new one."""
 CALL_ID = "Boxwright-Call-ID"
-"""The server sends this back as it came. Proxies know nothing of it, so they leave it alone."""
+"""An id that the server sends back as it came. Proxies know nothing of it, so they leave it alone."""
+
+_VISIBLE_ASCII = re.compile("[!-~]+")
 
 
 def parse_key(key: object) -> str:
-    """Space around it is dropped, since a key that was saved to a file often ends in a line break."""
-    if not isinstance(key, str) or not re.fullmatch("[!-~]+", key := key.strip()):
+    """Return an API key without the space around it, since a key that was saved to a file often ends in a line break.
+
+    Raises:
+        BadArgumentError: If the key is empty, or has a character that a header could not carry.
+    """
+    stripped = key.strip() if isinstance(key, str) else ""
+    if not _VISIBLE_ASCII.fullmatch(stripped):
         raise BadArgumentError("An API key is one or more ASCII letters, digits or marks, with no spaces.", "api_key")
-    return key
+    return stripped
