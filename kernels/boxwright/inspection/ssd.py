@@ -6,10 +6,10 @@ import numpy as np
 
 from boxwright.core.images import Size
 from boxwright.inspection.evidence import Guess, HeadSample, classes_text, within_unit
-from boxwright.specs import ssd_priors as priors
 from boxwright.specs.families import Ssd
 from boxwright.specs.parsing import preset
-from boxwright.specs.presets import PRESETS, preset_fields
+from boxwright.specs.presets import PRESET_TABLE, PRESETS
+from boxwright.specs.priors import MAX_SSD_SIDE
 
 _MAX_PRIORS = 2**19
 _EMPTY_LOGIT = -1
@@ -54,6 +54,7 @@ def _weigh_activation(guess: Guess, sample: HeadSample) -> None:
 
 
 def _count_priors(name: str, size: Size | None) -> int:
-    if size and max(size.height, size.width) > priors.MAX_SIDE:
+    if size and max(size.height, size.width) > MAX_SSD_SIDE:
         return 0
-    return len(preset_fields({"preset": name, **({"input_size": vars(size)} if size else {})})["priors"])
+    make_priors = PRESET_TABLE[name].make_priors
+    return len(make_priors(size or preset(name).input_size)) if make_priors else 0

@@ -12,8 +12,8 @@ from boxwright.inspection.evidence import Guess, Tensors, are_whole, classes_tex
 from boxwright.inspection.rows import MAX_FINISHED, find_size
 from boxwright.postprocess.checks.findings import MAX_OFFSET
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
+from boxwright.specs.families.common import Columns
 from boxwright.specs.families.decoded import RtDetr
-from boxwright.specs.layout import Columns
 from boxwright.specs.matching import squeeze
 
 Values = dict[str, Array]

@@ -1,14 +1,27 @@
-"""The published models' specs. docs/models.md says where each one's numbers come from."""
+"""The published models. docs/models.md says where each one's numbers come from.
+
+To add a model, add one entry to `PRESET_TABLE`, and a row to that page.
+"""
 
 import math
-from collections.abc import Mapping, Sized
-from numbers import Real
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from boxwright.core.errors import BadArgumentError, describe_value, suggest_name
 from boxwright.core.images import Size
-from boxwright.core.validation import Count, parse, parser_for
-from boxwright.specs import ssd_priors as priors
+from boxwright.core.tensors import Array
+from boxwright.specs import priors
+from boxwright.specs.preprocessing import (
+    CAFFE_PIXELS,
+    DARKNET_PIXELS,
+    IMAGENET_PIXELS,
+    MOBILENET_PIXELS,
+    NANODET_PIXELS,
+    PADDLE_PIXELS,
+    YOLO_PIXELS,
+    YOLOX_PIXELS,
+    Pixels,
+)
 
 COCO = (
     "person", "bicycle", "car", "motorcycle", "airplane", "bus", "train", "truck", "boat", "traffic light",
@@ -27,6 +40,7 @@ COCO_CATEGORY_IDS = tuple(sorted(set(range(1, 91)) - {12, 26, 29, 30, 45, 66, 68
 
 _NAME_OF_ID = {0: "background", **dict(zip(COCO_CATEGORY_IDS, COCO, strict=True))}
 COCO_BY_ID = tuple(_NAME_OF_ID.get(category, "unused") for category in range(91))
+"""The labels of a model whose class ids are those category ids."""
 
 VOC = (
     "background", "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -39,153 +53,332 @@ DOTA = (
     "swimming pool",
 )  # fmt: skip
 
-
-# From the finest level to the coarsest.
+# Anchors are widths and heights in input pixels. These lists run from the finest level to the coarsest.
 _V3_ANCHORS = [[10, 13], [16, 30], [33, 23]], [[30, 61], [62, 45], [59, 119]], [[116, 90], [156, 198], [373, 326]]
 _V4_ANCHORS = [[12, 16], [19, 36], [40, 28]], [[36, 75], [76, 55], [72, 146]], [[142, 110], [192, 243], [459, 401]]
 _TINY_ANCHORS = [10, 14], [23, 27], [37, 58], [81, 82], [135, 169], [344, 319]
-_RETINAFACE_ANCHORS = [[[side, side], [2 * side, 2 * side]] for side in (16, 64, 256)]
-_RETINANET_ANCHORS = [
-    [
-        [2 * round(size / math.sqrt(ratio) / 2), 2 * round(size * math.sqrt(ratio) / 2)]
+
+_TORCHVISION_GRID = {
+    "strides": [8, 16, 32, 64, 128],
+    "levels_joined": True,
+    "cell_offset": 0,
+    "cell_spacing": "floor",
+    "score_activation": "sigmoid",
+    "resize": "letterbox_top_left",
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """All that is known of one published model."""
+
+    family: str
+    size: tuple[int, int]
+    """The height and the width of its usual input."""
+    labels: tuple[str, ...]
+    """A name for each class, including any background."""
+    pixels: Pixels
+    """What its input holds. This stays out of the spec's own `preprocessing`, which has only what a user gave."""
+    fields: Mapping[str, Any] = field(default_factory=dict)
+    """Its spec's other fields, where they differ from the family's defaults."""
+    make_priors: Callable[[Size], Array] | None = None
+    """For an SSD, the function that makes its priors for an input size."""
+    trains_lone_class: bool = True
+    """If not, its training has no class loss when there is one class, so the score is then the objectness alone."""
+
+    def to_fields(self) -> dict[str, Any]:
+        """Return its spec's fields, but for any priors, which depend on the input size."""
+        height, width = self.size
+        return {
+            "family": self.family,
+            "input_size": {"height": height, "width": width},
+            "num_classes": len(self.labels),
+            "labels": self.labels,
+            **self.fields,
+        }
+
+
+def _with_masks(model: Preset) -> Preset:
+    return replace(model, fields={**model.fields, "mask_channels": 32})
+
+
+def _with_keypoints(model: Preset) -> Preset:
+    return replace(model, labels=("person",), fields={**model.fields, "keypoint_shape": [17, 3]})
+
+
+def _with_angles(model: Preset) -> Preset:
+    return replace(model, size=(1024, 1024), labels=DOTA, fields={**model.fields, "rotated": True})
+
+
+def _list_retinanet_anchors(base_side: int) -> list[list[int]]:
+    """Return a level's three sizes in three ratios of height to width, rounded to even numbers as torchvision does."""
+    sides = [int(base_side * 2 ** (third / 3)) for third in range(3)]
+    return [
+        [2 * round(side / math.sqrt(ratio) / 2), 2 * round(side * math.sqrt(ratio) / 2)]
         for ratio in (0.5, 1, 2)
-        for size in (int(32 * 2**level * 2 ** (third / 3)) for third in range(3))
+        for side in sides
     ]
-    for level in range(5)
-]
 
 
-def _model(family: str, height: int, width: int, labels: tuple[str, ...], **own: Any) -> dict[str, Any]:
-    size = {"height": height, "width": width}
-    return {"family": family, "input_size": size, "num_classes": len(labels), "labels": labels, **own}
+# The models that several entries share.
+_YOLOV5 = Preset(
+    family="yolov5",
+    size=(640, 640),
+    labels=COCO,
+    pixels=YOLO_PIXELS,
+    fields={"strides": [8, 16, 32], "anchors": _V3_ANCHORS},
+)
+_YOLOV8 = Preset(family="yolov8", size=(640, 640), labels=COCO, pixels=YOLO_PIXELS)
+_YOLO26 = Preset(family="yolo26", size=(640, 640), labels=COCO, pixels=YOLO_PIXELS)
 
-
-def _yolo(family: str, side: int, **own: Any) -> dict[str, Any]:
-    return _model(family, side, side, COCO, **own)
-
-
-def _distributions(side: int, strides: list[int], **own: Any) -> dict[str, Any]:
-    usual = {"columns": [["class_scores"], ["box"]], "box_coding": "distances", "reg_max": 8}
-    return _model("grid", side, side, COCO, strides=strides, **usual | own)
-
-
-def _faces(columns: list[list[str]], **own: Any) -> dict[str, Any]:
-    return _model("grid", 640, 640, ("face",), columns=[*columns, ["keypoints"]], keypoint_shape=[5, 2], **own)
-
-
-def _torchvision(**own: Any) -> dict[str, Any]:
-    cells = {"strides": [8, 16, 32, 64, 128], "levels_joined": True, "cell_offset": 0, "cell_spacing": "floor"}
-    return _model("grid", 800, 800, COCO_BY_ID, resize="letterbox_top_left", score_activation="sigmoid", **cells, **own)
-
-
-_PRESETS = {
-    "yolov3": _yolo("yolov3", 416, strides=[32, 16, 8], anchors=_V3_ANCHORS[::-1]),
-    "yolov3-tiny": _yolo("yolov3", 416, strides=[32, 16], anchors=[_TINY_ANCHORS[3:], _TINY_ANCHORS[:3]]),
-    "yolov4": _yolo("yolov3", 608, strides=[8, 16, 32], anchors=_V4_ANCHORS, scale_x_y=[1.2, 1.1, 1.05]),
-    "yolov4-tiny": _yolo(
-        "yolov3", 416, strides=[32, 16], anchors=[_TINY_ANCHORS[3:], _TINY_ANCHORS[1:4]], scale_x_y=1.05
+PRESET_TABLE: Mapping[str, Preset] = {
+    # YOLOs.
+    "yolov3": Preset(
+        family="yolov3",
+        size=(416, 416),
+        labels=COCO,
+        pixels=DARKNET_PIXELS,
+        fields={"strides": [32, 16, 8], "anchors": _V3_ANCHORS[::-1]},
     ),
-    "ppyolo": _yolo(
-        "yolov3", 608, strides=[32, 16, 8], anchors=_V3_ANCHORS[::-1],
-        scale_x_y=1.05, iou_aware=True, iou_aware_factor=0.4,
+    "yolov3-tiny": Preset(
+        family="yolov3",
+        size=(416, 416),
+        labels=COCO,
+        pixels=DARKNET_PIXELS,
+        fields={"strides": [32, 16], "anchors": [_TINY_ANCHORS[3:], _TINY_ANCHORS[:3]]},
     ),
-    "yolov5": _yolo("yolov5", 640, strides=[8, 16, 32], anchors=_V3_ANCHORS),
-    "yolov7": _yolo("yolov5", 640, strides=[8, 16, 32], anchors=_V4_ANCHORS),
-    "yolox": _yolo("yolox", 640, resize="letterbox_top_left"),
-    "yolov8": _yolo("yolov8", 640),
-    "yolo11": _yolo("yolov8", 640),
-    "yolo26": _yolo("yolo26", 640),
-    "nanodet": _distributions(320, [8, 16, 32]),
-    "picodet": _distributions(320, [8, 16, 32, 64]),
-    "nanodet-plus": _distributions(
-        416, [8, 16, 32, 64], columns=[["class_scores", "box"]], levels_joined=True, cell_offset=0
+    "yolov4": Preset(
+        family="yolov3",
+        size=(608, 608),
+        labels=COCO,
+        pixels=DARKNET_PIXELS,
+        fields={"strides": [8, 16, 32], "anchors": _V4_ANCHORS, "scale_x_y": [1.2, 1.1, 1.05]},
     ),
-    "detr": _model(
-        "table", 800, 800, ("unused", *COCO_BY_ID[1:], "background"),
-        columns=[["class_scores"], ["box"]], box_format="cxcywh", normalized=True, resize="stretch",
-        score_activation="softmax", background_class=-1, options={"nms": "none"},
+    "yolov4-tiny": Preset(
+        family="yolov3",
+        size=(416, 416),
+        labels=COCO,
+        pixels=DARKNET_PIXELS,
+        fields={"strides": [32, 16], "anchors": [_TINY_ANCHORS[3:], _TINY_ANCHORS[1:4]], "scale_x_y": 1.05},
     ),
-    "rtdetr": _yolo("rtdetr", 640, options={"nms": "none", "multi_label": True}),
-    "ssd300": _model("ssd", 300, 300, VOC, priors=priors.ssd300, prior_format="cxcywh"),
-    "ssd-mobilenet-v1": _model(
-        "ssd", 300, 300, COCO_BY_ID,
-        priors=priors.mobilenet_v1, prior_format="cxcywh", box_order="yxhw", score_activation="sigmoid",
+    "ppyolo": Preset(
+        family="yolov3",
+        size=(608, 608),
+        labels=COCO,
+        pixels=PADDLE_PIXELS,
+        fields={
+            "strides": [32, 16, 8],
+            "anchors": _V3_ANCHORS[::-1],
+            "scale_x_y": 1.05,
+            "iou_aware": True,
+            "iou_aware_factor": 0.4,
+        },
     ),
-    "ultraface": _model("ssd", 240, 320, ("background", "face"), priors=priors.ultraface, prior_format="cxcywh"),
-    "ssdlite320": _model("ssd", 320, 320, COCO_BY_ID, priors=priors.ssdlite320, prior_format="cxcywh"),
-    "ssd300-torchvision": _model("ssd", 300, 300, COCO_BY_ID, priors=priors.torchvision_ssd300, prior_format="cxcywh"),
-    "retinanet": _torchvision(
-        columns=[["box"], ["class_scores"]], anchors=_RETINANET_ANCHORS, box_coding="offset_exp", box_unit="anchor"
+    "yolov5": _YOLOV5,
+    "yolov7": Preset(
+        family="yolov5",
+        size=(640, 640),
+        labels=COCO,
+        pixels=YOLO_PIXELS,
+        fields={"strides": [8, 16, 32], "anchors": _V4_ANCHORS},
+        trains_lone_class=False,
     ),
-    "fcos": _torchvision(
-        columns=[["box"], ["class_scores"], ["objectness"]], box_coding="distances", geometric_mean=True
+    "yolox": Preset(
+        family="yolox",
+        size=(640, 640),
+        labels=COCO,
+        pixels=YOLOX_PIXELS,
+        fields={"resize": "letterbox_top_left"},
     ),
-    "yunet": _faces(
-        [["class_scores"], ["objectness"], ["box"]],
-        cell_offset=0, box_coding="offset_exp", geometric_mean=True, resize="letterbox_top_left",
+    "yolov8": _YOLOV8,
+    "yolo11": _YOLOV8,
+    "yolo26": _YOLO26,
+    # Other models whose distances are DFL bins.
+    "nanodet": Preset(
+        family="grid",
+        size=(320, 320),
+        labels=COCO,
+        pixels=NANODET_PIXELS,
+        fields={
+            "strides": [8, 16, 32],
+            "columns": [["class_scores"], ["box"]],
+            "box_coding": "distances",
+            "reg_max": 8,
+        },
     ),
-    "scrfd": _faces(
-        [["class_scores"], ["box"]], rows_per_cell=2, cell_offset=0, box_coding="distances", resize="letterbox_top_left"
+    "picodet": Preset(
+        family="grid",
+        size=(320, 320),
+        labels=COCO,
+        pixels=PADDLE_PIXELS,
+        fields={
+            "strides": [8, 16, 32, 64],
+            "columns": [["class_scores"], ["box"]],
+            "box_coding": "distances",
+            "reg_max": 8,
+        },
     ),
-    "retinaface": _faces(
-        [["box"], ["skip", "class_scores"]], strides=[8, 16, 32], levels_joined=True,
-        anchors=_RETINAFACE_ANCHORS, box_coding="offset_exp", box_unit="anchor", variances=[0.1, 0.1, 0.2, 0.2],
+    "nanodet-plus": Preset(
+        family="grid",
+        size=(416, 416),
+        labels=COCO,
+        pixels=NANODET_PIXELS,
+        fields={
+            "strides": [8, 16, 32, 64],
+            "columns": [["class_scores", "box"]],
+            "levels_joined": True,
+            "cell_offset": 0,
+            "box_coding": "distances",
+            "reg_max": 8,
+        },
     ),
-}  # fmt: skip
-
-_TASKS: dict[str, dict[str, Any]] = {
-    "seg": {"mask_channels": 32},
-    "pose": {"keypoint_shape": [17, 3], "num_classes": 1, "labels": ("person",)},
-    "obb": {"rotated": True, "input_size": {"height": 1024, "width": 1024}, "num_classes": len(DOTA), "labels": DOTA},
+    # Transformers, which need no NMS.
+    "detr": Preset(
+        family="table",
+        size=(800, 800),
+        labels=("unused", *COCO_BY_ID[1:], "background"),
+        pixels=IMAGENET_PIXELS,
+        fields={
+            "columns": [["class_scores"], ["box"]],
+            "box_format": "cxcywh",
+            "normalized": True,
+            "resize": "stretch",
+            "score_activation": "softmax",
+            "background_class": -1,
+            "options": {"nms": "none"},
+        },
+    ),
+    "rtdetr": Preset(
+        family="rtdetr",
+        size=(640, 640),
+        labels=COCO,
+        pixels=YOLO_PIXELS,
+        fields={"options": {"nms": "none", "multi_label": True}},
+    ),
+    # SSDs.
+    "ssd300": Preset(
+        family="ssd",
+        size=(300, 300),
+        labels=VOC,
+        pixels=CAFFE_PIXELS,
+        fields={"prior_format": "cxcywh"},
+        make_priors=priors.make_caffe_ssd300_priors,
+    ),
+    "ssd-mobilenet-v1": Preset(
+        family="ssd",
+        size=(300, 300),
+        labels=COCO_BY_ID,
+        pixels=MOBILENET_PIXELS,
+        fields={"prior_format": "cxcywh", "box_order": "yxhw", "score_activation": "sigmoid"},
+        make_priors=priors.make_mobilenet_v1_priors,
+    ),
+    "ultraface": Preset(
+        family="ssd",
+        size=(240, 320),
+        labels=("background", "face"),
+        pixels={"color_order": "rgb", "mean": 127, "std": 128},
+        fields={"prior_format": "cxcywh"},
+        make_priors=priors.make_ultraface_priors,
+    ),
+    "ssdlite320": Preset(
+        family="ssd",
+        size=(320, 320),
+        labels=COCO_BY_ID,
+        pixels=MOBILENET_PIXELS,
+        fields={"prior_format": "cxcywh"},
+        make_priors=priors.make_ssdlite320_priors,
+    ),
+    "ssd300-torchvision": Preset(
+        family="ssd",
+        size=(300, 300),
+        labels=COCO_BY_ID,
+        pixels={"color_order": "rgb", "mean": (123, 117, 104), "std": 1},
+        fields={"prior_format": "cxcywh"},
+        make_priors=priors.make_torchvision_ssd300_priors,
+    ),
+    # torchvision's feature pyramids.
+    "retinanet": Preset(
+        family="grid",
+        size=(800, 800),
+        labels=COCO_BY_ID,
+        pixels=IMAGENET_PIXELS,
+        fields={
+            **_TORCHVISION_GRID,
+            "columns": [["box"], ["class_scores"]],
+            "anchors": [_list_retinanet_anchors(side) for side in (32, 64, 128, 256, 512)],
+            "box_coding": "offset_exp",
+            "box_unit": "anchor",
+        },
+    ),
+    "fcos": Preset(
+        family="grid",
+        size=(800, 800),
+        labels=COCO_BY_ID,
+        pixels=IMAGENET_PIXELS,
+        fields={
+            **_TORCHVISION_GRID,
+            "columns": [["box"], ["class_scores"], ["objectness"]],
+            "box_coding": "distances",
+            "geometric_mean": True,
+        },
+    ),
+    # Faces, with five keypoints each.
+    "yunet": Preset(
+        family="grid",
+        size=(640, 640),
+        labels=("face",),
+        pixels={"color_order": "bgr", "std": 1},
+        fields={
+            "columns": [["class_scores"], ["objectness"], ["box"], ["keypoints"]],
+            "keypoint_shape": [5, 2],
+            "cell_offset": 0,
+            "box_coding": "offset_exp",
+            "geometric_mean": True,
+            "resize": "letterbox_top_left",
+        },
+    ),
+    "scrfd": Preset(
+        family="grid",
+        size=(640, 640),
+        labels=("face",),
+        pixels={"color_order": "rgb", "mean": 127.5, "std": 128},
+        fields={
+            "columns": [["class_scores"], ["box"], ["keypoints"]],
+            "keypoint_shape": [5, 2],
+            "rows_per_cell": 2,
+            "cell_offset": 0,
+            "box_coding": "distances",
+            "resize": "letterbox_top_left",
+        },
+    ),
+    "retinaface": Preset(
+        family="grid",
+        size=(640, 640),
+        labels=("face",),
+        pixels=CAFFE_PIXELS,
+        fields={
+            "strides": [8, 16, 32],
+            "columns": [["box"], ["skip", "class_scores"], ["keypoints"]],
+            "keypoint_shape": [5, 2],
+            "levels_joined": True,
+            "anchors": [[[side, side], [2 * side, 2 * side]] for side in (16, 64, 256)],
+            "box_coding": "offset_exp",
+            "box_unit": "anchor",
+            "variances": [0.1, 0.1, 0.2, 0.2],
+        },
+    ),
+    # Ultralytics' segmentation, pose and oriented models.
+    "yolov8-seg": _with_masks(_YOLOV8),
+    "yolo11-seg": _with_masks(_YOLOV8),
+    "yolo26-seg": _with_masks(_YOLO26),
+    "yolov8-pose": _with_keypoints(_YOLOV8),
+    "yolo11-pose": _with_keypoints(_YOLOV8),
+    "yolo26-pose": _with_keypoints(_YOLO26),
+    "yolov8-obb": _with_angles(_YOLOV8),
+    "yolo11-obb": _with_angles(_YOLOV8),
+    "yolo26-obb": _with_angles(_YOLO26),
+    "yolov5-seg": _with_masks(_YOLOV5),
 }
-_PRESETS |= {
-    f"{name}-{task}": _PRESETS[name] | _TASKS[task] for task in _TASKS for name in ("yolov8", "yolo11", "yolo26")
-}
-_PRESETS["yolov5-seg"] = _PRESETS["yolov5"] | _TASKS["seg"]
 
-PRESETS = tuple(_PRESETS)
+PRESETS = tuple(PRESET_TABLE)
 """The presets' names."""
-
-
-def preset_fields(overrides: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """What the preset that `overrides` names adds to it. `prefix` is where that lies in the request."""
-    name, field = overrides["preset"], f"{prefix}preset"
-    if not isinstance(name, str) or name not in _PRESETS:
-        hint = (isinstance(name, str) and suggest_name(name, PRESETS)) or f" The presets are {', '.join(PRESETS)}."
-        raise BadArgumentError(f"{field} is {describe_value(name)}, which is not a preset.{hint}", field)
-    added = {key: value for key, value in _PRESETS[name].items() if key not in overrides}
-    if not _same_count(overrides.get("num_classes"), _PRESETS[name]["num_classes"]):
-        added.pop("labels", None)  # they name another set of classes
-    labels: Any = overrides.get("labels")
-    if isinstance(labels, Sized) and getattr(labels, "ndim", None) != 0 and "num_classes" in added:
-        added["num_classes"] = len(labels) or added["num_classes"]
-    if (
-        name == "yolov7"
-        and "objectness_only" not in overrides
-        and _same_count({**overrides, **added}.get("num_classes"), 1)
-    ):
-        added["objectness_only"] = True  # its training has no class loss for one class
-    if isinstance(options := overrides.get("options"), Mapping) and "options" in _PRESETS[name]:
-        added["options"] = {**_PRESETS[name]["options"], **options}
-    if "anchors" in added and "strides" in overrides:
-        added |= _reordered(name, added, parser_for(tuple[Count, ...])(overrides["strides"], f"{prefix}strides"))
-    if "priors" in added:
-        field = f"{prefix}input_size"
-        size = parse(Size, overrides.get("input_size", added.get("input_size")), field)
-        if max(size.height, size.width) > priors.MAX_SIDE:
-            raise BadArgumentError(f"{field} may be at most {priors.MAX_SIDE} a side for a preset's priors.", field)
-        added["priors"] = added["priors"](size)
-    return added
-
-
-def _reordered(name: str, added: Mapping[str, Any], strides: tuple[int, ...]) -> dict[str, Any]:
-    """What belongs to a level stays with its stride, if `strides` lists the preset's own in another order."""
-    own = _PRESETS[name]["strides"]
-    if not set(strides) <= set(own):
-        return {}
-    by_level = {key: added[key] for key in ("anchors", "scale_x_y") if isinstance(added.get(key), list | tuple)}
-    return {key: [values[own.index(stride)] for stride in strides] for key, values in by_level.items()}
-
-
-def _same_count(given: object, usual: int) -> bool:
-    return given is None or (isinstance(given, Real) and given == usual)

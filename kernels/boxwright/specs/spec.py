@@ -12,22 +12,29 @@ from boxwright.core.images import Resize, Size
 from boxwright.core.tensors import Quantization
 from boxwright.core.validation import Count, Index, ParseWith, parser_for
 from boxwright.specs.layout import MAX_HEADS, ChannelOrder, Layout
+from boxwright.specs.matching import name_heads
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, GivenOptions
-from boxwright.specs.preprocessing import OF_MODEL, USUAL, Preprocessing
+from boxwright.specs.preprocessing import DEFAULT_PIXELS, Pixels, Preprocessing
+from boxwright.specs.presets import PRESET_TABLE
 
 Family = TypeVar("Family", bound="Spec")
 
-_read_names, _read_names_by_id = parser_for(tuple[str, ...]), parser_for(dict[Index, str])
+_parse_names = parser_for(tuple[str, ...])
+_parse_names_by_id = parser_for(dict[Index, str])
 
 
-def _read_labels(value: object, field: str) -> Any:
-    """Read a list of names, or a mapping from class ids to names, as Ultralytics keeps them."""
+def _parse_labels(value: object, field: str) -> Any:
+    """Parse a list of names, or a mapping from class ids to names, as Ultralytics keeps them."""
     if not isinstance(value, Mapping):
-        return _read_names(value, field)
-    names = _read_names_by_id(value, field)
-    if missing := [class_id for class_id in range(len(value)) if class_id not in names]:
-        raise BadArgumentError(f"{field} has {len(value)} names, but none for class {missing[0]}.", field)
+        return _parse_names(value, field)
+    names = _parse_names_by_id(value, field)
+    for class_id in range(len(value)):
+        if class_id not in names:
+            raise BadArgumentError(f"{field} has {len(value)} names, but none for class {class_id}.", field)
     return tuple(names[class_id] for class_id in range(len(value)))
+
+
+_Labels = Annotated[tuple[str, ...], ParseWith(_parse_labels, shown_as=tuple[str, ...] | dict[str, str])]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -37,12 +44,12 @@ class Spec(ABC):
     family: str
     input_size: Size
     """The size of the network's input."""
-    num_classes: Count = field(default_factory=int)
-    """With any background. By default, as many as there are labels."""
-    labels: Annotated[tuple[str, ...], ParseWith(_read_labels, shown_as=tuple[str, ...] | dict[str, str])] | None = None
+    num_classes: Count = field(default_factory=int)  # 0 until it is resolved. A factory keeps that out of the schema.
+    """The number of classes, including any background. By default there are as many as there are labels."""
+    labels: _Labels | None = None
     """A name for each class: a list, or an object keyed by class id."""
     resize: Resize = "stretch"
-    """How an image was fitted into the input."""
+    """How an image was resized to the input."""
     layout: ChannelOrder = "auto"
     """Where the heads' channels are; `auto` tells from their shapes."""
     quantization: tuple[Quantization, ...] | None = None
@@ -56,46 +63,40 @@ class Spec(ABC):
     assumed: tuple[str, ...] | None = None
     """The fields whose values came from a preset, a default or a model's file, and were not stated by the user.
 
-    A call is refused if its heads prove one of these wrong. Any field that is left out counts as assumed.
+    A call is rejected if its heads prove one of these wrong. Any field that is left out counts as assumed.
     """
 
+    family_preprocessing: ClassVar[Pixels] = {}
+    """The pixels that this family's models take, if they agree on that. A preset has its own."""
     decoded_family: ClassVar["type[Spec] | None"] = None
     """The family of the same model's export that decodes its own boxes, if there is one."""
 
-    family_preprocessing: ClassVar[Mapping[str, Any]] = {}
-
-    def default_preprocessing(self) -> dict[str, Any]:
-        name = self.preset or self.family
-        return USUAL | (OF_MODEL.get(name) or OF_MODEL.get(name.partition("-")[0], {}))
-
     def __post_init__(self) -> None:
-        if not self.num_classes:
-            if not self.labels:
-                raise BadArgumentError("num_classes is required, unless there are labels.", "num_classes")
-            object.__setattr__(self, "num_classes", len(self.labels))
-        if self.labels is not None and len(self.labels) != self.num_classes:
-            raise BadArgumentError(
-                f"labels has {len(self.labels)} names, but num_classes is {self.num_classes}.", "labels"
-            )
-        DEFAULT_OPTIONS.resolve(self.options, self.labels, self.num_classes)
-        counts = {len(layout.heads) for layout in self.layouts}
-        if self.quantization is not None and len(self.quantization) not in counts:
+        self._resolve_num_classes()
+        DEFAULT_OPTIONS.resolve(self.options, self.labels, self.num_classes)  # It rejects unknown classes.
+        head_counts = {len(layout.heads) for layout in self.layouts}  # Laying out rejects fields that disagree.
+        if self.quantization is not None and len(self.quantization) not in head_counts:
             self.reject_quantization(self.head_layout)
 
     @abstractmethod
     def lay_out(self) -> Iterator[Layout]:
-        """Describe each export that these fields allow, or refuse fields that disagree.
+        """Yield a layout for each export that these fields allow, or reject fields that disagree.
 
-        The usual one comes first. Where tensors fit several, the earliest is taken.
+        The usual export comes first. Where tensors match several, the earliest is taken.
         """
+
+    @property
+    def channel_order(self) -> ChannelOrder:
+        """The field `layout`, under the name that it has in the code, where a layout is a `Layout`."""
+        return self.layout
 
     @cached_property
     def layouts(self) -> list[Layout]:
-        return [
-            replace(layout, channel_order=self.layout) if self.layout != "auto" else layout
-            for layout in self.lay_out()
-            if len(layout.read_heads) <= MAX_HEADS
-        ]
+        """The layouts of all the exports that this spec takes, the usual one first."""
+        layouts = [layout for layout in self.lay_out() if len(layout.read_heads) <= MAX_HEADS]
+        if self.channel_order == "auto":
+            return layouts
+        return [replace(layout, channel_order=self.channel_order) for layout in layouts]
 
     @property
     def head_layout(self) -> Layout:
@@ -107,25 +108,46 @@ class Spec(ABC):
         """The cache that `postprocess.plan` fills. It lies here so that plans live exactly as long as their spec."""
         return LruCache(MAX_CACHED_OPTIONS)
 
+    @property
+    def kept_nulls(self) -> tuple[str, ...]:
+        """The fields that a message must hold even if they are null. Left out, `labels` would be the preset's."""
+        return () if self.preset is None else ("labels",)
+
+    def default_preprocessing(self) -> dict[str, Any]:
+        """Return the fields of `Preprocessing` that the preset, or else the family, implies."""
+        pixels = PRESET_TABLE[self.preset].pixels if self.preset else self.family_preprocessing
+        return {**DEFAULT_PIXELS, **pixels}
+
     def is_stated(self, name: str) -> bool:
         """Return whether the user gave this field, which is then obeyed even where the heads contradict it."""
         return getattr(self, name, None) is not None and name not in (self.assumed or ())
 
     def as_family(self, family: type[Family]) -> Family:
         """Return the spec of another export of this model, with the fields that the two families share."""
-        shared = {own.name for own in fields(family)} & {own.name for own in fields(self)}
-        return family(**{name: getattr(self, name) for name in shared - {"family", "quantization", "options"}})
+        shared = set(list_field_names(family)) & set(list_field_names(type(self)))
+        shared -= {"family", "quantization", "options"}
+        return family(**{name: getattr(self, name) for name in shared})
 
     def reject_quantization(self, layout: Layout) -> NoReturn:
-        names, given = " and ".join(head.name for head in layout.heads), len(self.quantization or ())
-        message = f"quantization must be a list of {len(layout.heads)} ({names}), not of {given}."
+        """Raise the error for a `quantization` that does not have one item for each of that layout's heads."""
+        given = len(self.quantization or ())
+        message = f"quantization must be a list of {len(layout.heads)} ({name_heads(layout)}), not of {given}."
         raise BadArgumentError(message, "quantization")
-
-    @property
-    def kept_nulls(self) -> tuple[str, ...]:
-        """The fields that a message must hold even if they are null. Left out, `labels` would be the preset's."""
-        return () if self.preset is None else ("labels",)
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave the caches out of a pickle or a copy. A plan holds addresses, which mean nothing elsewhere."""
-        return {own.name: getattr(self, own.name) for own in fields(self)}
+        return {name: getattr(self, name) for name in list_field_names(type(self))}
+
+    def _resolve_num_classes(self) -> None:
+        if not self.num_classes:
+            if not self.labels:
+                raise BadArgumentError("num_classes is required, unless there are labels.", "num_classes")
+            object.__setattr__(self, "num_classes", len(self.labels))  # The class is frozen.
+        if self.labels is not None and len(self.labels) != self.num_classes:
+            message = f"labels has {len(self.labels)} names, but num_classes is {self.num_classes}."
+            raise BadArgumentError(message, "labels")
+
+
+def list_field_names(family: type[Spec]) -> list[str]:
+    """Return the names of the fields that a family's spec has, in order."""
+    return [declared.name for declared in fields(family)]

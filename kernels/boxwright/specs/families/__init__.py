@@ -11,4 +11,4 @@ AnySpec = (
     YoloV3 | YoloV5 | YoloV5Decoded | YoloX | YoloV8 | YoloV8Decoded | Yolo26 | EndToEnd | RtDetr | Ssd
     | Table | GridFamily
 )  # fmt: skip
-"""Every family. Reading a spec, the OpenAPI schema and the error messages all follow from this list."""
+"""Every family. Parsing a spec, the OpenAPI schema and the error messages all follow from this list."""

@@ -14,13 +14,15 @@ from boxwright.specs.families.common import (
     as_grids,
     as_one_run,
     as_rows,
-    check_background,
+    check_columns,
     check_levels,
+    reject_columns,
+    resolve_background,
 )
-from boxwright.specs.layout import MAX_HEADS, Activation, AngleRule, Coding, Layout, check_columns, reject_columns
+from boxwright.specs.layout import MAX_HEADS, Activation, AngleRule, Coding, KeypointRule, Layout
 from boxwright.specs.priors import BoxUnit, Grid, Priors
 
-Column = Literal["box", "class_scores", "objectness", "skip", "mask_coefficients", "keypoints", "angle"]
+GridColumn = Literal["box", "class_scores", "objectness", "skip", "mask_coefficients", "keypoints", "angle"]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -30,7 +32,7 @@ class GridFamily(WithExtras):
     family: Literal["grid"] = "grid"
     strides: tuple[Count, ...] = USUAL_STRIDES
     """Input pixels to a cell, for each level."""
-    columns: tuple[tuple[Column, ...], ...]
+    columns: tuple[tuple[GridColumn, ...], ...]
     """For each head of a level, what its rows hold."""
     levels_joined: bool = False
     """Each head holds the rows of all the levels, one after another."""
@@ -49,63 +51,86 @@ class GridFamily(WithExtras):
     box_coding: Literal["distances", "offset_exp", "offset_square", "sigmoid_exp", "sigmoid_square"]
     """How a row's four codes make its box, from its point and its anchor."""
     box_unit: BoxUnit = "stride"
-    """What a distance or an offset of 1 stands for, once it is multiplied by `box_step`."""
+    """The unit in which distances and offsets are measured."""
     box_step: Positive = 1.0
+    """How many of `box_unit` a code of 1 stands for."""
     variances: tuple[Positive, Positive, Positive, Positive] = (1.0, 1.0, 1.0, 1.0)
     """What each code is multiplied by first."""
     reg_max: Count = 1
-    """The channels for each code. If there are several, the code is the mean of their numbers under a softmax."""
+    """The DFL bins for each code. If there are several, the code is the mean bin under their softmax."""
     keypoint_scale: Positive = 1.0
+    """What a keypoint's codes are multiplied by, beside the variances."""
     keypoint_offset: float = 0.0
-    """A key point lies `code * variance * keypoint_scale + keypoint_offset` steps from its row's point."""
+    """A keypoint lies `code * variance * keypoint_scale + keypoint_offset` steps from its row's point."""
     angle_coding: Literal["radians", "sigmoid"] = "radians"
     """With `sigmoid`, the angle is `(sigmoid(code) - 1/4) * pi`."""
 
     score_activation: ScoreActivation = "none"
-    """A sigmoid applies to `objectness` and to key points' scores too."""
+    """A sigmoid applies to `objectness` and to keypoints' scores too."""
     background_class: Annotated[int, Between(-1)] | None = None
     """The class that is never a detection. -1 is the last."""
     geometric_mean: bool = False
     """The score is the square root of the class's times the objectness."""
 
     def lay_out(self) -> Iterator[Layout]:
+        """Yield the levels as rows and then as grids, or else joined. A head of keypoints alone may be left out."""
         self._check_fields()
-        x, y = (variance * self.keypoint_scale for variance in self.variances[:2])
-        without_points = tuple(own for own in self.columns if own != ("keypoints",))
-        for arrange in (as_one_run,) if self.levels_joined else (as_rows, as_grids):
-            priors = Priors(grids := self._list_grids(by_cell=self.row_order == "by_cell" and arrange is not as_grids))
-            for columns in dict.fromkeys((self.columns, without_points)):
+        keypoint_rule = KeypointRule(
+            scale_x=self.variances[0] * self.keypoint_scale,
+            scale_y=self.variances[1] * self.keypoint_scale,
+            offset=self.keypoint_offset,
+        )
+        exports = [self.columns]
+        if ("keypoints",) in self.columns:
+            exports.append(tuple(head for head in self.columns if head != ("keypoints",)))
+
+        arrangements = [as_one_run] if self.levels_joined else [as_rows, as_grids]
+        for arrange in arrangements:
+            is_flattened = arrange is not as_grids
+            grids = self._list_grids(by_cell=is_flattened and self.row_order == "by_cell")
+            priors = Priors(grids)
+            for columns in exports:
                 yield Layout(
-                    **self._place(columns, arrange(grids), self.reg_max),
+                    **self._place_with_extras(columns, arrange(grids), self.reg_max),
                     coding=Coding[self.box_coding.upper()],
                     priors=priors,
                     code_scales=self.variances,
-                    keypoint_rule=(x, y, self.keypoint_offset),
-                    angle_rule=AngleRule(True, *SIGMOID_ANGLE) if self.angle_coding == "sigmoid" else AngleRule(),
+                    keypoint_rule=keypoint_rule,
+                    angle_rule=SIGMOID_ANGLE if self.angle_coding == "sigmoid" else AngleRule(),
                     activation=Activation[self.score_activation.upper()],
-                    background=check_background(self.background_class, self.num_classes),
+                    background=resolve_background(self.background_class, self.num_classes),
                     takes_root=self.geometric_mean,
-                    usually_channels_last=arrange is not as_grids,
-                    shaped_by=self._name_shaping_fields("input_size", "strides", "columns", "num_classes"),
+                    usually_channels_last=is_flattened,
+                    shaping_fields=("input_size", "strides", "columns", "num_classes", *self._extra_fields),
                 )
 
     def _list_grids(self, *, by_cell: bool) -> list[Grid]:
         anchors = self.anchors or [[(stride, stride)] * self.rows_per_cell for stride in self.strides]
-        rules = self.box_unit, by_cell, self.cell_spacing == "floor"
         return [
-            Grid(self.input_size, stride, self.cell_offset, self.box_step, own, *rules)
-            for stride, own in zip(self.strides, anchors, strict=True)
+            Grid(
+                self.input_size,
+                stride,
+                offset=self.cell_offset,
+                step=self.box_step,
+                anchors=level_anchors,
+                unit=self.box_unit,
+                by_cell=by_cell,
+                is_floor_spaced=self.cell_spacing == "floor",
+            )
+            for stride, level_anchors in zip(self.strides, anchors, strict=True)
         ]
 
     def _check_fields(self) -> None:
-        check_levels(self.strides, **({} if self.anchors is None else {"anchors": self.anchors}))
+        check_levels(self.strides, self.anchors)
         names = check_columns(self.columns)
         if "class_scores" not in names:
-            raise reject_columns("has no 'class_scores'")
+            reject_columns("has no 'class_scores'")
         self._check_extra_columns(names)
         if self.geometric_mean and "objectness" not in names:
-            raise reject_columns("has no 'objectness', which geometric_mean needs")
-        if (heads := len(self.columns) * (1 if self.levels_joined else len(self.strides))) > MAX_HEADS:
-            raise reject_columns(f"and strides make {heads} heads, but there may be at most {MAX_HEADS}")
+            reject_columns("has no 'objectness', which geometric_mean needs")
+        level_count = 1 if self.levels_joined else len(self.strides)
+        head_count = len(self.columns) * level_count
+        if head_count > MAX_HEADS:
+            reject_columns(f"and strides make {head_count} heads, but there may be at most {MAX_HEADS}")
         if self.anchors is not None and self.rows_per_cell != 1:
             raise BadArgumentError("Give anchors or rows_per_cell, but not both.", "rows_per_cell")
