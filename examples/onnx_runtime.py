@@ -11,7 +11,7 @@ from boxwright import Detector
 
 
 def main(model: str, photo: str, drawing: str, preset: str | None = None) -> None:
-    detector = Detector.from_onnx(model, **({"preset": preset} if preset else {}))
+    detector = Detector.from_onnx(model, preset=preset) if preset else Detector.from_onnx(model)
     session = onnxruntime.InferenceSession(model)
 
     batch, images = detector.preprocess([photo])

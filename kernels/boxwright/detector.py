@@ -22,7 +22,7 @@ from boxwright.postprocess.run import prepare, run
 from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.specs.options import OptionKeywords, merge_options, parse_options
-from boxwright.specs.parsing import parse_spec
+from boxwright.specs.parsing import SpecKeywords, parse_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -37,7 +37,8 @@ class Detector:
     or a `preset` and whatever differs from it. docs/detect.md lists them.
     """
 
-    def __init__(self, /, **spec: Any) -> None:
+    @with_keywords(SpecKeywords)
+    def __init__(self, /, **spec: "Unpack[SpecKeywords]") -> None:
         self.spec = parse_spec(spec)
 
     @classmethod
@@ -46,7 +47,10 @@ class Detector:
         return cls(**as_mapping(load_spec(path)))
 
     @classmethod
-    def from_onnx(cls: type[AnyDetector], path: str | PathLike[str], /, **overrides: Any) -> AnyDetector:
+    @with_keywords(SpecKeywords)
+    def from_onnx(
+        cls: type[AnyDetector], path: str | PathLike[str], /, **overrides: "Unpack[SpecKeywords]"
+    ) -> AnyDetector:
         """Work out an ONNX model's spec. Keywords override it, as they do a preset's. It needs the extra `onnx`.
 
         It reads Ultralytics' metadata, and runs the model on a made-up image to see the rest. What that cannot
