@@ -1,4 +1,4 @@
-"""The one cache, for what a stream of frames repeats: its spec, its options, its image sizes and its plans."""
+"""The one cache, for what a stream of calls repeats: its spec, its options, its image sizes and its plans."""
 
 import pickle
 from collections import OrderedDict
@@ -50,12 +50,16 @@ def cache_parser(
 ) -> Callable[[Any, str], Value]:
     """Return a parser that gives the very same object for equal values, by which later caches then find it.
 
-    A value's key is its pickle, which tells `False` from `0` at any depth. Nothing is ever unpickled. A value is not
-    kept if its key is longer than `max_key_bytes` or its result fails `is_small`, which bounds the cache's memory.
+    Args:
+        parse: The parser whose results are kept.
+        capacity: How many results are kept.
+        max_key_bytes: A result whose key is longer than this is not kept, which bounds the cache's memory.
+        fingerprint: Returns a value's key. A pickle tells `False` from `0` at any depth, and is never unpickled.
+        is_small: A result that fails this is not kept either.
     """
     cache = LruCache[bytes, Value](capacity)
 
-    def parse_once(value: Any, field: str) -> Value:
+    def parse_cached(value: Any, field: str) -> Value:
         try:
             key = fingerprint(value)
         except _NOT_PICKLABLE:
@@ -67,4 +71,4 @@ def cache_parser(
                 cache.put(key, result)
         return result
 
-    return parse_once
+    return parse_cached

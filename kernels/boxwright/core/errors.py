@@ -8,11 +8,18 @@ from difflib import get_close_matches
 from importlib import import_module
 from typing import Any
 
-_MAX_SHOWN = 60
+_MAX_SHOWN_CHARACTERS = 60
+_OWN_PACKAGES = ("boxwright", "boxwright_client")
 
 
 class BoxwrightError(Exception):
-    """The base of every error: a sentence, a stable `code`, and the `field` at fault if there is one."""
+    """The base of every error that Boxwright raises. `str(error)` is a sentence that says what is wrong.
+
+    Attributes:
+        code: A stable word for the kind of error, such as `bad_shape`, which the server also sends. Branch on this or
+            on the class, since the sentence may change.
+        field: The path of the argument at fault, such as `heads[0]` or `options.iou_threshold`, or None.
+    """
 
     code = "internal"
 
@@ -22,11 +29,11 @@ class BoxwrightError(Exception):
 
 
 class InputError(BoxwrightError, ValueError):
-    """The caller's input is wrong, so that sending it again cannot help."""
+    """The caller's input is wrong, so sending it again cannot help. It is also a `ValueError`."""
 
 
 class BadBodyError(InputError):
-    """A body is neither a JSON object nor a binary frame."""
+    """A request's body is neither a JSON object nor a binary frame."""
 
     code = "bad_body"
 
@@ -48,7 +55,7 @@ class BadShapeError(InputError):
 
 
 class ShapeMismatchError(BadShapeError):
-    """Heads do not have the shapes that their spec implies. A caller gets it as a `BadShapeError`, with advice."""
+    """Heads do not have the shapes that their spec implies. A caller gets it as a `BadShapeError`, with a hint."""
 
 
 class SpecMismatchError(InputError):
@@ -58,21 +65,25 @@ class SpecMismatchError(InputError):
 
 
 class NotFiniteError(InputError):
-    """A NaN could change the result, or the result would not be finite."""
+    """A NaN could change the result, or the result would not be finite.
+
+    Attributes:
+        location: In process, the field and the position of the value that caused it, such as `("x", (0, 4, 2, 2))`.
+            It is None through the SDK, and where no one value is the cause.
+    """
 
     code = "not_finite"
     location: tuple[str, tuple[int, ...]] | None = None
-    """In process, the field and position of the value to blame, if there is one."""
 
 
 class OverLimitError(InputError):
-    """A request, or the answer that it implies, is larger than the server allows."""
+    """A request, or the response that it implies, is larger than the server allows."""
 
     code = "over_limit"
 
 
 class UnknownDetectorError(InputError):
-    """No detector has that name."""
+    """No preset, and none of the server's detectors, has the name that was given."""
 
     code = "unknown_detector"
 
@@ -90,13 +101,13 @@ class UnauthorizedError(BoxwrightError):
 
 
 class TimedOutError(BoxwrightError, TimeoutError):
-    """A server was reached but did not answer in time, or gave up waiting for the body."""
+    """A server was reached but did not respond in time, or gave up waiting for the body."""
 
     code = "timed_out"
 
 
 class OverloadedError(BoxwrightError):
-    """The server cannot take the request now."""
+    """The server cannot take the request now, but may take it later."""
 
     code = "overloaded"
 
@@ -118,7 +129,11 @@ class BackendError(BoxwrightError):
 
 
 class BoxwrightWarning(UserWarning):
-    """Input that is legal, but almost surely a mistake. `code` is a stable word for its kind."""
+    """The input is valid, but almost surely a mistake.
+
+    Attributes:
+        code: A stable word for the kind of warning, which the server also sends.
+    """
 
     def __init__(self, message: str, code: str = "") -> None:
         super().__init__(message)
@@ -126,16 +141,27 @@ class BoxwrightWarning(UserWarning):
 
 
 def warn(message: str, code: str) -> None:
-    """Warn, and point at the line outside Boxwright that made the call."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("boxwright", "boxwright_client"):
-        frame, level = frame.f_back, level + 1
+    """Issue a `BoxwrightWarning` that points at the line outside Boxwright that made the call."""
+    caller = sys._getframe()
+    level = 1
+    while caller.f_back is not None:
+        package = caller.f_globals.get("__name__", "").partition(".")[0]
+        if package not in _OWN_PACKAGES:
+            break
+        caller = caller.f_back
+        level += 1
     warnings.warn(BoxwrightWarning(message, code), stacklevel=level)
 
 
 @contextmanager
 def naming_source(place: str, *others: type[Exception], field: str | None = None) -> Iterator[None]:
-    """Turn what goes wrong with a file, `others` included, into an `InputError` that says where."""
+    """Turn what goes wrong with a file into an `InputError` whose message starts with `place`.
+
+    Args:
+        place: The file's name, or other words that say where.
+        others: More exceptions to convert, besides `OSError`, `ValueError` and `RecursionError`.
+        field: The argument at fault. An error that is already an `InputError` keeps its own.
+    """
     failures: tuple[type[Exception], ...] = (OSError, ValueError, RecursionError, *others)
     try:
         yield
@@ -145,11 +171,12 @@ def naming_source(place: str, *others: type[Exception], field: str | None = None
         raise BadArgumentError(f"{place}: it is not UTF-8 text.", field) from None
     except failures as error:
         cause = getattr(error, "strerror", None) or str(error)
-        raise BadArgumentError(f"{place}: {' '.join(cause.split()).rstrip('.')}.", field) from None
+        one_line = " ".join(cause.split()).rstrip(".")
+        raise BadArgumentError(f"{place}: {one_line}.", field) from None
 
 
 def import_extra(module: str, extra: str) -> Any:
-    """Import a module that only one of Boxwright's extras installs, or say which."""
+    """Import a module that only one of Boxwright's extras installs, or raise an error that says how to install it."""
     try:
         return import_module(module)
     except ImportError as error:
@@ -167,10 +194,10 @@ def describe_value(value: object) -> str:
     if value is not None and not isinstance(value, str | int | float):
         return f"a value of type {type(value).__name__}"
     text = repr(value)
-    return text if len(text) <= _MAX_SHOWN else text[:_MAX_SHOWN] + "..."
+    return text if len(text) <= _MAX_SHOWN_CHARACTERS else text[:_MAX_SHOWN_CHARACTERS] + "..."
 
 
 def suggest_name(name: str, known: Iterable[str]) -> str:
-    """Return a sentence that offers the known name nearest to a misspelt one, or nothing."""
-    nearest = get_close_matches(name[:_MAX_SHOWN], list(known), n=1)
+    """Return a sentence that offers the known name nearest to `name`, after a space, or else an empty string."""
+    nearest = get_close_matches(name[:_MAX_SHOWN_CHARACTERS], list(known), n=1)
     return f" Did you mean {describe_value(nearest[0])}?" if nearest else ""

@@ -45,7 +45,7 @@ def check_not_an_input(output: Path, inputs: Iterable[Path]) -> None:
 def identify_file(path: Path) -> tuple[int, int] | None:
     """Return a file's device and inode, which every path and link to it shares, or None if there is no such file."""
     try:
-        status = Path(os.path.realpath(path)).stat()  # `absent/../name` is `name` once the folder has been made
+        status = Path(os.path.realpath(path)).stat()  # `absent/../name` is `name` once the folder has been made.
     except (OSError, ValueError):
         return None
     return status.st_dev, status.st_ino
@@ -61,7 +61,7 @@ def _stat_if_present(path: Path) -> os.stat_result | None:
 def _find_standard_stream(status: os.stat_result) -> int | None:
     """Return the descriptor of standard output or standard error, if that is open on this file."""
     for descriptor in (_STDOUT, _STDERR):
-        with suppress(OSError):  # the stream is closed
+        with suppress(OSError):  # The stream may be closed.
             if os.path.samestat(status, os.fstat(descriptor)):
                 return descriptor
     return None
@@ -76,7 +76,7 @@ def _write_to_standard_stream(descriptor: int, data: bytes) -> None:
 
 def _replace(target: Path, data: bytes, existing: os.stat_result | None) -> None:
     """Write a hidden file beside the target, and then give it the target's name."""
-    if existing is not None and not os.access(target, os.W_OK):  # a rename would ignore that it is read-only
+    if existing is not None and not os.access(target, os.W_OK):  # A rename would ignore that it is read-only.
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     temporary = target.with_name(f".boxwright-{secrets.token_hex(8)}.tmp")
     try:

@@ -1,4 +1,8 @@
-"""The geometry of boxes, and their overlaps. `csrc/common/overlaps.h` has the same overlaps in C++."""
+"""The geometry of boxes, and the measures of their overlap. `csrc/common/overlaps.h` has those measures in C++.
+
+Each array has its coordinates on the first axis. Axis-aligned boxes are `[4, K]`: x1, y1, x2, y2. Rotated boxes are
+`[5, K]`: the corners before the box is rotated about its center, and then the angle in radians.
+"""
 
 from typing import Literal
 
@@ -6,108 +10,147 @@ import numpy as np
 
 from boxwright.core.tensors import Array
 
+Overlap = Literal["iou", "ios", "probiou"]
+"""How NMS measures two boxes: their intersection over their union or over the smaller one, or as two Gaussians."""
+
+_CORNER_SIGNS = np.array([[[-1], [1], [1], [-1]], [[-1], [-1], [1], [1]]])
+"""`[2, 4, 1]`: the side of the center on which each corner lies, in x and in y, in order around a box."""
+_MIN_AREA_FRACTION = 1e-12  # A smaller intersection is only rounding.
+_PROBIOU_EPSILON = 1e-7
+_MAX_PROBIOU_DISTANCE = 100
+
 
 def ious(a: Array, b: Array) -> Array:
     """Return the IoUs of two sets of `[4, ...]` boxes, which broadcast. A box with no area has 0 with every other."""
-    width = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
-    height = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
-    shared = width * height
-    unions = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
-    return np.where((width > 0) & (shared > 0), shared / unions, 0)
+    widths = np.minimum(a[2], b[2]) - np.maximum(a[0], b[0])
+    heights = np.minimum(a[3], b[3]) - np.maximum(a[1], b[1])
+    intersections = widths * heights
+    unions = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - intersections
+    return np.where((widths > 0) & (intersections > 0), intersections / unions, 0)
 
 
-Overlap = Literal["iou", "ios", "probiou"]
+def measure_overlaps(overlap: Overlap, first: Array, second: Array) -> Array:
+    """Return the `[K]` overlaps of `K` pairs of boxes, which may be rotated. A box with no area overlaps nothing."""
+    a = to_center_form(first)
+    b = to_center_form(second)
+    areas = 4 * np.array([a[2] * a[3], b[2] * b[3]])
+    if overlap == "probiou":
+        overlaps = _probiou(a, b, areas)
+    else:
+        smaller, larger = np.where(areas[0] <= areas[1], [a, b], [b, a])
+        smaller_areas = areas.min(axis=0)
+        intersections = _intersect(smaller, larger, smaller_areas)
+        unions = np.maximum(areas[0] + areas[1] - intersections, intersections)
+        divisors = smaller_areas if overlap == "ios" else unions
+        overlaps = np.where(intersections > 0, intersections / divisors, 0)
+    both_have_area = (np.minimum(a[2:4], b[2:4]) > 0).all(axis=0)
+    return np.where(both_have_area, overlaps, 0).astype(first.dtype)
 
 
-def to_center_form(shapes: Array) -> Array:
-    """Return `[5, K]`: each centre's x and y, half the width, half the height, and the angle."""
-    low, high = shapes[:2].astype(np.float64), shapes[2:4]
-    return np.concatenate(
-        [(low + high) / 2, (high - low) / 2, shapes[4:] if len(shapes) > 4 else np.zeros_like(low[:1])]
-    )
+def find_reach(overlap: Overlap, threshold: float, boxes: Array) -> Array:
+    """Return `[4, K]` axis-aligned bounds. Two boxes overlap by more than `threshold` only if their bounds meet.
+
+    For `probiou`, the distance along x alone is at least `x^2 / (4 * (xx1 + xx2))`, and that along y is at least
+    `y^2 / (4 * (yy1 + yy2))`, where `xx` and `yy` are each box's variances.
+    """
+    center_form = to_center_form(boxes)
+    centers = center_form[:2]
+    if overlap == "probiou":
+        max_distance = max(-np.log(1 + _PROBIOU_EPSILON - (1 - threshold) ** 2), 0) + 1e-5
+        half_sizes = 2 * np.sqrt(max_distance * _covariances(center_form)[:2])
+    else:
+        half_sizes = np.abs(find_half_hulls(center_form))
+    half_sizes += 1e-6 * (half_sizes + np.abs(centers))  # Rounding must not lose a pair.
+    return np.concatenate([centers - half_sizes, centers + half_sizes])
 
 
-def rotate_centers(boxes: Array, points: Array, angles: Array) -> Array:
-    """Move the centres of `[4, K]` boxes round `[2, K]` points. A box whose angle is not finite is not either."""
-    (across, down), turns = to_center_form(boxes)[:2] - points, angles.astype(np.float64)
-    cos, sin = np.cos(turns), np.sin(turns)
-    moved: Array = boxes + np.array(
-        [across * cos - down * sin - across, across * sin + down * cos - down] * 2, boxes.dtype
-    )
+def to_center_form(boxes: Array) -> Array:
+    """Return `[5, K]` float64: each box's center x and y, half its width, half its height, and its angle."""
+    low = boxes[:2].astype(np.float64)
+    high = boxes[2:4]
+    angles = boxes[4:] if len(boxes) > 4 else np.zeros_like(low[:1])
+    return np.concatenate([(low + high) / 2, (high - low) / 2, angles])
+
+
+def find_half_hulls(center_form: Array) -> Array:
+    """Return `[2, K]`: half the width and half the height of the smallest axis-aligned box around each rotated one."""
+    half_sizes = center_form[2:4]
+    angles = center_form[4]
+    half_hulls: Array = half_sizes * np.abs(np.cos(angles)) + half_sizes[::-1] * np.abs(np.sin(angles))
+    return half_hulls
+
+
+def rotate_centers(boxes: Array, pivots: Array, angles: Array) -> Array:
+    """Move `[4, K]` boxes so that their centers rotate about `[2, K]` pivots by `[K]` angles.
+
+    A box whose angle is not finite comes out not finite.
+    """
+    x, y = to_center_form(boxes)[:2] - pivots
+    angles = angles.astype(np.float64)
+    cos = np.cos(angles)
+    sin = np.sin(angles)
+    shift_x = x * cos - y * sin - x
+    shift_y = x * sin + y * cos - y
+    moved: Array = boxes + np.array([shift_x, shift_y, shift_x, shift_y], boxes.dtype)
     return moved
 
 
-def measure_overlaps(overlap: Overlap, some: Array, others: Array) -> Array:
-    """Return the `[K]` overlaps of pairs of shapes. One with no area overlaps nothing."""
-    a, b = to_center_form(some), to_center_form(others)
-    areas, has_sides = 4 * np.array([a[2] * a[3], b[2] * b[3]]), (np.minimum(a[2:4], b[2:4]) > 0).all(axis=0)
-    if overlap == "probiou":
-        measured = _probiou(a, b, areas)
-    else:
-        small, large = np.where(areas[0] <= areas[1], [a, b], [b, a])
-        shared = _shared_area(small, large, areas.min(axis=0))
-        whole = areas.min(axis=0) if overlap == "ios" else np.maximum(areas[0] + areas[1] - shared, shared)
-        measured = np.where(shared > 0, shared / whole, 0)
-    return np.where(has_sides, measured, 0).astype(some.dtype)
+def _intersect(smaller: Array, larger: Array, smaller_areas: Array) -> Array:
+    """Return the area that each pair of boxes in center form shares.
 
-
-def _shared_area(small: Array, large: Array, most: Array) -> Array:
-    """Seen from the smaller box, which is then upright, press the larger one's outline into it and take its area.
-
+    Seen from the smaller box, which is then axis-aligned, press the larger one's outline into it and take its area.
     That has no special case for shared edges or corners, and no list of crossings to sort.
     """
-    cos, sin, turn, (across, down) = np.cos(small[4]), np.sin(small[4]), large[4] - small[4], large[:2] - small[:2]
-    along, aside = np.array([[[-1], [1], [1], [-1]], [[-1], [-1], [1], [1]]]) * large[2:4, None]
-    xs = across * cos + down * sin + along * np.cos(turn) - aside * np.sin(turn)
-    ys = down * cos - across * sin + along * np.sin(turn) + aside * np.cos(turn)
-    area = _edge_areas(xs, ys, np.roll(xs, -1, axis=0), np.roll(ys, -1, axis=0), small[2], small[3]).sum(axis=0)
-    return np.where(area > 1e-12 * most, np.minimum(area, most), 0)  # what is less is rounding
+    cos = np.cos(smaller[4])
+    sin = np.sin(smaller[4])
+    angles = larger[4] - smaller[4]
+    offset_x, offset_y = larger[:2] - smaller[:2]
+    corner_x, corner_y = _CORNER_SIGNS * larger[2:4, None]
+    xs = offset_x * cos + offset_y * sin + corner_x * np.cos(angles) - corner_y * np.sin(angles)
+    ys = offset_y * cos - offset_x * sin + corner_x * np.sin(angles) + corner_y * np.cos(angles)
+    next_xs = np.roll(xs, -1, axis=0)
+    next_ys = np.roll(ys, -1, axis=0)
+    areas = _integrate_edges(xs, ys, next_xs, next_ys, smaller[2], smaller[3]).sum(axis=0)
+    return np.where(areas > _MIN_AREA_FRACTION * smaller_areas, np.minimum(areas, smaller_areas), 0)
 
 
-def _edge_areas(x0: Array, y0: Array, x1: Array, y1: Array, width: Array, height: Array) -> Array:
-    """Return the integral of x by y along each edge, with both held within the half sides `width` and `height`."""
-    top, bottom = y0.clip(-height, height), y1.clip(-height, height)
-    ends = x0 + (x1 - x0) * ((np.array([top, bottom]) - y0) / (y1 - y0))
-    least, most = ends.min(axis=0), ends.max(axis=0)
-    low, high = least.clip(-width, width), most.clip(-width, width)
-    before, after = (np.minimum(most, -width) - least).clip(0), (most - np.maximum(least, width)).clip(0)
+def _integrate_edges(x0: Array, y0: Array, x1: Array, y1: Array, half_width: Array, half_height: Array) -> Array:
+    """Return the integral of x by y along each edge, with both clipped to a box whose center is the origin."""
+    top = y0.clip(-half_height, half_height)
+    bottom = y1.clip(-half_height, half_height)
+    end_xs = x0 + (x1 - x0) * ((np.array([top, bottom]) - y0) / (y1 - y0))
+    left = end_xs.min(axis=0)
+    right = end_xs.max(axis=0)
+    # The edge has up to three parts: one left of the box, one inside it, and one right of it.
+    low = left.clip(-half_width, half_width)
+    high = right.clip(-half_width, half_width)
+    before = (np.minimum(right, -half_width) - left).clip(0)
+    after = (right - np.maximum(left, half_width)).clip(0)
     length = before + after + (high - low)
-    mean = np.where(length > 0, (width * (after - before) + (high - low) * (high + low) / 2) / length, low)
-    return np.where(top == bottom, 0, (bottom - top) * mean)
-
-
-def _spread(centered: Array) -> Array:
-    """Return the variances in x and y, and the covariance, of points that are spread evenly over each shape."""
-    (along, across), cos, sin = centered[2:4] ** 2 / 3, np.cos(centered[4]), np.sin(centered[4])
-    return np.array(
-        [along * cos * cos + across * sin * sin, along * sin * sin + across * cos * cos, (along - across) * cos * sin]
-    )
+    sum_of_x = half_width * (after - before) + (high - low) * (high + low) / 2
+    mean_x = np.where(length > 0, sum_of_x / length, low)
+    return np.where(top == bottom, 0, (bottom - top) * mean_x)
 
 
 def _probiou(a: Array, b: Array, areas: Array) -> Array:
-    """Return one less the Hellinger distance of two Gaussians with those spreads, by way of Bhattacharyya's."""
-    (xx, yy, xy), (x, y) = _spread(a) + _spread(b), b[:2] - a[:2]
-    det = xx * yy - xy * xy
-    distance = (yy * x * x - 2 * xy * x * y + xx * y * y) / det / 4 + np.log(36 * det / (areas[0] * areas[1])) / 2
-    alike = 1 - np.sqrt(1 - np.exp(-np.maximum(distance, 1e-7)) + 1e-7)
-    return np.where((det > 0) & (distance < 100), np.maximum(alike, 0), 0)
+    """Return 1 minus the Hellinger distance of the boxes' Gaussians, by way of their Bhattacharyya distance."""
+    xx, yy, xy = _covariances(a) + _covariances(b)
+    x, y = b[:2] - a[:2]
+    determinant = xx * yy - xy * xy
+    center_term = (yy * x * x - 2 * xy * x * y + xx * y * y) / determinant / 4
+    shape_term = np.log(36 * determinant / (areas[0] * areas[1])) / 2
+    distance = center_term + shape_term
+    hellinger = np.sqrt(1 - np.exp(-np.maximum(distance, _PROBIOU_EPSILON)) + _PROBIOU_EPSILON)
+    is_near = (determinant > 0) & (distance < _MAX_PROBIOU_DISTANCE)
+    return np.where(is_near, np.maximum(1 - hellinger, 0), 0)
 
 
-def find_half_hulls(centered: Array) -> Array:
-    """Return `[2, K]`: half the width and the height of each shape's axis-aligned hull."""
-    halves: Array = centered[2:4] * np.abs(np.cos(centered[4])) + centered[3:1:-1] * np.abs(np.sin(centered[4]))
-    return halves
-
-
-def find_reach(overlap: Overlap, threshold: float, shapes: Array) -> Array:
-    """Return `[4, K]` upright bounds that two shapes' must share some of, if their overlap is above `threshold`.
-
-    For `probiou`, the distance along x alone is at least `x^2 / (4 * (xx1 + xx2))`, and likewise along y.
-    """
-    centered = to_center_form(shapes)
-    if overlap == "probiou":
-        halves = 2 * np.sqrt((max(-np.log(1 + 1e-7 - (1 - threshold) ** 2), 0) + 1e-5) * _spread(centered)[:2])
-    else:
-        halves = np.abs(find_half_hulls(centered))
-    halves += 1e-6 * (halves + np.abs(centered[:2]))
-    return np.concatenate([centered[:2] - halves, centered[:2] + halves])
+def _covariances(center_form: Array) -> Array:
+    """Return `[3, K]`: the variances in x and in y, and the covariance, of points spread evenly over each box."""
+    along, across = center_form[2:4] ** 2 / 3
+    cos = np.cos(center_form[4])
+    sin = np.sin(center_form[4])
+    xx = along * cos * cos + across * sin * sin
+    yy = along * sin * sin + across * cos * cos
+    xy = (along - across) * cos * sin
+    return np.array([xx, yy, xy])

@@ -10,15 +10,16 @@ from boxwright.core.tensor_forms import LabelTensor
 from boxwright.core.tensors import Array, TensorValue, first_not_finite, not_finite_error, with_shape
 from boxwright.core.validation import MAX_NUMBER, Between, ParseWith, parser_for
 
-_read_flag = parser_for(bool)
+_parse_bool = parser_for(bool)
 
 
-def _flag(value: object, field: str) -> object:
-    """Read a flag that may also be 0 or 1, as COCO writes it."""
-    return bool(value) if isinstance(value, int | np.integer) and value in (0, 1) else _read_flag(value, field)
+def _parse_flag(value: object, field: str) -> object:
+    is_zero_or_one = isinstance(value, int | np.integer) and value in (0, 1)
+    return bool(value) if is_zero_or_one else _parse_bool(value, field)
 
 
-Flag = Annotated[bool, ParseWith(_flag)]
+Flag = Annotated[bool, ParseWith(_parse_flag)]
+"""A boolean that may also be 0 or 1, as COCO writes it."""
 
 
 @dataclass(eq=False)
@@ -32,34 +33,60 @@ class GroundTruth:
     crowd: tuple[Flag, ...] | None = None
     """For each box, whether it marks a region of many objects. Detections in it count for nothing, nor is it missed."""
     areas: tuple[Annotated[float, Between(0)], ...] | None = None
-    """For COCO's AP by size, in place of the boxes' own. Only the SDK's accumulator reads them."""
-
-    def check(self, field: str, num_classes: int = MAX_NUMBER, background: int | None = None) -> None:
-        """Refuse boxes or classes that cannot be right. Turn `boxes` into float64, and `class_ids` into integers."""
-        boxes = with_shape(self.boxes, f"{field}.boxes", ("M", 4), "it must be").astype(np.float64)
-        ids = with_shape(self.class_ids, f"{field}.class_ids", [len(boxes)], "boxes implies").astype(np.float64)
-        for name, values in (("crowd", self.crowd), ("areas", self.areas)):
-            if values is not None and len(values) != len(boxes):
-                name = f"{field}.{name}"
-                raise BadShapeError(f"{name} is a list of {len(values)}, but there are {len(boxes)} boxes.", name)
-        if position := first_not_finite(boxes):
-            raise not_finite_error([TensorValue(f"{field}.boxes", boxes, position)])
-        reject_row(f"{field}.boxes", boxes, (np.abs(boxes) > MAX_NUMBER).any(axis=1), "no image is so large")
-        rule = "a box is x1, y1, x2, y2, with no negative size. COCO's bbox is x, y, width, height"
-        reject_row(f"{field}.boxes", boxes, (boxes[:, 2:] < boxes[:, :2]).any(axis=1), rule)
-        sound = (ids >= 0) & (ids < num_classes) & (ids == np.floor(ids))
-        reject_row(f"{field}.class_ids", ids, ~sound, f"a class is a whole number from 0 to {num_classes - 1}")
-        reject_row(f"{field}.class_ids", ids, ids == background, "that is the detector's background_class")
-        self.boxes, self.class_ids = boxes, ids.astype(np.int64)
+    """The areas for COCO's AP by size, in place of the boxes' own. Only the SDK's accumulator reads them."""
 
     @property
     def is_crowd(self) -> Array:
-        """For each of the `M` boxes, whether it marks a crowd."""
+        """`[M]` booleans: whether each box marks a crowd."""
         return np.zeros(len(self.boxes), bool) if self.crowd is None else np.array(self.crowd, bool)
 
+    def check(self, field: str, num_classes: int = MAX_NUMBER, background: int | None = None) -> None:
+        """Reject boxes or classes that cannot be right. Then make `boxes` float64, and `class_ids` int64.
 
-def reject_row(field: str, values: Array, bad: Array | np.bool_, rule: str) -> None:
-    if bad.any():
-        row = int(bad.argmax())
-        shown = ", ".join(f"{value:.8g}" for value in np.ravel(values[row]).tolist())
-        raise BadArgumentError(f"{field}[{row}] is {shown}, but {rule}.", field)
+        Args:
+            field: What an error message calls this ground truth.
+            num_classes: Every class must be under this.
+            background: The detector's background class, which no object may have.
+        """
+        boxes = with_shape(self.boxes, f"{field}.boxes", ("M", 4), "it must be").astype(np.float64)
+        class_ids = with_shape(self.class_ids, f"{field}.class_ids", [len(boxes)], "boxes implies").astype(np.float64)
+        _check_length(f"{field}.crowd", self.crowd, len(boxes))
+        _check_length(f"{field}.areas", self.areas, len(boxes))
+        _check_boxes(f"{field}.boxes", boxes)
+        _check_class_ids(f"{field}.class_ids", class_ids, num_classes, background)
+        self.boxes = boxes
+        self.class_ids = class_ids.astype(np.int64)
+
+
+def reject_row(field: str, values: Array, is_bad: Array | np.bool_, rule: str) -> None:
+    """Raise `BadArgumentError` for the first row of `values` that `is_bad`, if any is. `rule` says what it breaks."""
+    if is_bad.any():
+        row = int(is_bad.argmax())
+        raise BadArgumentError(f"{field}[{row}] is {row_text(values[row])}, but {rule}.", field)
+
+
+def row_text(row: Array) -> str:
+    """Write one box, or one number, as an error message shows it."""
+    return ", ".join(f"{value:.8g}" for value in np.ravel(row).tolist())
+
+
+def _check_length(field: str, values: tuple[object, ...] | None, num_boxes: int) -> None:
+    if values is not None and len(values) != num_boxes:
+        raise BadShapeError(f"{field} is a list of {len(values)}, but there are {num_boxes} boxes.", field)
+
+
+def _check_boxes(field: str, boxes: Array) -> None:
+    position = first_not_finite(boxes)
+    if position:
+        raise not_finite_error([TensorValue(field, boxes, position)])
+    is_too_large = (np.abs(boxes) > MAX_NUMBER).any(axis=1)
+    reject_row(field, boxes, is_too_large, "no image is so large")
+    is_inverted = (boxes[:, 2:] < boxes[:, :2]).any(axis=1)
+    rule = "a box is x1, y1, x2, y2, with no negative size. COCO's bbox is x, y, width, height"
+    reject_row(field, boxes, is_inverted, rule)
+
+
+def _check_class_ids(field: str, class_ids: Array, num_classes: int, background: int | None) -> None:
+    is_valid = (class_ids >= 0) & (class_ids < num_classes) & (class_ids == np.floor(class_ids))
+    reject_row(field, class_ids, ~is_valid, f"a class is a whole number from 0 to {num_classes - 1}")
+    reject_row(field, class_ids, class_ids == background, "that is the detector's background_class")

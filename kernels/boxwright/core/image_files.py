@@ -15,136 +15,14 @@ from boxwright.core.tensors import Array, shape_text
 
 _TIFF_OVERVIEW_OR_MASK = 0b101
 """The bits of a TIFF's `NewSubfileType` that mark a smaller copy of a page, or its transparency."""
-
-
-def seek_pages(file: Image.Image) -> Iterator[bool]:
-    """Move an open file to each of its pages in turn, and yield True there. Most files have one."""
-    if isinstance(file, TiffImagePlugin.TiffImageFile):
-        yield from _seek_tiff_pages(file)
-        return
-    first = (file.size, file.mode)
-    yield True
-    if file.format == "PSD":  # whose frames are the layers of its one image
-        return
-    for frame in range(1, getattr(file, "n_frames", 1)):
-        file.seek(frame)
-        is_attachment = file.format == "MPO" and (file.size, file.mode) != first  # a camera's preview or gain map
-        if not is_attachment:
-            yield True
-
-
-def _seek_tiff_pages(file: TiffImagePlugin.TiffImageFile) -> Iterator[bool]:
-    has_page = False
-    for frame in count():
-        try:
-            file.seek(frame)
-        except EOFError:
-            break
-        except SyntaxError:  # Pillow has no mode for a mask, but has read its tags
-            if not _is_overview_or_mask(file):
-                raise
-        if not _is_overview_or_mask(file):
-            has_page = True
-            yield True
-    if not has_page:
-        raise BadArgumentError("Pillow can read only its preview. Export it as a JPEG, a PNG or a plain TIFF.")
-
-
-def _is_overview_or_mask(file: TiffImagePlugin.TiffImageFile) -> bool:
-    return bool(file.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _TIFF_OVERVIEW_OR_MASK)
-
-
 _MAX_UINT8 = 255
 _MAX_UINT16 = 65535
-_WIDENING_FACTOR = _MAX_UINT16 // _MAX_UINT8
+_STRETCH_FACTOR = _MAX_UINT16 // _MAX_UINT8
 _MIN_PEAK_FRACTION = 0.25
 _FLOAT_WHITE_LEVELS = (1, _MAX_UINT8)
 _WHITE_IS_ZERO = 0
 _SEPARATE_PLANES = 2
 _HOW_TO_SCALE = "Scale it to 8 bits as the model's training images were, such as by `pixels >> 4` for 12 bits."
-
-
-class Samples(NamedTuple):
-    """What a file's header says about its values, some of which Pillow forgets when it decodes them."""
-
-    bits: int | None = None
-    is_inverted: bool = False
-    """Whether 0 is white."""
-
-
-def describe_samples(image: Image.Image) -> Samples:
-    """Read an image's header. Call it before the image is decoded."""
-    if isinstance(image, TiffImagePlugin.TiffImageFile):
-        return _describe_tiff_samples(image)
-    decoder_arguments = [str(tile[3]) for tile in getattr(image, "tile", None) or ()]
-    is_16_bit_png = image.format == "PNG" and any(";16" in arguments for arguments in decoder_arguments)
-    is_16_bit_ppm = image.format == "PPM" and any(str(_MAX_UINT16) in arguments for arguments in decoder_arguments)
-    return Samples(16 if is_16_bit_png or is_16_bit_ppm else None)
-
-
-def to_rgb(image: Image.Image, samples: Samples) -> Image.Image:
-    """Return an image as 8-bit RGB without its alpha. It is the same object if it already was that."""
-    if image.mode == "F" or image.mode.startswith("I"):
-        pixels = np.asarray(image)
-        gray = _scale_floats(pixels) if image.mode == "F" else _scale_integers(pixels, samples.bits)
-        return Image.fromarray(_MAX_UINT8 - gray if samples.is_inverted else gray).convert("RGB")
-    if image.mode == "P" and "transparency" in image.info:  # Pillow warns if this goes straight to RGB
-        image = image.convert("RGBA")
-    rgb = image if image.mode == "RGB" else image.convert("RGB")
-    if samples.bits == 16:
-        _check_deep_color(rgb)
-    return rgb
-
-
-def _describe_tiff_samples(image: TiffImagePlugin.TiffImageFile) -> Samples:
-    tags = image.tag_v2
-    bits = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,)))
-    has_planes = len(image.getbands()) > 1 and tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == _SEPARATE_PLANES
-    if bits > 8 and has_planes and image.info.get("compression") == "raw":
-        raise BadArgumentError(f"Pillow misreads its separate planes of {bits} bits. Save it with 8 bits a channel.")
-    return Samples(bits, tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO)
-
-
-def _scale_integers(pixels: Array, bits: int | None) -> Array:
-    if bits == 12:
-        return (pixels >> 4).astype(np.uint8)
-    low = pixels.min()
-    peak = pixels.max()
-    is_in_range = low >= 0 and peak <= _MAX_UINT16
-    is_bright = peak >= _MIN_PEAK_FRACTION * _MAX_UINT16
-    if is_in_range and (is_bright or _is_widened(pixels)):
-        return (pixels >> 8).astype(np.uint8)
-    raise _unknown_white_level(f"its integer pixels run from {low} to {peak}")
-
-
-def _is_widened(pixels: Array) -> bool:
-    """Say whether these are 8-bit values that were stretched to 16 bits, which proves their scale however dark."""
-    return not (pixels % _WIDENING_FACTOR).any()
-
-
-def _scale_floats(pixels: Array) -> Array:
-    low = pixels.min()
-    peak = pixels.max()
-    for white in _FLOAT_WHITE_LEVELS:
-        is_in_range = low >= 0 and peak <= white
-        is_bright_or_blank = peak >= _MIN_PEAK_FRACTION * white or peak == 0
-        if is_in_range and is_bright_or_blank:
-            scaled = pixels * np.float32(_MAX_UINT8 / white)
-            return scaled.round(out=scaled).astype(np.uint8)
-    raise _unknown_white_level(f"its floating-point pixels run from {low:.6g} to {peak:.6g}")
-
-
-def _check_deep_color(rgb: Image.Image) -> None:
-    """Refuse 16-bit color that is nearly black. Pillow has already cut or rounded each value to 8 bits."""
-    peak = int(np.max(rgb.getextrema()))
-    if peak <= round(_MIN_PEAK_FRACTION * _MAX_UINT8):
-        raise _unknown_white_level(f"its 16-bit pixels are all below {(peak + 1) << 8}")
-
-
-def _unknown_white_level(evidence: str) -> BadArgumentError:
-    return BadArgumentError(f"{evidence}, and nothing says which value is white. {_HOW_TO_SCALE}")
-
-
 _MODES_WITH_RGB_PROFILES = ("RGB", "RGBA", "P")
 
 
@@ -153,7 +31,15 @@ class Page(NamedTuple):
 
     image: Image.Image
     number: int | None
-    """Its place from 1, or None if the file has no other."""
+    """Its place in the file, counted from 1, or None if the file has no other."""
+
+
+class _Samples(NamedTuple):
+    """What a file's header says about its values, some of which Pillow forgets when it decodes them."""
+
+    bits: int | None = None
+    is_inverted: bool = False
+    """Whether 0 is white."""
 
 
 def open_image(path: str | PathLike[str]) -> Image.Image:
@@ -171,7 +57,7 @@ def open_image(path: str | PathLike[str]) -> Image.Image:
 def open_pages(path: str | PathLike[str]) -> Generator[Page, None, None]:
     """Yield each page or frame of a file, as `open_image` reads the first. A bad one ends them with an `InputError`."""
     with _reading(str(path)), Image.open(path) as file:
-        pages = seek_pages(file)
+        pages = _seek_pages(file)
         has_page = next(pages)
         number = 1
         while has_page:
@@ -183,17 +69,18 @@ def open_pages(path: str | PathLike[str]) -> Generator[Page, None, None]:
             except InputError:
                 yield Page(image, number)
                 raise
-            yield Page(image, number if has_page or number > 1 else None)
+            is_only_page = number == 1 and not has_page
+            yield Page(image, None if is_only_page else number)
             number += 1
 
 
-def measure_image(photo: str | PathLike[str] | Image.Image) -> tuple[int, int]:
+def measure_image(image: str | PathLike[str] | Image.Image) -> tuple[int, int]:
     """Return the height and the width that `to_pillow` would give, as a rule without decoding the pixels."""
-    if isinstance(photo, Image.Image):
-        with _reading(_name_image(photo, "image")):
-            return measure_upright(photo)
-    with _reading(str(photo)), Image.open(photo) as file:
-        next(seek_pages(file))
+    if isinstance(image, Image.Image):
+        with _reading(_name_image(image, "image")):
+            return measure_upright(image)
+    with _reading(str(image)), Image.open(image) as file:
+        next(_seek_pages(file))
         return measure_upright(file)
 
 
@@ -203,46 +90,164 @@ def to_pillow(image: object, field: str = "image") -> Image.Image:
     A path and a fresh `Image.open` of it are turned upright. An image that the caller has worked on never is.
     """
     if isinstance(image, str | PathLike):
-        return open_image(image).copy()  # which leaves behind the tags that Pillow would save with a TIFF
+        return open_image(image).copy()  # A copy lacks the tags that Pillow would save with a TIFF.
     if isinstance(image, Image.Image):
         with _reading(_name_image(image, field)):
-            samples = describe_samples(image)
-            rgb = to_rgb(upright_if_untouched(image), samples)
+            samples = _describe_samples(image)
+            rgb = _to_rgb(upright_if_untouched(image), samples)
             return _drop_metadata(rgb.copy() if rgb is image else rgb, image)
     expected = f"{field} must be a path, a Pillow image or an array of uint8"
     if not isinstance(image, np.ndarray):
         raise BadArgumentError(f"{expected}, not {describe_value(image)}.", field)
     if image.dtype != np.uint8:
         raise BadArgumentError(f"{expected}, not one of {image.dtype}. Scale it from 0 to 255, and cast it.", field)
-    if image.shape[2:] not in ((), (1,), (3,), (4,)) or image.ndim < 2 or not image.size:
+    has_known_channels = image.ndim >= 2 and image.shape[2:] in ((), (1,), (3,), (4,))
+    if not has_known_channels or not image.size:
         raise BadShapeError(f"{field} has shape {shape_text(image.shape)}, but it must be [H, W, 3] or [H, W].", field)
-    return Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image).convert("RGB")
+    pixels = image[..., 0] if image.shape[2:] == (1,) else image
+    return Image.fromarray(pixels).convert("RGB")
 
 
-def list_pixels(photos: Any) -> list[Array]:
-    """Return `[H, W, 3]` RGB for each of some photos, or for one."""
-    if not isinstance(photos, list | tuple) and getattr(photos, "ndim", 0) < 4:
-        photos = [photos]
-    return [_to_pixels(photo, f"photos[{index}]") for index, photo in enumerate(photos)]
+def list_pixels(images: Any) -> list[Array]:
+    """Return `[H, W, 3]` uint8 RGB for each of the images that `preprocess` takes: a list, a batch, or one alone."""
+    is_batch = isinstance(images, list | tuple) or getattr(images, "ndim", 0) >= 4
+    if not is_batch:
+        images = [images]
+    return [_to_pixels(image, f"photos[{index}]") for index, image in enumerate(images)]
 
 
-def _to_pixels(photo: object, field: str) -> Array:
-    if isinstance(photo, np.ndarray) and photo.shape[2:] == (3,) and photo.dtype == np.uint8 and photo.size > 0:
-        return photo
-    if isinstance(photo, str | PathLike):
-        return np.asarray(open_image(photo))
-    if isinstance(photo, Image.Image):
-        with _reading(_name_image(photo, field)):
-            compare_with_file(photo)
-    return np.asarray(to_pillow(photo, field))
+def _to_pixels(image: object, field: str) -> Array:
+    if isinstance(image, np.ndarray):
+        is_rgb = image.shape[2:] == (3,) and image.dtype == np.uint8
+        if is_rgb and image.size > 0:
+            return image
+    if isinstance(image, str | PathLike):
+        return np.asarray(open_image(image))
+    if isinstance(image, Image.Image):
+        with _reading(_name_image(image, field)):
+            compare_with_file(image)
+    return np.asarray(to_pillow(image, field))
+
+
+def _seek_pages(file: Image.Image) -> Iterator[bool]:
+    """Move an open file to each of its pages in turn, and yield True there. Most files have one."""
+    if isinstance(file, TiffImagePlugin.TiffImageFile):
+        yield from _seek_tiff_pages(file)
+        return
+    first = (file.size, file.mode)
+    yield True
+    if file.format == "PSD":  # What Pillow would seek through is the layers of its one image.
+        return
+    for index in range(1, getattr(file, "n_frames", 1)):
+        file.seek(index)
+        is_attachment = file.format == "MPO" and (file.size, file.mode) != first  # A camera's preview or gain map.
+        if not is_attachment:
+            yield True
+
+
+def _seek_tiff_pages(file: TiffImagePlugin.TiffImageFile) -> Iterator[bool]:
+    has_page = False
+    for index in count():
+        try:
+            file.seek(index)
+        except EOFError:
+            break
+        except SyntaxError:  # Pillow has no mode for a mask, but has read its tags.
+            if not _is_overview_or_mask(file):
+                raise
+        if not _is_overview_or_mask(file):
+            has_page = True
+            yield True
+    if not has_page:
+        raise BadArgumentError("Pillow can read only its preview. Export it as a JPEG, a PNG or a plain TIFF.")
+
+
+def _is_overview_or_mask(file: TiffImagePlugin.TiffImageFile) -> bool:
+    return bool(file.tag_v2.get(ExifTags.Base.NewSubfileType, 0) & _TIFF_OVERVIEW_OR_MASK)
 
 
 def _decode(file: Image.Image) -> Image.Image:
     """Return the page that an open file is at. It is a copy only where the next page would take its memory."""
-    samples = describe_samples(file)
-    rgb = to_rgb(decode_upright(file), samples)
+    samples = _describe_samples(file)
+    rgb = _to_rgb(decode_upright(file), samples)
     is_shared = rgb is file and getattr(file, "is_animated", False)
     return _drop_metadata(rgb.copy() if is_shared else rgb, file)
+
+
+def _describe_samples(image: Image.Image) -> _Samples:
+    """Read an image's header. Call it before the image is decoded."""
+    if isinstance(image, TiffImagePlugin.TiffImageFile):
+        return _describe_tiff_samples(image)
+    decoder_arguments = [str(part[3]) for part in getattr(image, "tile", None) or ()]
+    is_16_bit_png = image.format == "PNG" and any(";16" in arguments for arguments in decoder_arguments)
+    is_16_bit_ppm = image.format == "PPM" and any(str(_MAX_UINT16) in arguments for arguments in decoder_arguments)
+    return _Samples(16 if is_16_bit_png or is_16_bit_ppm else None)
+
+
+def _describe_tiff_samples(image: TiffImagePlugin.TiffImageFile) -> _Samples:
+    tags = image.tag_v2
+    bits = max(tags.get(TiffImagePlugin.BITSPERSAMPLE, (1,)))
+    has_planes = len(image.getbands()) > 1 and tags.get(TiffImagePlugin.PLANAR_CONFIGURATION) == _SEPARATE_PLANES
+    if bits > 8 and has_planes and image.info.get("compression") == "raw":
+        raise BadArgumentError(f"Pillow misreads its separate planes of {bits} bits. Save it with 8 bits a channel.")
+    is_inverted = tags.get(TiffImagePlugin.PHOTOMETRIC_INTERPRETATION) == _WHITE_IS_ZERO
+    return _Samples(bits, is_inverted)
+
+
+def _to_rgb(image: Image.Image, samples: _Samples) -> Image.Image:
+    """Return an image as 8-bit RGB without its alpha. It is the same object if it already was that."""
+    if image.mode == "F" or image.mode.startswith("I"):
+        pixels = np.asarray(image)
+        gray = _scale_floats(pixels) if image.mode == "F" else _scale_integers(pixels, samples.bits)
+        if samples.is_inverted:
+            gray = _MAX_UINT8 - gray
+        return Image.fromarray(gray).convert("RGB")
+    if image.mode == "P" and "transparency" in image.info:  # Pillow warns if this goes straight to RGB.
+        image = image.convert("RGBA")
+    rgb = image if image.mode == "RGB" else image.convert("RGB")
+    if samples.bits == 16:
+        _check_deep_color(rgb)
+    return rgb
+
+
+def _scale_integers(pixels: Array, bits: int | None) -> Array:
+    if bits == 12:
+        return (pixels >> 4).astype(np.uint8)
+    low = pixels.min()
+    peak = pixels.max()
+    is_in_range = low >= 0 and peak <= _MAX_UINT16
+    is_bright = peak >= _MIN_PEAK_FRACTION * _MAX_UINT16
+    if is_in_range and (is_bright or _is_stretched(pixels)):
+        return (pixels >> 8).astype(np.uint8)
+    raise _white_level_error(f"its integer pixels run from {low} to {peak}")
+
+
+def _is_stretched(pixels: Array) -> bool:
+    """Return whether these are 8-bit values that were stretched to 16 bits, which proves their scale however dark."""
+    return not (pixels % _STRETCH_FACTOR).any()
+
+
+def _scale_floats(pixels: Array) -> Array:
+    low = pixels.min()
+    peak = pixels.max()
+    for white in _FLOAT_WHITE_LEVELS:
+        is_in_range = low >= 0 and peak <= white
+        is_bright_or_blank = peak >= _MIN_PEAK_FRACTION * white or peak == 0
+        if is_in_range and is_bright_or_blank:
+            scaled = pixels * np.float32(_MAX_UINT8 / white)
+            return scaled.round(out=scaled).astype(np.uint8)
+    raise _white_level_error(f"its floating-point pixels run from {low:.6g} to {peak:.6g}")
+
+
+def _check_deep_color(rgb: Image.Image) -> None:
+    """Reject 16-bit color that is nearly black. Pillow has already cut or rounded each value to 8 bits."""
+    peak = int(np.max(rgb.getextrema()))
+    if peak <= round(_MIN_PEAK_FRACTION * _MAX_UINT8):
+        raise _white_level_error(f"its 16-bit pixels are all below {(peak + 1) << 8}")
+
+
+def _white_level_error(evidence: str) -> BadArgumentError:
+    return BadArgumentError(f"{evidence}, and nothing says which value is white. {_HOW_TO_SCALE}")
 
 
 def _drop_metadata(rgb: Image.Image, source: Image.Image) -> Image.Image:

@@ -1,4 +1,4 @@
-"""Sizes, how an image was fitted into the network's input, and the way back from there."""
+"""Images' sizes, the transform that puts an image into the network's input, and the way back from there."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,6 +13,11 @@ from boxwright.core.tensors import Array
 from boxwright.core.validation import Count, Index, ParseWith, Positive, parser_for
 
 Resize = Literal["stretch", "letterbox", "letterbox_top_left"]
+"""How an image is resized to the network's input."""
+GivenImages = Any
+"""In Python: for each image, a mapping with its `height` and `width`, the image itself, or its `pathlib.Path`."""
+
+_CHANNEL_COUNTS = (1, 3, 4)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,7 +29,7 @@ class Size:
 
 
 class Canvas(NamedTuple):
-    """The network's input, and the rule by which images are fitted into it."""
+    """The size of the network's input, and the rule by which images are resized to it."""
 
     width: int
     height: int
@@ -32,7 +37,10 @@ class Canvas(NamedTuple):
 
 
 class ImageTransform(NamedTuple):
-    """An image's `x` lies at `x * scale_x + pad_left` in the input, and its `y` likewise."""
+    """An image's size, and where it lies in the network's input.
+
+    The image's `(x, y)` is the input's `(x * scale_x + pad_left, y * scale_y + pad_top)`.
+    """
 
     scale_x: float
     scale_y: float
@@ -51,27 +59,37 @@ class Image(Size):
     pad_left: float | None = None
     pad_top: float | None = None
     left: float | None = None
+    """If the image is a crop of a larger one, the x of its left edge there."""
     top: float | None = None
-    """With these, the image is a crop that lies there in a larger picture."""
+    """If the image is a crop of a larger one, the y of its top edge there."""
     frame: Index | None = None
-    """Crops with the same frame are tiles of one picture, and give one result."""
+    """Crops with the same frame are tiles of one larger image, and give one result."""
 
     def transform(self, canvas: Canvas) -> ImageTransform:
-        given = (self.scale_x, self.scale_y, self.pad_left, self.pad_top)
-        scale_x, scale_y, pad_left, pad_top = (
-            usual if own is None else own for own, usual in zip(given, self._imply_fit(canvas), strict=True)
+        """Return the transform that puts this image into the network's input."""
+        scale_x, scale_y, pad_left, pad_top = self._imply_scales_and_pads(canvas)
+        return ImageTransform(
+            scale_x if self.scale_x is None else self.scale_x,
+            scale_y if self.scale_y is None else self.scale_y,
+            pad_left if self.pad_left is None else self.pad_left,
+            pad_top if self.pad_top is None else self.pad_top,
+            self.width,
+            self.height,
         )
-        return ImageTransform(scale_x, scale_y, pad_left, pad_top, self.width, self.height)
 
-    def _imply_fit(self, canvas: Canvas) -> tuple[float, float, float, float]:
-        scale_x, scale_y = canvas.width / self.width, canvas.height / self.height
+    def _imply_scales_and_pads(self, canvas: Canvas) -> tuple[float, float, float, float]:
+        scale_x = canvas.width / self.width
+        scale_y = canvas.height / self.height
         if canvas.resize == "stretch":
             return scale_x, scale_y, 0, 0
-        ratio = min(scale_x, scale_y)
+        scale = min(scale_x, scale_y)
         if canvas.resize == "letterbox_top_left":
-            return ratio, ratio, 0, 0
-        width, height = max(1, round(self.width * ratio)), max(1, round(self.height * ratio))
-        return width / self.width, height / self.height, (canvas.width - width) // 2, (canvas.height - height) // 2
+            return scale, scale, 0, 0
+        resized_width = max(1, round(self.width * scale))
+        resized_height = max(1, round(self.height * scale))
+        pad_left = (canvas.width - resized_width) // 2
+        pad_top = (canvas.height - resized_height) // 2
+        return resized_width / self.width, resized_height / self.height, pad_left, pad_top
 
 
 class ImageList(tuple[Image, ...]):
@@ -80,55 +98,26 @@ class ImageList(tuple[Image, ...]):
     __hash__ = object.__hash__
 
 
-_read_each_image = parser_for(tuple[Image, ...])
-_read_sizes = cache_parser(lambda sizes, field: ImageList(_read_each_image(sizes, field)), capacity=64)
-_CHANNELS = (1, 3, 4)
-
-
-def list_sizes(images: Any) -> Any:
-    """Put the size of each picture among `images` in its place. One picture alone stands for a list of it."""
-    if (
-        type(images) is list
-        and images
-        and type(images[0]) is dict
-        and (len(images) == 1 or {*map(type, images)} == {dict})
-    ):
-        return images
-    shape: Any = getattr(images, "shape", ())
-    if _is_path_or_pillow_image(images) or (len(shape) == 3 and (shape[0] == 3 or shape[2] in _CHANNELS)):
-        images = [images]
-    return list(map(_measure_picture, images)) if isinstance(images, list | tuple) or len(shape) > 2 else images
-
-
-def _is_path_or_pillow_image(image: object) -> bool:
-    """A string does not count as a path, because a server reads requests with this and must never open their files."""
-    return hasattr(image, "getpixel") or isinstance(image, PathLike)
-
-
-def _measure_picture(image: Any) -> Any:
-    """Return the size of a file's or Pillow's image, or of an array with channels last, first or absent.
-
-    Anything else is left as it is.
-    """
-    if _is_path_or_pillow_image(image):
-        from boxwright.core.image_files import measure_image  # which needs Pillow
-
-        height, width = measure_image(image)
-        return {"height": height, "width": width}
-    shape = tuple(getattr(image, "shape", ()))
-    if len(shape) == 3 and (shape[2] in _CHANNELS or shape[0] in _CHANNELS):
-        shape = shape[:2] if shape[2] in _CHANNELS else shape[1:]
-    return {"height": shape[0], "width": shape[1]} if len(shape) == 2 else image
+_parse_each_image = parser_for(tuple[Image, ...])
+_parse_sizes = cache_parser(lambda sizes, field: ImageList(_parse_each_image(sizes, field)), capacity=64)
 
 
 def parse_images(images: Any, field: str) -> ImageList:
-    """Parse a call's `images`, each of which is a mapping with its size, or an image from which that is taken."""
-    return _read_sizes(list_sizes(images), field)
+    """Parse a call's `images`, each of which is a mapping with its size, or an image from which that is taken.
+
+    One image alone stands for a list of it.
+    """
+    if type(images) is list:
+        for image in images:
+            if type(image) is not dict:
+                break
+        else:  # The usual call gives only sizes, and has nothing to measure.
+            return _parse_sizes(images, field)
+    return _parse_sizes(_measure_images(images), field)
 
 
-GivenImages = Any
-"""In Python: for each image, a mapping with its `height` and `width`, the image itself, or its `pathlib.Path`."""
 Images = Annotated[tuple[Image, ...], ParseWith(parse_images)]
+"""A call's `images`."""
 
 
 def find_transforms(images: Sequence[Image], canvas: Canvas, batch: int) -> Array:
@@ -138,12 +127,48 @@ def find_transforms(images: Sequence[Image], canvas: Canvas, batch: int) -> Arra
     return np.array([image.transform(canvas) for image in images], np.float64).reshape(-1, 6)
 
 
-def to_image(points: Array, fit: Array) -> Array:
-    """Move `[..., 2k]` coordinates, which alternate x and y, from the input to the image that has that fit."""
-    scales, pads = (np.tile(pair.astype(points.dtype), points.shape[-1] // 2) for pair in (fit[:2], fit[2:4]))
+def to_image(points: Array, transform: Array) -> Array:
+    """Move `[..., 2k]` coordinates, which alternate x and y, from the input back to the image with that transform."""
+    num_points = points.shape[-1] // 2
+    scales = np.tile(transform[:2].astype(points.dtype), num_points)
+    pads = np.tile(transform[2:4].astype(points.dtype), num_points)
     moved: Array = (points - pads) / scales
     return moved
 
 
 def size_text(size: Size) -> str:
+    """Write a size as messages show it, so that its width cannot be taken for its height."""
     return f"{size.width} wide by {size.height} high"
+
+
+def _measure_images(images: Any) -> Any:
+    """Return a list with each image's size in its place. What is not valid is left for the parser to reject."""
+    shape: Any = getattr(images, "shape", ())
+    is_lone_array = len(shape) == 3 and (shape[0] == 3 or shape[2] in _CHANNEL_COUNTS)
+    if is_lone_array or _is_path_or_pillow_image(images):
+        return [_measure_image(images)]
+    is_batch = isinstance(images, list | tuple) or len(shape) > 2
+    return list(map(_measure_image, images)) if is_batch else images
+
+
+def _measure_image(image: Any) -> Any:
+    """Return the size of a file's or Pillow's image, or of an array with channels last, first or absent.
+
+    Anything else is left as it is.
+    """
+    if _is_path_or_pillow_image(image):
+        from boxwright.core.image_files import measure_image  # It needs Pillow.
+
+        height, width = measure_image(image)
+        return {"height": height, "width": width}
+    shape = tuple(getattr(image, "shape", ()))
+    if len(shape) == 3 and shape[2] in _CHANNEL_COUNTS:
+        shape = shape[:2]
+    elif len(shape) == 3 and shape[0] in _CHANNEL_COUNTS:
+        shape = shape[1:]
+    return {"height": shape[0], "width": shape[1]} if len(shape) == 2 else image
+
+
+def _is_path_or_pillow_image(image: object) -> bool:
+    """A string does not count as a path, because a server parses requests here and must never open their files."""
+    return hasattr(image, "getpixel") or isinstance(image, PathLike)

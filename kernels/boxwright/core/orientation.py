@@ -65,7 +65,7 @@ def compare_with_file(image: Image.Image) -> None:
     try:
         with Image.open(filename) as original:
             is_same = original.size == image.size and _fingerprint(original) == _fingerprint(image)
-    except OSError:  # the file has gone, so nothing shows that these pixels are its own
+    except OSError:  # The file has gone, so nothing shows that these pixels are its own.
         return
     if is_same:
         _remember(image)
@@ -79,17 +79,21 @@ def measure_upright(image: Image.Image) -> tuple[int, int]:
         upright = upright_if_untouched(image)
         return upright.height, upright.width
     width, height = image.size
-    if isinstance(image, TiffImagePlugin.TiffImageFile):  # whose `size` may already allow for the orientation
+    if isinstance(image, TiffImagePlugin.TiffImageFile):  # Its `size` may already allow for the orientation.
         width = image.tag_v2[TiffImagePlugin.IMAGEWIDTH]
         height = image.tag_v2[TiffImagePlugin.IMAGELENGTH]
-    return (width, height) if _read_transpose(image) in _SWAPPING_SIDES else (height, width)
+    swaps_sides = _read_transpose(image) in _SWAPPING_SIDES
+    return (width, height) if swaps_sides else (height, width)
 
 
 def _is_untouched(image: Image.Image) -> bool:
+    """Return whether an image is known to hold its file's own pixels."""
     if not isinstance(image, ImageFile.ImageFile):
         return False
-    is_undecoded = bool(image.tile) or (image.format == "WEBP" and image.fp is not None)  # a WebP has no tiles
-    return is_undecoded or (id(image) in _fingerprints and _fingerprints[id(image)] == _fingerprint(image))
+    is_undecoded = bool(image.tile) or (image.format == "WEBP" and image.fp is not None)  # A WebP has no `tile`.
+    if is_undecoded:
+        return True
+    return id(image) in _fingerprints and _fingerprints[id(image)] == _fingerprint(image)
 
 
 def _remember(image: Image.Image) -> None:
@@ -105,16 +109,16 @@ def _fingerprint(image: Image.Image) -> _Fingerprint:
 def _read_transpose(image: Image.Image) -> Image.Transpose | None:
     """Return the step that makes the stored pixels upright. No other tag is parsed, so a bad one does no harm."""
     try:
-        exif = Image.Image.getexif(image)  # a PNG's own `getexif` would decode every pixel
+        exif = Image.Image.getexif(image)  # A PNG's own `getexif` would decode every pixel.
         return _TO_UPRIGHT.get(exif.get(ExifTags.Base.Orientation, 1))
-    except (SyntaxError, ValueError, TypeError, struct.error):  # viewers show a file with broken EXIF as it is stored
+    except (SyntaxError, ValueError, TypeError, struct.error):  # Viewers show a file with broken EXIF as it is stored.
         return None
 
 
 def _decode_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
     """Decode a TIFF, which Pillow turns upright by itself.
 
-    Given the file's name, Pillow maps an uncompressed TIFF into memory, and scrambles the rows of a turned one.
+    Given the file's name, Pillow maps an uncompressed TIFF into memory, and scrambles the rows of a rotated one.
     """
     filename = image.filename
     image.filename = ""
@@ -125,7 +129,7 @@ def _decode_tiff(image: TiffImagePlugin.TiffImageFile) -> None:
 
 
 def _has_late_metadata(png: IO[bytes] | None) -> bool:
-    """Say whether a PNG has metadata after its pixels, where Pillow finds an orientation only by decoding them."""
+    """Return whether a PNG has metadata after its pixels, where Pillow finds an orientation only by decoding them."""
     if png is None:
         return False
     png.seek(_PNG_SIGNATURE_BYTES)
