@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright.devices.kernels import compile_options, source
-from boxwright.operators import multibox_target, yolo_box, yolo_loss
+from boxwright.operators import multibox_target, yolo_box, yolo_level
 from boxwright.postprocess import structs
 from boxwright.postprocess.cuda import RECORDS, Batch
 from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES
@@ -37,7 +37,7 @@ def layout(name, dtype):
             [Batch, structs.View, structs.Head, structs.Span, structs.Level, structs.Model, structs.Settings],
         ),
         ("yolo_box.cu", [yolo_box.YoloBoxProblem]),
-        ("yolo_loss.cu", [yolo_loss.Problem]),
+        ("yolo_loss.cu", [yolo_level.Problem]),
         ("multibox.cu", [multibox_target.Problem]),
     ],
 )

@@ -161,7 +161,7 @@ def test_an_anchor_too_thin_to_have_a_code(backend):
         ({"label": [[[-2, *STRIPS[0]]]]}, "label", "has class -2"),
         ({"label": [[[0.5, *STRIPS[0]]]]}, "label", "has class 0.5"),
         ({"label": [[[0, 10, 20, 110, 220]]]}, "label", "look like pixels"),
-        ({"label": [[[0, 0.9, 0, 1.5, 1]]]}, "label", "a centre must lie from 0 to 1"),
+        ({"label": [[[0, 0.9, 0, 1.5, 1]]]}, "label", "a center must lie from 0 to 1"),
         ({"label": [[[0, 0.5, 0.5, 0.25, 0.25]]]}, "label", "must be x1, y1, x2, y2"),
         ({"label": [[[0, 0, np.nan, 1, 1]]]}, "label", "label[0, 0, 2] is nan"),
         ({"label": [[STRIPS[0]]]}, "label", "[1, 1, 4], but cls_pred implies [1, B, 5]"),

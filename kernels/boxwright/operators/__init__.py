@@ -1,1 +1,1 @@
-"""The operators: each one's checked arguments and its response, beside its definition in NumPy."""
+"""The operators. A file has one's arguments and response, then its NumPy version, then its native and CUDA calls."""

@@ -1,4 +1,4 @@
-"""`ssd_loss`: its arguments, its response, and its definition in NumPy, which reads only the anchors that count."""
+"""`ssd_loss`: an SSD's training loss. It reads the predictions only of anchors that are positive or negative."""
 
 import math
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from boxwright.core.validation import Extensible
 from boxwright.devices.kernels import Kernel
 from boxwright.devices.stream import Stream
 from boxwright.operators.losses import reject_non_finite_loss, softmax_cross_entropy
-from boxwright.operators.multibox_target import Matching, assign_on_gpu, assignments, logits_of
+from boxwright.operators.multibox_target import Matching, assign_in_numpy, assign_on_gpu, locate_logits
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import WholeResponse
 from boxwright.postprocess.structs import upload_view
@@ -30,7 +30,9 @@ class SsdParts(Extensible):
     """The two parts of an SSD's loss. Each is `[N]`, divided by the image's positives, or by 1 if it has none."""
 
     localization: Tensor
+    """The smooth L1 loss of the positive anchors' codes."""
     classification: Tensor
+    """The softmax cross-entropy of the positive and the negative anchors."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class SsdLossResponse(WholeResponse):
     """`[N]`: the sum of the parts."""
     parts: SsdParts
     num_positive: Tensor
-    """`[N]`."""
+    """`[N]`: the number of positive anchors in each image."""
 
 
 @dataclass(eq=False, kw_only=True)
@@ -59,15 +61,10 @@ class SsdLoss(Matching[SsdLossResponse]):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        count = len(self.priors)
-        shape = (self.batch, count, 4) if self.loc_pred.ndim > 2 else (self.batch, 4 * count)
+        num_anchors = len(self.priors)
+        shape = (self.batch, num_anchors, 4) if self.loc_pred.ndim > 2 else (self.batch, 4 * num_anchors)
         self.loc_pred = with_shape(self.loc_pred, "loc_pred", shape, "anchor and cls_pred imply")
         reject_unscaled_integers(self.loc_pred, "loc_pred")
-
-    def respond(self, sums: Array, num_positive: Array) -> SsdLossResponse:
-        """Build the response from `[2, N]` sums: the two parts, before they are divided by the positives."""
-        parts = sums / np.maximum(num_positive, 1).astype(self.real)
-        return SsdLossResponse(parts.sum(axis=0), SsdParts(*parts), num_positive.astype(np.int64))
 
     def compute(self, backend: Backend, budget: Budget) -> SsdLossResponse:
         if backend.gpu:
@@ -75,38 +72,56 @@ class SsdLoss(Matching[SsdLossResponse]):
         return _compute_in_numpy(self, budget)
 
 
+def _respond(sums: Array, num_positive: Array) -> SsdLossResponse:
+    """Build the response from `[2, N]` sums: the two parts, before they are divided by the positives."""
+    parts = sums / np.maximum(num_positive, 1).astype(sums.dtype)
+    return SsdLossResponse(parts.sum(axis=0), SsdParts(*parts), num_positive.astype(np.int64))
+
+
 def _compute_in_numpy(call: SsdLoss, budget: Budget) -> SsdLossResponse:
-    sums, num_positive = np.empty((2, call.batch), call.real), np.empty(call.batch, np.int64)
-    for image, (positives, negatives, classes, codes) in enumerate(assignments(call, budget)):
-        misses = np.abs(call.loc_pred[image].reshape(-1, 4)[positives].astype(call.real, copy=False) - codes)
-        counted = np.concatenate([positives, negatives])
-        logits = call.cls_pred[image].take(counted, axis=1).astype(call.real, copy=False)
-        entropies = softmax_cross_entropy(logits, np.concatenate([classes, np.zeros_like(negatives)]))
-        sums[:, image] = np.where(misses < 1, misses * misses / 2, misses - 0.5).sum(), entropies.sum()
+    real = call.real
+    sums = np.empty((2, call.batch), real)
+    num_positive = np.empty(call.batch, np.int64)
+    for image, (positives, negatives, classes, codes) in enumerate(assign_in_numpy(call, budget)):
+        predicted_codes = call.loc_pred[image].reshape(-1, 4)[positives].astype(real, copy=False)
+        errors = np.abs(predicted_codes - codes)
+        smooth_l1 = np.where(errors < 1, errors * errors / 2, errors - 0.5)
+
+        anchors = np.concatenate([positives, negatives])
+        targets = np.concatenate([classes, np.zeros_like(negatives)])
+        logits = call.cls_pred[image].take(anchors, axis=1).astype(real, copy=False)
+        entropies = softmax_cross_entropy(logits, targets)
+
+        sums[0, image] = smooth_l1.sum()
+        sums[1, image] = entropies.sum()
         num_positive[image] = len(positives)
         if not math.isfinite(sums[:, image].sum()):
-            suspects = logits_of(call, image, counted.item(entropies.argmax()))
-            raise not_finite_error([*suspects, *_worst_code(call, image, positives, misses)])
-    return call.respond(sums, num_positive)
+            suspects = locate_logits(call, image, anchors.item(entropies.argmax()))
+            if errors.size:
+                suspects.append(_locate_worst_code(call, image, positives, errors))
+            raise not_finite_error(suspects)
+    return _respond(sums, num_positive)
 
 
-def _worst_code(call: SsdLoss, image: int, positives: Array, misses: Array) -> list[TensorValue]:
-    if not misses.size:
-        return []
-    at, code = position_of_largest(misses)
-    position = (positives.item(at), code) if call.loc_pred.ndim == 3 else (4 * positives.item(at) + code,)
-    return [TensorValue("loc_pred", call.loc_pred, (image, *position))]
+def _locate_worst_code(call: SsdLoss, image: int, positives: Array, errors: Array) -> TensorValue:
+    """Return the value of `loc_pred` behind the largest of the `[positives, 4]` errors."""
+    index, coordinate = position_of_largest(errors)
+    anchor = positives.item(index)
+    position = (image, anchor, coordinate) if call.loc_pred.ndim == 3 else (image, 4 * anchor + coordinate)
+    return TensorValue("loc_pred", call.loc_pred, position)
 
 
 def _compute_on_gpu(stream: Stream, call: SsdLoss) -> SsdLossResponse:
-    problem, not_finite = assign_on_gpu(stream, call, reads_logits=True)
+    problem, gpu_not_finite = assign_on_gpu(stream, call, reads_logits=True)
     problem.loc_pred = upload_view(stream, call.loc_pred)
-    if call.loc_pred.ndim == 2:
+    if call.loc_pred.ndim == 2:  # View `[N, 4P]` as `[N, P, 4]`.
         problem.loc_pred.steps[1] = 4 * problem.loc_pred.channel_step
-    outputs = stream.allocate((2, call.batch), call.real), stream.allocate([call.batch], np.int32)
-    problem.sums, problem.num_positive = (output.address for output in outputs)
+    gpu_sums = stream.allocate((2, call.batch), call.real)
+    gpu_num_positive = stream.allocate([call.batch], np.int32)
+    problem.sums = gpu_sums.address
+    problem.num_positive = gpu_num_positive.address
     stream.launch(Kernel("multibox.cu", "sum_losses", call.real), call.batch, problem)
-    fault, sums, num_positive = stream.download(not_finite, *outputs)
-    if fault.item():
+    not_finite, sums, num_positive = stream.download(gpu_not_finite, gpu_sums, gpu_num_positive)
+    if not_finite.item():
         reject_non_finite_loss(call)
-    return call.respond(sums, num_positive)
+    return _respond(sums, num_positive)

@@ -1,8 +1,7 @@
-"""`yolo_box`: its arguments, its response, and its definition in NumPy."""
+"""`yolo_box`: decode every cell of one YOLOv3 head, as PaddlePaddle's operator does."""
 
 from ctypes import Structure, c_double, c_int, c_void_p
 from dataclasses import dataclass
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -36,20 +35,16 @@ from boxwright.specs.families.common import CLASSES, OBJECTNESS
 from boxwright.specs.layout import HeadShape, Span
 
 
-def count_anchors(anchors: tuple[float, ...]) -> int:
-    if not anchors or len(anchors) % 2:
-        raise BadArgumentError(f"anchors must be pairs of width and height, but has {len(anchors)} numbers.", "anchors")
-    return len(anchors) // 2
-
-
 class BoxesAndScores(NamedTuple):
+    """What `yolo_box` returns in Python: `boxes [N, A*H*W, 4]` as x1, y1, x2, y2, and `scores [N, A*H*W, C]`."""
+
     boxes: Array
     scores: Array
 
 
 @dataclass(frozen=True, eq=False)
 class YoloBoxResponse(Response[BoxesAndScores]):
-    """A row for every anchor and cell; one under `conf_thresh` is all zeros."""
+    """A row for every anchor and cell. A row whose confidence is under `conf_thresh` is all zeros."""
 
     boxes: Tensor
     """`[N, A*H*W, 4]`: x1, y1, x2, y2 in image pixels."""
@@ -78,57 +73,47 @@ class YoloBox(Call[BoxesAndScores]):
     conf_thresh: Fraction
     """A row whose confidence is under this is all zeros."""
     downsample_ratio: Count
-    """Input pixels to a cell."""
+    """The side of a cell, in input pixels."""
     clip_bbox: bool = True
+    """Whether boxes are clipped to the image."""
     scale_x_y: Positive = 1.0
+    """How many cells wide the range of a box's center is."""
     iou_aware: bool = False
+    """Whether `x` starts with a predicted IoU for each anchor."""
     iou_aware_factor: Fraction = 0.5
+    """The predicted IoU's weight in the confidence, with `iou_aware`."""
 
     def __post_init__(self) -> None:
         self.num_anchors = count_anchors(self.anchors)
-        depth = self.iou_aware + CLASSES + self.class_num
-        why = f"anchors{', iou_aware' if self.iou_aware else ''} and class_num imply"
-        self.x = with_shape(self.x, "x", ("N", self.num_anchors * depth, "H", "W"), why)
+        self.objectness_column = int(self.iou_aware) + OBJECTNESS
+        depth = int(self.iou_aware) + CLASSES + self.class_num
+        reason = "anchors, iou_aware and class_num imply" if self.iou_aware else "anchors and class_num imply"
+        self.x = with_shape(self.x, "x", ("N", self.num_anchors * depth, "H", "W"), reason)
         reject_unscaled_integers(self.x, "x")
         shape = HeadShape(depth, self.x.shape[2:], self.num_anchors, self.iou_aware)
         self.head = Head(shape, 0, "x", self.x.dtype, channels_last=False)
         self.img_size = with_shape(self.img_size, "img_size", (self.batch, 2), "x implies")
-        for at, size in enumerate(chain.from_iterable(fetch_to_host(self.img_size).tolist())):
-            if not 1 <= size <= MAX_NUMBER or size % 1:
-                place = TensorValue("img_size", self.img_size, divmod(at, 2))
-                raise BadArgumentError(f"{place}, but a size is a whole number from 1 to {MAX_NUMBER}.", "img_size")
-
-    @property
-    def num_rows(self) -> int:
-        return self.head.shape.rows
-
-    @property
-    def real(self) -> Real:
-        return real_type(self.x.dtype)
-
-    @property
-    def gate(self) -> float:
-        """A row whose objectness logit is under this cannot reach `conf_thresh`."""
-        return logit_bound(self.conf_thresh, 1 - self.iou_aware_factor * self.iou_aware)
+        _check_image_sizes(self.img_size)
 
     @property
     def batch(self) -> int:
         return len(self.x)
 
-    def make_outputs(self) -> tuple[Array, Array]:
-        """Return the boxes and the scores, as zeros."""
-        return np.zeros((self.batch, self.num_rows, 4), self.real), np.zeros(
-            (self.batch, self.num_rows, self.class_num), self.real
-        )
+    @property
+    def num_rows(self) -> int:
+        """The number of rows in one image, which is `A*H*W`."""
+        return self.head.shape.rows
 
-    def respond(self, boxes: Array, scores: Array) -> YoloBoxResponse:
-        """Wrap a back end's outputs, unless some row of them is not finite."""
-        if faults := [position[:2] for position in map(first_not_finite, (boxes, scores)) if position]:
-            image, row = min(faults)
-            values = self.head.locate(self.x, image, row, Span(0, 0, self.head.shape.depth))
-            iou, own = values[: self.iou_aware], values[self.iou_aware :]
-            raise not_finite_error(own[:OBJECTNESS], own[OBJECTNESS:] + iou)
-        return YoloBoxResponse(boxes, scores)
+    @property
+    def real(self) -> Real:
+        """The type to compute in."""
+        return real_type(self.x.dtype)
+
+    @property
+    def filter_bound(self) -> float:
+        """A row whose objectness logit is under this cannot reach `conf_thresh`."""
+        objectness_power = 1 - self.iou_aware_factor if self.iou_aware else 1.0
+        return logit_bound(self.conf_thresh, objectness_power)
 
     def compute(self, backend: Backend, budget: Budget) -> YoloBoxResponse:
         if backend.gpu:
@@ -138,40 +123,95 @@ class YoloBox(Call[BoxesAndScores]):
         return _compute_in_numpy(self, budget)
 
 
+def count_anchors(anchors: tuple[float, ...]) -> int:
+    """Return the number of anchors in a flat list of their widths and heights, or reject the list."""
+    if not anchors or len(anchors) % 2:
+        raise BadArgumentError(f"anchors must be pairs of width and height, but has {len(anchors)} numbers.", "anchors")
+    return len(anchors) // 2
+
+
+def _check_image_sizes(img_size: Array) -> None:
+    for index, side in enumerate(fetch_to_host(img_size).ravel().tolist()):
+        is_valid = 1 <= side <= MAX_NUMBER and side % 1 == 0
+        if not is_valid:
+            value = TensorValue("img_size", img_size, divmod(index, 2))
+            raise BadArgumentError(f"{value}, but a size is a whole number from 1 to {MAX_NUMBER}.", "img_size")
+
+
+def _make_zero_outputs(call: YoloBox) -> tuple[Array, Array]:
+    shape = (call.batch, call.num_rows)
+    real = call.real
+    return np.zeros((*shape, 4), real), np.zeros((*shape, call.class_num), real)
+
+
+def _check_outputs(call: YoloBox, boxes: Array, scores: Array) -> None:
+    """Raise `NotFiniteError` for the first row of the outputs that is not finite, if there is one."""
+    bad_rows = [position[:2] for position in (first_not_finite(boxes), first_not_finite(scores)) if position]
+    if bad_rows:
+        image, row = min(bad_rows)
+        values = call.head.locate(call.x, image, row, Span(0, 0, call.head.shape.depth))
+        ious = values[: int(call.iou_aware)]
+        codes = values[len(ious) : call.objectness_column]
+        logits = values[call.objectness_column :]
+        raise not_finite_error(codes, logits + ious)
+
+
 def _compute_in_numpy(call: YoloBox, budget: Budget) -> YoloBoxResponse:
-    """The answer is dense, but nearly all zeros, so only the rows that pass are computed."""
-    head, real, first, (all_boxes, all_scores) = call.head, call.real, int(call.iou_aware), call.make_outputs()
+    """The outputs are dense, but nearly all zeros, so only the rows that reach `conf_thresh` are computed."""
+    all_boxes, all_scores = _make_zero_outputs(call)
+    if not call.num_rows:
+        return YoloBoxResponse(all_boxes, all_scores)
     is_finite = True
-    for image in range(call.batch if call.num_rows else 0):
+    for image in range(call.batch):
         budget.check_time()
-        rows = not_under(head.dequantize(head.view(call.x, image, Span(0, first + OBJECTNESS)), real), real(call.gate))
-        ious, logits = np.hsplit(head.dequantize(head.gather(call.x, image, rows), real), [first])
-        confidences = sigmoid(logits[:, OBJECTNESS, None])
-        if call.iou_aware:
-            confidences = iou_aware_confidence(confidences, sigmoid(ious), call.iou_aware_factor)
-        kept = not_under(confidences, real(call.conf_thresh))
-        rows, logits = rows[kept], logits[kept]
-        all_boxes[image, rows] = boxes = _decode_boxes(call, image, rows, logits[:, :OBJECTNESS])
-        all_scores[image, rows] = scores = scaled_sigmoid(logits[:, CLASSES:], confidences[kept])
+        rows, logits, confidences = _find_confident_rows(call, image)
+        boxes = _decode_boxes(call, image, rows, logits[:, :OBJECTNESS])
+        scores = scaled_sigmoid(logits[:, CLASSES:], confidences)
+        all_boxes[image, rows] = boxes
+        all_scores[image, rows] = scores
         is_finite &= bool(np.isfinite(boxes).all() and np.isfinite(scores).all())
-    return YoloBoxResponse(all_boxes, all_scores) if is_finite else call.respond(all_boxes, all_scores)
+    if not is_finite:
+        _check_outputs(call, all_boxes, all_scores)
+    return YoloBoxResponse(all_boxes, all_scores)
+
+
+def _find_confident_rows(call: YoloBox, image: int) -> tuple[Array, Array, Array]:
+    """Return the `[K]` rows that are not under `conf_thresh`, their `[K, 5 + C]` logits, and `[K, 1]` confidences."""
+    head = call.head
+    real = call.real
+    objectness = head.dequantize(head.view(call.x, image, Span(0, call.objectness_column)), real)
+    rows = not_under(objectness, real(call.filter_bound))
+    values = head.dequantize(head.gather(call.x, image, rows), real)
+    logits = values[:, 1:] if call.iou_aware else values
+    confidences = sigmoid(logits[:, OBJECTNESS, None])
+    if call.iou_aware:
+        confidences = iou_aware_confidence(confidences, sigmoid(values[:, :1]), call.iou_aware_factor)
+    kept = not_under(confidences, real(call.conf_thresh))
+    return rows[kept], logits[kept], confidences[kept]
 
 
 def _decode_boxes(call: YoloBox, image: int, rows: Array, codes: Array) -> Array:
     """Return `[K, 4]` corners from `[K, 4]` codes. The last axis of the other arrays holds x and then y."""
-    real, grid = call.real, call.x.shape[2:]
-    anchor, y, x = np.unravel_index(rows, (call.num_anchors, *grid))
+    real = call.real
+    height, width = call.x.shape[2:]
+    anchors, ys, xs = np.unravel_index(rows, (call.num_anchors, height, width))
     image_size = call.img_size[image, ::-1].astype(real)
-    cell_size = image_size / np.array(grid[::-1], real)
-    centers = np.column_stack([x, y]).astype(real) + scaled_sigmoid(codes[:, :2], real(call.scale_x_y))
+    cell_size = image_size / np.array([width, height], real)
+    centers = np.column_stack([xs, ys]).astype(real) + scaled_sigmoid(codes[:, :2], real(call.scale_x_y))
     centers = (centers - real((call.scale_x_y - 1) / 2)) * cell_size
-    half_anchors = np.array(call.anchors, real).reshape(-1, 2) * cell_size / real(2 * call.downsample_ratio)
-    halves = np.exp(codes[:, 2:]) * half_anchors[anchor]
-    low, high = centers - halves, centers + halves
-    return np.hstack([np.maximum(low, 0), np.minimum(high, image_size - 1)] if call.clip_bbox else [low, high])
+    half_anchor_sizes = np.array(call.anchors, real).reshape(-1, 2) * cell_size / real(2 * call.downsample_ratio)
+    half_sizes = np.exp(codes[:, 2:]) * half_anchor_sizes[anchors]
+    low = centers - half_sizes
+    high = centers + half_sizes
+    if call.clip_bbox:
+        low = np.maximum(low, 0)
+        high = np.minimum(high, image_size - 1)
+    return np.hstack([low, high])
 
 
 class YoloBoxProblem(Structure):
+    """The ctypes mirror of the struct that the native core and the CUDA kernel both take."""
+
     _fields_ = (
         ("x", structs.Head),
         ("img_size", View),
@@ -188,7 +228,7 @@ def _write_problem(call: YoloBox) -> YoloBoxProblem:
         images=call.batch,
         class_num=call.class_num,
         clip_bbox=call.clip_bbox,
-        gate=call.gate,
+        gate=call.filter_bound,
         conf_thresh=call.conf_thresh,
         downsample_ratio=call.downsample_ratio,
         scale_x_y=call.scale_x_y,
@@ -197,18 +237,28 @@ def _write_problem(call: YoloBox) -> YoloBoxProblem:
 
 
 def _compute_natively(call: YoloBox) -> YoloBoxResponse:
-    real, (boxes, scores) = call.real, call.make_outputs()
-    problem, anchors = bytes(_write_problem(call)), np.array(call.anchors, real)
-    is_finite = not boxes.size or CORES[real].yolo_box(problem, call.x, call.img_size, anchors, boxes, scores)
-    return YoloBoxResponse(boxes, scores) if is_finite else call.respond(boxes, scores)
+    boxes, scores = _make_zero_outputs(call)
+    if boxes.size:
+        real = call.real
+        problem = bytes(_write_problem(call))
+        anchors = np.array(call.anchors, real)
+        is_finite = CORES[real].yolo_box(problem, call.x, call.img_size, anchors, boxes, scores)
+        if not is_finite:
+            _check_outputs(call, boxes, scores)
+    return YoloBoxResponse(boxes, scores)
 
 
 def _compute_on_gpu(stream: Stream, call: YoloBox) -> YoloBoxResponse:
-    real, problem = call.real, _write_problem(call)
-    boxes, scores = (stream.zeros((call.batch, call.num_rows, depth), real) for depth in (4, call.class_num))
+    real = call.real
+    gpu_boxes = stream.zeros((call.batch, call.num_rows, 4), real)
+    gpu_scores = stream.zeros((call.batch, call.num_rows, call.class_num), real)
+    problem = _write_problem(call)
     point_head(problem.x, call.head, stream.upload(call.x))
     problem.img_size = upload_view(stream, call.img_size)
     problem.anchors = stream.upload(np.array(call.anchors, real)).address
-    problem.boxes, problem.scores = boxes.address, scores.address
+    problem.boxes = gpu_boxes.address
+    problem.scores = gpu_scores.address
     stream.launch(Kernel("yolo_box.cu", "yolo_box", real), blocks_for(call.batch * call.num_rows), problem)
-    return call.respond(*stream.download(boxes, scores))
+    boxes, scores = stream.download(gpu_boxes, gpu_scores)
+    _check_outputs(call, boxes, scores)
+    return YoloBoxResponse(boxes, scores)
