@@ -3,11 +3,12 @@
 
 export async function detect(url, detector, output, shape, image, threshold = 0.25) {
   const [, channels, rows] = shape;
-  const gate = Math.fround(threshold); // scores are compared as float32
-  const indices = [], values = [];
+  const cutoff = Math.fround(threshold); // Scores are compared as float32.
+  const indices = [];
+  const values = [];
   for (let row = 0; row < rows; row++) {
     let channel = 4;
-    while (channel < channels && output[channel * rows + row] < gate) channel++; // a NaN passes
+    while (channel < channels && output[channel * rows + row] < cutoff) channel++; // A NaN passes.
     if (channel === channels) continue;
     indices.push(row);
     for (channel = 0; channel < channels; channel++) values.push(output[channel * rows + row]);
@@ -27,8 +28,8 @@ export async function detect(url, detector, output, shape, image, threshold = 0.
 
   const headers = { "Content-Type": "application/x-boxwright", Accept: "application/json" };
   const response = await fetch(`${url}/v1/detect`, { method: "POST", headers, body });
-  const answer = await response.json();
-  if (!response.ok) throw new Error(`${answer.code}: ${answer.error}`);
-  for (const { code, message } of answer.warnings) console.warn(`${code}: ${message}`);
-  return answer.results[0];
+  const reply = await response.json();
+  if (!response.ok) throw new Error(`${reply.code}: ${reply.error}`);
+  for (const { code, message } of reply.warnings) console.warn(`${code}: ${message}`);
+  return reply.results[0];
 }

@@ -8,10 +8,10 @@ from tests.manual import code_block
 
 CHECKS = """
 from importlib.util import find_spec
-from boxwright import Detector, ops
+from boxwright import ops
+from boxwright_client import Client
 
 assert not any(map(find_spec, ["fastapi", "orjson", "PIL", "pydantic", "tomli"])), "the install is not small"
-(found,) = Detector(preset="yolov8").detect([output], images)
 np.testing.assert_allclose(found.boxes, [[270, 140, 370, 340]], rtol=1e-6)
 with Client(URL) as client:
     assert client.detect("yolov8", [output], images)[0].boxes.tolist() == found.boxes.tolist()
@@ -21,5 +21,5 @@ assert len(ops.nms(found.boxes[None], found.scores[None, :, None], backend="nati
 
 if __name__ == "__main__":
     with serving([*BOXWRIGHT, "serve"]) as server:
-        program = code_block("import numpy", server.url) + CHECKS.replace("URL", repr(server.url))
+        program = code_block("import numpy") + CHECKS.replace("URL", repr(server.url))
         sys.exit(subprocess.run([sys.argv[1], "-W", "error", "-c", program], check=False).returncode)

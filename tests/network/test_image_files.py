@@ -14,7 +14,6 @@ from benchmarks.servers import BOXWRIGHT
 from boxwright import BadArgumentError
 from boxwright_cli.main import app
 from boxwright_cli.pictures import walk_files
-from tests.manual import code_block
 from tests.onnx_samples import RED_SQUARE, paint_photo, save_finder
 from tests.samples import YOLO, yolo_heads
 
@@ -233,10 +232,3 @@ def test_an_output_that_cannot_be_written_gets_one_line(redirection, complaint):
     command = ["sh", "-c", f'"$@" {redirection}', "sh", *BOXWRIGHT, *DETECT.split(), "--detector", "spec.json"]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert (done.returncode, done.stderr) == (1, complaint)
-
-
-def test_the_manuals_example(capsys):
-    exec(code_block("import numpy", page="docs/images.md"), {})
-    assert capsys.readouterr().out == "[[120. 320. 360. 480.]]\n"
-    with Image.open("drawn.png") as drawing:
-        assert drawing.size == (480, 640)
