@@ -121,9 +121,7 @@ class Limits:
         memory, seconds = self.max_working_bytes * _SHARE_OF_SMALL, self.max_cpu_seconds
         if body_bytes > _SMALL_BODY:
             memory, seconds = self.max_working_bytes, seconds * _TIME_OF_LARGE * body_bytes / _SMALL_BODY
-        return Budget(
-            self.max_candidates, self.max_nms_pairs, self.max_box_pairs, memory, seconds, self.max_answer_values
-        )
+        return Budget(self, memory, seconds)  # type: ignore[arg-type]
 
     def check_call(self, call: Call[Any], budget: Budget) -> int:
         """Refuse a call that is too large by its shapes. Return the most values in its answer."""

@@ -55,7 +55,7 @@ def kept_heap(count, **options):
 )
 def test_work_stops_when_its_time_is_up(cpu, form):
     with pytest.raises(OverLimitError, match="max_cpu_seconds"):
-        compute(call_of(form), cpu, Budget(max_cpu_seconds=1, deadline=time.thread_time()))
+        compute(call_of(form), cpu, Budget(seconds_allowed=1, deadline=time.thread_time()))
 
 
 @pytest.mark.native

@@ -39,7 +39,7 @@ def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Bu
         ]
     left = _NO_LIMITS
     if budget is not UNLIMITED:
-        left = budget.candidates_left, budget.max_nms_pairs - budget.nms_pairs, budget.seconds_left
+        left = budget.candidates_left, budget.limits.max_nms_pairs - budget.nms_pairs, budget.seconds_left
     outcome: tuple[list[KeptRows], int, int, int, int] = core.select(
         model, settings, channels_last, arrays, fits, *left
     )
