@@ -13,7 +13,8 @@ from boxwright.core.tensors import Array, shape_text
 from boxwright.core.validation import as_mapping
 from boxwright.datasets.files import load_heads
 from boxwright.inspection.evidence import classes_text
-from boxwright.inspection.inspect import Candidate, InspectResponse, decodes
+from boxwright.inspection.inspect import Candidate, InspectResponse
+from boxwright.inspection.trials import decodes
 from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright_cli.detectors import InputSize, read_size

@@ -1,6 +1,6 @@
 """Say which spec would decode heads whose shapes do not fit the one that was given.
 
-The advice is a whole spec, so that nothing of the wrong one lingers, and it has been tried on those very heads.
+The hint is a whole spec, so that nothing of the wrong one lingers, and it has been tried on those very heads.
 """
 
 import json
@@ -14,64 +14,53 @@ from boxwright.core.errors import BadShapeError, ShapeMismatchError
 from boxwright.core.tensor_forms import Sparse
 from boxwright.core.tensors import shape_text, stored_values
 from boxwright.core.validation import as_mapping
-from boxwright.inspection import extras
-from boxwright.inspection.evidence import Guess, Tensors, classes_text
-from boxwright.inspection.inspect import (
-    confirm_guess,
-    decodes,
-    fetch_tensor,
-    rank_guesses,
-    spell_out,
-    try_guess,
-)
+from boxwright.inspection.evidence import Guess, Tensors, classes_text, list_shapes
+from boxwright.inspection.inspect import fetch_tensors, rank_guesses, spell_out
+from boxwright.inspection.rows import USUAL_MASK_CHANNELS, guess_rows_with_extras
+from boxwright.inspection.trials import confirm_guess, decodes, passes_trial
 from boxwright.specs.families.common import WithExtras
 from boxwright.specs.layout import MAX_HEADS
-from boxwright.specs.matching import fits_layouts
+from boxwright.specs.matching import fits_layouts, join_words
 from boxwright.specs.parsing import FAMILIES, preset
 from boxwright.specs.spec import Spec
 
-
-def join_words(words: list[str], conjunction: str) -> str:
-    """Return words as a list in a sentence, such as "a, b and c"."""
-    return f" {conjunction} ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
-
-
 _MIN_POINTS = 1
+"""A guess with fewer points rests on too little to be a hint."""
 _MIN_LEAD = 0.5
-"""A guess is advice only if it has this many more points than any other."""
+"""A guess is a hint only if it has at least this many more points than any other."""
 _ANCHORED = ("yolov3", "yolov5")
-"""Their heads look alike."""
-_ONE_MODEL_A_PRESET = {"grid", "table", "rtdetr"}
-"""No preset of these families can stand for another."""
+"""The heads of these two families look alike, so a hint may leave the choice between them to the user."""
+_MIXED_FAMILIES = {"grid", "table", "rtdetr"}
+"""These families hold unrelated models, so having the family right does not show that the preset is."""
 _MANUAL = "docs/models.md lists the heads that each preset takes, and docs/own-models.md shows how to describe others."
 
 
 def add_advice(error: ShapeMismatchError, spec: Spec, heads: Sequence[Any]) -> BadShapeError:
     """Return the error for heads that do not fit their spec, followed by the spec that they would fit."""
-    advice = "" if Sparse in map(type, heads) else suggest_fix(spec, heads)
-    return BadShapeError(f"{error}{advice}", error.field)
+    hint = "" if Sparse in map(type, heads) else _write_hint(spec, heads)
+    return BadShapeError(f"{error}{hint}", error.field)
 
 
-def suggest_fix(spec: Spec, tensors: Tensors) -> str:
-    """Return the sentences that follow the news that `tensors` do not fit `spec`, with a space before them."""
+def _write_hint(spec: Spec, tensors: Tensors) -> str:
+    """Return the sentences that follow the error for `tensors` that do not fit `spec`, with a space before them."""
     if not 1 <= len(tensors) <= MAX_HEADS:
         return ""
-    fix = find_fix(spec, tensors)
+    fix = _find_fix(spec, tensors)
     if fix:
         return f" {_describe_fix(fix)}"
     arrays = list(map(stored_values, tensors))
-    if spec.layout == "auto" and fits_layouts(replace(spec, layout="channels_last").layouts, arrays):
-        return ""  # they fit both layouts, and the news says so
+    if spec.channel_order == "auto" and fits_layouts(replace(spec, layout="channels_last").layouts, arrays):
+        return ""  # They match in both channel orders, and the error says so.
     shapes = [shape_text(array.shape) for array in arrays]
     return f" No known spec clearly decodes {join_words(shapes, 'and')} with these values. {_MANUAL}"
 
 
-def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
+def _find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
     """Return the spec that clearly decodes tensors that do not fit `spec`, with all that a user must add to it."""
-    tensors = list(map(fetch_tensor, tensors))
-    guesses = _list_sound(rank_guesses(tensors, None))
+    tensors = fetch_tensors(tensors)
+    guesses = _list_convincing(rank_guesses(tensors, None))
     if not guesses or "input_size" in guesses[0].missing:
-        at_given_size = _list_sound(rank_guesses(tensors, spec.input_size))
+        at_given_size = _list_convincing(rank_guesses(tensors, spec.input_size))
         if at_given_size and _shows_size(at_given_size[0], tensors):
             guesses = at_given_size
     if not guesses:
@@ -86,29 +75,29 @@ def find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
     return None
 
 
-def _list_sound(guesses: list[Guess]) -> list[Guess]:
+def _list_convincing(guesses: list[Guess]) -> list[Guess]:
     return [guess for guess in guesses if guess.is_valid and guess.points >= _MIN_POINTS]
 
 
 def _shows_size(guess: Guess, tensors: Tensors) -> bool:
-    """Whether the tensors bear out the input size that a guess was given, by not also fitting twice that size."""
+    """Return whether the tensors bear out the input size that a guess was given, by not also fitting twice that."""
     doubled = {side: 2 * length for side, length in guess.fields["input_size"].items()}
     fields = guess.fields | {"input_size": doubled}
     if "priors" in guess.missing:
         return any(not decodes({**fields, "preset": name}, tensors) for name in guess.presets)
-    trial = try_guess(replace(guess, fields=fields), tensors)
-    return trial is None or bool(trial.warnings)
+    return not passes_trial(replace(guess, fields=fields), tensors)
 
 
 def _find_fix_with_prototypes(spec: Spec, tensors: Tensors) -> Guess | None:
     """Return the spec whose rows one tensor has, if those need a second tensor of prototypes beside them."""
-    shape = stored_values(tensors[0]).shape
+    shape = list_shapes(tensors)[0]
     if len(tensors) != 1 or not shape or spec.head_layout.prototypes:
         return None
     batch = shape[0] if len(shape) > 2 else 1
-    completed = [tensors[0], np.broadcast_to(np.float32(0), (batch, extras.MASK_CHANNELS, 2, 3))]
+    stand_in_prototypes = np.broadcast_to(np.float32(0), (batch, USUAL_MASK_CHANNELS, 2, 3))
+    completed = [tensors[0], stand_in_prototypes]
     with np.errstate(all="ignore"):
-        guesses = _list_sound(list(extras.guesses(completed, None, has_size=False)))
+        guesses = _list_convincing(list(guess_rows_with_extras(completed, None, has_real_prototypes=False)))
     for guess in guesses:
         if confirm_guess(guess, completed):
             guess.caveats.append("It needs the prototypes as well, which are the model's other output.")
@@ -122,37 +111,36 @@ def _keep_what_holds(fix: Guess, spec: Spec, tensors: Tensors) -> Guess:
     kept: dict[str, Any] = {}
     if spec.family == "yolox" and "resize" in fix.missing:
         kept = {"resize": spec.resize, "preprocessing": dict(spec.family_preprocessing)}
-    kept |= _list_own_input_fields(spec)
+    kept |= _list_stated_input_fields(spec)
     is_same_model = family in (type(spec), spec.decoded_family) and not fix.missing and "preset" not in fix.fields
     has_extras = isinstance(spec, WithExtras) and bool(spec.extra_columns)
-    if spec.preset and is_same_model and not has_extras and spec.family not in _ONE_MODEL_A_PRESET:
+    if spec.preset and is_same_model and not has_extras and spec.family not in _MIXED_FAMILIES:
         kept["preset"] = spec.preset
     missing = [name for name in fix.missing if name not in kept]
     merged = replace(fix, fields=fix.fields | kept, missing=missing)
-    trial = try_guess(merged, tensors) if kept else None
-    return merged if trial and not trial.warnings else fix
+    return merged if kept and passes_trial(merged, tensors) else fix
 
 
-def _list_own_input_fields(spec: Spec) -> dict[str, Any]:
+def _list_stated_input_fields(spec: Spec) -> dict[str, Any]:
     """Return the fields that say how the model is fed, where they are the user's and not a preset's or a default."""
-    usual = preset(spec.preset) if spec.preset else type(spec)
-    own: dict[str, Any] = {}
-    if spec.resize != usual.resize:
-        own["resize"] = spec.resize
+    defaults = preset(spec.preset) if spec.preset else type(spec)
+    stated: dict[str, Any] = {}
+    if spec.resize != defaults.resize:
+        stated["resize"] = spec.resize
     if spec.preprocessing:
-        own["preprocessing"] = as_mapping(spec.preprocessing)
-    return own
+        stated["preprocessing"] = as_mapping(spec.preprocessing)
+    return stated
 
 
-def _differ_only_in_anchored_family(one: Guess, other: Guess) -> bool:
-    are_anchored = {one.fields["family"], other.fields["family"]} == set(_ANCHORED)
-    return are_anchored and one.fields | {"family": None} == other.fields | {"family": None}
+def _differ_only_in_anchored_family(first: Guess, second: Guess) -> bool:
+    are_anchored = {first.fields["family"], second.fields["family"]} == set(_ANCHORED)
+    return are_anchored and first.fields | {"family": None} == second.fields | {"family": None}
 
 
 def _leave_family_open(fix: Guess, other: Guess, spec: Spec) -> Guess:
     """Leave out the family, and the usual `resize` that goes with it."""
     fields = {name: value for name, value in fix.fields.items() if name not in ("family", "resize")}
-    fields |= _list_own_input_fields(spec)
+    fields |= _list_stated_input_fields(spec)
     return replace(fix, fields=fields, missing=["family", *fix.missing], presets=sorted(fix.presets + other.presets))
 
 

@@ -1,4 +1,7 @@
-"""`inspect`. It reads only a sample of the heads, so every back end uses this."""
+"""The operation `inspect`: gather the guesses about some heads, rank them, and offer those that pass their trials.
+
+It reads only a sample of the heads, on the host, so it is the same on every back end.
+"""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,17 +15,21 @@ from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError
 from boxwright.core.images import Size
 from boxwright.core.tensor_forms import StoredTensor
-from boxwright.core.tensors import Array, Quantized, fetch_to_host, stored_values
+from boxwright.core.tensors import Quantized, fetch_to_host
 from boxwright.core.validation import Extensible, ParseWith
-from boxwright.inspection import described, extras, levels, rows, ssd, tables
-from boxwright.inspection.evidence import Guess, HeadSample, Tensors, reshape
-from boxwright.inspection.trials import Trial, needs_scales, try_spec
+from boxwright.inspection.evidence import Guess, HeadSample, Tensors, are_blank, list_shapes, reshape
+from boxwright.inspection.grids import guess_from_templates, guess_levels
+from boxwright.inspection.rows import guess_rows, guess_rows_with_extras
+from boxwright.inspection.tables import guess_ssd, guess_tables
+from boxwright.inspection.trials import confirm_guess
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Call, WholeResponse, is_stack, list_heads
-from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
-from boxwright.specs.layout import MAX_HEADS, Layout
+from boxwright.specs.layout import MAX_HEADS
 from boxwright.specs.matching import squeeze
 from boxwright.specs.parsing import FAMILIES, preset
+
+_MAX_POINTS_BEHIND = 2
+"""A guess further behind the likeliest is not offered, even if that one fails its trial."""
 
 _YOLOX_OR_V6 = (
     "With one row a cell this may be YOLOX, whose resize is 'letterbox_top_left' and whose preprocessing has BGR from "
@@ -30,33 +37,6 @@ _YOLOX_OR_V6 = (
 )
 _USUAL_INPUT = "Its resize and its preprocessing are the usual ones, so check them against how you feed the model."
 _BLANK = "Each head holds one value throughout, so only the shapes speak for this. Try the outputs for a real image."
-
-
-def spell_out(guess: Guess, tensors: Tensors) -> Guess:
-    """Return a copy of a guess that states its `resize`, or lists that as missing, and that has all its caveats."""
-    fields = {name: guess.fields[name] for name in ("preset", "family") if name in guess.fields} | guess.fields
-    missing = list(guess.missing)
-    caveats = list(guess.caveats)
-    if fields["family"] == "yolov5_decoded" and guess.anchors == 1:
-        missing += ["resize", "preprocessing"]
-        caveats.append(_YOLOX_OR_V6)
-    else:
-        usual = preset(fields["preset"]) if "preset" in fields else FAMILIES[fields["family"]]
-        fields.setdefault("resize", usual.resize)
-        caveats.append(_USUAL_INPUT)
-    if are_blank(tensors):
-        caveats.append(_BLANK)
-    return replace(guess, fields=fields, missing=missing, caveats=caveats)
-
-
-def list_unknown_heads(heads: Any) -> Any:
-    """Do what `list_heads` does, with no spec to go by. A lone array is read in the way that some family fits best."""
-
-    def rate(tensors: list[Any]) -> float:
-        guesses = rank_guesses(tensors, None) if heads.dtype.kind in "fiu" else []
-        return guesses[0].points if guesses else -math.inf
-
-    return list(heads) if is_stack(heads, rate) else list_heads(heads)
 
 
 @dataclass(frozen=True)
@@ -89,7 +69,7 @@ class Inspect(Call[InspectResponse]):
     tensor_fields = ("heads",)
 
     heads: tuple[StoredTensor, ...]
-    """The network's outputs for a real photo. Only the first image is read, and integers need no scale."""
+    """The network's outputs for a real image. Only the first image is read, and integers need no scale."""
     input_size: Size | None = None
     """The size of the network's input, if it is known."""
 
@@ -99,51 +79,45 @@ class Inspect(Call[InspectResponse]):
 
     @property
     def batch(self) -> int:
+        """The number of images that the call counts as, which is 1 however many the heads hold."""
         return 1
 
     def compute(self, backend: Backend, budget: Budget) -> InspectResponse:
-        return _inspect(self)
-
-
-def _inspect(call: Inspect) -> InspectResponse:
-    tensors = list(map(fetch_tensor, call.heads))
-    candidates = []
-    for guess in rank_guesses(tensors, call.input_size):
-        advice = spell_out(guess, tensors)
-        why = " ".join([*advice.reasons, *advice.caveats])
-        candidates.append(Candidate(advice.fields, why, tuple(advice.missing), tuple(advice.presets)))
-    return InspectResponse(tuple(candidates))
-
-
-_STAND_INS = {"input_size": {"height": 640, "width": 640}, "num_classes": MAX_NAMED_CLASSES}
-_MAX_COMPARED = 2**17
-_MAX_POINTS_BEHIND = 2
-"""A guess further behind the likeliest is not offered, even if that one fails its trial."""
+        """Return a candidate for each of the ranked guesses."""
+        tensors = fetch_tensors(self.heads)
+        candidates = []
+        for ranked in rank_guesses(tensors, self.input_size):
+            guess = spell_out(ranked, tensors)
+            sentences = " ".join([*guess.reasons, *guess.caveats])
+            candidates.append(Candidate(guess.fields, sentences, tuple(guess.missing), tuple(guess.presets)))
+        return InspectResponse(tuple(candidates))
 
 
 def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
     """Return the best guess of each family or preset that decodes the tensors with no warning, the likeliest first.
 
-    Either all are sound, or all are doubtful, as the likeliest is.
+    If the likeliest is valid, only valid ones are returned. If it is doubtful, all are marked as doubtful.
     """
-    if not 1 <= len(tensors) <= MAX_HEADS or not all(stored_values(tensor).size for tensor in tensors):
+    has_empty_tensor = any(0 in shape for shape in list_shapes(tensors))
+    if not 1 <= len(tensors) <= MAX_HEADS or has_empty_tensor:
         return []
-    tensors = list(map(fetch_tensor, tensors))
+    tensors = fetch_tensors(tensors)
     with np.errstate(all="ignore"):
         guesses = [
             *_guess_usual_exports(tensors, size),
-            *described.guesses(tensors, size),
-            *tables.guesses(tensors, size),
-            *extras.guesses(tensors, size),
+            *guess_from_templates(tensors, size),
+            *guess_tables(tensors, size),
+            *guess_rows_with_extras(tensors, size),
         ]
     guesses.sort(key=attrgetter("points"), reverse=True)
-    best: dict[str, Guess] = {}
+
+    best_by_name: dict[str, Guess] = {}
     for guess in guesses:
         name = guess.fields.get("preset", guess.fields["family"])
         is_likely = not guess.is_ruled_out and guess.points >= guesses[0].points - _MAX_POINTS_BEHIND
-        if is_likely and name not in best and confirm_guess(guess, tensors):
-            best[name] = guess
-    ranked = list(best.values())
+        if is_likely and name not in best_by_name and confirm_guess(guess, tensors):
+            best_by_name[name] = guess
+    ranked = list(best_by_name.values())
     if ranked and ranked[0].is_valid:
         return [guess for guess in ranked if guess.is_valid]
     for guess in ranked:
@@ -152,95 +126,81 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
     return ranked
 
 
-def confirm_guess(guess: Guess, tensors: Tensors) -> bool:
-    """Try a guess, and return whether it decodes the tensors with no warning, if need be after one correction.
+def spell_out(guess: Guess, tensors: Tensors) -> Guess:
+    """Return a copy of a guess that states its `resize`, or lists that as missing, and that has all its caveats."""
+    leading_fields = {name: guess.fields[name] for name in ("preset", "family") if name in guess.fields}
+    fields = leading_fields | guess.fields
+    missing = list(guess.missing)
+    caveats = list(guess.caveats)
+    if fields["family"] == "yolov5_decoded" and guess.anchors == 1:
+        missing += ["resize", "preprocessing"]
+        caveats.append(_YOLOX_OR_V6)
+    else:
+        defaults = preset(fields["preset"]) if "preset" in fields else FAMILIES[fields["family"]]
+        fields.setdefault("resize", defaults.resize)
+        caveats.append(_USUAL_INPUT)
+    if are_blank(tensors):
+        caveats.append(_BLANK)
+    return replace(guess, fields=fields, missing=missing, caveats=caveats)
 
-    It gains the correction and its `layout`, and keeps only those of its presets that pass too.
+
+def list_unknown_heads(heads: Any) -> Any:
+    """Return a caller's heads as a list, with no spec to go by.
+
+    A lone array may be one head, or a stack of several. It is read in whichever way gives the likelier guess.
     """
-    trial = try_guess(guess, tensors)
-    correction = _correct(guess, trial, tensors) if trial else {}
-    if correction:
-        guess.fields |= correction
-        trial = try_guess(guess, tensors)
-    if trial is None or trial.warnings:
-        return False
-    guess.layout = trial.layout
-    if needs_scales(trial.layout, tensors):
-        guess.missing.append("quantization")
-    guess.presets = [name for name in guess.presets if decodes({**guess.fields, "preset": name}, tensors)]
-    return True
+
+    def rate(tensors: list[Any]) -> float:
+        guesses = rank_guesses(tensors, None) if heads.dtype.kind in "fiu" else []
+        return guesses[0].points if guesses else -math.inf
+
+    return list(heads) if is_stack(heads, rate) else list_heads(heads)
 
 
-def try_guess(guess: Guess, tensors: Tensors) -> Trial | None:
-    """Try a guess with stand-ins for its missing fields. A warning about a stand-in is not held against it."""
-    stand_ins = {name: value for name, value in (_STAND_INS | guess.stand_ins).items() if name in guess.missing}
-    trial = try_spec(guess.fields | stand_ins, tensors)
-    return trial and trial._replace(warnings=trial.warnings - stand_ins.keys())
-
-
-def decodes(fields: dict[str, Any], tensors: Tensors) -> Layout | None:
-    """Return how a whole spec reads the tensors, if it does so with no warning."""
-    trial = try_spec(fields, tensors)
-    return trial.layout if trial and not trial.warnings else None
-
-
-def _correct(guess: Guess, trial: Trial, tensors: Tensors) -> dict[str, Any]:
-    """Return the fields that answer a warning about something that the guess had no evidence for."""
-    family = guess.fields["family"]
-    if trial.warnings == {"not_suppressed"} and family == "end_to_end":
-        guess.weigh(0, "Many rows repeat a better one, so they still need NMS, which a table runs.")
-        level = trial.layout.levels[0]
-        others = [name for name in ("mask_coefficients", "keypoints") if getattr(level, name)]
-        return {"family": "table", "columns": [["box", "score", "class_id", *others]]}
-    if trial.warnings == {"already_activated"} and are_blank(tensors):
-        return {"score_activation": "none"} if family in ("ssd", "grid") else {"activated": True}
-    return {}
-
-
-def are_blank(tensors: Tensors) -> bool:
-    """Whether each tensor seems to hold one value throughout, as a placeholder for real outputs does."""
-    for array in map(stored_values, tensors):
-        sample = array.flat[:: array.size // _MAX_COMPARED | 1]
-        if (sample != sample[:1]).any():
-            return False
-    return True
-
-
-def fetch_tensor(tensor: Array | Quantized) -> Array | Quantized:
-    return (
+def fetch_tensors(tensors: Tensors) -> Tensors:
+    """Return the tensors in the host's memory, each with any scale that it has."""
+    return [
         replace(tensor, array=fetch_to_host(tensor.array)) if isinstance(tensor, Quantized) else fetch_to_host(tensor)
-    )
+        for tensor in tensors
+    ]
 
 
 def _guess_usual_exports(tensors: Tensors, size: Size | None) -> list[Guess]:
-    """Read the tensors as they stand. If no guess is sound, leave out their spare axes, and then add a batch axis."""
-    guesses, shapes = list[Guess](), tuple(stored_values(tensor).shape for tensor in tensors)
-    unspared = tuple((*shape[:1], *squeeze(shape[1:])) for shape in shapes)
-    for views in dict.fromkeys((shapes, unspared, tuple((1, *squeeze(shape)) for shape in shapes))):
-        guesses += _guess_as_shaped(list(map(reshape, tensors, views)), size)
+    """Read the tensors as they stand. If no guess is valid, leave out their spare axes, and then add a batch axis."""
+    as_given = tuple(list_shapes(tensors))
+    without_spare_axes = tuple((*shape[:1], *squeeze(shape[1:])) for shape in as_given)
+    as_one_image = tuple((1, *squeeze(shape)) for shape in as_given)
+    guesses: list[Guess] = []
+    for shapes in dict.fromkeys((as_given, without_spare_axes, as_one_image)):
+        guesses += _guess_as_shaped(list(map(reshape, tensors, shapes)), size)
         if any(guess.is_valid for guess in guesses):
             break
     return guesses
 
 
 def _guess_as_shaped(tensors: Tensors, size: Size | None) -> Iterator[Guess]:
-    if len({stored_values(tensor).shape[:1] for tensor in tensors}) != 1:
+    """Yield the guesses for tensors that start with one batch axis, in each channel order that they could have."""
+    shapes = list_shapes(tensors)
+    if len({shape[:1] for shape in shapes}) != 1:
         return
-    axes = [stored_values(tensor).ndim for tensor in tensors]
-    if len(axes) > 2 and axes.count(3) == 1:  # YOLOv5's raw grids may come beside its decoded output
-        found = _guess_as_shaped([tensors[axes.index(3)]], size)
-        yield from (guess for guess in found if guess.fields["family"] == "yolov5_decoded")
-    for last in (False, True) if set(axes) in ({3}, {4}) else (True,) if set(axes) == {5} else ():
-        samples = [HeadSample(tensor, last) for tensor in tensors]
+    ranks = [len(shape) for shape in shapes]
+    if len(ranks) > 2 and ranks.count(3) == 1:  # YOLOv5's raw grids may come beside its decoded rows.
+        guesses = _guess_as_shaped([tensors[ranks.index(3)]], size)
+        yield from (guess for guess in guesses if guess.fields["family"] == "yolov5_decoded")
+    if set(ranks) not in ({3}, {4}, {5}):
+        return
+    channel_orders = (True,) if ranks[0] == 5 else (False, True)
+    for channels_last in channel_orders:
+        samples = [HeadSample(tensor, channels_last) for tensor in tensors]
         if all(sample.is_usable for sample in samples):
-            yield from _guess_in_order(samples, size)
+            yield from _guess_from_samples(samples, size)
 
 
-def _guess_in_order(samples: Sequence[HeadSample], size: Size | None) -> Iterator[Guess]:
+def _guess_from_samples(samples: Sequence[HeadSample], size: Size | None) -> Iterator[Guess]:
     if len(samples[0].grid) == 2:
-        yield from levels.guesses(samples, size)
+        yield from guess_levels(samples, size)
     elif len(samples) == 1:
-        yield from rows.guesses(samples[0], size)
+        yield from guess_rows(samples[0], size)
     elif len(samples) == 2:
         codes, scores = sorted(samples, key=lambda sample: sample.channels != 4)
-        yield from ssd.guesses(codes, scores, size)
+        yield from guess_ssd(codes, scores, size)

@@ -1,6 +1,7 @@
-"""Try a spec on heads before it is suggested, as `detect` would take them.
+"""Try a guess on the heads before it is suggested, so that following it gives no error and no warning.
 
-The back ends lie above this package, so the few faults that only they report are looked for here.
+A trial plans the call and runs its checks as `detect` does. It runs no back end, since an error must be quick to make,
+so it looks itself for the few bad values that only a back end would report.
 """
 
 import math
@@ -13,40 +14,93 @@ from boxwright.core.detections import Detections
 from boxwright.core.errors import InputError
 from boxwright.core.numerics import sigmoid
 from boxwright.core.tensors import Array, stored_values
-from boxwright.inspection.evidence import Tensors, is_unscaled, match_samples
+from boxwright.inspection.evidence import MAX_VALUE, Guess, Tensors, are_blank, is_unscaled, match_samples
 from boxwright.postprocess.checks.verdict import check_heads
 from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.plan import Plan, plan_detect
+from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
 from boxwright.specs.layout import PADDING_CLASS, Activation, Coding, Layout, Span
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.parsing import parse_spec
 
-_MAX_VALUE = 1e9
-_MAX_IMAGES = 16
+_STAND_INS = {"input_size": {"height": 640, "width": 640}, "num_classes": MAX_NAMED_CLASSES}
+"""Made-up values for the missing fields of a guess that has none of its own."""
+_MAX_SCANNED_IMAGES = 16
 _MAX_SCANNED_VALUES = 2**22
-"""A refusal must be quick, so of a large batch only the first images are scanned, and of a huge head its first rows."""
+"""Of a large batch only the first images are scanned, and of a huge head only its first rows."""
 _IMAGES = range(1024)
 """Stands for a call's `images`, of which a table with an `image` column needs only the number."""
 
 
-class Trial(NamedTuple):
+class _Trial(NamedTuple):
     """How a spec read the heads, and the codes of the warnings that they gave."""
 
     layout: Layout
     warnings: frozenset[str]
 
 
-def try_spec(fields: Mapping[str, Any], tensors: Tensors) -> Trial | None:
-    """Return what `detect` would make of the tensors under that spec, or None if it would refuse them.
+def confirm_guess(guess: Guess, tensors: Tensors) -> bool:
+    """Try a guess, and return whether it decodes the tensors with no warning, if need be after one correction.
+
+    The guess gains that correction, and keeps only those of its presets that pass too.
+    """
+    trial = _try_guess(guess, tensors)
+    if trial and _correct(guess, trial, tensors):
+        trial = _try_guess(guess, tensors)
+    if trial is None or trial.warnings:
+        return False
+    if _needs_scales(trial.layout, tensors):
+        guess.missing.append("quantization")
+    guess.presets = [name for name in guess.presets if decodes({**guess.fields, "preset": name}, tensors)]
+    return True
+
+
+def passes_trial(guess: Guess, tensors: Tensors) -> bool:
+    """Return whether a guess decodes the tensors with no warning just as it is. The guess is left unchanged."""
+    trial = _try_guess(guess, tensors)
+    return trial is not None and not trial.warnings
+
+
+def decodes(fields: Mapping[str, Any], tensors: Tensors) -> bool:
+    """Return whether a whole spec decodes the tensors with no warning."""
+    trial = _try_spec(fields, tensors)
+    return trial is not None and not trial.warnings
+
+
+def _try_guess(guess: Guess, tensors: Tensors) -> _Trial | None:
+    """Try a guess with stand-ins for its missing fields. A warning about a stand-in is not held against it."""
+    stand_ins = {name: value for name, value in (_STAND_INS | guess.stand_ins).items() if name in guess.missing}
+    trial = _try_spec(guess.fields | stand_ins, tensors)
+    if trial is None:
+        return None
+    return _Trial(trial.layout, trial.warnings - stand_ins.keys())
+
+
+def _correct(guess: Guess, trial: _Trial, tensors: Tensors) -> bool:
+    """Change the guess if the one warning concerns something that it had no evidence for. Return whether it did."""
+    family = guess.fields["family"]
+    if trial.warnings == {"not_suppressed"} and family == "end_to_end":
+        guess.weigh(0, "Many rows repeat a better one, so they still need NMS, which a table runs.")
+        extras = [name for name in ("mask_coefficients", "keypoints") if getattr(trial.layout.levels[0], name)]
+        guess.fields |= {"family": "table", "columns": [["box", "score", "class_id", *extras]]}
+        return True
+    if trial.warnings == {"already_activated"} and are_blank(tensors):
+        guess.fields |= {"score_activation": "none"} if family in ("ssd", "grid") else {"activated": True}
+        return True
+    return False
+
+
+def _try_spec(fields: Mapping[str, Any], tensors: Tensors) -> _Trial | None:
+    """Return what `detect` would make of the tensors under that spec, or None if it would reject them.
 
     Integers with no scale stand for unknown values, so only their shapes are tried.
     """
-    match = match_samples(fields, tensors)
-    if match is None:
+    found = match_samples(fields, tensors)
+    if found is None:
         return None
-    layout = match[0]
-    if needs_scales(layout, tensors):
-        return Trial(layout, frozenset())
+    layout, _ = found
+    if _needs_scales(layout, tensors):
+        return _Trial(layout, frozenset())
     try:
         plan, arrays = plan_detect(parse_spec(fields), tensors, DEFAULT_OPTIONS, _IMAGES)
     except InputError:
@@ -56,34 +110,36 @@ def try_spec(fields: Mapping[str, Any], tensors: Tensors) -> Trial | None:
             if not (_are_finite(plan, arrays, image) and _are_class_ids_valid(plan, arrays, image)):
                 return None
         warnings = check_heads(plan, arrays, _list_finished_rows(plan, arrays))
-    return Trial(layout, frozenset(warning.code for warning in warnings))
+    return _Trial(layout, frozenset(warning.code for warning in warnings))
 
 
-def needs_scales(layout: Layout, tensors: Tensors) -> bool:
-    """Whether more of the tensors are integers with no scale than the layout has heads of ids and counts."""
-    return sum(map(is_unscaled, tensors)) > len(layout.heads) - len(layout.heads_to_scale)
+def _needs_scales(layout: Layout, tensors: Tensors) -> bool:
+    """Return whether more of the tensors are integers with no scale than the layout has heads of ids and counts."""
+    heads_without_scales = len(layout.heads) - len(layout.heads_to_scale)
+    return sum(map(is_unscaled, tensors)) > heads_without_scales
 
 
 def _count_scanned_images(tensors: Tensors, batch: int) -> int:
     values = sum(stored_values(tensor).size for tensor in tensors)
     affordable = max(batch * _MAX_SCANNED_VALUES // values, 1)
-    return min(batch, affordable, _MAX_IMAGES)
+    return min(batch, affordable, _MAX_SCANNED_IMAGES)
 
 
 def _are_finite(plan: Plan, arrays: Sequence[Stored], image: int) -> bool:
-    """Whether every value that may be read is a number of ordinary size. Minus infinity may mask a score."""
+    """Return whether every value that may be read is a number of ordinary size. Minus infinity may mask a score."""
     for level in plan.layout.levels:
         for span in filter(None, level):
             values = _read_rows(plan, arrays, span, image)
             is_score = span in (level.classes, level.objectness)
-            least = -np.inf if is_score else -_MAX_VALUE
-            if values.size and not least <= values.min() <= values.max() < _MAX_VALUE:
+            lowest = -np.inf if is_score else -MAX_VALUE
+            is_in_range = values.size == 0 or (values.min() >= lowest and values.max() < MAX_VALUE)  # NaN is not.
+            if not is_in_range:
                 return False
     return True
 
 
 def _are_class_ids_valid(plan: Plan, arrays: Sequence[Stored], image: int) -> bool:
-    """Whether each row that names its class names one of the spec's, or is padding."""
+    """Return whether each row that names its class names one of the spec's, or is padding."""
     span = plan.layout.levels[0].class_id
     if span is None:
         return True
@@ -110,7 +166,8 @@ def _list_finished_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Detections
     kept = candidates[np.argsort(-scores[candidates], kind="stable")][: plan.options.max_detections]
     boxes = _read_rows(plan, arrays, level.box)[kept] * layout.code_scales
     if layout.coding == Coding.CENTER_SIZE:
-        boxes = np.hstack([boxes[:, :2] - boxes[:, 2:] / 2, boxes[:, :2] + boxes[:, 2:] / 2])
+        centers, sizes = np.hsplit(boxes, 2)
+        boxes = np.hstack([centers - sizes / 2, centers + sizes / 2])
     kept_ids = class_ids[kept].round().astype(np.int64)
     return [Detections(boxes=boxes, scores=scores[kept], class_ids=kept_ids, truncated=len(kept) < len(candidates))]
 
@@ -121,6 +178,7 @@ def _read_rows(plan: Plan, arrays: Sequence[Stored], span: Span, image: int = 0)
     values = head.view(arrays[span.head], image, span)
     share = _MAX_SCANNED_VALUES / (head.count_rows(arrays[span.head]) * head.shape.depth or 1)
     if share < 1:
-        axis = max(values.ndim - 3, 0)  # of the rows, or of a grid's lines
-        values = values[(slice(None),) * axis + (slice(math.ceil(share * values.shape[axis])),)]
+        axis = max(values.ndim - 3, 0)  # It counts the rows, or a grid's lines.
+        length = math.ceil(share * values.shape[axis])
+        values = values.swapaxes(0, axis)[:length].swapaxes(0, axis)
     return head.dequantize(values, np.float32)

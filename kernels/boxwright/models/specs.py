@@ -12,7 +12,8 @@ from boxwright.core.images import Size, size_text
 from boxwright.core.tensors import Array, shape_text
 from boxwright.core.validation import as_mapping, parse, parse_mapping
 from boxwright.inspection.evidence import Guess
-from boxwright.inspection.inspect import decodes, rank_guesses
+from boxwright.inspection.inspect import rank_guesses
+from boxwright.inspection.trials import decodes
 from boxwright.models import ultralytics
 from boxwright.models.inference import preprocess_images
 from boxwright.postprocess.checks.findings import MAX_FRACTION
