@@ -43,6 +43,7 @@ def draw_detections(image: Image.Image, found: Detections, font: str | PathLike[
     class_ids = found.class_ids.tolist()
     colors = [_CLASS_COLORS[class_id % len(_CLASS_COLORS)] for class_id in class_ids]
     names = found.labels or class_ids
+    captions = [f"{name} {score:.2f}" for name, score in zip(names, found.scores, strict=True)]
 
     if found.masks is not None:
         _draw_masks(image, found.masks, colors)
@@ -52,9 +53,7 @@ def draw_detections(image: Image.Image, found: Detections, font: str | PathLike[
         caption_points = _draw_boxes(image, found.boxes, colors, line_width)
     else:
         caption_points = _draw_rotated_boxes(image, found.corners, colors, line_width)
-    for index in reversed(range(len(found))):
-        caption = f"{names[index]} {found.scores[index]:.2f}"
-        _draw_caption(image, caption, caption_points[index], colors[index], caption_font, padding=line_width)
+    _draw_captions(image, captions, caption_points, colors, caption_font, padding=line_width)
 
 
 def _load_font(path: str | PathLike[str] | None, size: int) -> Font:
@@ -116,17 +115,25 @@ def _draw_rotated_boxes(image: Image.Image, corners: Array, colors: Sequence[str
     return [min(outline, key=lambda point: point[1]) for outline in outlines]
 
 
-def _draw_caption(image: Image.Image, caption: str, point: Point, color: str, font: Font, padding: int) -> None:
-    """Draw a caption whose bottom left corner is at `point`, or as near as keeps it inside the image."""
+def _draw_captions(
+    image: Image.Image,
+    captions: Sequence[str],
+    points: Sequence[Point],
+    colors: Sequence[str],
+    font: Font,
+    padding: int,
+) -> None:
+    """Draw each caption with its bottom left corner at its point, or as near as keeps it inside the image."""
     pen = ImageDraw.Draw(image)
-    _, _, text_width, text_height = pen.textbbox((0, 0), caption, font)
-    width = text_width + 2 * padding
-    height = text_height + 2 * padding
-    x, y = point
-    left = max(0, min(x, image.width - width))
-    top = max(0, y - height)
-    pen.rectangle((left, top, left + width, top + height), fill=color)
-    pen.text((left + padding, top + padding), caption, "white", font)
+    for index in reversed(range(len(captions))):
+        _, _, text_width, text_height = pen.textbbox((0, 0), captions[index], font)
+        width = text_width + 2 * padding
+        height = text_height + 2 * padding
+        x, y = points[index]
+        left = max(0, min(x, image.width - width))
+        top = max(0, y - height)
+        pen.rectangle((left, top, left + width, top + height), fill=colors[index])
+        pen.text((left + padding, top + padding), captions[index], "white", font)
 
 
 def _to_points(image: Image.Image, coordinates: Array) -> list[Point]:

@@ -1,15 +1,15 @@
-"""Finish what concerns only the kept rows: rotated boxes, key points and masks. It is NumPy for every back end."""
+"""Finish what concerns only the kept rows: rotated boxes, keypoints and masks. It is NumPy for every back end."""
 
 import math
 from collections.abc import Sequence
 from itertools import accumulate
-from typing import Any, cast
+from typing import Literal, cast
 
 import numpy as np
 
 from boxwright.core.budget import Budget
 from boxwright.core.detections import Detections
-from boxwright.core.errors import InputError, OverLimitError
+from boxwright.core.errors import NotFiniteError, OverLimitError
 from boxwright.core.geometry import find_half_hulls, to_center_form
 from boxwright.core.images import Canvas, ImageTransform
 from boxwright.core.masks import Masks
@@ -21,139 +21,208 @@ from boxwright.postprocess.plan import Plan
 from boxwright.postprocess.statuses import RowValues, Status, StatusError
 from boxwright.specs.layout import Activation, Span
 
+SpanName = Literal["angle", "keypoints", "mask_coefficients"]
+"""The fields of a layout's `Level` that say where its extra values lie."""
+
 _NO_EDGES = np.empty(0, np.int32)
-_BYTES_FOR_A_LOGIT, _BYTES_FOR_AN_EDGE = 100, 16  # at most, by measurement; an edge is kept, and then written
+# These two are the most that was measured. An edge is first kept, and then written.
+_BYTES_PER_LOGIT = 100
+_BYTES_PER_EDGE = 16
 
 
 class Extras:
-    """Reads one call's extra values. Heads on a GPU that hold any are fetched whole."""
+    """Reads one call's extra values, and adds them to its detections. Heads on a GPU that hold any are fetched whole.
+
+    Args:
+        plan: The call's plan.
+        arrays: The stored values of each of the plan's heads.
+        prototypes: The stored values of the masks' prototypes, or None if there are no masks.
+        transforms: `[N, 6]`: each image's `ImageTransform`, or None if results stay in the input's pixels.
+        budget: It is charged for the masks.
+    """
 
     def __init__(
-        self, plan: Plan, arrays: Sequence[Stored], prototypes: Stored, fits: Array | None, budget: Budget
+        self, plan: Plan, arrays: Sequence[Stored], prototypes: Stored, transforms: Array | None, budget: Budget
     ) -> None:
-        self._plan, self._arrays, self._fits, self._budget = plan, list(arrays), fits, budget
-        self._prototypes, self._canvas = fetch_to_host(prototypes), cast(Canvas, plan.canvas)
-        for at in plan.layout.heads_with_extras:
-            self._arrays[at] = fetch_to_host(arrays[at])
+        self._plan = plan
+        self._canvas = cast(Canvas, plan.canvas)
+        self._transforms = transforms
+        self._budget = budget
+        self._prototypes = fetch_to_host(prototypes)
+        self._arrays = list(arrays)
+        for index in plan.layout.heads_with_extras:
+            self._arrays[index] = fetch_to_host(arrays[index])
 
     def finish(self, image: int, found: Detections, rows: Array) -> Array | None:
-        """Add the extras to one image's `Detections`. Return a mask of those that stay, if clipping drops any."""
-        level, (width, height, _), stay = self._plan.layout.levels[0], self._canvas, None
-        fit = ImageTransform(*((1, 1, 0, 0, width, height) if self._fits is None else self._fits[image].tolist()))
+        """Add the extras to one image's `K` detections, which came from `rows [K]`.
+
+        Returns:
+            `[K]` booleans that pick the detections to keep, if clipping leaves some with no area. Otherwise None.
+        """
+        if self._transforms is None:
+            transform = ImageTransform(1, 1, 0, 0, self._canvas.width, self._canvas.height)
+        else:
+            transform = ImageTransform(*self._transforms[image].tolist())
+        level = self._plan.layout.levels[0]
+        is_kept = None
         with np.errstate(all="ignore"):
             if level.angle:
-                stay = self._turn_boxes(found, image, rows, fit)
+                self._add_rotated_boxes(found, image, rows, transform)
+                if self._plan.options.clip:
+                    is_kept = _clip_hulls(found.boxes, transform)
             if level.keypoints:
-                self._place_keypoints(found, image, rows, fit)
+                self._add_keypoints(found, image, rows, transform)
             if level.mask_coefficients:
-                found.masks = self._trace_masks(found.boxes, image, rows, fit)
+                found.masks = self._make_masks(found.boxes, image, rows, transform)
                 found.mask_size = found.masks.size
-        return stay
+        return is_kept
 
-    def _read(self, name: str, image: int, rows: Array) -> Array:
-        """Return `[K, values]` real numbers: the span of that name, in rows that are counted through all the levels."""
-        plan, arrays = self._plan, self._arrays
-        spans: list[Span] = [getattr(level, name) for level in plan.layout.levels]
-        if len(spans) == 1:
-            head = plan.heads[spans[0].head]
-            return head.dequantize(head.read(arrays[spans[0].head], image, rows, spans[0]), plan.real)
-        firsts, values = [0, *accumulate(plan.count_rows(arrays))], np.empty((len(rows), spans[0].length), plan.real)
-        levels = np.searchsorted(firsts[1:], rows, "right")
-        for level in set(levels.tolist()):
-            span, own = spans[level], (levels == level).nonzero()[0]
-            head = plan.heads[span.head]
-            values[own] = head.dequantize(
-                head.read(arrays[span.head], image, rows[own] - firsts[level], span), plan.real
-            )
-        return values
-
-    def _refuse_row(self, name: str, image: int, row: int) -> InputError:
-        values = RowValues(self._plan, self._arrays, image, row)
-        return not_finite_error(values.locate(getattr(values.level, name)))
-
-    def _turn_boxes(self, found: Detections, image: int, rows: Array, fit: ImageTransform) -> Array | None:
-        """The back end left these boxes unturned, and in the input. Each side goes back to the image as a vector."""
-        plan, turned = self._plan, to_center_form(found.boxes.T)
-        turned[4] = plan.layout.angle_rule.decode(self._read("angle", image, rows)[:, 0])
-        turned[:2] -= [[fit.pad_left], [fit.pad_top]]
-        turned[:4] /= [[fit.scale_x], [fit.scale_y], [fit.scale_x], [fit.scale_x]]
-        if (ratio := fit.scale_x / fit.scale_y) != 1:
-            cos, sin = np.cos(turned[4]), np.sin(turned[4])
-            turned[2:4] *= np.hypot(cos, sin * ratio), np.hypot(sin, cos * ratio)
-            turned[4] = np.arctan2(sin * ratio, cos)
-        halves = find_half_hulls(turned)
-        hulls: Array = np.concatenate([turned[:2] - halves, turned[:2] + halves]).T.astype(plan.real, order="C")
-        found.rotated_boxes = (turned.T * [1, 1, 2, 2, 1]).astype(plan.real, order="C")
-        if not np.isfinite(found.rotated_boxes).all() or not np.isfinite(hulls).all():
+    def _add_rotated_boxes(self, found: Detections, image: int, rows: Array, transform: ImageTransform) -> None:
+        """The back end left these boxes in the input, and without their angles. `boxes` becomes their hulls."""
+        plan = self._plan
+        boxes = to_center_form(found.boxes.T)
+        boxes[4] = plan.layout.angle_rule.decode(self._read("angle", image, rows)[:, 0])
+        _move_rotated_boxes(boxes, transform)
+        centers = boxes[:2]
+        half_hulls = find_half_hulls(boxes)
+        hulls = np.concatenate([centers - half_hulls, centers + half_hulls]).T.astype(plan.real, order="C")
+        boxes[2:4] *= 2
+        rotated_boxes = boxes.T.astype(plan.real, order="C")
+        if not np.isfinite(rotated_boxes).all() or not np.isfinite(hulls).all():
             raise StatusError(Status.TINY_SCALE, image)
         found.boxes = hulls
-        if not plan.options.clip:
-            return None
-        np.minimum(np.maximum(hulls, 0, out=hulls), [fit.width, fit.height] * 2, out=hulls)
-        stay: Array = (hulls[:, 2] > hulls[:, 0]) & (hulls[:, 3] > hulls[:, 1])
-        return None if stay.all() else stay
+        found.rotated_boxes = rotated_boxes
 
-    def _place_keypoints(self, found: Detections, image: int, rows: Array, fit: ImageTransform) -> None:
-        plan, layout = self._plan, self._plan.layout
-        values = self._read("keypoints", image, rows).reshape(len(rows), *cast(Any, layout.keypoint_shape))
-        # With a row for x and one for y, NumPy's loops are long, and not two values each.
-        points, (scale_x, scale_y, offset) = values.transpose(2, 0, 1)[:2].copy(), layout.keypoint_rule
+    def _add_keypoints(self, found: Detections, image: int, rows: Array, transform: ImageTransform) -> None:
+        plan = self._plan
+        layout = plan.layout
+        assert layout.keypoint_shape is not None
+        values = self._read("keypoints", image, rows).reshape(len(rows), *layout.keypoint_shape)
+
+        # As `[2, K, P]`, with x and y on the first axis, NumPy's loops are long, and not two values each.
+        points = values.transpose(2, 0, 1)[:2].copy()
+        scale_x, scale_y, offset = layout.keypoint_rule
         points *= np.array([[[scale_x]], [[scale_y]]], plan.real)
         if layout.priors and len(rows):
             priors = layout.priors.table(plan.real).take(rows, axis=0).T[..., None]
             points = (points + offset) * priors[2:4] + priors[:2]
-        numbers = np.array(fit, plan.real).reshape(3, 2, 1, 1)
-        if self._fits is not None:
-            points -= numbers[1]
-            points /= numbers[0]
-        if values.shape[2] == 3:
-            scores = values[..., 2]
-            found.keypoint_scores = sigmoid(scores) if layout.activation == Activation.SIGMOID else scores.copy()
-        point_scores: Any = 0 if found.keypoint_scores is None else found.keypoint_scores
-        if not math.isfinite(points.sum() + np.add.reduce(point_scores, None)):
-            for suspect in (points.transpose(1, 0, 2), point_scores):
-                if position := first_not_finite(suspect):
-                    raise self._refuse_row("keypoints", image, rows.item(position[0]))
+        scales, pads, image_size = np.array(transform, plan.real).reshape(3, 2, 1, 1)
+        if self._transforms is not None:
+            points -= pads
+            points /= scales
+        if not math.isfinite(points.sum()):
+            self._check_finite(points.transpose(1, 0, 2), "keypoints", image, rows)
         if plan.options.clip:
-            np.minimum(np.maximum(points, 0, out=points), numbers[2], out=points)
+            np.maximum(points, 0, out=points)
+            np.minimum(points, image_size, out=points)
         found.keypoints = points.transpose(1, 2, 0).copy()
 
-    def _trace_masks(self, boxes: Array, image: int, rows: Array, fit: ImageTransform) -> Masks:
-        size, head, budget = (int(fit.height), int(fit.width)), cast(Head, self._plan.prototypes), self._budget
-        if max(size) > MAX_SIDE or size[0] * size[1] > MAX_PIXELS:
-            message = f"A mask may have {MAX_SIDE:,} pixels a side and {MAX_PIXELS:,} in all, but would be"
-            raise OverLimitError(f"{message} {size[1]:,} wide by {size[0]:,} high.", "images")
-        coefficients, prototypes = self._read("mask_coefficients", image, rows), self._prototypes[image]
-        if position := first_not_finite(coefficients):
-            raise self._refuse_row("mask_coefficients", image, rows.item(position[0]))
-        height, width = prototypes.shape[:2] if head.channels_last else prototypes.shape[1:]
-        across = _fit_axis(fit.scale_x, fit.pad_left, size[1], self._canvas.width, width)
-        down, edges = _fit_axis(fit.scale_y, fit.pad_top, size[0], self._canvas.height, height), [_NO_EDGES] * len(rows)
-        xs, ys = across.cover(boxes[:, 0], boxes[:, 2]), down.cover(boxes[:, 1], boxes[:, 3])
+        if values.shape[2] == 3:
+            scores = sigmoid(values[..., 2]) if layout.activation == Activation.SIGMOID else values[..., 2].copy()
+            if not math.isfinite(scores.sum()):
+                self._check_finite(scores, "keypoints", image, rows)
+            found.keypoint_scores = scores
 
-        def mix(at: int) -> Array:
-            (left, right), (top, bottom), own = xs[2:, at].tolist(), ys[2:, at].tolist(), coefficients[at]
-            budget.check_time()
-            if head.channels_last:
-                return np.asarray(head.dequantize(prototypes[top:bottom, left:right], own.dtype.type) @ own)
-            cells = head.dequantize(prototypes[:, top:bottom, left:right], own.dtype.type)
-            return np.asarray(own @ cells.transpose(1, 0, 2))
+    def _make_masks(self, boxes: Array, image: int, rows: Array, transform: ImageTransform) -> Masks:
+        height = int(transform.height)
+        width = int(transform.width)
+        _check_mask_size(height, width)
+        coefficients = self._read("mask_coefficients", image, rows)
+        self._check_finite(coefficients, "mask_coefficients", image, rows)
 
-        for group, count in group_masks(xs, ys):
-            budget.check_memory(count * _BYTES_FOR_A_LOGIT + prototypes.size * coefficients.itemsize)
-            if (traced := trace_masks(list(map(mix, group)), across, down, xs[:, group], ys[:, group])) is None:
-                raise self._refuse_logits(image, rows[group].item(np.abs(coefficients[group]).max(axis=1).argmax()))
-            for at, own in zip(group, traced, strict=True):
-                edges[at] = own
-            budget.spend_on_masks(sum(map(len, traced)), _BYTES_FOR_AN_EDGE)
-        return Masks(size, edges)
+        head = cast(Head, self._plan.prototypes)
+        prototypes = self._prototypes[image]
+        cells_down, cells_across = prototypes.shape[:2] if head.channels_last else prototypes.shape[1:]
+        x_axis = Axis.from_transform(transform.scale_x, transform.pad_left, width, self._canvas.width, cells_across)
+        y_axis = Axis.from_transform(transform.scale_y, transform.pad_top, height, self._canvas.height, cells_down)
+        x_extents = x_axis.cover(boxes[:, 0], boxes[:, 2])
+        y_extents = y_axis.cover(boxes[:, 1], boxes[:, 3])
+        windows = np.concatenate([x_extents[2:], y_extents[2:]]).T.tolist()
 
-    def _refuse_logits(self, image: int, row: int) -> InputError:
-        head, values = cast(Head, self._plan.prototypes), RowValues(self._plan, self._arrays, image, row)
-        given = self._prototypes.reshape(head.given_shape)
-        return not_finite_error([largest_value(head.field, given), *values.locate(values.level.mask_coefficients)])
+        edges = [_NO_EDGES] * len(rows)
+        for group, num_logits in group_masks(x_extents, y_extents):
+            self._budget.check_memory(num_logits * _BYTES_PER_LOGIT + prototypes.size * coefficients.itemsize)
+            logits = [self._mix_prototypes(head, prototypes, coefficients[index], windows[index]) for index in group]
+            group_edges = trace_masks(logits, x_axis, y_axis, x_extents[:, group], y_extents[:, group])
+            if group_edges is None:
+                largest = np.abs(coefficients[group]).max(axis=1).argmax()
+                raise self._mask_logits_error(head, image, rows[group].item(largest))
+            for index, mask_edges in zip(group, group_edges, strict=True):
+                edges[index] = mask_edges
+            self._budget.spend_on_masks(sum(map(len, group_edges)), _BYTES_PER_EDGE)
+        return Masks((height, width), edges)
+
+    def _mix_prototypes(self, head: Head, prototypes: Array, coefficients: Array, window: list[int]) -> Array:
+        """Return one mask's `[height, width]` logits, for the cells in its window: left, right, top and bottom."""
+        self._budget.check_time()
+        left, right, top, bottom = window
+        logits: Array
+        if head.channels_last:
+            cells = head.dequantize(prototypes[top:bottom, left:right], self._plan.real)
+            logits = cells @ coefficients
+        else:
+            cells = head.dequantize(prototypes[:, top:bottom, left:right], self._plan.real)
+            logits = coefficients @ cells.transpose(1, 0, 2)
+        return logits
+
+    def _read(self, name: SpanName, image: int, rows: Array) -> Array:
+        """Return `[K, values]` real numbers: the span of that name, in rows that are counted through all the levels."""
+        plan = self._plan
+        spans: list[Span] = [getattr(level, name) for level in plan.layout.levels]
+        if len(spans) == 1:
+            return self._read_level(spans[0], image, rows)
+        first_rows = [0, *accumulate(plan.count_rows(self._arrays))]
+        levels = np.searchsorted(first_rows[1:], rows, "right")
+        values = np.empty((len(rows), spans[0].length), plan.real)
+        for level in set(levels.tolist()):
+            in_level = (levels == level).nonzero()[0]
+            values[in_level] = self._read_level(spans[level], image, rows[in_level] - first_rows[level])
+        return values
+
+    def _read_level(self, span: Span, image: int, rows: Array) -> Array:
+        head = self._plan.heads[span.head]
+        stored = head.read(self._arrays[span.head], image, rows, span)
+        return head.dequantize(stored, self._plan.real)
+
+    def _check_finite(self, results: Array, name: SpanName, image: int, rows: Array) -> None:
+        """Reject the first of `rows [K]` whose `results [K, ...]` are not finite, by its values in that span."""
+        position = first_not_finite(results)
+        if position:
+            row = RowValues(self._plan, self._arrays, image, rows.item(position[0]))
+            raise not_finite_error(row.locate(getattr(row.level, name)))
+
+    def _mask_logits_error(self, head: Head, image: int, row: int) -> NotFiniteError:
+        """Return the error for a mask whose logits are not finite. Its coefficients or a prototype may be the cause."""
+        values = RowValues(self._plan, self._arrays, image, row)
+        prototype = largest_value(head.field, self._prototypes.reshape(head.given_shape))
+        return not_finite_error([prototype, *values.locate(values.level.mask_coefficients)])
 
 
-def _fit_axis(scale: float, pad: float, pixels: int, side: int, cells: int) -> Axis:
-    """Pixels and cells are both placed by their centres."""
-    return Axis(max(scale * cells / side, 1e-300), (scale / 2 + pad) * cells / side - 0.5, pixels, cells)
+def _move_rotated_boxes(boxes: Array, transform: ImageTransform) -> None:
+    """Move `[5, K]` boxes in center form from the input to the image, in place. Each side moves as a vector."""
+    boxes[:2] -= [[transform.pad_left], [transform.pad_top]]
+    boxes[:4] /= [[transform.scale_x], [transform.scale_y], [transform.scale_x], [transform.scale_x]]
+    stretch = transform.scale_x / transform.scale_y
+    if stretch != 1:
+        cos = np.cos(boxes[4])
+        sin = np.sin(boxes[4])
+        boxes[2] *= np.hypot(cos, sin * stretch)
+        boxes[3] *= np.hypot(sin, cos * stretch)
+        boxes[4] = np.arctan2(sin * stretch, cos)
+
+
+def _clip_hulls(hulls: Array, transform: ImageTransform) -> Array | None:
+    """Clip `[K, 4]` boxes to the image, in place. Return which of them still have an area, or None if all do."""
+    np.maximum(hulls, 0, out=hulls)
+    np.minimum(hulls, [transform.width, transform.height, transform.width, transform.height], out=hulls)
+    has_area: Array = (hulls[:, 2] > hulls[:, 0]) & (hulls[:, 3] > hulls[:, 1])
+    return None if has_area.all() else has_area
+
+
+def _check_mask_size(height: int, width: int) -> None:
+    if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS:
+        raise OverLimitError(
+            f"A mask may have {MAX_SIDE:,} pixels a side and {MAX_PIXELS:,} in all, "
+            f"but would be {width:,} wide by {height:,} high.",
+            "images",
+        )

@@ -1,5 +1,11 @@
-"""Read a caller's tensor as rows, once it is known which of a layout's heads it is."""
+"""Read a caller's tensor as rows, once it is known which of a layout's heads it is.
 
+A row is one anchor's values in one cell. An image's rows count by anchor, then down the grid, then across. A dense
+tensor has its channels first or last, or else five axes: `[N, anchors, height, width, depth]`. If rows have predicted
+IoUs, the IoUs of all the anchors come first among the channels, and each counts as the first value of its row.
+"""
+
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +16,9 @@ from boxwright.specs.layout import HeadShape, Span
 
 Stored = Any
 """A head's values as they lie, with no scale: an array, a `GpuTensor`, or a `Sparse` whose values are an array."""
+
+_NDIM_WITH_ANCHOR_AXIS = 5
+_IOU_SPAN = Span(0, 0)
 
 
 class Head(NamedTuple):
@@ -25,71 +34,83 @@ class Head(NamedTuple):
     quantization: Quantization | None = None
     is_sparse: bool = False
     given_shape: tuple[int, ...] | None = None
+    """The tensor's own shape, if it is read in another one or the layout leaves its shape open."""
     read_shape: tuple[int, ...] | None = None
-    """The tensor's shape, and the one that it is viewed in, if those differ or the layout leaves them open."""
+    """The shape in which the tensor is read, whenever `given_shape` is set."""
 
     def count_rows(self, tensor: Stored) -> int:
-        """Return the rows in one image."""
+        """Return the number of rows in one image."""
         return self.shape.rows or int(tensor.shape[1 if self.channels_last else 2])
 
     def view(self, tensor: Stored, image: int, span: Span) -> Array:
         """Return one image's values in `span`, as they are stored and without a copy.
 
-        The last axis is the span's. The others run through the rows in order, or those that a sparse head has.
+        The last axis is the span's. The others run through the rows in order, or through those that a sparse head has.
         """
-        values: Array
+        first = span.first
         if isinstance(tensor, Sparse):
-            values = tensor.values[self._sent_rows(tensor, image)]  # type: ignore[index]
-        else:
-            values = tensor[image] if self.channels_last else tensor[image].transpose(*range(1, tensor.ndim - 1), 0)
-            if (anchors := self.shape.anchors) and tensor.ndim < 5:
-                if self.shape.has_ious:
-                    values = values[..., anchors:] if span.first else values[..., :anchors]
-                    span = span._replace(first=max(span.first - 1, 0))
-                values = values.reshape(*values.shape[:-1], anchors, -1)
-                values = values.transpose(-2, *range(values.ndim - 2), -1)
-        return values[..., span.first : span.first + span.length]
+            rows = self._find_sparse_rows(tensor, image)
+            return tensor.values[rows, first : first + span.length]  # type: ignore[index]
+        values: Array = tensor[image]
+        if not self.channels_last:
+            values = values.transpose(*range(1, values.ndim), 0)
+        anchors = self.shape.anchors
+        if anchors and tensor.ndim < _NDIM_WITH_ANCHOR_AXIS:
+            if self.shape.has_ious:
+                values = values[..., anchors:] if first else values[..., :anchors]
+                first = max(first - 1, 0)
+            values = values.reshape(*values.shape[:-1], anchors, -1)
+            values = values.transpose(-2, *range(values.ndim - 2), -1)
+        return values[..., first : first + span.length]
 
     def gather(self, tensor: Stored, image: int, positions: Array) -> Array:
         """Return `[G, depth]` stored values, for `G` positions among the rows of `view`."""
         first = int(self.shape.has_ious)
         values = self.view(tensor, image, Span(0, first, self.shape.depth - first))
         index = np.unravel_index(positions, values.shape[:-1]) if values.ndim > 2 else positions
-        return np.hstack([self.view(tensor, image, Span(0, 0))[index], values[index]]) if first else values[index]
+        if not self.shape.has_ious:
+            return values[index]
+        ious = self.view(tensor, image, _IOU_SPAN)
+        return np.hstack([ious[index], values[index]])
 
     def read(self, tensor: Stored, image: int, rows: Array, span: Span) -> Array:
         """Return `[K, span]` stored values, for the numbers of `K` rows of one image. A sparse head must have them."""
         if isinstance(tensor, Sparse):
-            sent = tensor.indices.searchsorted(rows + image * self.count_rows(tensor))
-            return tensor.values[sent, span.first : span.first + span.length]  # type: ignore[index]
+            positions = tensor.indices.searchsorted(rows + image * self.count_rows(tensor))
+            return tensor.values[positions, span.first : span.first + span.length]  # type: ignore[index]
         values = self.view(tensor, image, span)
-        return values[np.unravel_index(rows, values.shape[:-1]) if values.ndim > 2 else rows]
+        index = np.unravel_index(rows, values.shape[:-1]) if values.ndim > 2 else rows
+        return values[index]
 
     def copy_rows(self, array: Array, numbers: Array) -> Array:
         """Return `[G, depth]` stored values of a dense head, for `G` numbers of the form `image * rows + row`."""
-        shape, anchors = self.shape, self.shape.anchors or 1
-        image, anchor, *cell = np.unravel_index(
-            numbers, (len(array), anchors, *(shape.grid or [self.count_rows(array)]))
-        )
-        if array.ndim == 5:
+        num_anchors = self.shape.anchors or 1
+        grid = self.shape.grid or [self.count_rows(array)]
+        image, anchor, *cell = np.unravel_index(numbers, (len(array), num_anchors, *grid))
+        if array.ndim == _NDIM_WITH_ANCHOR_AXIS:
             return np.asarray(array[(image, anchor, *cell)])
         channels = array if self.channels_last else array.transpose(0, *range(2, array.ndim), 1)
-        by_anchor = channels[..., anchors * shape.has_ious :].reshape(*channels.shape[:-1], anchors, -1)
+        num_ious = num_anchors if self.shape.has_ious else 0
+        by_anchor = channels[..., num_ious:].reshape(*channels.shape[:-1], num_anchors, -1)
         values: Array = by_anchor[(image, *cell, anchor)]
-        return np.column_stack([channels[(image, *cell, anchor)], values]) if shape.has_ious else values
+        if not self.shape.has_ious:
+            return values
+        ious = channels[(image, *cell, anchor)]
+        return np.column_stack([ious, values])
 
     def row_numbers(self, tensor: Stored, image: int, positions: Array) -> Array:
         """Return the numbers of the rows that lie at these positions in `view`."""
         if not isinstance(tensor, Sparse):
             return positions
-        rows: Array = tensor.indices[self._sent_rows(tensor, image)][positions] - image * self.count_rows(tensor)
+        indices = tensor.indices[self._find_sparse_rows(tensor, image)]
+        rows: Array = indices[positions] - image * self.count_rows(tensor)
         return rows.astype(np.int64)
 
     def dequantize(self, values: Array, real: Real) -> Array:
-        """Return what stored values stand for. They are copied only if they must be."""
-        return (
-            values.astype(real, copy=False) if self.quantization is None else self.quantization.dequantize(values, real)
-        )
+        """Return what stored values stand for, as the type `real`. They are copied only if they must be."""
+        if self.quantization is None:
+            return values.astype(real, copy=False)
+        return self.quantization.dequantize(values, real)
 
     def dequantize_one(self, stored: float) -> float:
         """Return what one stored value stands for."""
@@ -97,31 +118,41 @@ class Head(NamedTuple):
             return stored
         return (stored - self.quantization.zero_point) * self.quantization.scale
 
-    def index_of(self, tensor: Stored, row: Any, within: Any) -> tuple[Any, ...]:
-        """Return where a row's value lies in one image of the dense tensor. Both numbers may be arrays."""
-        shape = self.shape
-        anchor, *cell = np.unravel_index(row, (shape.anchors or 1, *(shape.grid or [self.count_rows(tensor)])))
-        if tensor.ndim == 5:
-            return anchor, *cell, within
-        channel = anchor * shape.depth + within
-        if shape.has_ious:
-            channel = np.where(within, channel + (shape.anchors or 1) - anchor - 1, anchor)
+    def index_of(self, tensor: Stored, row: Any, column: Any) -> tuple[Any, ...]:
+        """Return the index, in one image of the dense tensor, of a row's value. `row` and `column` may be arrays."""
+        num_anchors = self.shape.anchors or 1
+        grid = self.shape.grid or [self.count_rows(tensor)]
+        anchor, *cell = np.unravel_index(row, (num_anchors, *grid))
+        if tensor.ndim == _NDIM_WITH_ANCHOR_AXIS:
+            return anchor, *cell, column
+        channel = anchor * self.shape.depth + column
+        if self.shape.has_ious:
+            later_ious = num_anchors - anchor - 1  # These also lie before this anchor's other values.
+            channel = np.where(column, channel + later_ious, anchor)
         return (*cell, channel) if self.channels_last else (channel, *cell)
 
     def locate(self, tensor: Stored, image: int, row: int, span: Span) -> list[TensorValue]:
-        """Return a row's values in `span`, with their places in the dense tensor, for an error message."""
-        within = np.arange(span.first, span.first + span.length)
-        axes = np.broadcast_arrays(image, *self.index_of(tensor, row, within))
-        positions = list(zip(*(axis.tolist() for axis in axes), strict=True))
+        """Return a row's values in `span`, with their positions in the caller's dense tensor, for an error message."""
+        columns = np.arange(span.first, span.first + span.length)
+        index = np.broadcast_arrays(image, *self.index_of(tensor, row, columns))
+        positions = _list_positions(index)
         if isinstance(tensor, Sparse):
-            sent = tensor.indices.searchsorted(image * self.count_rows(tensor) + row)
-            tensor = dict(zip(positions, tensor.values[sent, within].tolist(), strict=True))  # type: ignore[index]
+            values = self.read(tensor, image, np.array([row]), span)[0].tolist()
+            tensor = dict(zip(positions, values, strict=True))
         if self.given_shape is not None and self.read_shape is not None:
-            flat = np.ravel_multi_index(axes, self.read_shape, mode="wrap")  # images may share one table
-            given = list(zip(*(axis.tolist() for axis in np.unravel_index(flat, self.given_shape)), strict=True))
-            tensor, positions = dict(zip(given, map(tensor.__getitem__, positions), strict=True)), given
+            values = [tensor[position] for position in positions]
+            flat_index = np.ravel_multi_index(index, self.read_shape, mode="wrap")  # Images may share one table.
+            positions = _list_positions(np.unravel_index(flat_index, self.given_shape))
+            tensor = dict(zip(positions, values, strict=True))
         return [TensorValue(self.field, tensor, position) for position in positions]
 
-    def _sent_rows(self, sparse: Sparse, image: int) -> slice:
-        rows = self.count_rows(sparse)
-        return slice(*sparse.indices.searchsorted([image * rows, (image + 1) * rows]).tolist())
+    def _find_sparse_rows(self, sparse: Sparse, image: int) -> slice:
+        """Return the slice of a sparse head's `indices` and `values` that belongs to one image."""
+        num_rows = self.count_rows(sparse)
+        start, stop = sparse.indices.searchsorted([image * num_rows, (image + 1) * num_rows]).tolist()
+        return slice(start, stop)
+
+
+def _list_positions(index: Sequence[Array]) -> list[tuple[int, ...]]:
+    """Turn an array for each axis into a tuple for each value."""
+    return list(zip(*(axis.tolist() for axis in index), strict=True))
