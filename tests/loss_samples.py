@@ -7,12 +7,15 @@ from tests.samples import pick
 
 def random_yolo_loss(random, dtype, grids=((1, 1), (3, 5), (9, 4), (11, 13))):
     """Row 1 shares row 0's cell and anchor, and row 2 is padding."""
-    grid, classes, mask = pick(random, *grids), pick(random, 1, 3, 41), pick(random, [0, 1, 2, 3], [3, 1], [2])
+    grid = pick(random, *grids)
+    classes = pick(random, 1, 3, 41)
+    mask = pick(random, [0, 1, 2, 3], [3, 1], [2])
     count = pick(random, 3, 4, 12)
     gt_box = np.concatenate([random.random((2, count, 2)), random.uniform(0.03, 0.7, (2, count, 2))], axis=2)
     anchors = random.uniform(0.08, 0.6, (4, 2))
     gt_box[:, 0, 2:] = anchors[mask[0]] * 1.01
-    gt_box[:, 1], gt_box[:, 2, 2] = gt_box[:, 0] * (1 - 1e-4), 0
+    gt_box[:, 1] = gt_box[:, 0] * (1 - 1e-4)
+    gt_box[:, 2, 2] = 0
     tensors = {
         "x": random.normal(0, pick(random, 0.3, 1.5), (2, len(mask) * (5 + classes), *grid)).astype(dtype),
         "gt_box": gt_box.astype(dtype),
@@ -32,7 +35,9 @@ def random_yolo_loss(random, dtype, grids=((1, 1), (3, 5), (9, 4), (11, 13))):
 
 def random_ssd_loss(random, dtype, counts=(1, 7, 33, 257)):
     """Coarse coordinates and a few distinct predictions make ties common. Some boxes have no area."""
-    count, boxes, classes = pick(random, *counts), pick(random, 0, 1, 6, 25), pick(random, 2, 5)
+    count = pick(random, *counts)
+    boxes = pick(random, 0, 1, 6, 25)
+    classes = pick(random, 2, 5)
     steps = pick(random, 4, 8, 32)
 
     def corners(*shape):

@@ -1,4 +1,4 @@
-"""Random heads with masks, key points or angles, and what they mean, worked out the slow and obvious way."""
+"""Random heads with masks, keypoints or angles, and what they mean, worked out the slow and obvious way."""
 
 import math
 
@@ -18,7 +18,8 @@ def spec_of(model, task, **more):
 
 def raw_heads(model, task, seed=0):
     """For each level, distances, class logits and extras; and then any prototypes."""
-    random, heads = np.random.default_rng(seed), []
+    random = np.random.default_rng(seed)
+    heads = []
     for grid in GRIDS:
         codes = (
             random.uniform(0.3, 2, (2, 4, *grid))
@@ -26,13 +27,15 @@ def raw_heads(model, task, seed=0):
             else random.normal(-np.arange(64)[:, None, None] % 16, 1, (2, 64, *grid))
         )
         heads += [codes, random.normal(-4, 1.5, (2, CLASSES, *grid)), random.normal(0, 1, (2, EXTRAS[task], *grid))]
-    heads += [random.normal(0, 1, (2, 32, 16, 24))] * (task == "seg")
+    if task == "seg":
+        heads.append(random.normal(0, 1, (2, 32, 16, 24)))
     return [head.astype("f4") for head in heads]
 
 
 def decode_row(model, task, cell, values):
-    """What the graph's own decoding makes of one cell: the centre, the size, the scores and the extras."""
-    (x, y, stride), bins = cell, 1 if model == "yolo26" else 16
+    """What the graph's own decoding makes of one cell: the center, the size, the scores and the extras."""
+    x, y, stride = cell
+    bins = 1 if model == "yolo26" else 16
     codes, logits, extras = np.split(values.astype("f8"), [4 * bins, 4 * bins + CLASSES])
     weights = np.exp(codes.reshape(4, bins))
     left, top, right, bottom = codes if bins == 1 else weights @ np.arange(bins) / weights.sum(axis=1)
@@ -53,7 +56,7 @@ def decode_row(model, task, cell, values):
 def decoded_heads(model, task, heads):
     """The same model's decoded export."""
     cells = np.dstack(
-        [np.hstack(heads[at : at + 3]).reshape(2, -1, math.prod(heads[at].shape[2:])) for at in (0, 3, 6)]
+        [np.hstack(heads[first : first + 3]).reshape(2, -1, math.prod(heads[first].shape[2:])) for first in (0, 3, 6)]
     )
     rows = [[decode_row(model, task, *pair) for pair in zip(CELLS, image.T, strict=True)] for image in cells]
     return [np.float32(rows).transpose(0, 2, 1), *heads[9:]]
@@ -70,10 +73,13 @@ def finished_heads(task, decoded, kept):
     ]
 
 
-def obvious_mask(coefficients, prototypes, box, fit, size):
-    """Each pixel's logit, read bilinearly, with minus infinity outside the box. `fit` is the scales and the pads."""
-    logits, shares = np.tensordot(coefficients.astype("f8"), prototypes, 1), []
-    for pixels, scale, pad, side, cells in zip(size, fit[1::-1], fit[:1:-1], SIZE.values(), logits.shape, strict=True):
+def obvious_mask(coefficients, prototypes, box, transform, size):
+    """Each pixel's logit, read bilinearly, with minus infinity outside the box. `transform` has scales and pads."""
+    logits = np.tensordot(coefficients.astype("f8"), prototypes, 1)
+    shares = []
+    for pixels, scale, pad, side, cells in zip(
+        size, transform[1::-1], transform[:1:-1], SIZE.values(), logits.shape, strict=True
+    ):
         places = ((np.arange(pixels) + 0.5) * scale + pad) * cells / side - 0.5
         shares.append((1 - np.abs(places.clip(0, cells - 1)[:, None] - np.arange(cells))).clip(0))
     ys, xs = np.mgrid[: size[0], : size[1]]
@@ -83,12 +89,12 @@ def obvious_mask(coefficients, prototypes, box, fit, size):
 
 
 def assert_same_shapes(got, wanted, tolerance=1e-3):
-    for one, other in zip(got, wanted, strict=True):
-        assert len(one) == len(other) > 0
+    for found, expected in zip(got, wanted, strict=True):
+        assert len(found) == len(expected) > 0
         for name in ("boxes", "scores", "class_ids", "keypoints", "keypoint_scores", "rotated_boxes"):
-            if getattr(other, name) is None:
-                assert getattr(one, name) is None
+            if getattr(expected, name) is None:
+                assert getattr(found, name) is None
             else:
-                np.testing.assert_allclose(getattr(one, name), getattr(other, name), atol=tolerance, err_msg=name)
-        if other.masks is not None:
-            assert (np.asarray(one.masks) != np.asarray(other.masks)).sum() <= (2 if tolerance else 0)
+                np.testing.assert_allclose(getattr(found, name), getattr(expected, name), atol=tolerance, err_msg=name)
+        if expected.masks is not None:
+            assert (np.asarray(found.masks) != np.asarray(expected.masks)).sum() <= (2 if tolerance else 0)

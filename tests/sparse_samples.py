@@ -1,4 +1,4 @@
-"""Random calls that put the gate on edge: thresholds on scores, quantised heads, and values that are not finite."""
+"""Random calls that test the score filter: thresholds on scores, quantized heads, and values that are not finite."""
 
 import numpy as np
 
@@ -34,9 +34,10 @@ def random_case(random, family):
     else:
         heads, scales, zero_points = zip(*(quantized(head, dtype) for head in heads), strict=True)
         spec["quantization"] = [
-            {"scale": one, "zero_point": zero} for one, zero in zip(scales, zero_points, strict=True)
+            {"scale": scale, "zero_point": zero} for scale, zero in zip(scales, zero_points, strict=True)
         ]
-    detector, heads = Detector(**spec), list(heads)[:: pick(random, 1, -1)]
+    detector = Detector(**spec)
+    heads = list(heads)[:: pick(random, 1, -1)]
 
     # Each threshold is exactly some box's score.
     everything = {"score_threshold": 0, "multi_label": True, "nms": "none", "clip": False, "max_detections": 10**6}

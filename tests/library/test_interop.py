@@ -23,7 +23,8 @@ def exposing(array, *names):
     """Something that is no array, but has those of an array's attributes."""
 
     def passed_on(name):
-        if callable(attribute := getattr(array, name)):
+        attribute = getattr(array, name)
+        if callable(attribute):
             return lambda _, *arguments, **keywords: attribute(*arguments, **keywords)
         return property(lambda _: getattr(array, name))
 
@@ -32,29 +33,34 @@ def exposing(array, *names):
 
 @pytest.mark.parametrize("names", [["__array__"], ["__array_interface__"], ["__dlpack__", "__dlpack_device__"]])
 def test_anything_array_like(names):
-    heads, detector = yolo_heads(), Detector(**YOLO)
+    heads = yolo_heads()
+    detector = Detector(**YOLO)
     assert_same_detections(detector.detect([exposing(head, *names) for head in heads]), detector.detect(heads))
 
 
 def test_outputs_by_name_or_alone(tmp_path):
-    heads, detector = ssd_heads(), Detector(**SSD)
+    heads = ssd_heads()
+    detector = Detector(**SSD)
     np.savez(tmp_path / "heads.npz", *heads)
     with np.load(tmp_path / "heads.npz") as saved:
         for named in (saved, OrderedDict(scores=heads[1], boxes=heads[0])):
             assert_same_detections(detector.detect(named), detector.detect(heads))
-    output, detector = np.arange(14).reshape(1, 2, 7), Detector(preset="yolov8", num_classes=3)
+    output = np.arange(14).reshape(1, 2, 7)
+    detector = Detector(preset="yolov8", num_classes=3)
     real = np.float32(output / 16)
     for alone in (real, exposing(real, "__array__"), Quantized(output, 1 / 16)):
         assert_same_detections(detector.detect(alone), detector.detect([real]))
 
 
 def test_heads_of_one_shape_may_be_stacked():
-    detector, heads = Detector(**SSD | {"num_classes": 4}), [ssd_heads(seed=seed)[0] for seed in (0, 1)]
+    detector = Detector(**SSD | {"num_classes": 4})
+    heads = [ssd_heads(seed=seed)[0] for seed in (0, 1)]
     assert_same_detections(detector.detect(np.stack(heads)), detector.detect(heads))
 
 
 def test_pytorchs_tensors():
-    torch, detector = pytest.importorskip("torch"), Detector(**YOLO)
+    torch = pytest.importorskip("torch")
+    detector = Detector(**YOLO)
     heads = [
         torch.tensor(head, requires_grad=True).contiguous(memory_format=torch.channels_last) for head in yolo_heads()
     ]
@@ -82,7 +88,10 @@ def test_to_coco():
         {"image_id": 139, "category_id": 13, "bbox": [10, 30, 40, 40], "score": 0.75},
         {"image_id": 139, "category_id": 1, "bbox": [60, 40, 30, 35], "score": 0.5},
     ]
-    assert [(one["image_id"], one["category_id"]) for one in FOUND.to_coco("a.jpg")] == [("a.jpg", 11), ("a.jpg", 0)]
+    assert [(record["image_id"], record["category_id"]) for record in FOUND.to_coco("a.jpg")] == [
+        ("a.jpg", 11),
+        ("a.jpg", 0),
+    ]
     assert NOTHING.to_coco(1, []) == []
     with pytest.raises(BadArgumentError, match="has 2 ids, but a box has class 11"):
         FOUND.to_coco(1, [1, 2])

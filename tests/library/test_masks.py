@@ -22,13 +22,13 @@ def random_masks(seed):
     rows[0, :4] = -500, -500, 500, 500
     prototypes = random.normal(pick(random, 0, 0, 2), 1, (3, *pick(random, (16, 24), (7, 5), (1, 1), (64, 96))))
     size = random.integers(1, pick(random, 12, 300), 2).tolist()
-    fit = [*(np.array([96, 64]) / size[::-1] * random.uniform(0.5, 1.5, 2)), *random.uniform(-9, 9, 2)]
-    image = dict(zip(("height", "width", "scale_x", "scale_y", "pad_left", "pad_top"), size + fit, strict=True))
+    transform = [*(np.array([96, 64]) / size[::-1] * random.uniform(0.5, 1.5, 2)), *random.uniform(-9, 9, 2)]
+    image = dict(zip(("height", "width", "scale_x", "scale_y", "pad_left", "pad_top"), size + transform, strict=True))
     (found,) = DETECTOR.detect(
         [rows[None], prototypes[None]], [image], clip=pick(random, False, True), return_indices=True
     )
     return found, [
-        obvious_mask(rows[row, 6:], prototypes, box, fit, size)
+        obvious_mask(rows[row, 6:], prototypes, box, transform, size)
         for row, box in zip(found.indices, found.boxes, strict=True)
     ]
 
@@ -47,9 +47,10 @@ def test_every_pixel_is_as_the_obvious_version_has_it(seed):
 def test_run_lengths_are_those_of_pycocotools_and_are_read_back(seed):
     coco = pytest.importorskip("pycocotools.mask")
     found, _ = random_masks(seed)
-    dense, written = np.asarray(found.masks), [record["segmentation"] for record in found.to_coco()]
+    dense = np.asarray(found.masks)
+    written = [record["segmentation"] for record in found.to_coco()]
     wanted = coco.encode(np.asfortranarray(dense.transpose(1, 2, 0), np.uint8))
-    assert written == [{"size": one["size"], "counts": one["counts"].decode()} for one in wanted]
+    assert written == [{"size": mask["size"], "counts": mask["counts"].decode()} for mask in wanted]
     np.testing.assert_array_equal(coco.decode(written).transpose(2, 0, 1), dense)
     np.testing.assert_array_equal(parse(Detections, vars(found) | {"masks": written}).masks, dense)
 
@@ -79,20 +80,16 @@ def test_a_logit_of_0_is_not_set_and_an_empty_mask_is_kept():
 
 def test_a_hundred_masks_of_a_4k_frame_take_megabytes():
     ys, xs = np.mgrid[:16, :24]
-    prototypes, rows = (
-        np.float32([[9 - np.hypot(ys - 8, xs - 12)] * 3]),
-        np.float32([[[0, 0, 96, 64, 0.9, 0, 1, 0, 0]] * 100]),
+    prototypes = np.float32([[9 - np.hypot(ys - 8, xs - 12)] * 3])
+    rows = np.float32([[[0, 0, 96, 64, 0.9, 0, 1, 0, 0]] * 100])
+    detector = Detector(
+        family="table",
+        input_size=SIZE,
+        num_classes=1,
+        mask_channels=3,
+        columns=[["box", "score", "class_id", "mask_coefficients"]],
     )
-    detector, results = (
-        Detector(
-            family="table",
-            input_size=SIZE,
-            num_classes=1,
-            mask_channels=3,
-            columns=[["box", "score", "class_id", "mask_coefficients"]],
-        ),
-        [],
-    )
+    results = []
     assert (
         peak_megabytes(
             lambda: results.extend(detector.detect([rows, prototypes], [{"height": 2160, "width": 3840}], nms="none"))
@@ -103,7 +100,8 @@ def test_a_hundred_masks_of_a_4k_frame_take_megabytes():
 
 
 def test_what_is_refused():
-    rows, prototypes = np.float32([[[0, 0, 96, 64, 0.9, 0, 1, 1, 1]]]), np.ones((1, 3, 16, 24), "f4")
+    rows = np.float32([[[0, 0, 96, 64, 0.9, 0, 1, 1, 1]]])
+    prototypes = np.ones((1, 3, 16, 24), "f4")
     with pytest.raises(BadShapeError, match="the output and the prototypes"):
         DETECTOR.detect([rows])
     with pytest.raises(BadShapeError, match=r"\[N, H, W, 3\] for the prototypes"):

@@ -37,7 +37,7 @@ def exif_with(orientation):
     return exif
 
 
-def save_turned(path, orientation=6, mode="RGB", **settings):
+def save_rotated(path, orientation=6, mode="RGB", **settings):
     Image.fromarray(STORED[orientation]).convert(mode).save(path, **{"exif": exif_with(orientation)} | settings)
     return path
 
@@ -93,7 +93,7 @@ def box_in(image):
 def test_a_path_and_a_fresh_image_are_upright_at_every_door(tmp_path, orientation, name, mode, settings):
     if name == "a.avif" and "avif" not in features.get_supported():
         pytest.skip("this Pillow has no AVIF")
-    path = save_turned(tmp_path / name, orientation, mode, **settings)
+    path = save_rotated(tmp_path / name, orientation, mode, **settings)
     assert_upright(path)
     assert box_in(path) == UPRIGHT_BOX
     (found,) = DETECTOR.detect(HEADS, path)
@@ -131,7 +131,7 @@ def paint_in_place(image):
     ],
 )
 def test_an_image_that_was_worked_on_is_never_turned(tmp_path, work, name, was_read_before):
-    with Image.open(save_turned(tmp_path / name)) as opened:
+    with Image.open(save_rotated(tmp_path / name)) as opened:
         if was_read_before:
             assert_upright(opened)
         image = work(opened)
@@ -141,7 +141,7 @@ def test_an_image_that_was_worked_on_is_never_turned(tmp_path, work, name, was_r
 
 
 def test_a_decoded_image_is_turned_only_if_boxwright_makes_the_networks_input(tmp_path):
-    with Image.open(save_turned(tmp_path / "a.jpg")) as image:
+    with Image.open(save_rotated(tmp_path / "a.jpg")) as image:
         own_pixels = np.asarray(image)
     assert box_in(image) == box_in(own_pixels) != UPRIGHT_BOX
     assert_upright(image)
@@ -151,25 +151,25 @@ def test_a_decoded_image_is_turned_only_if_boxwright_makes_the_networks_input(tm
 def test_a_string_among_images_is_never_opened(tmp_path):
     """A server reads its requests by the same code."""
     with pytest.raises(BadArgumentError, match=r"images\[0\] must be"):
-        box_in(str(save_turned(tmp_path / "a.jpg")))
+        box_in(str(save_rotated(tmp_path / "a.jpg")))
 
 
 def test_a_mistyped_tag_does_not_hide_the_orientation(tmp_path):
     orientation = struct.pack("<HHII", 274, 3, 1, 6)
     resolution_as_text = struct.pack("<HHI4s", 282, 2, 3, b"72")
     exif = b"Exif\0\0II*\0\x08\0\0\0\x02\0" + orientation + resolution_as_text + bytes(4)
-    assert_upright(save_turned(tmp_path / "a.jpg", exif=exif))
+    assert_upright(save_rotated(tmp_path / "a.jpg", exif=exif))
 
 
 @pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
 def test_broken_exif_is_as_none(tmp_path, name):
-    path = save_turned(tmp_path / name, 1, exif=b"Exif\0\0not a TIFF header")
+    path = save_rotated(tmp_path / name, 1, exif=b"Exif\0\0not a TIFF header")
     assert_upright(path)
     assert measure_image(path) == GRAY.shape
 
 
 def test_a_png_whose_exif_follows_its_pixels(tmp_path):
-    path = save_turned(tmp_path / "a.png", exif=b"")
+    path = save_rotated(tmp_path / "a.png", exif=b"")
     data = path.read_bytes()
     path.write_bytes(data[:-12] + png_chunk(b"eXIf", exif_with(6).tobytes()[6:]) + data[-12:])
     assert_upright(path)
@@ -178,7 +178,7 @@ def test_a_png_whose_exif_follows_its_pixels(tmp_path):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 def test_a_saved_drawing_is_not_turned_again(tmp_path, suffix):
-    with Image.open(save_turned(tmp_path / "a.jpg")) as image:
+    with Image.open(save_rotated(tmp_path / "a.jpg")) as image:
         DETECTOR.detect(HEADS)[0][:0].draw(image).save(tmp_path / f"drawn.{suffix}")
     assert_upright(tmp_path / f"drawn.{suffix}")
 
@@ -299,4 +299,4 @@ def test_a_truncated_file_is_refused_by_name(tmp_path, suffix):
 def test_pillows_limit_on_pixels_is_the_callers_to_set(tmp_path, monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 500)
     with pytest.raises(BadArgumentError, match=r"more than 1,000 pixels.* raise PIL.Image.MAX_IMAGE_PIXELS"):
-        open_image(save_turned(tmp_path / "a.png"))
+        open_image(save_rotated(tmp_path / "a.png"))

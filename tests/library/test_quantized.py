@@ -70,7 +70,8 @@ def test_only_survivors_are_widened(preset, shapes):
 
 
 def test_every_operator_takes_a_quantized_tensor(backend):
-    part, sizes = quantized(yolo_heads()[0], "u1"), [[50, 70]] * 2
+    part = quantized(yolo_heads()[0], "u1")
+    sizes = [[50, 70]] * 2
     got, wanted = (ops.yolo_box(x, sizes, **LEVEL, backend=backend) for x in (Quantized(*part), widened(*part)))
     np.testing.assert_array_equal(got.scores, wanted.scores, strict=True)
     assert wanted.scores.any()

@@ -1,4 +1,4 @@
-"""Key points, rotated boxes and masks from every export, and results that slice as one."""
+"""Keypoints, rotated boxes and masks from every export, and results that slice as one."""
 
 import math
 
@@ -31,10 +31,12 @@ def for_every_model(test):
 
 @for_every_model
 def test_raw_decoded_and_finished_heads_agree(backend, model, task):
-    detector, raw, put = Detector(**spec_of(model, task)), raw_heads(model, task), putter(backend)
+    detector = Detector(**spec_of(model, task))
+    raw = raw_heads(model, task)
+    put = putter(backend)
     decoded = decoded_heads(model, task, raw)
     wanted = detector.detect(decoded, IMAGES, return_indices=True, backend="numpy")
-    joined = [*(np.hstack(raw[at : at + 3]) for at in (0, 3, 6)), *raw[9:]]
+    joined = [*(np.hstack(raw[first : first + 3]) for first in (0, 3, 6)), *raw[9:]]
     for heads in (decoded, raw, [head.transpose(0, 2, 3, 1) for head in joined[::-1]]):
         assert_same_shapes(detector.detect(list(map(put, heads)), IMAGES, backend=backend), wanted)
     finished = finished_heads(task, decoded, wanted[0].indices)
@@ -63,8 +65,10 @@ def test_quantized_extras_have_their_own_scales_with_the_prototypes_last(cpu, ta
     ],
 )
 def test_a_grid_and_a_table_carry_the_same(cpu, task, column, fields):
-    raw, spec = raw_heads("yolov8", task), spec_of("yolov8", task)
-    wanted, (rows, *prototypes) = Detector(**spec).detect(raw, IMAGES, backend=cpu), decoded_heads("yolov8", task, raw)
+    raw = raw_heads("yolov8", task)
+    spec = spec_of("yolov8", task)
+    wanted = Detector(**spec).detect(raw, IMAGES, backend=cpu)
+    rows, *prototypes = decoded_heads("yolov8", task, raw)
     grid = {"columns": [["box"], ["class_scores"], [column]], "box_coding": "distances", "reg_max": 16, **fields}
     detector = Detector(**spec, family="grid", **grid, score_activation="sigmoid", resize="letterbox")
     assert_same_shapes(detector.detect(raw, IMAGES, backend=cpu), wanted)
@@ -76,13 +80,13 @@ def test_a_grid_and_a_table_carry_the_same(cpu, task, column, fields):
 
 
 def test_yolov5s_masks_from_raw_and_decoded_heads(cpu):
-    random, detector = np.random.default_rng(0), Detector(**spec_of("yolov5", "seg"))
-    raw, prototypes = (
-        [random.normal(-1, 1.5, (1, 3, 64 // s, 96 // s, 40)) for s in (8, 16, 32)],
-        random.normal(0, 1, (1, 32, 16, 24)),
-    )
+    random = np.random.default_rng(0)
+    detector = Detector(**spec_of("yolov5", "seg"))
+    raw = [random.normal(-1, 1.5, (1, 3, 64 // s, 96 // s, 40)) for s in (8, 16, 32)]
+    prototypes = random.normal(0, 1, (1, 32, 16, 24))
     (found,) = detector.detect([*raw, prototypes], clip=False, return_indices=True, backend=cpu)
-    rows, (x1, y1, x2, y2) = np.zeros((1, 378, 40)), found.boxes.T
+    rows = np.zeros((1, 378, 40))
+    x1, y1, x2, y2 = found.boxes.T
     rows[0, :, 8:] = np.vstack([level.reshape(-1, 40) for level in raw])[:, 8:]
     rows[0, found.indices, :8] = np.column_stack(
         [(x1 + x2) / 2, (y1 + y2) / 2, x2 - x1, y2 - y1, found.scores, np.eye(3)[found.class_ids]]
@@ -96,9 +100,10 @@ def test_yolov5s_masks_from_raw_and_decoded_heads(cpu):
     assert_same_shapes(detector.detect([*apart, prototypes], clip=False, backend=cpu), [found])
 
 
-def test_key_points_go_back_to_the_image_and_are_clipped_to_it(backend):
+def test_keypoints_go_back_to_the_image_and_are_clipped_to_it(backend):
     spec = {"preset": "yolov8-pose", "input_size": SIZE, "keypoint_shape": [2, 2], "normalized": True}
-    rows, images = np.float32([[[0.5, 0.5, 0.25, 0.25, 0.9, 0.5, 0.25, 0.125, 1.25]]]), [{"height": 128, "width": 128}]
+    rows = np.float32([[[0.5, 0.5, 0.25, 0.25, 0.9, 0.5, 0.25, 0.125, 1.25]]])
+    images = [{"height": 128, "width": 128}]
     for clip, wanted in ((False, [[64, 32], [-8, 160]]), (True, [[64, 32], [0, 128]])):
         (found,) = Detector(**spec).detect([rows], images, clip=clip, backend=backend)
         assert (found.keypoints.tolist(), found.keypoint_scores) == ([wanted], None)
@@ -127,7 +132,8 @@ def test_a_rotated_boxs_sides_go_back_as_vectors_and_only_its_hull_is_clipped(ba
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 @pytest.mark.parametrize(("task", "channel"), [("seg", 9), ("pose", 7), ("pose", 12), ("obb", 7)])
 def test_an_extra_that_is_not_finite_is_refused_in_a_kept_row(backend, task, channel, value):
-    detector, heads = Detector(**spec_of("yolov8", task)), decoded_heads("yolov8", task, raw_heads("yolov8", task))
+    detector = Detector(**spec_of("yolov8", task))
+    heads = decoded_heads("yolov8", task, raw_heads("yolov8", task))
     kept = detector.detect(heads, return_indices=True)[1].indices[0]
     heads[0][1, channel, heads[0][1, 4:7].max(axis=0).argmin()] = value
     detector.detect(heads, backend=backend)
@@ -139,8 +145,10 @@ def test_an_extra_that_is_not_finite_is_refused_in_a_kept_row(backend, task, cha
 @pytest.mark.parametrize("task", EXTRAS)
 def test_detections_slice_as_one(task):
     options = {"return_class_scores": True, "return_indices": True}
-    detector, heads = Detector(**spec_of("yolov8", task), labels=list("abc")), raw_heads("yolov8", task)
-    found, least = detector.detect(heads, IMAGES, options)[0], 0.4
+    detector = Detector(**spec_of("yolov8", task), labels=list("abc"))
+    heads = raw_heads("yolov8", task)
+    found = detector.detect(heads, IMAGES, options)[0]
+    least = 0.4
     wanted = detector.detect(heads, IMAGES, options, score_threshold=least)[0]
     assert 1 < len(wanted) < len(found)
     for part in (
@@ -154,14 +162,15 @@ def test_detections_slice_as_one(task):
             wanted.indices.tolist(),
             (len(wanted), 3),
         )
-    assert [one.labels for one in found] == [(label,) for label in found.labels]
+    assert [single.labels for single in found] == [(label,) for label in found.labels]
     assert (len(found[:0]), found[:0].to_coco()) == (0, [])
     with pytest.raises(IndexError):
         found[np.ones(len(found) + 1, bool)]
 
 
 def test_an_evaluation_slices_its_matches_too():
-    detector, heads = Detector(**spec_of("yolov8", "pose")), [head[:1] for head in raw_heads("yolov8", "pose")]
+    detector = Detector(**spec_of("yolov8", "pose"))
+    heads = [head[:1] for head in raw_heads("yolov8", "pose")]
     (found,) = detector.detect(heads)
     truth = [{"boxes": found.boxes[1:2], "class_ids": found.class_ids[1:2]}]
     (evaluated,) = detector.evaluate(heads, truth=truth, match_iou=0.99, return_loss=False)

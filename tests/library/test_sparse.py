@@ -28,21 +28,24 @@ def in_sparse_form(detector, heads, options):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_sparse_and_dense_give_identical_outcomes(backend, family, monkeypatch):
     monkeypatch.setattr("boxwright.postprocess.sparse_heads._DESCRIPTION_BYTES", -np.inf)  # so that all are sent sparse
-    answers = refusals = thinner = 0
+    nonempty = 0
+    rejected = 0
+    thinner = 0
     for seed in range({"numpy": 150, "native": 40, "cuda": 16}[backend.name]):
         detector, heads, options = random_case(np.random.default_rng(seed), family)
         detect = partial(detector.detect, backend=backend)
-        sparse, wanted = in_sparse_form(detector, heads, options), outcome(detect, heads, options)
+        sparse = in_sparse_form(detector, heads, options)
+        wanted = outcome(detect, heads, options)
         assert outcome(detect, sparse, options) == wanted, f"seed {seed}"
         higher = options | {"score_threshold": (1 + options["score_threshold"]) / 2}
         assert outcome(detect, sparse, higher) == outcome(detect, heads, higher), f"seed {seed}"
-        refusals += isinstance(wanted, tuple)
-        answers += isinstance(wanted, list) and any(found["scores"][2] for found in wanted)
-        thinner += sum(np.prod(one["values"]["shape"]) for one in sparse) < sum(
+        rejected += isinstance(wanted, tuple)
+        nonempty += isinstance(wanted, list) and any(found["scores"][2] for found in wanted)
+        thinner += sum(np.prod(head["values"]["shape"]) for head in sparse) < sum(
             stored_values(head).size for head in heads
         )
-    assert min(answers, thinner) > seed // 4, "the cases would prove little"
-    assert refusals or backend.name != "numpy"
+    assert min(nonempty, thinner) > seed // 4, "the cases would prove little"
+    assert rejected or backend.name != "numpy"
 
 
 def by_hand(head, rows):
@@ -52,27 +55,31 @@ def by_hand(head, rows):
 
 
 def test_a_row_that_is_left_out_is_no_candidate(backend):
-    heads, rows = yolo_heads(), ([1, 7, 11, 12, 20], [])
+    heads = yolo_heads()
+    rows = ([1, 7, 11, 12, 20], [])
     sparse = list(map(by_hand, heads, rows))
     objectness = heads[0][:, 4::8]
-    objectness[~np.isin(np.arange(objectness.size), rows[0]).reshape(objectness.shape)] = heads[1][:, 4::8] = -99
+    objectness[~np.isin(np.arange(objectness.size), rows[0]).reshape(objectness.shape)] = -99
+    heads[1][:, 4::8] = -99
     detector = Detector(**YOLO)
     assert_same_detections(detector.detect(sparse, backend=backend), detector.detect(heads, backend=backend))
 
 
 def test_sparse_and_dense_heads_may_be_mixed(backend):
-    heads, detector = yolo_heads(), Detector(**YOLO)
+    heads = yolo_heads()
+    detector = Detector(**YOLO)
     mixed = [heads[0], by_hand(heads[1], np.arange(96, dtype="i1"))]
     assert_same_detections(detector.detect(mixed, backend=backend), detector.detect(heads, backend=backend))
 
 
 def test_heads_stay_dense_unless_that_is_larger():
-    heads, detector = yolo_heads(batch=9), Detector(**YOLO)
+    heads = yolo_heads(batch=9)
+    detector = Detector(**YOLO)
     assert in_sparse_form(detector, heads, {"score_threshold": 0.01}) is None
     assert in_sparse_form(detector, heads, {"score_threshold": 0.9, "class_thresholds": {1: 0}}) is None
     sparse = in_sparse_form(detector, heads, {"score_threshold": 0.9, "class_thresholds": {1: 0.8}})
-    assert [one["gated_at"] for one in sparse] == [0.8, 0.8]
-    assert sum(one["indices"]["shape"][0] for one in sparse) == sum(
+    assert [head["gated_at"] for head in sparse] == [0.8, 0.8]
+    assert sum(head["indices"]["shape"][0] for head in sparse) == sum(
         (head[:, 4::8] >= np.log(4)).sum() for head in heads
     )
 
@@ -110,7 +117,8 @@ def test_bad_sparse_heads(change, kind, field, words):
 
 
 def test_a_class_threshold_under_the_gate_is_refused_unless_its_class_is_unwanted():
-    heads, detector = [by_hand(head, [1]) for head in yolo_heads()], Detector(**YOLO)
+    heads = [by_hand(head, [1]) for head in yolo_heads()]
+    detector = Detector(**YOLO)
     with pytest.raises(BadArgumentError, match=r"the threshold 0\.1 needs"):
         detector.detect(heads, class_thresholds={2: 0.1})
     assert len(detector.detect(heads, class_thresholds={2: 0.1}, classes=[0])) == 2

@@ -18,7 +18,7 @@ from tests.recorded import from_mxnet
 from tests.reference import iou
 from tests.samples import assert_close
 
-STRIPS = [[at / 8, 0, (at + 1) / 8, 1] for at in range(8)]
+STRIPS = [[index / 8, 0, (index + 1) / 8, 1] for index in range(8)]
 PADDING = [-1] * 5
 
 
@@ -60,8 +60,8 @@ def test_both_match_the_obvious_version(backend, seed):
     for image in range(3):
         rows, codes = reference.multibox_target(anchor, label[image], cls_pred[image], settings)
         assert targets.cls_target[image].tolist() == [settings["ignore_label"] if row is None else row for row in rows]
-        assert targets.loc_mask[image].tolist() == [at in codes for at in range(len(anchor)) for _ in range(4)]
-        close(targets.loc_target[image], np.ravel([codes.get(at, [0] * 4) for at in range(len(anchor))]))
+        assert targets.loc_mask[image].tolist() == [index in codes for index in range(len(anchor)) for _ in range(4)]
+        close(targets.loc_target[image], np.ravel([codes.get(index, [0] * 4) for index in range(len(anchor))]))
         parts = reference.ssd_loss(rows, codes, cls_pred[image], loc_pred[image])
         close([losses.parts.localization[image], losses.parts.classification[image]], parts)
         close(losses.loss[image], sum(parts))
@@ -70,7 +70,8 @@ def test_both_match_the_obvious_version(backend, seed):
 
 def test_ties_hold_across_groups_of_boxes(backend):
     """So many anchors that NumPy takes two boxes at a time. The five are the same, so only their order counts."""
-    anchor, label = np.tile(np.float32(STRIPS[0]), (30_000, 1)), [[[at, *STRIPS[0]] for at in range(5)]]
+    anchor = np.tile(np.float32(STRIPS[0]), (30_000, 1))
+    label = [[[index, *STRIPS[0]] for index in range(5)]]
     found = ops.multibox_target(anchor, label, np.zeros((1, 6, 30_000), "f4"), backend=backend)
     assert found.cls_target[0].tolist() == [1, 2, 3, 4, 5] + [1] * 29_995
 
@@ -92,7 +93,7 @@ def test_too_few_candidates_are_all_taken(classes):
     assert classes([0, *STRIPS[0]], negative_mining_ratio=2e9) == [1, 0, 0, 0, 0, 0, 0, 0]
 
 
-def test_the_minimum_of_negatives_is_honoured_even_with_no_true_box(classes):
+def test_the_minimum_of_negatives_is_honored_even_with_no_ground_truth(classes):
     mining = {"negative_mining_ratio": 1, "minimum_negative_samples": 3}
     assert classes([0, *STRIPS[0]], **mining) == [1, -1, -1, -1, -1, 0, 0, 0]
     assert classes(PADDING, **mining) == classes(**mining) == [-1, -1, -1, -1, -1, 0, 0, 0]
@@ -139,9 +140,12 @@ def test_what_is_not_finite_is_refused_by_position(backend, field, position, val
     assert f"{field}{list(position)} is {value}" in str(caught.value)
 
 
-def test_what_cannot_change_the_answer_is_harmless(backend):
-    label, logits, codes = [[[0, *STRIPS[0]]]], np.zeros((1, 3, 8)), np.zeros((1, 8, 4))
-    logits[0, 2], codes[0, 1:] = -np.inf, np.nan
+def test_what_cannot_change_the_result_is_harmless(backend):
+    label = [[[0, *STRIPS[0]]]]
+    logits = np.zeros((1, 3, 8))
+    codes = np.zeros((1, 8, 4))
+    logits[0, 2] = -np.inf
+    codes[0, 1:] = np.nan
     assert ops.ssd_loss(STRIPS, label, logits, codes, backend=backend).loss == pytest.approx([4 * math.log(2)])
     assert ops.multibox_target(STRIPS, label, logits * np.nan, backend=backend).cls_target.sum() == 1
     with pytest.raises(NotFiniteError, match=r"cls_pred\[0, 0, 1\] is nan"):
@@ -187,20 +191,21 @@ def test_bad_arguments(change, field, words):
 @pytest.mark.parametrize("seed", range(12))
 def test_boxes_that_all_want_the_same_anchors_are_matched_in_few_searches(seed):
     """Sixty-fourths make ties, and are exact. There may be more boxes than anchors."""
-    random, count = np.random.default_rng(seed), 30
+    random = np.random.default_rng(seed)
+    count = 30
     anchor, boxes = (
         np.add([16, 16, 40, 40], random.integers(-3, 4, (size, 4))) / 64 for size in (20 + 2 * seed, count)
     )
-    label, logits = np.column_stack([np.arange(count), boxes]), np.zeros((count + 1, len(anchor)))
+    label = np.column_stack([np.arange(count), boxes])
+    logits = np.zeros((count + 1, len(anchor)))
     arguments = {"anchor": anchor, "label": label[None], "cls_pred": logits[None], "overlap_threshold": 0}
-    got = compute(parse(MultiboxTarget, arguments), NUMPY, budget := Budget()).cls_target[0]
+    budget = Budget()
+    got = compute(parse(MultiboxTarget, arguments), NUMPY, budget).cls_target[0]
 
-    wanted, pairs = (
-        [0] * len(anchor),
-        [(-iou(box, one), at, owner) for owner, box in enumerate(boxes) for at, one in enumerate(anchor)],
-    )
-    for _, at, owner in sorted(pairs):
-        if not wanted[at] and owner + 1 not in wanted:
-            wanted[at] = owner + 1
+    wanted = [0] * len(anchor)
+    pairs = [(-iou(box, prior), index, owner) for owner, box in enumerate(boxes) for index, prior in enumerate(anchor)]
+    for _, index, owner in sorted(pairs):
+        if not wanted[index] and owner + 1 not in wanted:
+            wanted[index] = owner + 1
     assert got.tolist() == wanted
     assert 0 < budget.box_pairs <= 2 * count * (len(anchor) + PAIRS_FOR_A_TURN)

@@ -37,29 +37,38 @@ def merge_slowly(results, tiles, threshold, class_agnostic):
         for tile, found in enumerate(results)
         for box, score, class_id in zip(found.boxes, found.scores, found.class_ids, strict=True)
     ]
-    pairs, groups = [], [{at} for at in range(len(rows))]
-    for (at, one), (to, other) in combinations(enumerate(rows), 2):
-        if one[0] != other[0] and (class_agnostic or one[3] == other[3]) and area(cut(one[1], other[1])):
-            a, b = cut(one[1], regions[other[0]]), cut(other[1], regions[one[0]])
-            pairs.append((-area(cut(a, b)) / (area(a) + area(b) - area(cut(a, b))), at, to))
-    for agreement, at, to in sorted(pairs):
-        both = groups[at] | groups[to]
-        if -agreement > threshold and len({rows[one][0] for one in both}) == len(both):
-            groups = [both if one in both else group for one, group in enumerate(groups)]
+    pairs = []
+    groups = [{index} for index in range(len(rows))]
+    for first, second in combinations(range(len(rows)), 2):
+        first_tile, first_box, _, first_class = rows[first]
+        second_tile, second_box, _, second_class = rows[second]
+        may_join = first_tile != second_tile and (class_agnostic or first_class == second_class)
+        if may_join and area(cut(first_box, second_box)):
+            a = cut(first_box, regions[second_tile])
+            b = cut(second_box, regions[first_tile])
+            agreement = area(cut(a, b)) / (area(a) + area(b) - area(cut(a, b)))
+            pairs.append((-agreement, first, second))
+    for negated_agreement, first, second in sorted(pairs):
+        both = groups[first] | groups[second]
+        has_distinct_tiles = len({rows[index][0] for index in both}) == len(both)
+        if -negated_agreement > threshold and has_distinct_tiles:
+            groups = [both if index in both else group for index, group in enumerate(groups)]
     merged = []
     for group in set(map(frozenset, groups)):
-        boxes = np.array([rows[at][1] for at in group])
-        merged.append([*max(rows[at][2:] for at in group), *boxes.min(axis=0)[:2], *boxes.max(axis=0)[2:]])
+        boxes = np.array([rows[index][1] for index in group])
+        merged.append([*max(rows[index][2:] for index in group), *boxes.min(axis=0)[:2], *boxes.max(axis=0)[2:]])
     return sorted(merged, reverse=True)
 
 
 @pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 @pytest.mark.parametrize("seed", range(6))
 def test_matches_the_obvious_version(backend, seed):
-    random, tiles = np.random.default_rng(seed), lay_out_tiles(200, 260, SIDE, 0.3)
+    random = np.random.default_rng(seed)
+    tiles = lay_out_tiles(200, 260, SIDE, 0.3)
     corners = random.uniform(0, 200, (15, 2))
     objects = np.c_[corners, corners + random.uniform(8, 130, (15, 2)), random.uniform(0.4, 0.9, 15), np.arange(15) % 2]
-    head, detector = see(objects, tiles, random), Detector(**SPEC)
+    head = see(objects, tiles, random)
+    detector = Detector(**SPEC)
     options = {"merge_threshold": [0.5, 0.1, 0.9][seed % 3], "class_agnostic": seed > 3}
     (found,) = detector.detect([head], tiles, options, backend=backend)
     wanted = merge_slowly(detector.detect([head]), tiles, *options.values())
@@ -67,7 +76,8 @@ def test_matches_the_obvious_version(backend, seed):
 
 
 def test_long_and_nested_objects_come_back_whole():
-    objects, tiles = [[5, 20, 295, 80, 0.9, 0], [75, 40, 95, 60, 0.8, 0]], lay_out_tiles(SIDE, 300, SIDE)
+    objects = [[5, 20, 295, 80, 0.9, 0], [75, 40, 95, 60, 0.8, 0]]
+    tiles = lay_out_tiles(SIDE, 300, SIDE)
     (found,) = Detector(**SPEC, labels=["train", "car"]).detect([see(objects, tiles)], tiles, return_class_scores=True)
     assert (found.boxes.tolist(), found.labels) == ([row[:4] for row in objects], ("train", "train"))
     assert found.class_scores.tolist() == [[0.9, 0], [0.8, 0]]
@@ -94,7 +104,8 @@ def test_results_follow_the_frames_first_tiles_and_any_tile_truncates():
 
 
 def test_evaluate_takes_truth_for_each_frame():
-    head, truth = see([[60, 10, 130, 50, 0.9, 1]], PAIR), [{"boxes": [[60, 10, 130, 50]], "class_ids": [1]}]
+    head = see([[60, 10, 130, 50, 0.9, 1]], PAIR)
+    truth = [{"boxes": [[60, 10, 130, 50]], "class_ids": [1]}]
     (found,) = Detector(**SPEC).evaluate([head], PAIR, truth=truth, return_loss=False)
     assert (found.true_positives, found.false_positives) == (1, 0)
     with pytest.raises(BadShapeError, match="truth has 2 entries, but images has 1 frames"):
@@ -109,12 +120,15 @@ def test_masks_and_half_named_frames_are_refused():
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_tiles_cover_the_picture_and_overlap_as_asked(seed):
+def test_tiles_cover_the_image_and_overlap_as_asked(seed):
     random = np.random.default_rng(seed)
-    (height, width), overlap = random.integers(1, 700, 2).tolist(), random.uniform(0, 0.9)
-    tiles, seen = lay_out_tiles(height, width, SIDE, overlap), np.zeros((height, width), bool)
+    height, width = random.integers(1, 700, 2).tolist()
+    tile_overlap = random.uniform(0, 0.9)
+    tiles = lay_out_tiles(height, width, SIDE, tile_overlap)
+    seen = np.zeros((height, width), bool)
     for tile in tiles:
-        (part := seen[tile["top"] :, tile["left"] :][:SIDE, :SIDE])[:] = True
+        part = seen[tile["top"] :, tile["left"] :][:SIDE, :SIDE]
+        part[:] = True
         assert part.shape == (tile["height"], tile["width"])
     assert seen.all()
-    assert np.diff(sorted({tile["left"] for tile in tiles})).max(initial=0) <= SIDE * (1 - overlap)
+    assert np.diff(sorted({tile["left"] for tile in tiles})).max(initial=0) <= SIDE * (1 - tile_overlap)

@@ -44,11 +44,11 @@ def test_a_link_is_written_through_and_permissions_are_kept(old):
 
 def test_a_new_file_with_the_longest_name_respects_the_umask(tmp_path):
     path = tmp_path / ("n" * 255)
-    usual = os.umask(0o027)
+    previous_umask = os.umask(0o027)
     try:
         write_atomically(path, b"new")
     finally:
-        os.umask(usual)
+        os.umask(previous_umask)
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
 
 

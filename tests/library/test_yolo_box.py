@@ -38,7 +38,7 @@ def test_fractional_anchors(backend):
 
 def test_float16_is_computed_as_float32(backend):
     narrow = yolo_heads()[0].astype(np.float16)
-    got, wanted = (ops.yolo_box(one, SIZES, **LEVEL, backend=backend) for one in (narrow, narrow.astype(np.float32)))
+    got, wanted = (ops.yolo_box(x, SIZES, **LEVEL, backend=backend) for x in (narrow, narrow.astype(np.float32)))
     np.testing.assert_array_equal(got.boxes, wanted.boxes, strict=True)
     np.testing.assert_array_equal(got.scores, wanted.scores, strict=True)
 
@@ -72,7 +72,8 @@ def test_a_nan_that_matters_is_refused_by_position(backend, x, position):
 
 def test_a_nan_in_a_row_under_the_threshold_is_harmless(backend, x):
     wanted = ops.yolo_box(x, SIZES, **LEVEL, backend=backend)
-    x[0, :4] = x[0, 5:8] = np.nan
+    x[0, :4] = np.nan
+    x[0, 5:8] = np.nan
     np.testing.assert_array_equal(ops.yolo_box(x, SIZES, **LEVEL, backend=backend).boxes, wanted.boxes)
 
 

@@ -19,7 +19,8 @@ def loss(backend):
     """Of one image with `LEVEL`, and of zeros on a grid of 4 unless `x` is given."""
 
     def run(boxes, labels=None, x=None, **arguments):
-        x, labels = np.zeros((1, 7, 4, 4)) if x is None else x, labels or [0] * len(boxes)
+        x = np.zeros((1, 7, 4, 4)) if x is None else x
+        labels = labels or [0] * len(boxes)
         arguments = LEVEL | {"return_masks": True, "return_grad": True} | arguments
         return ops.yolo_loss(x, [boxes], [labels], **arguments, backend=backend)
 
@@ -28,7 +29,8 @@ def loss(backend):
 
 @pytest.mark.parametrize(("arguments", "wanted"), from_paddle("yolo_loss"))
 def test_matches_paddle(backend, arguments, wanted):
-    got, tolerance = ops.yolo_loss(**arguments, return_grad=True, backend=backend), 1e-5
+    got = ops.yolo_loss(**arguments, return_grad=True, backend=backend)
+    tolerance = 1e-5
     assert_close(got.loss, wanted["loss"], tolerance)
     assert_close(got.x_grad, wanted["x_grad"], tolerance, tolerance)
 
@@ -52,7 +54,9 @@ def case_with_finite_differences(seed):
     random = np.random.default_rng(seed)
     tensors, level = random_yolo_loss(random, "f8", grids=[(1, 1), (2, 3)])
     tensors["gt_score"][:, :2] = 1, 0.5
-    loss_grad, step, slopes = random.normal(size=2), 1e-6, []
+    loss_grad = random.normal(size=2)
+    step = 1e-6
+    slopes = []
     for image in range(2):
         x, *truth = (tensor[image : image + 1] for tensor in tensors.values())
         nudges = step * np.eye(x.size).reshape(-1, *x.shape[1:])
@@ -74,7 +78,8 @@ def test_the_gradient_matches_finite_differences(backend, seed):
 
 def test_two_boxes_in_one_cell_both_count_and_the_later_sets_the_mask(loss):
     other = [0.3, 0.7, 0.3, 0.2]
-    first, second = loss([BOX], [0]), loss([other], [1], gt_score=[[0.5]])
+    first = loss([BOX], [0])
+    second = loss([other], [1], gt_score=[[0.5]])
     both = loss([BOX, other], [0, 1], gt_score=[[1, 0.5]])
     channels = [0, 1, 2, 3, 5, 6]
     np.testing.assert_allclose(both.x_grad[0, channels], first.x_grad[0, channels] + second.x_grad[0, channels])
@@ -97,7 +102,7 @@ def test_an_iou_on_the_threshold_is_not_ignored_and_one_just_over_is(loss):
     assert loss([[0.5, 0.625, 0.5, 0.25]], ignore_thresh=0.4999).objectness_mask[0, 0, 2].tolist() == [0, -1, 1, 0]
 
 
-def test_scale_x_y_lets_a_far_cell_reach_a_true_box(loss):
+def test_scale_x_y_lets_a_far_cell_reach_a_ground_truth_box(loss):
     x = np.zeros((1, 7, 8, 8))
     x[0, :2, 4, 1] = 20, 0  # three cells to the right
     found = loss([[4.5 / 8, 4.5 / 8, 1 / 8, 1 / 8]], x=x, scale_x_y=6, ignore_thresh=0.9)
@@ -129,7 +134,8 @@ def test_no_truth_and_no_images(loss, backend):
 def test_logits_of_ten_thousand_give_a_finite_loss(loss, dtype):
     x = np.random.default_rng(0).choice([-1e4, 1e4], (1, 7, 4, 4)).astype(dtype)
     x[0, :, 2, 1] = 1e4, -1e4, 1e4, -1e4, -1e4, -1e4, 1e4
-    found, k = loss([BOX], x=x, use_label_smooth=False), 2 - 1 / 16
+    found = loss([BOX], x=x, use_label_smooth=False)
+    k = 2 - 1 / 16
     wanted = [k * 1e4, k * 2e4, 1e4 * ((x[0, 4] > 0).sum() + 1), 2e4]
     np.testing.assert_allclose(np.ravel(list(vars(found.parts).values())), wanted, rtol=1e-6)
     assert np.isfinite(found.x_grad).all()
@@ -140,10 +146,11 @@ def test_a_sure_background_keeps_its_tiny_loss(loss):
 
 
 @pytest.mark.parametrize("ignore_thresh", [0.3, 0.6])
-def test_many_true_boxes_are_taken_in_groups_without_losing_any(loss, ignore_thresh):
+def test_many_ground_truth_boxes_are_taken_in_groups_without_losing_any(loss, ignore_thresh):
     """At 0.3 NumPy compares each box with the whole grid, and at 0.6 with a window."""
     random = np.random.default_rng(0)
-    boxes, x = random.uniform(0.3, 0.65, (300, 4)).astype("f4"), random.normal(2, 1, (1, 505, 24, 24))
+    boxes = random.uniform(0.3, 0.65, (300, 4)).astype("f4")
+    x = random.normal(2, 1, (1, 505, 24, 24))
     level = LEVEL | {"class_num": 500, "ignore_thresh": ignore_thresh, "scale_x_y": 1, "use_label_smooth": True}
     found = loss(boxes.tolist(), x=x, **level)
     parts, mask, _ = reference.yolo_loss(x[0], boxes, [0] * 300, [1] * 300, level)
@@ -177,7 +184,9 @@ def test_a_sum_that_overflows_is_refused(loss):
 
 def test_what_cannot_change_the_loss_is_harmless(loss):
     x = np.zeros((1, 7, 4, 4))
-    x[0, 5, 0], x[0, 2:4, 0, 0], x[0, 4, 3, 3] = np.nan, (np.inf, -np.inf), -np.inf
+    x[0, 5, 0] = np.nan
+    x[0, 2:4, 0, 0] = (np.inf, -np.inf)
+    x[0, 4, 3, 3] = -np.inf
     found = loss([BOX], x=x)
     assert found.loss == pytest.approx(loss([BOX]).loss - math.log(2))
     assert np.isfinite(found.x_grad).all()
@@ -223,7 +232,9 @@ def test_bad_arguments(change, field, words):
 
 def test_yolov3_loss_is_the_batchs_mean_with_every_anchor_and_no_smoothing(backend):
     random = np.random.default_rng(0)
-    x, boxes, labels = random.normal(size=(3, 14, 5, 5)), random.uniform(0.1, 0.6, (3, 4, 4)), np.eye(3, 4)
+    x = random.normal(size=(3, 14, 5, 5))
+    boxes = random.uniform(0.1, 0.6, (3, 4, 4))
+    labels = np.eye(3, 4)
     level = {"anchors": [10, 13, 33.5, 23], "class_num": 2, "ignore_thresh": 0.4, "return_grad": True}
     got = ops.yolov3_loss(x, np.dstack([labels, boxes]), img_height=80, **level, backend=backend)
     wanted = ops.yolo_loss(x, boxes, labels, anchor_mask=[0, 1], downsample_ratio=16, use_label_smooth=False, **level)
