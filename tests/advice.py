@@ -12,6 +12,7 @@ class Advice(NamedTuple):
     """What a message says."""
 
     spec: dict
+    """The fields that it gives."""
     to_add: list
     """The fields that it tells the user to add."""
     presets: list
@@ -36,7 +37,7 @@ def read_advice(message):
         spec,
         re.split(", | and ", to_add[1]) if to_add else [],
         re.findall("'(.*?)'", presets[1]) if presets else [],
-        only_for and only_for[1],
+        only_for[1] if only_for else None,
     )
 
 

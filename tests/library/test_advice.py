@@ -84,10 +84,10 @@ def test_following_the_advice_gives_the_models_boxes(name):
     true_detector = Detector(**true_fields)
     (wanted,) = true_detector.detect(heads, IMAGES)
     known = {"preprocessing": {"color_order": "bgr", "std": 1}} | true_fields
-    misfits = [preset for preset in WRONG_PRESETS if not fits_layouts(Detector(preset=preset).spec.layouts, heads)]
+    mismatches = [preset for preset in WRONG_PRESETS if not fits_layouts(Detector(preset=preset).spec.layouts, heads)]
     assert len(wanted)
-    assert misfits
-    for preset in misfits:
+    assert mismatches
+    for preset in mismatches:
         advice = read_advice(refuse({"preset": preset}, heads))
         assert advice, preset
         assert not {"anchors", "priors"} & set(advice.spec)
@@ -134,7 +134,7 @@ def test_heads_of_another_family_get_no_advice(name):
         assert read_advice(message) is None, message
         assert f"decodes {list(heads[0].shape)}" in message
         assert "docs/own-models.md" in message
-    assert [one for one in ops.inspect(heads).candidates if "But" not in one.why] == []
+    assert all("But" in candidate.why for candidate in ops.inspect(heads).candidates)
 
 
 def _spoil(head, index, value):
@@ -176,8 +176,8 @@ def test_the_advice_keeps_what_the_user_said_of_the_input_and_nothing_of_a_wrong
     heads = [offsets(2100, 3)]
     advised = Detector(**read_advice(refuse({"preset": "yolov8"}, heads)).spec).spec
     assert (advised.resize, resolve_preprocessing(advised)["color_order"]) == ("letterbox_top_left", "bgr")
-    own = {"resize": "stretch", "preprocessing": {"color_order": "rgb", "std": 255}}
-    assert own.items() <= read_advice(refuse({"preset": "yolov8", **own}, heads)).spec.items()
+    stated = {"resize": "stretch", "preprocessing": {"color_order": "rgb", "std": 255}}
+    assert stated.items() <= read_advice(refuse({"preset": "yolov8", **stated}, heads)).spec.items()
 
 
 def test_a_preset_that_is_right_but_for_its_size_keeps_its_labels():
@@ -185,7 +185,7 @@ def test_a_preset_that_is_right_but_for_its_size_keeps_its_labels():
     assert Detector(**advice.spec).spec.labels[0] == "person"
 
 
-def test_heads_that_fit_both_layouts_are_told_which():
+def test_heads_that_fit_both_channel_orders_are_told_which():
     head = rows(84, 80, False, 64)
     advice = read_advice(refuse({"preset": "yolov8", **size(64, 64)}, [head]))
     assert (advice.spec["layout"], advice.to_add) == ("channels_last", [])

@@ -20,9 +20,9 @@ CASES = [
 
 
 def spoil(random, head):
-    """Return a spoilt head, and a plain one that means the same."""
+    """Return a spoiled head, and a plain one that means the same."""
     axis = random.integers(head.ndim) if head.ndim else None
-    odd = pick(random, np.nan, np.inf, -np.inf, 1e30, -1, 0)
+    odd_value = pick(random, np.nan, np.inf, -np.inf, 1e30, -1, 0)
     integers = random.integers(0, 255, head.shape).astype("u1")
     scale = pick(random, 1 / 256, 3.0)
     equivalents = [
@@ -37,7 +37,7 @@ def spoil(random, head):
         head.take([], axis),
         head.take([0], axis),
         head.repeat(2, axis),
-        np.where(random.random(head.shape) < pick(random, 0.1, 1), odd, head),
+        np.where(random.random(head.shape) < pick(random, 0.1, 1), odd_value, head),
         random.normal(0, pick(random, 1, 300), head.shape).astype(pick(random, "f2", "f4", "i4")),
         integers,
     ]
@@ -51,10 +51,11 @@ def spoil_some(random, heads):
         pairs = [spoil(np.random.default_rng(seed), head) for head in heads]
     else:
         pairs = [spoil(random, head) if random.random() < 0.3 else (head, head) for head in heads]
-    return [spoilt for spoilt, _ in pairs], [plain for _, plain in pairs]
+    return [spoiled for spoiled, _ in pairs], [plain for _, plain in pairs]
 
 
 def attempt(detector, heads, backend):
+    """Return the detections, or the error with which the heads are rejected."""
     try:
         return detector.detect(heads, backend=backend)
     except InputError as error:
@@ -73,23 +74,23 @@ def assert_same(results, wanted, spec):
 
 @pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 @pytest.mark.parametrize("seed", range(6))
-def test_spoilt_heads(cpu, seed):
-    """An answer is the one that the NumPy back end gives for the plain heads, and a refusal's advice decodes them."""
+def test_spoiled_heads(cpu, seed):
+    """A result is the one that the NumPy back end gives for the plain heads, and an error's advice decodes them."""
     random = np.random.default_rng(seed)
     compared = 0
     for spec, heads in CASES:
         detector = Detector(**spec)
-        spoilt, plain = spoil_some(random, heads)
-        results = attempt(detector, spoilt, cpu)
+        spoiled, plain = spoil_some(random, heads)
+        results = attempt(detector, spoiled, cpu)
         if isinstance(results, BadShapeError):
             advice = read_advice(str(results))
             if advice and not advice.to_add and "needs the prototypes" not in str(results):
-                decode_silently(advice.spec, spoilt)
+                decode_silently(advice.spec, spoiled)
         if isinstance(results, InputError):
             continue
         wanted = attempt(detector, plain, "numpy")
         if isinstance(wanted, InputError):
-            assert any(isinstance(head, Quantized) for head in spoilt), wanted  # only quantized ids are rounded
+            assert any(isinstance(head, Quantized) for head in spoiled), wanted  # only quantized ids are rounded
             continue
         assert_same(results, wanted, detector.spec)
         compared += 1
@@ -97,13 +98,13 @@ def test_spoilt_heads(cpu, seed):
 
 
 @pytest.mark.parametrize("seed", range(6))
-def test_what_inspect_offers_for_spoilt_heads_decodes_them(seed):
+def test_what_inspect_offers_for_spoiled_heads_decodes_them(seed):
     random = np.random.default_rng(seed)
     tried = 0
     for _, heads in CASES:
-        spoilt, _ = spoil_some(random, heads)
-        for candidate in ops.inspect(spoilt).candidates:
+        spoiled, _ = spoil_some(random, heads)
+        for candidate in ops.inspect(spoiled).candidates:
             if not candidate.missing:
-                decode_silently(candidate.detector, spoilt)
+                decode_silently(candidate.detector, spoiled)
                 tried += 1
     assert tried

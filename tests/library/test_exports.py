@@ -22,10 +22,13 @@ def test_an_export_gives_what_the_usual_one_does(backend, name):
 def test_each_part_has_its_own_scale_which_a_spec_lists_by_level(backend, dtype):
     spec = {"preset": "yolov8", "input_size": SIZE, "num_classes": 5, "activated": True}
     parts = [quantized(head, dtype) for head in split_levels(5, with_sums=True)]
-    widened = [(integers.astype("f4") - zero_point) * np.float32(scale) for integers, scale, zero_point in parts]
-    wanted = Detector(**spec).detect([np.hstack(widened[at : at + 2]) for at in (0, 3, 6)], backend=backend)
+    dequantized = [(integers.astype("f4") - zero_point) * np.float32(scale) for integers, scale, zero_point in parts]
+    wanted = Detector(**spec).detect(
+        [np.hstack(dequantized[first : first + 2]) for first in (0, 3, 6)], backend=backend
+    )
     assert_same_detections(Detector(**spec).detect([Quantized(*part) for part in parts], backend=backend), wanted)
-    scales, integers = [{"scale": s, "zero_point": z} for _, s, z in parts], [part[0] for part in parts]
+    scales = [{"scale": scale, "zero_point": zero_point} for _, scale, zero_point in parts]
+    integers = [part[0] for part in parts]
     assert_same_detections(Detector(**spec, quantization=scales).detect(integers[::-1], backend=backend), wanted)
     with pytest.raises(BadArgumentError, match=r"quantization must be a list of 9 \(the box at stride 8 .* not of 6"):
         Detector(**spec, quantization=scales[:6]).detect(integers)
@@ -35,7 +38,7 @@ def test_a_grid_that_fits_both_ways_follows_the_others():
     """At 64 px, the 8 classes of the finest level are `[8, 8, 8]`."""
     detector = Detector(preset="yolov8", input_size={"height": 64, "width": 64}, num_classes=8, activated=True)
     heads = [head[..., : head.shape[2]] for head in split_levels(8)]
-    wanted = detector.detect([np.hstack(heads[at : at + 2]) for at in (0, 2, 4)])
+    wanted = detector.detect([np.hstack(heads[first : first + 2]) for first in (0, 2, 4)])
     assert_same_detections(detector.detect(heads), wanted)
     assert_same_detections(detector.detect([head.transpose(0, 2, 3, 1) for head in heads]), wanted)
     with pytest.raises(BadShapeError, match=r"heads\[1\] has shape \[2, 8, 8, 8\], which fits both"):
@@ -49,7 +52,7 @@ def test_a_square_is_never_taken_for_a_batch_of_single_rows(shape):
 
 
 @pytest.mark.parametrize("shape", [(126, 9), (1, 126, 9), (1, 126, 9, 1)])
-def test_nor_are_rows_that_lie_the_other_way(shape):
+def test_rows_in_the_other_channel_order_are_never_taken_for_a_batch(shape):
     with pytest.raises(BadShapeError, match="with layout 'channels_first'"):
         Detector(preset="yolov8", num_classes=5, layout="channels_first").detect([np.zeros(shape)])
 

@@ -1,3 +1,5 @@
+"""`inspect` on made-up heads that have the values of a trained network's."""
+
 import inspect
 
 import numpy as np
@@ -12,32 +14,40 @@ def sigmoid(logits):
 
 
 def normal(mean, spread, *shape):
+    """Return one image of normally distributed values, which are the same in every call."""
     return np.random.default_rng(0).normal(mean, spread, (1, *shape)).astype(np.float32)
 
 
 def anchored(classes, anchors=3, grids=((8, 12), (4, 6), (2, 3)), ious=False):
-    """Like a trained network's: boxes about 0, and scores well under."""
-    means = [0] * anchors * ious + ([0] * 4 + [-9] + [-4] * classes) * anchors
+    """Return YOLOv3's or v5's raw grids. As in a trained network, the codes are about 0 and the scores well under."""
+    iou_means = [0] * anchors if ious else []
+    row_means = [0] * 4 + [-9] + [-4] * classes
+    means = iou_means + row_means * anchors
     return [normal(np.reshape(means, (-1, 1, 1)), 1, len(means), *grid) for grid in grids]
 
 
 def distances(classes, reg_max=16):
+    """Return YOLOv8's raw grids, with channels last."""
     means = np.repeat([1, -12], [4 * reg_max, classes])
     return [normal(means, 2, *grid, len(means)) for grid in ((8, 12), (4, 6), (2, 3))]
 
 
 def rows(count, classes, objectness, unit=1):
+    """Return decoded rows, of which only the first holds an object. Their centers lie between 0 and `unit`."""
     boxes = np.random.default_rng(0).uniform(0.02, [1, 1, 0.3, 0.3], (1, count, 4)) * unit
-    scores = sigmoid(normal([-7] + [-2] * classes if objectness else [-12] * classes, 1, count, objectness + classes))
+    means = [-7] + [-2] * classes if objectness else [-12] * classes
+    scores = sigmoid(normal(means, 1, count, len(means)))
     scores[0, 0] = 0.9
     return np.dstack([boxes, scores])
 
 
 def offsets(count, classes):
+    """Return YOLOX's rows, whose boxes are offsets from cells."""
     return np.dstack([normal(0.5, 1, count, 4), rows(count, classes, True)[..., 4:]])
 
 
 def finished(count):
+    """Return finished detections of 7 classes: two corners, a score and a class."""
     boxes = rows(count, 1, False, 500)
     return np.dstack([boxes[..., :2], boxes[..., :2] + boxes[..., 2:4], boxes[..., 4], [np.arange(count) % 7]])
 

@@ -1,3 +1,5 @@
+"""The presets against their models' configurations, and how a user's fields override them."""
+
 import math
 
 import numpy as np
@@ -30,21 +32,27 @@ def spec_of(name, **overrides):
     ],
 )
 def test_anchors_stay_with_their_strides_in_any_order(name, anchors, masks):
-    wanted = {stride: tuple((anchors[2 * at], anchors[2 * at + 1]) for at in mask) for stride, mask in masks.items()}
+    pairs = list(zip(anchors[::2], anchors[1::2], strict=True))
+    wanted = {stride: tuple(pairs[index] for index in mask) for stride, mask in masks.items()}
     for spec in (spec_of(name), spec_of(name, strides=list(masks)), spec_of(name, strides=list(masks)[::-1])):
         assert dict(zip(spec.strides, spec.anchors, strict=True)) == wanted
 
 
-def test_so_does_scale_x_y():
+def test_scale_x_y_stays_with_its_strides():
     assert spec_of("yolov4", strides=[32, 8]).scale_x_y == (1.05, 1.2)
 
 
 def test_ssd300s_priors_are_those_of_the_prior_box_operator():
-    sides, size, levels = [30, 60, 111, 162, 213, 264, 315], {"height": 300, "width": 300}, []
-    for at, (cells, step) in enumerate(zip([38, 19, 10, 5, 3, 1], [8, 16, 32, 64, 100, 300], strict=True)):
-        grid, ratios = {"height": cells, "width": cells}, [2, 3] if cells in (19, 10, 5) else [2]
+    sides = [30, 60, 111, 162, 213, 264, 315]
+    size = {"height": 300, "width": 300}
+    levels = []
+    for level, (cells, step) in enumerate(zip([38, 19, 10, 5, 3, 1], [8, 16, 32, 64, 100, 300], strict=True)):
+        grid = {"height": cells, "width": cells}
+        ratios = [2, 3] if cells in (19, 10, 5) else [2]
         settings = {"flip": True, "steps": [step, step], "min_max_aspect_ratios_order": True}
-        levels.append(ops.prior_box(grid, size, [sides[at]], [sides[at + 1]], ratios, **settings).boxes.reshape(-1, 4))
+        levels.append(
+            ops.prior_box(grid, size, [sides[level]], [sides[level + 1]], ratios, **settings).boxes.reshape(-1, 4)
+        )
     centers, sizes = np.hsplit(spec_of("ssd300").priors, 2)
     assert len(centers) == 8732
     np.testing.assert_allclose(np.hstack([centers - sizes / 2, centers + sizes / 2]), np.vstack(levels), atol=1e-6)
@@ -54,7 +62,8 @@ def test_ssd300s_priors_are_those_of_the_prior_box_operator():
 def test_torchvisions_anchors(case, answer):
     spec = spec_of(case["preset"], input_size=case["input_size"])
     priors = spec.head_layout.priors.table(np.float64)
-    centers, half_sizes = priors[case["rows"], :2], priors[case["rows"], 4:]
+    centers = priors[case["rows"], :2]
+    half_sizes = priors[case["rows"], 4:]
     assert len(priors) == case["count"]
     np.testing.assert_allclose(np.hstack([centers - half_sizes, centers + half_sizes]), answer["corners"], atol=1e-3)
 
@@ -68,7 +77,8 @@ def test_priors_follow_the_input_size():
 
 
 def test_class_names():
-    coco, by_id = spec_of("yolov8").labels, spec_of("ssd-mobilenet-v1").labels
+    coco = spec_of("yolov8").labels
+    by_id = spec_of("ssd-mobilenet-v1").labels
     assert (len(set(coco)), coco[0], coco[15], coco[79]) == (80, "person", "cat", "toothbrush")
     assert (by_id[1], by_id[13], by_id[17], by_id[90]) == ("person", "stop sign", "cat", "toothbrush")
     assert tuple(by_id[category] for category in COCO_CATEGORY_IDS) == coco
@@ -90,18 +100,21 @@ def test_a_presets_spec_survives_being_written_out(name, overrides):
 
 @pytest.mark.parametrize(("name", "channels"), [("yolov5", 7), ("yolov7", 7), ("yolov8", 6), ("yolo11", 6)])
 def test_a_preset_takes_the_decoded_export_too(backend, name, channels):
-    own = {"num_classes": 2, "labels": ["a", "b"], "input_size": {"height": 64, "width": 96}, "resize": "stretch"}
+    shared = {"num_classes": 2, "labels": ["a", "b"], "input_size": {"height": 64, "width": 96}, "resize": "stretch"}
     head = np.random.default_rng(0).random((1, 20, channels)) * ([9] * 4 + [1] * (channels - 4))
     integers, scale, zero_point = quantized(head, "u1")
-    family, images = "yolov5_decoded" if channels == 7 else "yolov8_decoded", [{"height": 50, "width": 50}]
-    for more, sent in (
+    family = "yolov5_decoded" if channels == 7 else "yolov8_decoded"
+    images = [{"height": 50, "width": 50}]
+    for overrides, sent in (
         ({}, head),
         ({}, Quantized(integers, scale)),
         ({"normalized": True}, head / 9 ** (np.arange(channels) < 4)),
         ({"quantization": [{"scale": scale, "zero_point": zero_point}]}, integers),
     ):
-        got = Detector(preset=name, **own, **more).detect([sent], images, backend=backend)
-        assert_same_detections(got, Detector(family=family, **own, **more).detect([sent], images, backend=backend))
+        got = Detector(preset=name, **shared, **overrides).detect([sent], images, backend=backend)
+        assert_same_detections(
+            got, Detector(family=family, **shared, **overrides).detect([sent], images, backend=backend)
+        )
 
 
 def test_another_family_keeps_what_it_can_of_a_preset():

@@ -1,4 +1,4 @@
-"""A spec that comes with each request is read once, and never mistaken for another."""
+"""A spec that comes with each request is parsed once, and never mistaken for another."""
 
 import weakref
 
@@ -31,7 +31,7 @@ def test_a_spec_does_not_change_with_the_array_that_it_came_from():
 
 
 @pytest.mark.parametrize("value", [1, 1.0, lambda: True])
-def test_a_value_that_only_equals_a_good_one_is_still_refused(value):
+def test_a_value_that_only_equals_a_good_one_is_still_rejected(value):
     parse_spec_cached(YOLO | {"activated": True}, "detector")
     with pytest.raises(BadArgumentError, match="activated must be true or false"):
         parse_spec_cached(YOLO | {"activated": value}, "detector")

@@ -13,15 +13,18 @@ from tests.manual import ROOT, code_block
 PAGE = "docs/own-models.md"
 COMMON = {"family": "table", "input_size": {"height": 100, "width": 200}, "num_classes": 2}
 BOXES = np.float32([[20, 10, 60, 50], [100, 40, 180, 90], [120, 5, 140, 25]])
-SCORES, CLASS_IDS = np.float32([0.875, 0.625, 0.375]), np.float32([1, 1, 1])
+SCORES = np.float32([0.875, 0.625, 0.375])
+CLASS_IDS = np.float32([1, 1, 1])
 IMAGES = [{"height": 100, "width": 200}]
 
 
 def _list_endings():
-    """What each graph gives for the three objects above, by the start of its row in the manual."""
-    fractions, zeros = BOXES / np.float32([200, 100, 200, 100]), np.zeros(3, "f4")
+    """Return what each graph gives for the three objects above, by the start of its row in the manual."""
+    fractions = BOXES / np.float32([200, 100, 200, 100])
+    zeros = np.zeros(3, "f4")
 
     def stale(values):
+        """Add two rows beyond the count, which must never be read."""
         return np.concatenate([values, np.full_like(values[:2], 77)])[None]
 
     def with_duplicate(values):
@@ -54,6 +57,7 @@ ENDINGS = _list_endings()
 
 
 def spec_for(ending):
+    """Return the spec that the manual gives for an ending."""
     fields = re.search(rf'^\| {ending}.* \| `("columns".*)` \|$', (ROOT / PAGE).read_text("utf-8"), re.MULTILINE)[1]
     return COMMON | json.loads(f"{{{fields}}}")
 
@@ -128,7 +132,7 @@ def test_a_row_that_names_the_background_is_no_detection(backend):
     ],
 )
 def test_bad_values(ending, head, position, value, images, words):
-    heads = [one.copy() for one in ENDINGS[ending]]
+    heads = [array.copy() for array in ENDINGS[ending]]
     heads[head][position] = value
     with pytest.raises((BadArgumentError, NotFiniteError)) as caught:
         Detector(**spec_for(ending)).detect(heads, images)

@@ -22,7 +22,7 @@ PRESET_OF_MODEL = {
 
 
 def check_inspect(file):
-    """The first candidate gives the true boxes, and is the same when integers come with no scale."""
+    """The first candidate gives the expected boxes, and is the same when integers come with no scale."""
     best = ops.inspect(file.heads).candidates[0]
     unscaled = ops.inspect(list(map(stored_values, file.heads))).candidates[0]
     assert best.detector == unscaled.detector, (best, unscaled)
@@ -30,15 +30,19 @@ def check_inspect(file):
 
 
 def check_preset(file, name):
+    """The preset gives the expected boxes, and has the priors that came with the model."""
     fields = {"preset": name} | {key: file.fields[key] for key in ("input_size", "normalized") if key in file.fields}
     if "priors" in file.fields:
-        priors = file.fields["priors"][:, [1, 0, 3, 2] if file.fields["prior_format"] == "cycxhw" else slice(None)]
-        # MobileNet's own are stored as uint8, in steps of 0.0065.
-        np.testing.assert_allclose(Detector(**fields).spec.priors, priors, atol=0.0033 if "mobile" in name else 1e-6)
+        priors = file.fields["priors"]
+        if file.fields["prior_format"] == "cycxhw":
+            priors = priors[:, [1, 0, 3, 2]]
+        tolerance = 0.0033 if "mobile" in name else 1e-6  # MobileNet's own are stored as uint8, in steps of 0.0065.
+        np.testing.assert_allclose(Detector(**fields).spec.priors, priors, atol=tolerance)
     assert file.judge(fields) == "right"
 
 
 def main(folder):
+    """Run every check on the cases in that folder, print the outcomes' counts, and exit with any failures."""
     files = load_files(folder)
     for file in files:
         try:
@@ -50,12 +54,12 @@ def main(folder):
             error.add_note(file.name)
             raise
     check_models(folder.parents[1] / "real", files)
-    faults = []
+    failures = []
     for title, check in {"each with every preset": check_pairings, "following each refusal": check_advice}.items():
-        outcomes, own_faults = check(files)
+        outcomes, new_failures = check(files)
         print(f"{len(files)} real files, {title}:", *(f"{count} {name};" for name, count in outcomes.items()))
-        faults += own_faults
-    sys.exit("\n".join(faults) or None)
+        failures += new_failures
+    sys.exit("\n".join(failures) or None)
 
 
 if __name__ == "__main__":

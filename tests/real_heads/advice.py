@@ -48,22 +48,22 @@ def judge_advice(file, advice):
 
 
 def check_advice(files):
-    """Return the outcomes' counts, and a line for each piece of advice that does not give the true boxes."""
+    """Return the outcomes' counts, and a line for each piece of advice that does not give the expected boxes."""
     outcomes = Counter()
-    faults = []
+    failures = []
     for file in files:
         arrays = list(map(stored_values, file.heads))
-        misfits = [name for name in PRESETS if not fits_layouts(Detector(preset=name).spec.layouts, arrays)]
+        mismatches = [name for name in PRESETS if not fits_layouts(Detector(preset=name).spec.layouts, arrays)]
         judged = {}
-        for name in misfits:
+        for name in mismatches:
             advice = read_advice(refuse({"preset": name}, file.heads))
             if repr(advice) not in judged:
                 judged[repr(advice)] = judge_advice(file, advice)
             outcome = judged[repr(advice)]
             outcomes[outcome] += 1
             if outcome != "right":
-                faults.append(f"{file.name} as {name}: {outcome}: {advice}")
-    return outcomes, faults
+                failures.append(f"{file.name} as {name}: {outcome}: {advice}")
+    return outcomes, failures
 
 
 def check_models(folder, files):

@@ -10,18 +10,23 @@ ANCHORED = {"yolov3", "yolov5"}
 
 def list_sizes(file):
     """Return the file's own input size, the same with its sides swapped, and half of it."""
-    height, width = (file.fields["input_size"][side] for side in ("height", "width"))
+    height = file.fields["input_size"]["height"]
+    width = file.fields["input_size"]["width"]
     sides = dict.fromkeys([(height, width), (width, height), (height // 2, width // 2)])
     return [{"height": height, "width": width} for height, width in sides]
 
 
 def list_specs(file):
     """Yield each preset with its own input size and classes, the file's, and some other sizes."""
-    sizes = {}, *({"input_size": size} for size in list_sizes(file))
-    classes = {}, *({"num_classes": file.fields[name]} for name in ("num_classes",) if name in file.fields)
-    units = {}, *[{"normalized": True}] * ("normalized" in file.fields)
-    for name, *overrides in product(PRESETS, sizes, classes, units):
-        yield {"preset": name} | {key: value for one in overrides for key, value in one.items()}
+    sizes = [{}, *({"input_size": size} for size in list_sizes(file))]
+    class_counts = [{}]
+    if "num_classes" in file.fields:
+        class_counts.append({"num_classes": file.fields["num_classes"]})
+    units = [{}]
+    if "normalized" in file.fields:
+        units.append({"normalized": True})
+    for name, size, class_count, unit in product(PRESETS, sizes, class_counts, units):
+        yield {"preset": name, **size, **class_count, **unit}
 
 
 def find_excuse(file, fields):
@@ -30,7 +35,7 @@ def find_excuse(file, fields):
     is_raw = len(file.heads) > 1
     if is_raw and {spec.family, file.fields.get("family")} <= ANCHORED:
         return "anchors"
-    if spec.family == file.fields.get("family") == "ssd":
+    if spec.family == "ssd" and file.fields.get("family") == "ssd":
         return "priors"
     size = file.fields["input_size"]
     is_swapped = (spec.input_size.width, spec.input_size.height) == (size["height"], size["width"])
@@ -42,12 +47,12 @@ def find_excuse(file, fields):
 def check_pairings(files):
     """Return the outcomes' counts, and a line for each pairing that is silently wrong."""
     outcomes = Counter()
-    faults = []
+    failures = []
     for file in files:
         for fields in list_specs(file):
             outcome = file.judge(fields)
-            excuse = outcome == "wrong" and find_excuse(file, fields)
+            excuse = find_excuse(file, fields) if outcome == "wrong" else None
             outcomes[f"excused for {excuse}" if excuse else outcome] += 1
             if outcome == "wrong" and not excuse:
-                faults.append(f"{file.name}: {fields}")
-    return outcomes, faults
+                failures.append(f"{file.name}: {fields}")
+    return outcomes, failures
