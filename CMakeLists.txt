@@ -1,5 +1,5 @@
 # Builds the native core, if this machine can. If it cannot, the wheel is made without it, and Boxwright uses NumPy.
-# A fault in the core's own code still fails the build.
+# An error in the core's own code still fails the build.
 
 cmake_minimum_required(VERSION 3.18...3.31)
 project(boxwright LANGUAGES NONE)
@@ -39,11 +39,12 @@ if(BOXWRIGHT_SANITIZE)
 endif()
 
 function(add_core name real)
-    set(sources bindings.cpp box_coder.cpp gate.cpp select.cpp yolo_box.cpp)
-    list(TRANSFORM sources PREPEND kernels/boxwright/csrc/cpu/)
+    set(sources cpu/box_coder.cpp cpu/score_filter.cpp cpu/select.cpp cpu/shape_checks.cpp cpu/yolo_box.cpp
+        python/bindings.cpp)
+    list(TRANSFORM sources PREPEND kernels/boxwright/csrc/)
     nanobind_add_module(${name} NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN boxwright ${sources})
     target_compile_definitions(${name} PRIVATE MODULE_NAME=${name} REAL=${real})
-    # With no fused multiply-add and no fast maths, each step rounds as it does in NumPy, on every processor.
+    # With no fused multiply-add and no fast math, each step rounds as it does in NumPy, on every processor.
     target_compile_options(${name} PRIVATE ${sanitizers} -ffp-contract=off -fno-math-errno -fno-trapping-math)
     target_link_options(${name} PRIVATE ${sanitizers})
     install(TARGETS ${name} LIBRARY DESTINATION boxwright/devices)

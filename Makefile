@@ -19,7 +19,7 @@ ARM_CXX ?= aarch64-linux-gnu-g++
 BIN := .venv/bin
 CSRC := kernels/boxwright/csrc
 # The install compiles these, so it is repeated when one changes.
-INSTALLED := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(CSRC)/common/* $(CSRC)/cpu/*)
+INSTALLED := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(CSRC)/common/* $(CSRC)/cpu/* $(CSRC)/python/*)
 HEADERS = $(shell $(BIN)/python -c 'import nanobind as n, sysconfig as s; print(n.include_dir(), s.get_path("include"))')
 STRICTLY = -std=c++17 -fvisibility=hidden -Wall -Wextra -Wpedantic -Werror -DMODULE_NAME=core $(addprefix -isystem ,$(HEADERS))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
@@ -41,11 +41,11 @@ lint: .venv/.with-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 	$(BIN)/clang-format --dry-run --Werror $(CSRC)/*/* tests/emulator/*.h
-	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=float $(CSRC)/cpu/*.cpp
-	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=double $(CSRC)/cpu/*.cpp
+	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=float $(CSRC)/*/*.cpp
+	$(CXX) $(STRICTLY) -fsyntax-only -DREAL=double $(CSRC)/*/*.cpp
 
 arm: .venv/.with-dev
-	for file in $(CSRC)/cpu/*.cpp; do $(ARM_CXX) $(STRICTLY) -DREAL=float -c $$file -o /dev/null || exit; done
+	for file in $(CSRC)/*/*.cpp; do $(ARM_CXX) $(STRICTLY) -DREAL=float -c $$file -o /dev/null || exit; done
 
 # The library and the SDK with nothing but the oldest NumPy and httpx, and then a sample of their tests on that NumPy.
 # The core is left unoptimised, which compiles in a sixth of the time.

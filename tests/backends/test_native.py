@@ -56,13 +56,13 @@ def test_threads_that_share_a_detector_each_get_their_own_answer():
             assert_same_detections(got, own)
 
 
-@pytest.mark.parametrize("name", ["select", "gate", "yolo_box", "box_coder"])
+@pytest.mark.parametrize("name", ["select", "filter_rows", "yolo_box", "box_coder"])
 def test_other_threads_run_while_it_computes(name, monkeypatch):
     """Python is told never to switch threads, so the other one can run only if the core lets go of the lock."""
     detector, heads = Detector(**YOLO), yolo_heads(batch=200)
     call = {
         "select": partial(detector.detect, heads),
-        "gate": partial(native.filter_rows, *plan_detect(detector.spec, heads, parse_options({}, "options"))),
+        "filter_rows": partial(native.filter_rows, *plan_detect(detector.spec, heads, parse_options({}, "options"))),
         "yolo_box": partial(ops.yolo_box, heads[0], np.ones((200, 2), "i4"), **LEVEL),
         "box_coder": partial(ops.box_coder, np.float32([[0, 0, 1, 1]] * 99), np.float32([[0, 0, 2, 2]] * 99)),
     }[name]

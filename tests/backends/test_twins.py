@@ -34,7 +34,7 @@ def layout(name, dtype):
     [
         (
             "decode.cu",
-            [Batch, structs.View, structs.Head, structs.Span, structs.Level, structs.Model, structs.Settings],
+            [Batch, structs.View, structs.Head, structs.Span, structs.Level, structs.Model, structs.SelectionParams],
         ),
         ("yolo_box.cu", [yolo_box.YoloBoxProblem]),
         ("yolo_loss.cu", [yolo_level.Problem]),

@@ -31,7 +31,7 @@ def test_the_gate_takes_no_exponential():
     ptx = nvrtc.compile_to_ptx(source("decode.cu"), compile_options(np.float32))
     bodies = {body.partition("(")[0]: body for body in ptx.split(".entry ")[1:]}
     assert "ex2" in bodies["decode"]
-    assert "ex2" not in bodies["gate"]
+    assert "ex2" not in bodies["filter_rows"]
 
 
 def test_what_only_a_host_compiler_takes_is_an_error():

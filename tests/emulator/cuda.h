@@ -22,6 +22,10 @@
 using std::cos, std::sin;
 using std::exp, std::fabs, std::fmax, std::fmin, std::log, std::log1p, std::pow, std::rint, std::sqrt;
 
+// The tests name the kernels and their structs without the namespace.
+namespace boxwright {}
+using namespace boxwright;
+
 struct dim3 {
     unsigned x = 0;
 };
@@ -29,7 +33,7 @@ static dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
-constexpr int WARP = 32, MOST_THREADS = 1024, STACK_BYTES = 64 * 1024;
+constexpr int WARP = 32, MAX_THREADS = 1024, STACK_BYTES = 64 * 1024;
 
 enum State { READY, AT_BARRIER, AT_WARP_CALL, FINISHED };
 
@@ -43,9 +47,9 @@ struct Thread {
     unsigned long long offered;  // what it brought to that call
 };
 
-static Thread threads[MOST_THREADS];
-static unsigned long long exchanged[MOST_THREADS];   // what each brought to the last warp call that completed
-static char stacks[MOST_THREADS][STACK_BYTES + 64];  // the extra keeps their tops in different cache sets
+static Thread threads[MAX_THREADS];
+static unsigned long long exchanged[MAX_THREADS];   // what each brought to the last warp call that completed
+static char stacks[MAX_THREADS][STACK_BYTES + 64];  // the extra keeps their tops in different cache sets
 static Place scheduler;
 static void (*kernel)();
 static bool reversed;

@@ -217,7 +217,7 @@ class YoloBoxProblem(Structure):
         ("img_size", View),
         *fields_of(c_void_p, "anchors boxes scores"),
         *fields_of(c_int, "images class_num clip_bbox"),
-        *fields_of(c_double, "gate conf_thresh downsample_ratio scale_x_y iou_aware_factor"),
+        *fields_of(c_double, "filter_bound conf_thresh downsample_ratio scale_x_y iou_aware_factor"),
     )
 
 
@@ -228,7 +228,7 @@ def _write_problem(call: YoloBox) -> YoloBoxProblem:
         images=call.batch,
         class_num=call.class_num,
         clip_bbox=call.clip_bbox,
-        gate=call.filter_bound,
+        filter_bound=call.filter_bound,
         conf_thresh=call.conf_thresh,
         downsample_ratio=call.downsample_ratio,
         scale_x_y=call.scale_x_y,

@@ -31,15 +31,15 @@ from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.job import KeptRows
 from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
 from boxwright.postprocess.statuses import StatusError
-from boxwright.postprocess.structs import Model, Settings, fields_of, point_head, write_model, write_settings
+from boxwright.postprocess.structs import Model, SelectionParams, fields_of, point_head, write_model, write_params
 
 _BOX_ALIGNMENT = 16
 
 
 class Batch(Structure):
     _fields_ = (
-        ("settings", Settings),
-        *fields_of(c_void_p, "fits counts survivors boxes angles candidates spare most_overlap seen"),
+        ("params", SelectionParams),
+        *fields_of(c_void_p, "transforms counts filtered_rows boxes angles candidates spare max_overlaps seen"),
         *fields_of(c_void_p, "summaries detections class_scores"),
         *fields_of(c_int, "images rows classes"),
         ("candidate_capacity", c_uint),
@@ -66,11 +66,11 @@ def _make_records(real: Real) -> Records:
     padded = detection.itemsize + -detection.itemsize % _BOX_ALIGNMENT
     return Records(
         Box=alike(real, "x1 y1 x2 y2"),
-        Counts=alike(np.uint32, "survivors candidates non_finite_row decayed crowded_class huge_row"),
+        Counts=alike(np.uint32, "filtered_rows candidates non_finite_row decayed crowded_class huge_row"),
         Key=np.dtype([("sort_key", f"u{np.dtype(real).itemsize}"), ("pair", np.uint32)], align=True),
         ImageTransform=alike(real, "scale_x scale_y pad_left pad_top width height"),
         Detection=np.dtype([*detection.descr, ("padding", np.void, padded - detection.itemsize)]),
-        Summary=alike(np.int32, "candidates detections truncated fault culprit"),
+        Summary=alike(np.int32, "candidates detections truncated status index"),
     )
 
 
@@ -90,7 +90,7 @@ class _Pass(NamedTuple):
 
     batch: Batch
     sizes: tuple[int, ...]
-    """In bytes, of the buffers: counts, survivors, boxes, angles, candidates, spare, most_overlap or seen, answer."""
+    """In bytes, of the buffers: counts, filtered_rows, boxes, angles, candidates, spare, max_overlaps or seen, answer."""
     detections_at: int
     class_scores_at: int
     """Where those lie in the answer, which starts with the summaries."""
@@ -159,7 +159,7 @@ def _plan_pass(plan: Plan, images: int, rows: int, candidate_capacity: int, dete
     options, real, classes, record = plan.options, plan.real, plan.layout.num_classes, RECORDS[plan.real]
     is_matrix, real_bytes = options.nms == "matrix", np.dtype(real).itemsize
     launches = [
-        (Kernel("decode.cu", "gate", real), images * blocks_for(rows), True),
+        (Kernel("decode.cu", "filter_rows", real), images * blocks_for(rows), True),
         (Kernel("decode.cu", "decode", real), _share_blocks(images, blocks_for(rows * WARP)), True),
     ]
     if is_matrix:
@@ -182,7 +182,7 @@ def _plan_pass(plan: Plan, images: int, rows: int, candidate_capacity: int, dete
         images * candidate_capacity * (real_bytes * is_matrix + sizeof(c_int) * (options.nms == "fast")),
         class_scores_at + images * detection_capacity * classes * real_bytes * options.return_class_scores,
     )
-    batch = Batch(write_settings(plan), images=images, rows=rows, classes=classes)
+    batch = Batch(write_params(plan), images=images, rows=rows, classes=classes)
     batch.candidate_capacity, batch.detection_capacity = candidate_capacity, detection_capacity
     return _Pass(batch, sizes, detections_at, class_scores_at, launches)
 
@@ -197,15 +197,15 @@ def _launch(
 ) -> tuple[list[tuple[int, ...]], Array]:
     """Return each image's `Summary` as a tuple, and the bytes of the whole answer."""
     batch = Batch.from_buffer_copy(run.batch)
-    batch.fits, batch.settings.thresholds = fits, thresholds
-    counts, batch.survivors, batch.boxes, angles, batch.candidates, batch.spare, own, answer = stream.scratch_many(
+    batch.transforms, batch.params.thresholds = fits, thresholds
+    counts, batch.filtered_rows, batch.boxes, angles, batch.candidates, batch.spare, own, answer = stream.scratch_many(
         run.sizes
     )
     batch.counts, batch.summaries, batch.detections = counts, answer, answer + run.detections_at
-    if batch.settings.is_rotated:
+    if batch.params.is_rotated:
         batch.angles = angles
-    if batch.settings.matrix or batch.settings.fast:
-        batch.most_overlap = batch.seen = own
+    if batch.params.matrix or batch.params.fast:
+        batch.max_overlaps = batch.seen = own
     if plan.options.return_class_scores:
         batch.class_scores = answer + run.class_scores_at
     stream.fill_with_zeros(counts, run.sizes[0])
@@ -218,8 +218,8 @@ def _launch(
 def _spend(budget: Budget, batch: Batch, candidates: list[int]) -> None:
     """A kernel cannot be stopped, so a second pass is charged its worst case. The first's buffers bound its work."""
     budget.check_candidates(batch.candidate_capacity)
-    rivals = MAX_MATRIX_CANDIDATES if batch.settings.matrix else batch.detection_capacity * batch.settings.greedy
-    rivals = batch.candidate_capacity if batch.settings.fast else rivals
+    rivals = MAX_MATRIX_CANDIDATES if batch.params.matrix else batch.detection_capacity * batch.params.greedy
+    rivals = batch.candidate_capacity if batch.params.fast else rivals
     budget.spend_on_nms(sum(count * min(count, rivals) for count in candidates) // _TILE)  # so many go at once
 
 

@@ -55,7 +55,7 @@ def select_rows(plan: Plan, arrays: list[Stored], fits: Array | None, budget: Bu
 def filter_rows(plan: Plan, arrays: list[Stored]) -> list[Array]:
     """Return, for each level of dense heads, `image * rows + row` for the rows of all images that pass the gate."""
     program = plan.for_options.get(_write_program) or _write_program(plan, arrays)
-    numbers: list[Array] = program.core.gate(program.model, program.channels_last, arrays, plan.gate)
+    numbers: list[Array] = program.core.filter_rows(program.model, program.channels_last, arrays, plan.gate)
     return numbers
 
 
@@ -71,7 +71,7 @@ def _write_program(plan: Plan, arrays: list[Stored]) -> _Program:
     """Write the structs for a plan, and keep them with it. The model's is shared by plans that differ in options."""
     written = plan.for_heads.get(_write_model) or plan.for_heads.setdefault(_write_model, _write_model(plan, arrays))
     model, channels_last, priors = written
-    settings = structs.write_settings(plan)
+    settings = structs.write_params(plan)
     thresholds = plan.thresholds() if plan.options.by_class else None
     if thresholds is not None:
         settings.thresholds = thresholds.ctypes.data

@@ -63,12 +63,12 @@ class Model(Structure):
     )
 
 
-class Settings(Structure):
+class SelectionParams(Structure):
     _fields_ = (
         ("thresholds", c_void_p),
         *fields_of(c_int, "multi_label greedy fast matrix overlap is_rotated class_agnostic clip max_detections"),
         ("return_class_scores", c_int),
-        *fields_of(c_double, "gate score_threshold iou_threshold largest_coordinate width height"),
+        *fields_of(c_double, "filter_bound score_threshold iou_threshold max_coordinate width height"),
     )
 
 
@@ -101,10 +101,10 @@ def write_model(plan: Plan, arrays: list[heads.Stored]) -> Model:
     return model
 
 
-def write_settings(plan: Plan) -> Settings:
+def write_params(plan: Plan) -> SelectionParams:
     """The thresholds by class are left null."""
     options, (width, height, *_) = plan.options, plan.canvas or (0, 0)
-    return Settings(
+    return SelectionParams(
         multi_label=options.multi_label,
         greedy=options.nms == "greedy",
         fast=options.nms == "fast",
@@ -115,10 +115,10 @@ def write_settings(plan: Plan) -> Settings:
         clip=plan.clips,
         max_detections=options.max_detections,
         return_class_scores=options.return_class_scores,
-        gate=plan.gate,
+        filter_bound=plan.gate,
         score_threshold=plan.score_type(options.score_threshold),
         iou_threshold=options.iou_threshold,
-        largest_coordinate=plan.largest_coordinate,
+        max_coordinate=plan.largest_coordinate,
         width=width,
         height=height,
     )

@@ -4,6 +4,8 @@
 
 #include "real.h"
 
+namespace boxwright {
+
 struct alignas(16) Box {
     real x1, y1, x2, y2;
 
@@ -17,11 +19,12 @@ struct alignas(16) Box {
 
     // The area that two boxes share.
     HOST_DEVICE real intersection(const Box& b) const {
-        const real width = at_most(x2, b.x2) - at_least(x1, b.x1), height = at_most(y2, b.y2) - at_least(y1, b.y1);
+        const real width = at_most(x2, b.x2) - at_least(x1, b.x1);
+        const real height = at_most(y2, b.y2) - at_least(y1, b.y1);
         return at_least(width, 0) * at_least(height, 0);
     }
 
-    // The same steps as in NumPy, so that the same boxes give the same bits.
+    // It takes the steps that NumPy's version does, so that both give the same bits.
     HOST_DEVICE real iou(const Box& b) const {
         const real shared = intersection(b);
         return shared > 0 ? shared / (area() + b.area() - shared) : 0;
@@ -33,10 +36,12 @@ HOST_DEVICE inline Box around(real x, real y, real half_width, real half_height)
 }
 
 // What Matrix NMS multiplies a score by, for its overlap with one better box, whose own largest IoU with a box better
-// still is `most`. The least of these factors is used.
-HOST_DEVICE inline real decay_factor(real iou, real most) { return iou > 0 && most < 1 ? (1 - iou) / (1 - most) : 1; }
+// still is `its_max_overlap`. The least of these factors is used.
+HOST_DEVICE inline real decay_factor(real iou, real its_max_overlap) {
+    return iou > 0 && its_max_overlap < 1 ? (1 - iou) / (1 - its_max_overlap) : 1;
+}
 
-// An original image's size, and how it was fitted into the input.
+// An original image's size, and how it was resized and padded to make the input.
 struct ImageTransform {
     real scale_x, scale_y, pad_left, pad_top, width, height;
 
@@ -50,3 +55,5 @@ struct ImageTransform {
                 at_most(at_least(box.x2, 0), width), at_most(at_least(box.y2, 0), height)};
     }
 };
+
+}  // namespace boxwright

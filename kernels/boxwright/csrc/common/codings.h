@@ -4,6 +4,8 @@
 
 #include "boxes.h"
 
+namespace boxwright {
+
 enum Coding { CORNERS, CENTER_SIZE, CORNER_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES };
 constexpr int NUM_CODINGS = DISTANCES + 1;
 
@@ -37,3 +39,5 @@ HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, co
     return around(scaled(a, prior.step_x) + prior.x, scaled(b, prior.step_y) + prior.y, growth(c) * prior.half_width,
                   growth(d) * prior.half_height);
 }
+
+}  // namespace boxwright

@@ -1,4 +1,5 @@
-// A plan, as the native core and the kernels take it, and what they hand back. backends/structs.py has the twins.
+// A plan, as the native core and the kernels take it, and what they hand back. postprocess/structs.py has the ctypes
+// mirrors.
 
 #pragma once
 
@@ -7,8 +8,10 @@
 #include "scores.h"
 #include "views.h"
 
+namespace boxwright {
+
 constexpr int MAX_HEADS = 16;                     // as in specs/layout.py
-constexpr unsigned MAX_MATRIX_CANDIDATES = 4096;  // as in plan.py
+constexpr unsigned MAX_MATRIX_CANDIDATES = 4096;  // as in postprocess/plan.py
 
 // Some consecutive values in each row of a head. A level that lacks them has a count of 0.
 struct Span {
@@ -31,9 +34,9 @@ struct Model {
     Head heads[MAX_HEADS];
 
     HOST_DEVICE const Level& level_of(int row) const {
-        int at = 0;
-        while (at + 1 < num_levels && row >= levels[at + 1].first_row) ++at;
-        return levels[at];
+        int i = 0;
+        while (i + 1 < num_levels && row >= levels[i + 1].first_row) ++i;
+        return levels[i];
     }
 
     // `row` counts through all the levels.
@@ -44,13 +47,13 @@ struct Model {
     // Where the background lies among a row's class values, or -1. A row that names its class has no such value.
     HOST_DEVICE int background_column() const { return levels[0].class_id.count ? -1 : background; }
 
-    // Under a softmax, the gate takes the background's value from the other classes'.
-    HOST_DEVICE bool gates_on_margin() const { return activation == SOFTMAX && background >= 0; }
+    // Under a softmax, the score filter subtracts the background's value from the other classes'.
+    HOST_DEVICE bool filters_on_margin() const { return activation == SOFTMAX && background >= 0; }
 
-    // Turn a decoded box by its row's angle, given as it is stored.
-    HOST_DEVICE Shape turn(Box box, int row, real value) const {
+    // Rotate a decoded box by its row's angle, given as it is stored.
+    HOST_DEVICE Shape rotate(Box box, int row, real value) const {
         const real angle = (angle_is_logit ? sigmoid(value) : value) * real(angle_scale) + real(angle_offset);
-        if (coding == DISTANCES) return {swing(box, priors[row].x, priors[row].y, angle), angle};
+        if (coding == DISTANCES) return {rotate_center(box, priors[row].x, priors[row].y, angle), angle};
         box.x1 += angle * 0;  // so that an infinite angle spoils the box
         return {box, angle};
     }
@@ -62,25 +65,25 @@ struct Model {
 };
 
 // Which boxes to keep. Each double is used as a `real`.
-struct Settings {
+struct SelectionParams {
     const real* thresholds;  // [C], or null if all are `score_threshold`
     int multi_label, greedy, fast, matrix, overlap, is_rotated, class_agnostic, clip, max_detections,
         return_class_scores;
-    double gate, score_threshold, iou_threshold, largest_coordinate;
+    double filter_bound, score_threshold, iou_threshold, max_coordinate;
     double width, height;  // the network's input
 
     HOST_DEVICE real threshold_of(int class_id) const {
         return thresholds ? thresholds[class_id] : real(score_threshold);
     }
 
-    // Whether NMS compares upright boxes by their IoU.
-    HOST_DEVICE bool is_plain() const { return overlap == IOU && !is_rotated; }
+    // Whether NMS compares axis-aligned boxes by their IoU.
+    HOST_DEVICE bool is_plain_iou() const { return overlap == IOU && !is_rotated; }
 
     HOST_DEVICE real overlap_of(const Shape& a, const Shape& b) const {
-        return is_plain() ? a.box.iou(b.box) : measure_overlap(overlap, a, b);
+        return is_plain_iou() ? a.box.iou(b.box) : measure_overlap(overlap, a, b);
     }
 
-    HOST_DEVICE ImageTransform unmoved() const { return {1, 1, 0, 0, real(width), real(height)}; }
+    HOST_DEVICE ImageTransform identity_transform() const { return {1, 1, 0, 0, real(width), real(height)}; }
 };
 
 struct Detection {
@@ -91,8 +94,10 @@ struct Detection {
 
 enum Status { SUCCESS, NON_FINITE_ROW, HUGE_BOX, TINY_SCALE, CROWDED_CLASS, OVER_BUDGET };
 
-// How one image went.
+// The outcome for one image.
 struct Summary {
-    int candidates, detections, truncated, fault;
-    int culprit;  // the row or the class that is at fault
+    int candidates, detections, truncated, status;
+    int index;  // of the row or the class that the status is about
 };
+
+}  // namespace boxwright

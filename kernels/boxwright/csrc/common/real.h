@@ -1,9 +1,11 @@
 // The number type, and small functions of it. Every program is compiled twice, with REAL as float and as double.
 //
-// The headers in this folder hold the maths that the native core and the CUDA kernels share. They include no standard
+// The headers in this folder hold the math that the native core and the CUDA kernels share. They include no standard
 // header, since NVRTC has none. Comparisons are written so that a NaN passes through them, as it does in NumPy.
 
 #pragma once
+
+namespace boxwright {
 
 typedef REAL real;
 typedef long long index_t;
@@ -37,8 +39,8 @@ HOST_DEVICE inline real scaled_sigmoid(real x, real scale) { return scale / (1 +
 HOST_DEVICE inline real sigmoid(real x) { return scaled_sigmoid(x, 1); }
 
 // In a softmax, infinite logits at the top share all of the probability.
-HOST_DEVICE inline real less_top(real logit, real top) { return logit == top ? 0 : logit - top; }
-HOST_DEVICE inline real softmax_weight(real logit, real top) { return exponential(less_top(logit, top)); }
+HOST_DEVICE inline real subtract_top(real logit, real top) { return logit == top ? 0 : logit - top; }
+HOST_DEVICE inline real softmax_weight(real logit, real top) { return exponential(subtract_top(logit, top)); }
 
 template <int bytes>
 struct Unsigned {
@@ -54,3 +56,5 @@ typedef Unsigned<sizeof(real)>::type bits_t;
 // make -0.0 tie with 0.0.
 HOST_DEVICE inline bits_t sort_key_of(real score) { return ~(bit_cast<bits_t>(score) << 1 >> 1); }
 HOST_DEVICE inline real score_of(bits_t sort_key) { return bit_cast<real>(bits_t(~sort_key)); }
+
+}  // namespace boxwright

@@ -4,9 +4,12 @@
 
 #include "real.h"
 
+namespace boxwright {
+
 enum Activation { NONE, SIGMOID, SOFTMAX };
 
-constexpr int PADDING_CLASS = -1, NOT_A_CLASS = -2;
+constexpr int PADDING_CLASS = -1;
+constexpr int NOT_A_CLASS = -2;
 
 HOST_DEVICE inline real to_probability(int activation, real value) {
     return activation == SIGMOID ? sigmoid(value) : value;
@@ -25,12 +28,14 @@ HOST_DEVICE inline real class_score(int activation, real value, real confidence,
     return confidence * (activation == SOFTMAX ? value / total : value);
 }
 
-// The geometric mean of a class's score and an objectness, from their product. One that was quantised may be under 0.
+// The geometric mean of a class's score and an objectness, from their product. One that was quantized may be under 0.
 HOST_DEVICE inline real root_of(real product) { return sqrt(at_least(product, 0)); }
 
-// Read the class that a row names. A quantised id cannot be exact, and is rounded.
+// Read the class that a row names. A quantized id cannot be exact, and is rounded.
 HOST_DEVICE inline int to_class_id(real value, bool is_quantized, int num_classes) {
     const real nearest = rint(value);
     const bool is_whole = is_quantized || nearest == value;
     return is_whole && nearest >= PADDING_CLASS && nearest < real(num_classes) ? int(nearest) : NOT_A_CLASS;
 }
+
+}  // namespace boxwright

@@ -1,8 +1,10 @@
-// Read a caller's tensor as it lies: any dtype, and any strides. backends/structs.py has the structs' twins.
+// Read a caller's tensor as it lies: any dtype, and any strides. postprocess/structs.py has the ctypes mirrors.
 
 #pragma once
 
 #include "real.h"
+
+namespace boxwright {
 
 enum Element { FLOAT32, FLOAT16, FLOAT64, INT8, UINT8, INT16, UINT16, INT32, INT64 };
 
@@ -12,13 +14,14 @@ struct Half {
 
 // What a stored value stands for. Only integers have a scale and a zero point.
 template <class Integer>
-HOST_DEVICE inline real widen(Integer value, real scale, real zero_point) {
+HOST_DEVICE inline real dequantize(Integer value, real scale, real zero_point) {
     return (real(value) - zero_point) * scale;
 }
-HOST_DEVICE inline real widen(float value, real, real) { return value; }
-HOST_DEVICE inline real widen(double value, real, real) { return real(value); }
-HOST_DEVICE inline real widen(Half half, real, real) {
-    const unsigned size = half.bits & 0x7fff, rebias = size < 0x7c00 ? 127 - 15 : 255 - 31;
+HOST_DEVICE inline real dequantize(float value, real, real) { return value; }
+HOST_DEVICE inline real dequantize(double value, real, real) { return real(value); }
+HOST_DEVICE inline real dequantize(Half half, real, real) {
+    const unsigned size = half.bits & 0x7fff;
+    const unsigned rebias = size < 0x7c00 ? 127 - 15 : 255 - 31;
     const float value = size < 0x400 ? float(int(size)) * 0x1p-24f : bit_cast<float>((size << 13) + (rebias << 23));
     return bit_cast<float>(bit_cast<unsigned>(value) | unsigned(half.bits & 0x8000) << 16);
 }
@@ -49,8 +52,8 @@ struct Channels {
 
     HOST_DEVICE real operator[](int channel) const {
         const char* address = first + channel * step;
-        return with_element_type(element,
-                                 [&](auto type) { return widen(load<decltype(type)>(address), scale, zero_point); });
+        return with_element_type(
+            element, [&](auto type) { return dequantize(load<decltype(type)>(address), scale, zero_point); });
     }
 };
 
@@ -92,14 +95,17 @@ struct Head {
 
     HOST_DEVICE Cell cell_of(int row) const {
         if (row < width) return {0, 0, row};
-        const unsigned line = unsigned(row) / unsigned(width), anchor = line / unsigned(height);
+        const unsigned line = unsigned(row) / unsigned(width);
+        const unsigned anchor = line / unsigned(height);
         return {int(anchor), int(line - anchor * height), int(row - line * width)};
     }
 
     // The values of a dense head's row, from the one at `first`.
     HOST_DEVICE Channels in_cell(int image, Cell cell, int first) const {
         Channels values = view.at(image, has_ious && !first ? 0 : cell.anchor, cell.y, cell.x);
-        values.first += (!has_ious ? first : !first ? cell.anchor : anchors + first - 1) * view.channel_step;
+        int channel = first;
+        if (has_ious) channel = first == 0 ? cell.anchor : anchors + first - 1;
+        values.first += channel * view.channel_step;
         return values;
     }
 
@@ -124,3 +130,5 @@ struct Head {
         return values;
     }
 };
+
+}  // namespace boxwright

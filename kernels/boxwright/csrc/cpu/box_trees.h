@@ -10,9 +10,12 @@
 #include "../common/boxes.h"
 #include "buffer.h"
 
+namespace boxwright {
+
 class BoxTrees {
-    static constexpr int FANOUT = 32, VECTOR = 8;
-    static constexpr int MOST_DEPTH = 9;  // a node is at least half full, and 16^8 is more than any count
+    static constexpr int FANOUT = 32;
+    static constexpr int VECTOR = 8;
+    static constexpr int MAX_DEPTH = 9;  // a node is at least half full, and 16^8 is more than any count
 
     // In a leaf, a box and the caller's number for it. Elsewhere, a child's bounds, its least area, and its number.
     struct Entry {
@@ -25,40 +28,43 @@ class BoxTrees {
         real edges[4][FANOUT], areas[FANOUT];  // x1, y1, x2, y2. Unused slots are zeros, which overlap nothing
         int items[FANOUT], count, is_leaf;
 
-        Box box(int at) const { return {edges[0][at], edges[1][at], edges[2][at], edges[3][at]}; }
-        Entry entry(int at) const { return {box(at), areas[at], items[at]}; }
+        Box box(int i) const { return {edges[0][i], edges[1][i], edges[2][i], edges[3][i]}; }
+        Entry entry(int i) const { return {box(i), areas[i], items[i]}; }
         int slots_to_test() const { return (count + VECTOR - 1) / VECTOR * VECTOR; }
 
-        void set(int at, const Entry& entry) {
-            edges[0][at] = entry.box.x1, edges[1][at] = entry.box.y1;
-            edges[2][at] = entry.box.x2, edges[3][at] = entry.box.y2;
-            areas[at] = entry.area, items[at] = entry.item;
+        void set(int i, const Entry& entry) {
+            edges[0][i] = entry.box.x1;
+            edges[1][i] = entry.box.y1;
+            edges[2][i] = entry.box.x2;
+            edges[3][i] = entry.box.y2;
+            areas[i] = entry.area;
+            items[i] = entry.item;
         }
 
-        // A bit for each entry that may hold a box whose IoU with `other` is `least_iou` or more.
-        unsigned near(const Box& other, real least_iou) const {
+        // A bit for each entry that may hold a box whose IoU with `other` is `min_iou` or more.
+        unsigned near(const Box& other, real min_iou) const {
             const real area = other.area();
             unsigned bits = 0;
-            for (int at = 0, slots = slots_to_test(); at < slots; ++at) {
-                const real shared = other.intersection(box(at));
-                const real least_union = area + at_least(areas[at] - shared, 0);
-                bits |= ONE_BIT.at[at] & -unsigned((shared > 0) & (shared >= least_iou * least_union));
+            for (int i = 0, slots = slots_to_test(); i < slots; ++i) {
+                const real shared = other.intersection(box(i));
+                const real min_union = area + at_least(areas[i] - shared, 0);
+                bits |= ONE_BIT.at[i] & -unsigned((shared > 0) & (shared >= min_iou * min_union));
             }
             return bits;
         }
 
-        // The entry that `other` would stretch little, and whose centre it is near.
+        // The entry that `other` would stretch little, and whose center it is near.
         int nearest(const Box& other) const {
             int least = 0x7fffffff;
-            for (int at = 0, slots = slots_to_test(); at < slots; ++at) {
-                const Box own = box(at);
-                const real stretch = at_least(own.x1 - other.x1, 0) + at_least(own.y1 - other.y1, 0) +
-                                     at_least(other.x2 - own.x2, 0) + at_least(other.y2 - own.y2, 0);
-                const real apart =
-                    at_least(fabs(own.x1 + own.x2 - other.x1 - other.x2), fabs(own.y1 + own.y2 - other.y1 - other.y2));
+            for (int i = 0, slots = slots_to_test(); i < slots; ++i) {
+                const Box bounds = box(i);
+                const real stretch = at_least(bounds.x1 - other.x1, 0) + at_least(bounds.y1 - other.y1, 0) +
+                                     at_least(other.x2 - bounds.x2, 0) + at_least(other.y2 - bounds.y2, 0);
+                const real apart = at_least(fabs(bounds.x1 + bounds.x2 - other.x1 - other.x2),
+                                            fabs(bounds.y1 + bounds.y2 - other.y1 - other.y2));
                 const float cost = float(at_most(8 * stretch + apart, real(1e38)));
                 // Costs are positive, so they order as their bits do. The lowest bits carry the slot.
-                least = std::min(least, (bit_cast<int>(cost) & -FANOUT) | at | (at < count ? 0 : 0x7fffffff));
+                least = std::min(least, (bit_cast<int>(cost) & -FANOUT) | i | (i < count ? 0 : 0x7fffffff));
             }
             return least % FANOUT;
         }
@@ -74,7 +80,8 @@ class BoxTrees {
     }
 
     int add_node(bool is_leaf) {
-        Node& node = *nodes.room_for(1) = {};
+        Node& node = *nodes.reserve_more(1);
+        node = {};
         node.is_leaf = is_leaf;
         nodes.keep(1);
         return int(nodes.size()) - 1;
@@ -89,23 +96,30 @@ class BoxTrees {
         const real* keys = full.edges[0];
         real widest = 0;
         for (const real* edge : full.edges) {
-            real low = edge[0], high = edge[0];
-            for (int at = 1; at < FANOUT; ++at) low = at_most(low, edge[at]), high = at_least(high, edge[at]);
-            if (high - low > widest) widest = high - low, keys = edge;
+            real low = edge[0];
+            real high = edge[0];
+            for (int i = 1; i < FANOUT; ++i) {
+                low = at_most(low, edge[i]);
+                high = at_least(high, edge[i]);
+            }
+            if (high - low > widest) {
+                widest = high - low;
+                keys = edge;
+            }
         }
         int ranks[FANOUT] = {};
         for (int other = 0; other < FANOUT; ++other) {
-            for (int at = 0; at < FANOUT; ++at) {
-                ranks[at] += (keys[other] < keys[at]) | ((keys[other] == keys[at]) & (other < at));
+            for (int i = 0; i < FANOUT; ++i) {
+                ranks[i] += (keys[other] < keys[i]) | ((keys[other] == keys[i]) & (other < i));
             }
         }
-        for (int at = 0; at < FANOUT; ++at) {
-            Node& half = nodes[halves[ranks[at] / (FANOUT / 2)]];
-            half.set(half.count++, full.entry(at));
+        for (int i = 0; i < FANOUT; ++i) {
+            Node& half = nodes[halves[ranks[i] / (FANOUT / 2)]];
+            half.set(half.count++, full.entry(i));
         }
         for (const int half : halves) {
             Entry bounds = {nodes[half].box(0), nodes[half].areas[0], half};
-            for (int at = 1; at < FANOUT / 2; ++at) bounds = join(bounds, nodes[half].entry(at));
+            for (int i = 1; i < FANOUT / 2; ++i) bounds = join(bounds, nodes[half].entry(i));
             nodes[parent].set(half == halves[0] ? slot : nodes[parent].count++, bounds);
         }
     }
@@ -122,17 +136,18 @@ public:
     // a few others. Stop and return true as soon as it does.
     template <class Visit>
     bool search(int tree, const Box& box, real threshold, Visit visit) {
-        const real least_iou = threshold * real(0.999);  // a hair low, to allow for rounding
-        int pending[MOST_DEPTH * FANOUT], waiting = 0;
+        const real min_iou = threshold * real(0.999);  // a hair low, to allow for rounding
+        int pending[MAX_DEPTH * FANOUT];
+        int waiting = 0;
         if (const int root = roots[tree]; root >= 0) pending[waiting++] = root;
         while (waiting) {
             const Node& node = nodes[pending[--waiting]];
-            unsigned near = node.near(box, least_iou);
+            unsigned near = node.near(box, min_iou);
             pairs += node.is_leaf ? node.count : !near;
             for (; near; near &= near - 1) {
-                const int at = __builtin_ctz(near);
-                if (!node.is_leaf) pending[waiting++] = node.items[at];
-                else if (visit(node.items[at], node.box(at))) return true;
+                const int i = __builtin_ctz(near);
+                if (!node.is_leaf) pending[waiting++] = node.items[i];
+                else if (visit(node.items[i], node.box(i))) return true;
             }
         }
         return false;
@@ -144,7 +159,7 @@ public:
         for (size_t line = 0; line < sizeof(Node); line += 64) __builtin_prefetch(root + line);
     }
 
-    // A full node is split on the way down, so its parent always has room.
+    // A full node is split on the way down, so its parent always has a free slot.
     void insert(int tree, const Box& box, int item) {
         const Entry entry = {box, box.area(), item};
         int& root = roots[tree];
@@ -154,17 +169,19 @@ public:
             nodes[root].items[nodes[root].count++] = child;
             split(root, 0);
         }
-        int at = root;
-        while (!nodes[at].is_leaf) {
-            int slot = nodes[at].nearest(box);
-            if (nodes[nodes[at].items[slot]].count == FANOUT) {
-                split(at, slot);
-                slot = nodes[at].nearest(box);
-                if (nodes[nodes[at].items[slot]].count == FANOUT) slot = nodes[at].count - 1;
+        int i = root;
+        while (!nodes[i].is_leaf) {
+            int slot = nodes[i].nearest(box);
+            if (nodes[nodes[i].items[slot]].count == FANOUT) {
+                split(i, slot);
+                slot = nodes[i].nearest(box);
+                if (nodes[nodes[i].items[slot]].count == FANOUT) slot = nodes[i].count - 1;
             }
-            nodes[at].set(slot, join(nodes[at].entry(slot), entry));
-            at = nodes[at].items[slot];
+            nodes[i].set(slot, join(nodes[i].entry(slot), entry));
+            i = nodes[i].items[slot];
         }
-        nodes[at].set(nodes[at].count++, entry);
+        nodes[i].set(nodes[i].count++, entry);
     }
 };
+
+}  // namespace boxwright

@@ -10,6 +10,8 @@
 #include "../common/yolo.h"
 #include "buffer.h"
 
+namespace boxwright {
+
 // What is left of a request's budget. Any may be infinite.
 struct Budget {
     double candidates;  // for one image
@@ -17,12 +19,13 @@ struct Budget {
     double seconds;  // of this thread's time
 };
 
-// What `select_rows` finds. It stops at the first image that has a fault, whose summary is then the last.
+// What `select_rows` finds. It stops at the first image that fails, whose summary is then the last.
 struct Selection {
     Buffer<Summary> summaries;
     Buffer<Detection> detections;  // each image's in turn
     Buffer<real> class_scores;     // [detections, C], if they are wanted
-    index_t most_candidates = 0, nms_pairs = 0;
+    index_t max_candidates = 0;
+    index_t nms_pairs = 0;
 };
 
 // The buffers for one call. A thread keeps its last one's, up to a limit, since fresh memory costs more in page faults
@@ -34,21 +37,21 @@ public:
     Workspace();
     ~Workspace();
 
-    // `fits` is `[images, 6]`, in the order of an `ImageTransform`; or null, to stay in the input's pixels.
-    const Selection& select_rows(const Model& model, const Settings& settings, int images, const double* fits,
-                                 Budget budget);
+    // `transforms` is `[images, 6]`, in the order of an `ImageTransform`; or null, to stay in the input's pixels.
+    const Selection& select_rows(const Model& model, const SelectionParams& params, int images,
+                                 const double* transforms, Budget budget);
 
 private:
     std::unique_ptr<Buffers> buffers;
 };
 
-// List `image * rows + row` for each of a level's rows that passes the gate.
-void gate_rows(const Model& model, const Level& level, int images, real gate, Buffer<int>& numbers);
+// List `image * rows + row` for each of a level's rows that passes the score filter.
+void filter_rows(const Model& model, const Level& level, int images, real filter_bound, Buffer<int>& numbers);
 
 // Copy a dense head's rows, by those numbers, into `[count, depth]` values as they are stored.
 void copy_rows(const Head& head, const int* numbers, index_t count, index_t depth, char* values);
 
-// These two return whether the whole output is finite.
+// Returns whether the whole output is finite.
 bool yolo_box(const YoloBoxProblem& problem);
 
 struct BoxCoderProblem {
@@ -61,4 +64,7 @@ struct BoxCoderProblem {
     bool encodes;
 };
 
+// Returns whether the whole output is finite.
 bool box_coder(const BoxCoderProblem& problem);
+
+}  // namespace boxwright

@@ -1,4 +1,4 @@
-// The decoder: from the rows that pass the gate to their boxes and candidates, a tile of rows at a time.
+// The decoder: from the rows that pass the score filter to their boxes and candidates, a block of rows at a time.
 
 #pragma once
 
@@ -8,50 +8,55 @@
 #include "buffer.h"
 #include "gather.h"
 
-// A row that passed the gate.
-struct Survivor {
+namespace boxwright {
+
+// A row that passed the score filter.
+struct FilteredRow {
     real x1, y1, x2, y2;
     int row;
 
     Box box() const { return {x1, y1, x2, y2}; }
 };
 
-// A survivor with one of its classes. The lowest has the best score, then the lowest row, then the lowest class.
+// A filtered row with one of its classes. The lowest has the best score, then the lowest row, then the lowest class.
 struct Candidate {
     bits_t sort_key;
-    int survivor, class_id;
+    int filtered_row, class_id;
 
     bool operator<(const Candidate& other) const {
         if (sort_key != other.sort_key) return sort_key < other.sort_key;
-        return survivor != other.survivor ? survivor < other.survivor : class_id < other.class_id;
+        return filtered_row != other.filtered_row ? filtered_row < other.filtered_row : class_id < other.class_id;
     }
 };
 
-// Up to MOST_TILE_ROWS rows of one level of one image.
-class Tile {
+// Up to MAX_BLOCK_ROWS rows of one level of one image.
+class RowBlock {
     template <class T>
-    using ForEachRow = T[MOST_TILE_ROWS];
+    using ForEachRow = T[MAX_BLOCK_ROWS];
 
     const Model& model;
     const Level& level;
-    const int image, *const rows, count;
+    const int image;
+    const int* const rows;
+    const int count;
     real* const __restrict values;  // [channels, count]: the span that was read last
 
     alignas(32) ForEachRow<real> confidences, tops, totals;
-    alignas(32) ForEachRow<int> class_ids, is_faulty = {};
+    alignas(32) ForEachRow<int> class_ids;
+    alignas(32) ForEachRow<int> is_invalid = {};
 
     real* channel(index_t c) const { return values + c * count; }
 
-    void read(const Span& span, real* tile) const {
+    void read(const Span& span, real* block) const {
         const Head& head = model.heads[span.head];
         ForEachRow<const char*> firsts;
         if (!head.is_sparse && head.anchors == 1 && head.has_even_lines()) {
             const char* first = head.in_cell(image, {}, span.first).first;
-            for (int at = 0; at < count; ++at) firsts[at] = first + rows[at] * head.view.steps[3];
+            for (int i = 0; i < count; ++i) firsts[i] = first + rows[i] * head.view.steps[3];
         } else {
-            for (int at = 0; at < count; ++at) firsts[at] = head.row(image, rows[at], span.first).first;
+            for (int i = 0; i < count; ++i) firsts[i] = head.row(image, rows[i], span.first).first;
         }
-        gather(head.view, firsts, count, span.count, tile);
+        gather(head.view, firsts, count, span.count, block);
     }
 
     // Turn `channels` of logits into their softmax weights, and sum those in `totals`.
@@ -59,14 +64,17 @@ class Tile {
         std::copy_n(logits, count, tops);
         std::fill_n(totals, count, 0);
         for (index_t c = 1; c < channels; ++c) {
-            for (int at = 0; at < count; ++at) tops[at] = at_least(tops[at], logits[c * count + at]);
+            for (int i = 0; i < count; ++i) tops[i] = at_least(tops[i], logits[c * count + i]);
         }
         for (real* weights = logits; weights < logits + channels * count; weights += count) {
-            for (int at = 0; at < count; ++at) totals[at] += weights[at] = softmax_weight(weights[at], tops[at]);
+            for (int i = 0; i < count; ++i) {
+                weights[i] = softmax_weight(weights[i], tops[i]);
+                totals[i] += weights[i];
+            }
         }
     }
 
-    // A code with several bins is the mean of their numbers under a softmax.
+    // With DFL, a code is the mean of its bins' numbers under a softmax.
     void read_code(int code, real* codes) {
         const index_t bins = level.box.count / 4;
         real* const first = channel(code * bins);
@@ -74,9 +82,9 @@ class Tile {
         weigh(first, bins);
         std::fill_n(codes, count, 0);
         for (index_t bin = 1; bin < bins; ++bin) {
-            for (int at = 0; at < count; ++at) codes[at] += first[bin * count + at] * real(bin);
+            for (int i = 0; i < count; ++i) codes[i] += first[bin * count + i] * real(bin);
         }
-        for (int at = 0; at < count; ++at) codes[at] /= totals[at];
+        for (int i = 0; i < count; ++i) codes[i] /= totals[i];
     }
 
     void read_confidences() {
@@ -84,11 +92,11 @@ class Tile {
         read(level.objectness, confidences);
         if (level.iou.count) {
             read(level.iou, values);
-            for (int at = 0; at < count; ++at) {
-                confidences[at] = iou_aware_confidence(model.activation, confidences[at], values[at], model.iou_weight);
+            for (int i = 0; i < count; ++i) {
+                confidences[i] = iou_aware_confidence(model.activation, confidences[i], values[i], model.iou_weight);
             }
         } else if (model.activation == SIGMOID) {
-            for (int at = 0; at < count; ++at) confidences[at] = sigmoid(confidences[at]);
+            for (int i = 0; i < count; ++i) confidences[i] = sigmoid(confidences[i]);
         }
     }
 
@@ -100,10 +108,10 @@ class Tile {
         for (int c = first + 1; c < level.classes.count; ++c) {
             if (c == model.background) continue;
             const real* raw = channel(c);
-            for (int at = 0; at < count; ++at) {
-                const int is_better = -int(raw[at] > tops[at]);
-                class_ids[at] = (c & is_better) | (class_ids[at] & ~is_better);
-                tops[at] = at_least(tops[at], raw[at]);
+            for (int i = 0; i < count; ++i) {
+                const int is_better = -int(raw[i] > tops[i]);
+                class_ids[i] = (c & is_better) | (class_ids[i] & ~is_better);
+                tops[i] = at_least(tops[i], raw[i]);
             }
         }
     }
@@ -112,10 +120,10 @@ class Tile {
     void activate(real* first, index_t channels) {
         with_constant<SOFTMAX + 1>(model.activation, [&](auto activation) {
             for (real* scores = first; scores < first + channels * count; scores += count) {
-                for (int at = 0; at < count; ++at) {
-                    const real total = activation == SOFTMAX ? totals[at] : 1;
-                    scores[at] = class_score(activation, scores[at], confidences[at], total);
-                    is_faulty[at] |= !(scores[at] < infinity());
+                for (int i = 0; i < count; ++i) {
+                    const real total = activation == SOFTMAX ? totals[i] : 1;
+                    scores[i] = class_score(activation, scores[i], confidences[i], total);
+                    is_invalid[i] |= !(scores[i] < infinity());
                 }
             }
         });
@@ -127,25 +135,25 @@ class Tile {
         activate(values, level.classes.count);
     }
 
-    // Only a NaN makes a sigmoid's score faulty, so the other classes' faults are found without their scores.
+    // Only a NaN makes a sigmoid's score invalid, so the other classes are checked without their scores.
     void find_nans() {
         for (int c = 0; c < level.classes.count; ++c) {
-            for (int at = 0; at < count; ++at) is_faulty[at] |= is_nan(channel(c)[at]);
+            for (int i = 0; i < count; ++i) is_invalid[i] |= is_nan(channel(c)[i]);
         }
     }
 
     // List each row with its one class, whose score is in `tops`.
-    void list_by_row(const Settings& settings, int first, Buffer<Candidate>& candidates) {
-        Candidate* const room = candidates.room_for(count);
+    void list_by_row(const SelectionParams& params, int first, Buffer<Candidate>& candidates) {
+        Candidate* const slots = candidates.reserve_more(count);
         int found = 0;
-        for (int at = 0; at < count; ++at) {
-            const int class_id = class_ids[at];
+        for (int i = 0; i < count; ++i) {
+            const int class_id = class_ids[i];
             if (class_id < 0) {
-                is_faulty[at] = class_id != PADDING_CLASS;
+                is_invalid[i] = class_id != PADDING_CLASS;
                 continue;
             }
-            room[found] = {sort_key_of(tops[at]), first + at, class_id};
-            found += tops[at] >= settings.threshold_of(class_id) && class_id != model.background;
+            slots[found] = {sort_key_of(tops[i]), first + i, class_id};
+            found += tops[i] >= params.threshold_of(class_id) && class_id != model.background;
         }
         candidates.keep(found);
     }
@@ -156,35 +164,38 @@ class Tile {
         unsigned long long reaching = 0;
         for (int half = 0; half < count; half += 32) {
             unsigned bits = 0;
-            for (int at = 0; at < std::min(count - half, 32); ++at) {
-                bits |= ONE_BIT.at[at] & -unsigned(scores[half + at] >= threshold);
+            for (int i = 0; i < std::min(count - half, 32); ++i) {
+                bits |= ONE_BIT.at[i] & -unsigned(scores[half + i] >= threshold);
             }
             reaching |= static_cast<unsigned long long>(bits) << half;
         }
         if (!reaching || c == model.background) return;
-        Candidate* const room = candidates.room_for(count);
+        Candidate* const slots = candidates.reserve_more(count);
         int found = 0;
         for (; reaching; reaching &= reaching - 1) {
-            const int at = __builtin_ctzll(reaching);
-            room[found++] = {sort_key_of(scores[at]), first + at, c};
+            const int i = __builtin_ctzll(reaching);
+            slots[found++] = {sort_key_of(scores[i]), first + i, c};
         }
         candidates.keep(found);
     }
 
     // As `sigmoid(x) < exp(x)`, a score reaches its threshold only if `x + log(confidence) >= log(threshold)`. Most
-    // classes fail that in every row of a tile, and their sigmoids are never computed.
-    void list_sigmoid_classes(const Settings& settings, int first, Buffer<Candidate>& candidates) {
-        constexpr real SLACK = real(0.01), TINY = real(1e-30);  // under TINY, rounding could exceed SLACK
-        for (int at = 0; at < count; ++at) tops[at] = level.objectness.count ? log(confidences[at]) : 0;
-        real threshold = 0, least = -infinity();
+    // classes fail that in every row of a block, and their sigmoids are never computed.
+    void list_sigmoid_classes(const SelectionParams& params, int first, Buffer<Candidate>& candidates) {
+        // under TINY, rounding could exceed SLACK
+        constexpr real SLACK = real(0.01);
+        constexpr real TINY = real(1e-30);
+        for (int i = 0; i < count; ++i) tops[i] = level.objectness.count ? log(confidences[i]) : 0;
+        real threshold = 0;
+        real min_logit = -infinity();
         for (int c = 0; c < level.classes.count; ++c) {
-            if (const real own = settings.threshold_of(c); own != threshold) {
-                threshold = own, least = (model.takes_root ? own * own : own) < TINY
-                                             ? -infinity()
-                                             : log(own) * real(1 + model.takes_root) - SLACK;
+            if (const real class_threshold = params.threshold_of(c); class_threshold != threshold) {
+                threshold = class_threshold;
+                const real product = model.takes_root ? threshold * threshold : threshold;
+                min_logit = product < TINY ? -infinity() : log(threshold) * real(1 + model.takes_root) - SLACK;
             }
             int may_reach = 0;
-            for (int at = 0; at < count; ++at) may_reach |= -int(!(channel(c)[at] + tops[at] < least));
+            for (int i = 0; i < count; ++i) may_reach |= -int(!(channel(c)[i] + tops[i] < min_logit));
             if (!may_reach) continue;  // a NaN is never passed over
             activate(channel(c), 1);
             list_class(c, threshold, first, candidates);
@@ -193,81 +204,87 @@ class Tile {
 
     void read_class_ids() {
         read(level.class_id, tops);
-        for (int at = 0; at < count; ++at) class_ids[at] = model.read_class_id(level, tops[at]);
+        for (int i = 0; i < count; ++i) class_ids[i] = model.read_class_id(level, tops[i]);
     }
 
 public:
-    // `rows` count from the level's first. `room` holds `count` times the level's longest span.
-    Tile(const Model& model, const Level& level, int image, const int* rows, int count, real* room)
-        : model(model), level(level), image(image), rows(rows), count(count), values(room) {}
+    // `rows` count from the level's first. `scratch` holds `count` times the level's longest span.
+    RowBlock(const Model& model, const Level& level, int image, const int* rows, int count, real* scratch)
+        : model(model), level(level), image(image), rows(rows), count(count), values(scratch) {}
 
-    void decode_boxes(Survivor* survivors) {
+    void decode_boxes(FilteredRow* filtered_rows) {
         alignas(32) ForEachRow<real> codes[4], priors[6], corners[4];
         read(level.box, values);
         for (int code = 0; code < 4; ++code) {
             read_code(code ^ model.y_first, codes[code]);
             const real scale = real(model.code_scales[code]);
-            for (int at = 0; at < count; ++at) is_faulty[at] |= is_nan(codes[code][at] *= scale);
+            for (int i = 0; i < count; ++i) {
+                codes[code][i] *= scale;
+                is_invalid[i] |= is_nan(codes[code][i]);
+            }
         }
-        for (int at = 0; at < count && has_priors(model.coding); ++at) {
-            const Prior& prior = model.priors[level.first_row + rows[at]];
+        for (int i = 0; i < count && has_priors(model.coding); ++i) {
+            const Prior& prior = model.priors[level.first_row + rows[i]];
             const real parts[] = {prior.x, prior.y, prior.step_x, prior.step_y, prior.half_width, prior.half_height};
-            for (int part = 0; part < 6; ++part) priors[part][at] = parts[part];
+            for (int part = 0; part < 6; ++part) priors[part][i] = parts[part];
         }
         with_constant<NUM_CODINGS>(model.coding, [&](auto coding) {
-            for (int at = 0; at < count; ++at) {
-                const auto part = [&](int number) { return has_priors(coding) ? priors[number][at] : 0; };
+            for (int i = 0; i < count; ++i) {
+                const auto part = [&](int number) { return has_priors(coding) ? priors[number][i] : 0; };
                 const Prior prior = {part(0), part(1), part(2), part(3), part(4), part(5)};
-                const Box box = decode_box(coding, codes[0][at], codes[1][at], codes[2][at], codes[3][at], prior);
-                corners[0][at] = box.x1, corners[1][at] = box.y1, corners[2][at] = box.x2, corners[3][at] = box.y2;
+                const Box box = decode_box(coding, codes[0][i], codes[1][i], codes[2][i], codes[3][i], prior);
+                corners[0][i] = box.x1;
+                corners[1][i] = box.y1;
+                corners[2][i] = box.x2;
+                corners[3][i] = box.y2;
             }
         });
-        for (int at = 0; at < count; ++at) {
-            survivors[at] = {corners[0][at], corners[1][at], corners[2][at], corners[3][at],
-                             level.first_row + rows[at]};
+        for (int i = 0; i < count; ++i) {
+            filtered_rows[i] = {corners[0][i], corners[1][i], corners[2][i], corners[3][i], level.first_row + rows[i]};
         }
     }
 
-    void turn_boxes(Survivor* survivors, real* angles) {
+    void rotate_boxes(FilteredRow* filtered_rows, real* angles) {
         read(level.angle, values);
-        for (int at = 0; at < count; ++at) {
-            const auto [box, angle] = model.turn(survivors[at].box(), survivors[at].row, values[at]);
-            survivors[at] = {box.x1, box.y1, box.x2, box.y2, survivors[at].row}, angles[at] = angle;
-            is_faulty[at] |= is_nan(values[at]);
+        for (int i = 0; i < count; ++i) {
+            const auto [box, angle] = model.rotate(filtered_rows[i].box(), filtered_rows[i].row, values[i]);
+            filtered_rows[i] = {box.x1, box.y1, box.x2, box.y2, filtered_rows[i].row};
+            angles[i] = angle;
+            is_invalid[i] |= is_nan(values[i]);
         }
     }
 
-    // The tile's first row is survivor number `first`.
-    void list_candidates(const Settings& settings, int first, Buffer<Candidate>& candidates) {
+    // The block's first row is filtered row number `first`.
+    void list_candidates(const SelectionParams& params, int first, Buffer<Candidate>& candidates) {
         read_confidences();
         read(level.classes, values);
         if (level.class_id.count) {
             activate_all();
             read_class_ids();
             std::copy_n(values, count, tops);
-            list_by_row(settings, first, candidates);
-        } else if (!settings.multi_label) {
+            list_by_row(params, first, candidates);
+        } else if (!params.multi_label) {
             find_best_classes();
             if (model.activation == SIGMOID) {
                 find_nans();
                 activate(tops, 1);
             } else {
                 activate_all();
-                for (int at = 0; at < count; ++at) tops[at] = channel(class_ids[at])[at];
+                for (int i = 0; i < count; ++i) tops[i] = channel(class_ids[i])[i];
             }
-            list_by_row(settings, first, candidates);
+            list_by_row(params, first, candidates);
         } else if (model.activation == SIGMOID) {
-            list_sigmoid_classes(settings, first, candidates);
+            list_sigmoid_classes(params, first, candidates);
         } else {
             activate_all();
-            for (int c = 0; c < level.classes.count; ++c) list_class(c, settings.threshold_of(c), first, candidates);
+            for (int c = 0; c < level.classes.count; ++c) list_class(c, params.threshold_of(c), first, candidates);
         }
     }
 
     // The first row with a NaN among its values, an infinite score or a bad class id; or else -1.
-    int first_faulty_row() const {
-        const int at = int(std::find(is_faulty, is_faulty + count, 1) - is_faulty);
-        return at < count ? level.first_row + rows[at] : -1;
+    int first_invalid_row() const {
+        const int i = int(std::find(is_invalid, is_invalid + count, 1) - is_invalid);
+        return i < count ? level.first_row + rows[i] : -1;
     }
 
     // Write `[count, num_classes]`. A row that names its class scores 0 for the others.
@@ -276,10 +293,13 @@ public:
         read(level.classes, values);
         activate_all();
         if (level.class_id.count) read_class_ids();
-        for (int at = 0; at < count; ++at, scores += model.num_classes) {
+        for (int i = 0; i < count; ++i, scores += model.num_classes) {
             for (int c = 0; c < model.num_classes; ++c) {
-                scores[c] = !level.class_id.count ? channel(c)[at] : c == class_ids[at] ? values[at] : 0;
+                if (level.class_id.count) scores[c] = c == class_ids[i] ? values[i] : 0;
+                else scores[c] = channel(c)[i];
             }
         }
     }
 };
+
+}  // namespace boxwright

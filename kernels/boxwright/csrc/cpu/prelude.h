@@ -7,6 +7,8 @@
 #include <cstring>
 #include <type_traits>
 
+namespace boxwright {
+
 #define HOST_DEVICE
 
 using std::cos, std::exp, std::fabs, std::fmax, std::fmin, std::log, std::pow, std::rint, std::sin, std::sqrt;
@@ -21,25 +23,30 @@ inline T load(const char* address) {
 
 inline double exponential(double x) { return std::exp(x); }
 
-// exp(x) to about one unit in the last place. Unlike the C library's it has no branch, so loops over it vectorise, and
+// exp(x) to about one unit in the last place. Unlike the C library's it has no branch, so loops over it vectorize, and
 // it gives the same bits on every processor.
 inline float exponential(float x) {
     constexpr float ROUNDER = 0x1.8p23f;  // adding this leaves the nearest whole number in the low bits
-    constexpr float LOG2_E = 1.44269504f, LN2_HIGH = 0.693359375f, LN2_LOW = -2.12194440e-4f;
+    constexpr float LOG2_E = 1.44269504f;
+    constexpr float LN2_HIGH = 0.693359375f;
+    constexpr float LN2_LOW = -2.12194440e-4f;
     x = x < -104 ? -104 : x;  // beyond these, the result is 0 or infinity
     x = x > 89 ? 89 : x;
-    const float rounded = x * LOG2_E + ROUNDER, n = rounded - ROUNDER;
-    const float r = x - n * LN2_HIGH - n * LN2_LOW, r2 = r * r;  // exp(x) = 2^n * exp(r), and |r| < 0.35
+    const float rounded = x * LOG2_E + ROUNDER;
+    const float n = rounded - ROUNDER;
+    // exp(x) = 2^n * exp(r), and |r| < 0.35
+    const float r = x - n * LN2_HIGH - n * LN2_LOW;
+    const float r2 = r * r;
     const float tail =
         (1.f / 2 + r * (1.f / 6)) + r2 * ((1.f / 24 + r * (1.f / 120)) + r2 * (1.f / 720 + r * (1.f / 5040)));
     // 2^n comes as two factors, since it may be out of a float's range when the result is not.
     const unsigned biased = load<unsigned>(reinterpret_cast<const char*>(&rounded)) - 0x4b400000u + 2 * 127;
     const unsigned halves[] = {biased / 2 << 23, (biased - biased / 2) << 23};
-    const auto power = [&](int at) { return load<float>(reinterpret_cast<const char*>(halves + at)); };
+    const auto power = [&](int i) { return load<float>(reinterpret_cast<const char*>(halves + i)); };
     return (1 + (r + r2 * tail)) * power(0) * power(1);
 }
 
-// `vectorised(work)` runs a lambda with the widest instructions that the processor has. The lambda is compiled once for
+// `vectorized(work)` runs a lambda with the widest instructions that the processor has. The lambda is compiled once for
 // each choice, with all that it calls inlined, so it must not recurse. No choice changes a result's bits.
 #ifdef __x86_64__
 inline bool has_avx2() { return __builtin_cpu_supports("avx2"); }
@@ -57,7 +64,7 @@ __attribute__((noinline, flatten, AVX2_TARGET)) auto with_avx2(Work& work) {
 }
 
 template <class Work>
-auto vectorised(Work work) {
+auto vectorized(Work work) {
     return uses_avx2 ? with_avx2(work) : work();
 }
 
@@ -77,3 +84,5 @@ constexpr struct OneBit {
         for (int bit = 0; bit < 32; ++bit) at[bit] = 1u << bit;
     }
 } ONE_BIT;
+
+}  // namespace boxwright

@@ -1,9 +1,11 @@
-// Matrix NMS, between `decode` and `select_detections`. backends/numpy/suppression.py has the maths.
+// Matrix NMS, between `decode` and `select_detections`. postprocess/numpy/suppression.py has the math.
 //
 // A block takes one group of an image at a time: a class, or all of them with `class_agnostic`. Nothing is sorted,
 // since keys can say which of two candidates is the better. Those that still reach their thresholds go to `spare`.
 
 #include "records.cuh"
+
+namespace boxwright {
 
 // One image's candidates of one group.
 struct Group {
@@ -19,33 +21,33 @@ struct Group {
     template <class Visit>
     __device__ void for_each_better(Key key, Visit visit) const {
         const Shape shape = shape_of(key);
-        for (unsigned at = 0; at < size; ++at) {
-            const Key other = keys[slots[at]];
-            if (other < key) visit(slots[at], batch.settings.overlap_of(shape, shape_of(other)));
+        for (unsigned i = 0; i < size; ++i) {
+            const Key other = keys[slots[i]];
+            if (other < key) visit(slots[i], batch.params.overlap_of(shape, shape_of(other)));
         }
     }
 };
 
 __device__ inline void decay(const Batch& batch, index_t image, const Group& group) {
     Counts& counts = batch.counts[image];
-    real* const most = batch.most_overlap + image * batch.candidate_capacity;
-    for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
-        const Key key = group.keys[group.slots[at]];
+    real* const max_overlaps = batch.max_overlaps + image * batch.candidate_capacity;
+    for (unsigned i = threadIdx.x; i < group.size; i += blockDim.x) {
+        const Key key = group.keys[group.slots[i]];
         const int row = key.pair / batch.classes;
-        if (!group.shape_of(key).box.within(real(batch.settings.largest_coordinate)))
+        if (!group.shape_of(key).box.within(real(batch.params.max_coordinate)))
             atomicMax(&counts.huge_row, unsigned(batch.rows - row));
         real largest = 0;
         group.for_each_better(key, [&](unsigned, real iou) { largest = fmax(largest, iou); });
-        most[group.slots[at]] = largest;
+        max_overlaps[group.slots[i]] = largest;
     }
     __syncthreads();
-    for (unsigned at = threadIdx.x; at < group.size; at += blockDim.x) {
-        const Key key = group.keys[group.slots[at]];
+    for (unsigned i = threadIdx.x; i < group.size; i += blockDim.x) {
+        const Key key = group.keys[group.slots[i]];
         real factor = 1;
-        group.for_each_better(key,
-                              [&](unsigned slot, real iou) { factor = fmin(factor, decay_factor(iou, most[slot])); });
+        group.for_each_better(
+            key, [&](unsigned slot, real iou) { factor = fmin(factor, decay_factor(iou, max_overlaps[slot])); });
         const real score = key.score() * factor;
-        if (score >= batch.settings.threshold_of(key.pair % batch.classes)) {
+        if (score >= batch.params.threshold_of(key.pair % batch.classes)) {
             batch.spare[image * batch.candidate_capacity + atomicAdd(&counts.decayed, 1u)] = Key::of(score, key.pair);
         }
     }
@@ -53,7 +55,8 @@ __device__ inline void decay(const Batch& batch, index_t image, const Group& gro
 
 extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
     __shared__ unsigned slots[MAX_MATRIX_CANDIDATES], found;
-    const unsigned image_blocks = gridDim.x / batch.images, groups = batch.settings.class_agnostic ? 1 : batch.classes;
+    const unsigned image_blocks = gridDim.x / batch.images;
+    const unsigned groups = batch.params.class_agnostic ? 1 : batch.classes;
     const index_t image = blockIdx.x / image_blocks;
     Counts& counts = batch.counts[image];
     const unsigned count = counts.candidates;
@@ -65,7 +68,7 @@ extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
         __syncthreads();
         for (unsigned slot = threadIdx.x; slot < count; slot += blockDim.x) {
             if (keys[slot].pair % groups != group) continue;
-            if (const unsigned at = atomicAdd(&found, 1u); at < MAX_MATRIX_CANDIDATES) slots[at] = slot;
+            if (const unsigned i = atomicAdd(&found, 1u); i < MAX_MATRIX_CANDIDATES) slots[i] = slot;
         }
         __syncthreads();
         const unsigned size = found;
@@ -77,3 +80,5 @@ extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
         __syncthreads();  // before `found` and `slots` are used again
     }
 }
+
+}  // namespace boxwright

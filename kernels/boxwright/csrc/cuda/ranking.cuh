@@ -2,6 +2,8 @@
 
 #include "records.cuh"
 
+namespace boxwright {
+
 constexpr int DIGIT_VALUES = 256;
 
 // A key, read as a number with a byte for each digit. Digit 0 is the most significant.
@@ -17,18 +19,21 @@ __device__ inline Key with_digit(Key key, int digit, unsigned value) {
     return {key.sort_key, key.pair | value << 8 * (4 + from_end)};
 }
 
-// A key that between `least` and `most` of the keys are under, where 0 < least <= most < count.
+// A key that between `min_count` and `max_count` of the keys are under, where 0 < least <= most < count.
 //
-// This is a radix select for the key of rank `most`, which stops as soon as the digits so far are near enough.
-__device__ inline Key cut_between(const Key* __restrict__ keys, unsigned count, unsigned least, unsigned most) {
+// This is a radix select for the key of rank `max_count`, which stops as soon as the digits so far are near enough.
+__device__ inline Key cut_between(const Key* __restrict__ keys, unsigned count, unsigned min_count,
+                                  unsigned max_count) {
     __shared__ unsigned histogram[DIGIT_VALUES], chosen_value, chosen_under;
-    Key cut = {0, 0}, known = {0, 0};  // `known` masks the digits chosen so far
-    for (unsigned digit = 0, under = 0; under < least; ++digit) {
+    // `known` masks the digits chosen so far
+    Key cut = {0, 0};
+    Key known = {0, 0};
+    for (unsigned digit = 0, under = 0; under < min_count; ++digit) {
         if (threadIdx.x < DIGIT_VALUES) histogram[threadIdx.x] = 0;
         __syncthreads();
 #pragma unroll 4
-        for (unsigned at = threadIdx.x; at < count; at += blockDim.x) {
-            const Key key = keys[at];
+        for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+            const Key key = keys[i];
             if ((key.sort_key & known.sort_key) == cut.sort_key && (key.pair & known.pair) == cut.pair) {
                 atomicAdd(&histogram[digit_of(key, digit)], 1u);
             }
@@ -36,8 +41,9 @@ __device__ inline Key cut_between(const Key* __restrict__ keys, unsigned count, 
         __syncthreads();
         if (threadIdx.x < DIGIT_VALUES && histogram[threadIdx.x]) {
             for (unsigned value = 0; value < threadIdx.x; ++value) under += histogram[value];
-            if (under <= most && most < under + histogram[threadIdx.x]) {
-                chosen_value = threadIdx.x, chosen_under = under;
+            if (under <= max_count && max_count < under + histogram[threadIdx.x]) {
+                chosen_value = threadIdx.x;
+                chosen_under = under;
             }
         }
         __syncthreads();
@@ -55,8 +61,12 @@ __device__ inline void sort(Key* keys, unsigned count) {
             for (unsigned pair = threadIdx.x, low; (low = 2 * pair - (pair & (gap - 1))) < count; pair += blockDim.x) {
                 const unsigned high = gap == run ? low ^ (2 * run - 1) : low + gap;
                 if (high >= count) continue;
-                const Key first = keys[low], second = keys[high];
-                if (second < first) keys[low] = second, keys[high] = first;
+                const Key first = keys[low];
+                const Key second = keys[high];
+                if (second < first) {
+                    keys[low] = second;
+                    keys[high] = first;
+                }
             }
             __syncthreads();
         }
@@ -75,8 +85,9 @@ class Ranking {
 
     const Key* __restrict__ keys;
     unsigned count;
-    Key* spare;  // room for `count` keys
-    unsigned taken = 0, span = SHARED_KEYS;
+    Key* spare;  // holds `count` keys
+    unsigned taken = 0;
+    unsigned span = SHARED_KEYS;
     Key floor = {0, 0};  // the keys under this have been taken
 
 public:
@@ -96,14 +107,18 @@ public:
         if (threadIdx.x == 0) length = 0;
         __syncthreads();
 #pragma unroll 4
-        for (unsigned at = threadIdx.x; at < count; at += blockDim.x) {
-            const Key key = keys[at];
+        for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+            const Key key = keys[i];
             if (key < cut && !(key < floor)) round[atomicAdd(&length, 1u)] = key;
         }
         __syncthreads();
         const unsigned found = length;
         sort(round, found);
-        floor = cut, taken += found, span *= 2;
+        floor = cut;
+        taken += found;
+        span *= 2;
         return {round, found};
     }
 };
+
+}  // namespace boxwright

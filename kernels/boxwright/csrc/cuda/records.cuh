@@ -1,12 +1,14 @@
-// What the pipeline's kernels hand to one another. backends/cuda/records.py has the twins.
+// What the pipeline's kernels hand to one another. postprocess/cuda.py has their mirrors.
 
 #include "../common/plan.h"
 #include "prelude.cuh"
 
-// One image's counts. They start as zeros. A fault is counted from the end, so that `atomicMax` finds the first.
+namespace boxwright {
+
+// One image's counts. They start as zeros. An index is counted from the end, so that `atomicMax` finds the first.
 struct Counts {
-    unsigned survivors;
-    unsigned candidates;      // all of them, even those for which there was no room
+    unsigned filtered_rows;
+    unsigned candidates;      // all of them, even those beyond the capacity
     unsigned non_finite_row;  // `rows` less the first such row, or 0
 
     // Of Matrix NMS.
@@ -30,15 +32,15 @@ struct alignas(2 * sizeof(real)) Key {
 
 // One batch's settings and buffers. They travel as one argument because CuPy spends microseconds on each.
 struct Batch {
-    Settings settings;
-    const ImageTransform* fits;  // [N], or null to stay in the input's pixels
-    Counts* counts;              // [N]
-    int* survivors;              // [N, rows]
-    Box* boxes;                  // [N, rows], written only for survivors
-    real* angles;                // [N, rows], likewise, if boxes are turned
-    Key* candidates;             // [N, candidate_capacity]
-    Key* spare;                  // [N, candidate_capacity]
-    real* most_overlap;          // [N, candidate_capacity], for Matrix NMS
+    SelectionParams params;
+    const ImageTransform* transforms;  // [N], or null to stay in the input's pixels
+    Counts* counts;                    // [N]
+    int* filtered_rows;                // [N, rows]
+    Box* boxes;                        // [N, rows], written only for filtered rows
+    real* angles;                      // [N, rows], written only for filtered rows, if boxes are rotated
+    Key* candidates;                   // [N, candidate_capacity]
+    Key* spare;                        // [N, candidate_capacity]
+    real* max_overlaps;                // [N, candidate_capacity], for Matrix NMS
     unsigned* seen;         // [N, candidate_capacity], for Fast NMS: the pairs of the candidates so far, best first
     Summary* summaries;     // [N]
     Detection* detections;  // [N, detection_capacity]
@@ -49,9 +51,11 @@ struct Batch {
     int detection_capacity;  // to the kernels, this is `max_detections`
 
     __device__ real angle_of(index_t image, int row) const {
-        return settings.is_rotated ? angles[image * rows + row] : 0;
+        return params.is_rotated ? angles[image * rows + row] : 0;
     }
     __device__ Shape shape_of(index_t image, int row) const {
         return {boxes[image * rows + row], angle_of(image, row)};
     }
 };
+
+}  // namespace boxwright

@@ -2,6 +2,8 @@
 
 #include "prelude.cuh"
 
+namespace boxwright {
+
 template <class T>
 __device__ inline T warp_sum(T value) {
     for (int across = WARP / 2; across; across /= 2) value += __shfl_xor_sync(WHOLE_WARP, value, across);
@@ -42,3 +44,5 @@ __device__ inline T block_sum(T value) {
 }
 
 __device__ inline Best block_best(Best best) { return warp_best(across_warps(warp_best(best), {-infinity(), 0})); }
+
+}  // namespace boxwright

@@ -1,4 +1,4 @@
-// The gate: find the rows in which some value reaches a bound or is a NaN.
+// The score filter: find the rows in which some value reaches a bound or is a NaN.
 
 #pragma once
 
@@ -7,7 +7,9 @@
 #include "../common/plan.h"
 #include "buffer.h"
 
-class Gate {
+namespace boxwright {
+
+class ScoreFilter {
     Buffer<unsigned char> marks;
     Buffer<real> backgrounds;
 
@@ -20,3 +22,5 @@ public:
     // Append a level's rows that pass, by the values that bound its scores. They count from the level's first.
     void scan(const Model& model, const Level& level, int image, real bound, Buffer<int>& passing);
 };
+
+}  // namespace boxwright

@@ -1,10 +1,12 @@
-// The gate compares values as they are stored, and walks a tensor in whichever order its values lie.
+// The score filter compares values as they are stored, and walks a tensor in whichever order its values lie.
 
-#include "gate.h"
+#include "score_filter.h"
 
 #include <limits>
 
 #include "core.h"
+
+namespace boxwright {
 
 namespace {
 
@@ -19,9 +21,11 @@ struct Run {
 template <class T, class Reaches>
 void mark_rows(Run run, Reaches reaches, unsigned char* __restrict marks) {
     // A flag as wide as the values keeps a vector's comparisons in their own lanes.
-    using Flag = std::conditional_t<sizeof(T) == 1, unsigned char, std::conditional_t<sizeof(T) == 2, short, int>>;
+    using WideFlag = std::conditional_t<sizeof(T) == 2, short, int>;
+    using Flag = std::conditional_t<sizeof(T) == 1, unsigned char, WideFlag>;
     constexpr index_t SIZE = sizeof(T);
-    constexpr int BLOCK = 512 / SIZE, FEW_CHANNELS = 8;
+    constexpr int BLOCK = 512 / SIZE;
+    constexpr int FEW_CHANNELS = 8;
     if (run.channel_step == SIZE && run.channels >= FEW_CHANNELS) {
         for (int row = 0; row < run.rows; ++row) {
             const char* values = run.first + row * run.row_step;
@@ -41,9 +45,9 @@ void mark_rows(Run run, Reaches reaches, unsigned char* __restrict marks) {
         index_t start = 0;
         for (; start + BLOCK <= run.rows; start += BLOCK) {  // most blocks hold nothing, and are only read
             Flag any = 0;
-            for (int at = 0; at < BLOCK; ++at) any |= -Flag(test(start + at));
+            for (int i = 0; i < BLOCK; ++i) any |= -Flag(test(start + i));
             if (!any) continue;
-            for (int at = 0; at < BLOCK; ++at) marks[start + at] |= test(start + at);
+            for (int i = 0; i < BLOCK; ++i) marks[start + i] |= test(start + i);
         }
         for (; start < run.rows; ++start) marks[start] |= test(start);
     }
@@ -60,11 +64,12 @@ int least_reaching(int low, int high, Reaches reaches) {
     return low;
 }
 
-// `bound` is moved among the stored values, exactly, so that narrow ones are never widened.
+// `bound` is moved among the stored values, exactly, so that narrow ones are never dequantized.
 template <class T>
 void mark_reaching(const Run& run, const View& view, real bound, unsigned char* marks) {
-    const real scale = real(view.scale), zero_point = real(view.zero_point);
-    const auto reaches = [=](auto value, index_t = 0) { return !(widen(value, scale, zero_point) < bound); };
+    const real scale = real(view.scale);
+    const real zero_point = real(view.zero_point);
+    const auto reaches = [=](auto value, index_t = 0) { return !(dequantize(value, scale, zero_point) < bound); };
     if constexpr (std::is_same_v<T, Half>) {
         constexpr short INFINITE = 0x7c00;
         // Flipping a negative half's other bits gives integers in the halves' order, and undoes itself.
@@ -89,17 +94,20 @@ template <class T>
 void mark_run(const Run& run, const View& view, real bound, int background, bool by_margin, Buffer<real>& backgrounds,
               unsigned char* marks) {
     if (background < 0) return mark_reaching<T>(run, view, bound, marks);
-    const char* own = run.first + background * run.channel_step;
+    const char* background_values = run.first + background * run.channel_step;
     const Run sides[] = {
         {run.first, run.row_step, run.channel_step, run.rows, background},
-        {own + run.channel_step, run.row_step, run.channel_step, run.rows, run.channels - background - 1},
+        {background_values + run.channel_step, run.row_step, run.channel_step, run.rows, run.channels - background - 1},
     };
-    const real scale = real(view.scale), zero_point = real(view.zero_point);
+    const real scale = real(view.scale);
+    const real zero_point = real(view.zero_point);
     real* const floor = backgrounds.resize(by_margin ? run.rows : 0);
     for (size_t row = 0; row < backgrounds.size(); ++row) {
-        floor[row] = widen(load<T>(own + index_t(row) * run.row_step), scale, zero_point);
+        floor[row] = dequantize(load<T>(background_values + index_t(row) * run.row_step), scale, zero_point);
     }
-    const auto leads = [=](T value, index_t row) { return !(widen(value, scale, zero_point) - floor[row] < bound); };
+    const auto leads = [=](T value, index_t row) {
+        return !(dequantize(value, scale, zero_point) - floor[row] < bound);
+    };
     for (const Run& side : sides) {
         if (by_margin) mark_rows<T>(side, leads, marks);
         else mark_reaching<T>(side, view, bound, marks);
@@ -112,7 +120,7 @@ void list_marked(const unsigned char* marks, int rows, Number number_of, Buffer<
     for (int start = 0; start < rows; start += 8) {
         auto word = load<unsigned long long>(reinterpret_cast<const char*>(&marks[start]));
         if (!word) continue;
-        int* const numbers = passing.room_for(8);
+        int* const numbers = passing.reserve_more(8);
         int count = 0;
         for (; word; word &= word - 1) numbers[count++] = number_of(start + __builtin_ctzll(word) / 8);
         passing.keep(count);
@@ -121,59 +129,64 @@ void list_marked(const unsigned char* marks, int rows, Number number_of, Buffer<
 
 }  // namespace
 
-void Gate::scan(const Head& head, const Span& span, int image, real bound, int background, bool by_margin,
-                Buffer<int>& passing) {
+void ScoreFilter::scan(const Head& head, const Span& span, int image, real bound, int background, bool by_margin,
+                       Buffer<int>& passing) {
     const View& view = head.view;
     const auto scan_run = [&](const char* first, index_t row_step, int rows, auto number_of) {
         const Run run = {first, row_step, view.channel_step, rows, span.count};
         marks.assign(size_t(rows) + 8, 0);
         with_element_type(view.element, [&](auto type) {
-            vectorised(
+            vectorized(
                 [&] { mark_run<decltype(type)>(run, view, bound, background, by_margin, backgrounds, marks.begin()); });
         });
         list_marked(marks.begin(), rows, number_of, passing);
     };
     if (head.is_sparse) {
         const index_t before = index_t(image) * head.rows();
-        const int start = head.position_of(before), end = head.position_of(before + head.rows());
+        const int start = head.position_of(before);
+        const int end = head.position_of(before + head.rows());
         if (start == end) return;
         const char* first = view.at(start).first + span.first * view.channel_step;
         return scan_run(first, view.steps[0], end - start,
-                        [&](int at) { return int(head.indices[start + at] - before); });
+                        [&](int i) { return int(head.indices[start + i] - before); });
     }
     const int rows = head.has_even_lines() ? head.height * head.width : head.width;
     for (int start = 0; start < head.rows(); start += rows) {
         const char* first = head.row(image, start, span.first).first;
-        scan_run(first, view.steps[3], rows, [start](int at) { return start + at; });
+        scan_run(first, view.steps[3], rows, [start](int i) { return start + i; });
     }
 }
 
-void Gate::scan(const Model& model, const Level& level, int image, real bound, Buffer<int>& passing) {
+void ScoreFilter::scan(const Model& model, const Level& level, int image, real bound, Buffer<int>& passing) {
     if (const Span& span = level.objectness; span.count) {
         return scan(model.heads[span.head], span, image, bound, -1, false, passing);
     }
     const Span& span = level.classes;
-    scan(model.heads[span.head], span, image, bound, model.background_column(), model.gates_on_margin(), passing);
+    scan(model.heads[span.head], span, image, bound, model.background_column(), model.filters_on_margin(), passing);
 }
 
 void copy_rows(const Head& head, const int* numbers, index_t count, index_t depth, char* values) {
-    constexpr int BLOCK = 32;  // rows that are copied a channel at a time, since neighbours share lines of the cache
+    constexpr int BLOCK = 32;  // rows that are copied a channel at a time, since neighbors share lines of the cache
     with_element_type(head.view.element, [&](auto type) {
         constexpr index_t SIZE = sizeof type;
-        const index_t step = head.view.channel_step, skipped = head.has_ious;
+        const index_t step = head.view.channel_step;
+        const index_t skipped = head.has_ious;
         for (index_t first = 0; first < count; first += BLOCK, values += BLOCK * depth * SIZE) {
             const int rows = int(std::min<index_t>(BLOCK, count - first));
             const char* starts[BLOCK];
-            for (int at = 0; at < rows; ++at) {
-                const int image = numbers[first + at] / head.rows(), row = numbers[first + at] % head.rows();
-                std::memcpy(values + at * depth * SIZE, head.row(image, row, 0).first, SIZE);  // an IoU lies apart
-                starts[at] = head.row(image, row, head.has_ious).first;
+            for (int i = 0; i < rows; ++i) {
+                const int image = numbers[first + i] / head.rows();
+                const int row = numbers[first + i] % head.rows();
+                std::memcpy(values + i * depth * SIZE, head.row(image, row, 0).first, SIZE);  // an IoU lies apart
+                starts[i] = head.row(image, row, head.has_ious).first;
             }
             for (index_t c = 1; c < depth; ++c) {
-                for (int at = 0; at < rows; ++at) {
-                    std::memcpy(values + (at * depth + c) * SIZE, starts[at] + (c - skipped) * step, SIZE);
+                for (int i = 0; i < rows; ++i) {
+                    std::memcpy(values + (i * depth + c) * SIZE, starts[i] + (c - skipped) * step, SIZE);
                 }
             }
         }
     });
 }
+
+}  // namespace boxwright

@@ -12,6 +12,8 @@
 #include <chrono>
 #include <thread>
 
+namespace boxwright {
+
 class Unlocked {
     using Clock = std::chrono::steady_clock;
     static constexpr std::chrono::microseconds LONGEST_WAIT{80};
@@ -36,3 +38,5 @@ auto without_lock(Work work) {
     const Unlocked unlocked;
     return work();
 }
+
+}  // namespace boxwright
