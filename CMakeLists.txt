@@ -46,6 +46,8 @@ function(add_core name real)
     target_compile_definitions(${name} PRIVATE MODULE_NAME=${name} REAL=${real})
     # With no fused multiply-add and no fast math, each step rounds as it does in NumPy, on every processor.
     target_compile_options(${name} PRIVATE ${sanitizers} -ffp-contract=off -fno-math-errno -fno-trapping-math)
+    # An NMS method that a switch lacks must fail the build.
+    target_compile_options(${name} PRIVATE -Werror=switch)
     target_link_options(${name} PRIVATE ${sanitizers})
     install(TARGETS ${name} LIBRARY DESTINATION boxwright/devices)
 endfunction()

@@ -21,7 +21,7 @@ from boxwright.operators.yolo_box import YoloBox
 from boxwright.operators.yolo_loss import LevelCall, YoloLoss, YoloV3Loss
 from boxwright.postprocess.calls import Call, Detect, Nms
 from boxwright.postprocess.job import Job
-from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.plan import Plan
 from boxwright.specs.families import Ssd
 from boxwright.specs.options import Options
 
@@ -63,7 +63,8 @@ def is_quick(call: Call[Any]) -> bool:
     layout = job.plan.layout
     values = sum(stored_values(array.values if type(array) is Sparse else array).size for array in job.arrays)
     is_small = values <= 2**15 and job.batch <= 8 and job.batch * job.num_rows <= 2**15 and layout.num_classes <= 2**10
-    is_plain_nms = options.nms in ("greedy", "none") and options.overlap == "iou"
+    method = options.nms_method
+    is_plain_nms = method.compares_with != "better" and not method.decays_scores and options.overlap == "iou"
     has_costly_extras = job.crops or job.plan.prototypes or layout.is_rotated
     if not is_small or not is_plain_nms or has_costly_extras or options.max_detections > Options.max_detections:
         return False
@@ -153,12 +154,8 @@ def _estimate_selection(job: Job, extra_values: int) -> Cost:
     options = job.plan.options
     candidates = _count_candidates(job)
     values = _count_detection_values(job, candidates, extra_values)
-    if options.nms in ("greedy", "none"):
-        kept = options.max_detections
-    elif options.nms == "matrix":
-        kept = max(options.max_detections, MAX_MATRIX_CANDIDATES * layout.num_classes)
-    else:
-        kept = candidates
+    compared = options.nms_method.count_compared(candidates, options.max_detections, layout.num_classes)
+    kept = max(options.max_detections, compared)
     size = (
         job.num_rows * (_BYTES_PER_ROW + (_BYTES_PER_PRIOR if layout.priors else 0))
         + layout.num_classes * _BYTES_PER_CLASS

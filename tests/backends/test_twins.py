@@ -1,15 +1,19 @@
 """A struct that Python fills or reads must be laid out as the C++ has it. A call checks only its size."""
 
+from subprocess import CalledProcessError
+from typing import get_args
+
 import numpy as np
 import pytest
 
+from boxwright.core.geometry import Overlap
 from boxwright.devices.kernels import compile_options, source
 from boxwright.operators import multibox_target, yolo_box, yolo_level
 from boxwright.postprocess import structs
 from boxwright.postprocess.cuda import RECORDS, Batch
-from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES
 from boxwright.postprocess.statuses import Status
 from boxwright.specs.layout import MAX_HEADS, MAX_SIZE_LOGIT, PADDING_CLASS, Activation, Coding
+from boxwright.specs.options import MAX_MATRIX_CANDIDATES, NmsKind
 from tests.emulator.modules import gxx
 
 pytestmark = [pytest.mark.emulated, pytest.mark.parametrize("real", [np.float32, np.float64])]
@@ -48,6 +52,18 @@ def test_arguments(real, file, kinds):
 def test_buffers(real):
     claims = [claim for name, dtype in RECORDS[real]._asdict().items() for claim in layout(name, dtype)]
     assert_in_cpp("selection.cu", real, claims)
+
+
+def test_the_codes_of_names(real):
+    claims = [f"int(Nms::{name.upper()}) == {code}" for code, name in enumerate(get_args(NmsKind))]
+    claims += [f"{name.upper()} == {code}" for code, name in enumerate(get_args(Overlap))]
+    assert_in_cpp("selection.cu", real, claims)
+
+
+def test_a_method_that_the_kernels_lack_does_not_compile(real, capfd):
+    with pytest.raises(CalledProcessError):
+        gxx(source("selection.cu").replace("class Nms {", "class Nms { NEW,"), compile_options(real), "-fsyntax-only")
+    assert capfd.readouterr().err.count("not handled in switch") == 2
 
 
 def test_constants(real):

@@ -19,6 +19,7 @@ from tests.emulator import nvrtc
 _ONE_AT_A_TIME = threading.Lock()  # cuda.h keeps its state in globals
 _HEADER = Path(__file__).with_name("cuda.h")
 _FLAGS = ["-std=c++17", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fno-strict-aliasing", "-fno-gnu-unique"]
+_CHECKS = ["-Werror=switch"]  # NVRTC does not notice an NMS method that a switch lacks
 _FOR_FIBERS = ["-U_FORTIFY_SOURCE", "-fcf-protection=none"]  # both would object to a jump between stacks
 _SANITIZED = ["-Og", "-fsanitize=address", "--param=asan-stack=0"]  # it cannot follow fibers' stacks
 
@@ -35,7 +36,7 @@ def what_is_missing():
 
 def gxx(text, options, *flags):
     defines = [option for option in options if option.startswith("-D")]
-    command = ["g++", *_FLAGS, *_FOR_FIBERS, *defines, "-include", _HEADER, "-x", "c++", "-", *flags]
+    command = ["g++", *_FLAGS, *_CHECKS, *_FOR_FIBERS, *defines, "-include", _HEADER, "-x", "c++", "-", *flags]
     subprocess.run(command, input=text, text=True, check=True)
 
 

@@ -170,6 +170,11 @@ class Stream:
             self._tables.setdefault(owner, {}).setdefault(table.dtype, table)
 
 
+def round_up(size: int, unit: int) -> int:
+    """Return the least multiple of `unit` that is at or above `size`."""
+    return size + -size % unit
+
+
 @lru_cache(maxsize=64)
 def _lay_out(sizes: tuple[int, ...]) -> tuple[int, ...]:
     """Return where each buffer starts in a shared block, and then the block's size."""

@@ -1,14 +1,14 @@
-"""From a batch's heads to its kept rows, without leaving the GPU.
+"""The CUDA back end: from a batch's heads to its kept rows, without leaving the GPU.
 
-    gate               decode.cu       lists the rows that could matter
-    decode             decode.cu       decodes those, and lists their candidates
-    decay_scores       matrix_nms.cu   only with Matrix NMS
-    select_detections  selection.cu    orders, suppresses, and goes back to the image
-    score_classes      decode.cu       only with `return_class_scores`
+    filter_rows        decode.cu      lists the rows that pass the score filter
+    decode             decode.cu      decodes those, and lists their candidates
+    decay_scores       selection.cu   only if the NMS method decays scores
+    select_detections  selection.cu   orders, suppresses, and goes back to the image
+    score_classes      decode.cu      only with `return_class_scores`
 
-Each kernel finds the lengths of its lists on the GPU, so the host waits once, for the answer. The buffers for
-candidates and detections are therefore sized by a guess. If either fills, the batch runs once more, with room
-that is then known to be enough.
+Each kernel finds the lengths of its lists on the GPU, so the host waits once, for the results. The buffers for
+candidates and detections are therefore sized by a guess. If either fills, the batch runs once more, with capacities
+that are then known to be enough.
 
 The structs, the buffers' sizes and the launches are worked out once and kept with the plan. A call then fills in only
 the addresses.
@@ -26,20 +26,31 @@ from boxwright.core.tensors import Array, GpuTensor, Real
 from boxwright.core.validation import MAX_NUMBER
 from boxwright.devices.gpu import Gpu
 from boxwright.devices.kernels import WARP, Kernel, blocks_for
-from boxwright.devices.stream import Stream
+from boxwright.devices.stream import Stream, round_up
 from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.job import KeptRows
-from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.plan import Plan
 from boxwright.postprocess.statuses import StatusError
 from boxwright.postprocess.structs import Model, SelectionParams, fields_of, point_head, write_model, write_params
 
+CANDIDATE_CAPACITY = 2**15
+"""The first guess for each image. It is raised to two candidates a row, if there can be so many."""
+DETECTION_CAPACITY = 2**10
+"""The first guess for each image."""
+
+_SELECTION_THREADS = 512  # as in suppression.cuh
 _BOX_ALIGNMENT = 16
+# These bound the blocks for a list of unknown length, and are enough to fill a large GPU.
+_BLOCKS_PER_BATCH = 2048
+_MAX_BLOCKS_PER_IMAGE = 256
 
 
 class Batch(Structure):
+    """The ctypes mirror of the kernels' argument, which `csrc/cuda/records.cuh` describes."""
+
     _fields_ = (
         ("params", SelectionParams),
-        *fields_of(c_void_p, "transforms counts filtered_rows boxes angles candidates spare max_overlaps seen"),
+        *fields_of(c_void_p, "transforms counts filtered_rows boxes angles candidates spare nms_scratch"),
         *fields_of(c_void_p, "summaries detections class_scores"),
         *fields_of(c_int, "images rows classes"),
         ("candidate_capacity", c_uint),
@@ -48,7 +59,7 @@ class Batch(Structure):
 
 
 class Records(NamedTuple):
-    """The dtypes of the buffers' elements."""
+    """The dtypes of the buffers' elements, each named as its C++ struct is."""
 
     Box: np.dtype[np.void]
     Counts: np.dtype[np.void]
@@ -59,182 +70,232 @@ class Records(NamedTuple):
 
 
 def _make_records(real: Real) -> Records:
-    def alike(kind: DTypeLike, names: str) -> np.dtype[np.void]:
+    def record_of(kind: DTypeLike, names: str) -> np.dtype[np.void]:
         return np.dtype([(name, kind) for name in names.split()])
 
     detection = np.dtype([("box", real, 4), ("score", real), ("class_id", np.int32), ("row", np.int32)])
-    padded = detection.itemsize + -detection.itemsize % _BOX_ALIGNMENT
+    padding = -detection.itemsize % _BOX_ALIGNMENT
     return Records(
-        Box=alike(real, "x1 y1 x2 y2"),
-        Counts=alike(np.uint32, "filtered_rows candidates non_finite_row decayed crowded_class huge_row"),
+        Box=record_of(real, "x1 y1 x2 y2"),
+        Counts=record_of(np.uint32, "filtered_rows candidates non_finite_row decayed crowded_class huge_row"),
         Key=np.dtype([("sort_key", f"u{np.dtype(real).itemsize}"), ("pair", np.uint32)], align=True),
-        ImageTransform=alike(real, "scale_x scale_y pad_left pad_top width height"),
-        Detection=np.dtype([*detection.descr, ("padding", np.void, padded - detection.itemsize)]),
-        Summary=alike(np.int32, "candidates detections truncated status index"),
+        ImageTransform=record_of(real, "scale_x scale_y pad_left pad_top width height"),
+        Detection=np.dtype([*detection.descr, ("padding", np.void, padding)]),
+        Summary=record_of(np.int32, "candidates detections truncated status index"),
     )
 
 
 RECORDS = {real: _make_records(real) for real in (np.float32, np.float64)}
 
 
-CANDIDATE_CAPACITY, DETECTION_CAPACITY = 2**15, 2**10
-"""The first guess, for each image. There is always room for two candidates a row, if there can be so many."""
+class _BufferSizes(NamedTuple):
+    """The bytes in each buffer of a pass. One that is not needed has 0."""
 
-_TILE = 512  # as in suppression.cuh
-_BLOCKS_A_BATCH, _BLOCKS_AN_IMAGE = 2048, 256  # for lists of unknown length: enough to fill a large GPU
-_ANSWER_ALIGNMENT = 16
+    counts: int
+    filtered_rows: int
+    boxes: int
+    angles: int
+    candidates: int
+    spare: int
+    nms_scratch: int
+    results: int
+    """The summaries, then the detections, then the class scores, so that one copy fetches them all."""
 
 
 class _Pass(NamedTuple):
     """One run of the kernels, but for its addresses."""
 
     batch: Batch
-    sizes: tuple[int, ...]
-    """In bytes, of the buffers: counts, filtered_rows, boxes, angles, candidates, spare, max_overlaps or seen, answer."""
-    detections_at: int
-    class_scores_at: int
-    """Where those lie in the answer, which starts with the summaries."""
+    sizes: _BufferSizes
+    detections_offset: int
+    class_scores_offset: int
     launches: list[tuple[Kernel, int, bool]]
     """Each kernel, its blocks, and whether it takes the model."""
 
 
-class _Prepared(NamedTuple):
-    geometry: list[object]
-    """All that the rest depends on, beside the plan."""
-    model: Model
-    first_pass: _Pass
-
-
-def select_rows(gpu: Gpu, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget) -> list[KeptRows]:
+def select_rows(gpu: Gpu, plan: Plan, arrays: list[Stored], transforms: Array | None, budget: Budget) -> list[KeptRows]:
     """Run a plan on a GPU. Heads that lie there already are read after the work on their caller's stream."""
-    return gpu.run(_select_rows, plan, arrays, fits, budget, on_callers_stream=GpuTensor in map(type, arrays))
+    return gpu.run(_select_rows, plan, arrays, transforms, budget, on_callers_stream=GpuTensor in map(type, arrays))
 
 
 def _select_rows(
-    stream: Stream, plan: Plan, arrays: list[Stored], fits: Array | None, budget: Budget
+    stream: Stream, plan: Plan, arrays: list[Stored], transforms: Array | None, budget: Budget
 ) -> list[KeptRows]:
-    tensors, geometry = [], list[object]((CANDIDATE_CAPACITY, DETECTION_CAPACITY))
+    tensors = []
+    geometry: list[object] = [CANDIDATE_CAPACITY, DETECTION_CAPACITY]  # This is all that the plan does not decide.
     for head, array in zip(plan.heads, arrays, strict=True):
-        tensors.append(tensor := stream.upload(array.values if head.is_sparse else array))
-        geometry += array.shape, tensor.strides
-    prepared: _Prepared | None = plan.for_options.get(_prepare)
-    if prepared is None or prepared.geometry != geometry:
-        prepared = plan.for_options[_prepare] = _prepare(plan, arrays, tensors, geometry)
+        tensor = stream.upload(array.values if head.is_sparse else array)
+        tensors.append(tensor)
+        geometry += (array.shape, tensor.strides)
+    prepared = plan.for_options.get(_prepare)
+    if prepared is None or prepared[0] != geometry:
+        prepared = _prepare(plan, arrays, tensors, geometry)
+    _, blank_model, run = prepared
 
-    model = Model.from_buffer_copy(prepared.model)
+    model = Model.from_buffer_copy(blank_model)
     for struct, head, array, tensor in zip(model.heads, plan.heads, arrays, tensors, strict=False):
         struct.view.data = tensor.address
         if head.is_sparse:
-            struct.indices, struct.count = stream.upload(array.indices).address, len(array.indices)
+            struct.indices = stream.upload(array.indices).address
+            struct.count = len(array.indices)
     if plan.layout.priors:
         model.priors = stream.upload_table(plan.layout, plan.layout.priors.table(plan.real)).address
-    thresholds = stream.upload(plan.thresholds()).address if plan.options.by_class else None
-    fits_at = None if fits is None else stream.upload(fits.astype(plan.real)).address
+    thresholds_address = stream.upload(plan.thresholds()).address if plan.options.by_class else None
+    transforms_address = None if transforms is None else stream.upload(transforms.astype(plan.real)).address
 
-    run, wanted = prepared.first_pass, plan.options.max_detections
-    summaries, answer = _launch(stream, plan, model, run, thresholds, fits_at)
-    for candidates, _, truncated, *_ in summaries:
-        if candidates > run.batch.candidate_capacity or (truncated and run.batch.detection_capacity < wanted):
-            counts = [summary[0] for summary in summaries]
-            run = _plan_pass(plan, len(summaries), run.batch.rows, max(counts), min(max(counts), wanted))
-            _spend(budget, run.batch, counts)
-            summaries, answer = _launch(stream, plan, model, run, thresholds, fits_at)
-            break
-    return _unpack(plan, run, summaries, answer)
+    summaries, results = _launch(stream, plan, model, run, thresholds_address, transforms_address)
+    if _was_too_small(plan, run.batch, summaries):
+        run = _plan_second_pass(plan, run.batch, [summary[0] for summary in summaries], budget)
+        summaries, results = _launch(stream, plan, model, run, thresholds_address, transforms_address)
+    return _unpack(plan, run, summaries, results)
 
 
-def _prepare(plan: Plan, arrays: list[Stored], tensors: list[GpuTensor], geometry: list[object]) -> _Prepared:
-    rows, options = sum(plan.count_rows(arrays)), plan.options
-    if (scores := rows * plan.layout.num_classes) > MAX_NUMBER:
+def _prepare(
+    plan: Plan, arrays: list[Stored], tensors: list[GpuTensor], geometry: list[object]
+) -> tuple[list[object], Model, _Pass]:
+    """Work out the model and the first pass, and keep them. The model is shared by plans that differ in options."""
+    written = plan.for_heads.get(_write_model)
+    if written is None or written[0] != geometry:
+        written = (geometry, *_write_model(plan, arrays, tensors))
+        plan.for_heads[_write_model] = written
+    _, model, rows = written
+    candidate_capacity = rows
+    if plan.options.multi_label:
+        candidate_capacity = min(rows * plan.layout.num_classes, max(CANDIDATE_CAPACITY, 2 * rows))
+    detection_capacity = min(candidate_capacity, DETECTION_CAPACITY, plan.options.max_detections)
+    prepared = (geometry, model, _plan_pass(plan, len(arrays[0]), rows, candidate_capacity, detection_capacity))
+    plan.for_options[_prepare] = prepared
+    return prepared
+
+
+def _write_model(plan: Plan, arrays: list[Stored], tensors: list[GpuTensor]) -> tuple[Model, int]:
+    """Return the model's struct with its tensors' strides, and the number of rows in one image."""
+    rows = sum(plan.count_rows(arrays))
+    scores = rows * plan.layout.num_classes
+    if scores > MAX_NUMBER:
         raise OverLimitError(f"An image has {scores:,} scores, over the CUDA back end's limit of {MAX_NUMBER:,}.")
     model = write_model(plan, arrays)
     for struct, head, tensor in zip(model.heads, plan.heads, tensors, strict=False):
         point_head(struct, head, tensor)
-    room = min(scores, max(CANDIDATE_CAPACITY, 2 * rows)) if options.multi_label else rows
-    first_pass = _plan_pass(plan, len(arrays[0]), rows, room, min(room, DETECTION_CAPACITY, options.max_detections))
-    return _Prepared(geometry, model, first_pass)
+    return model, rows
+
+
+def _was_too_small(plan: Plan, batch: Batch, summaries: list[tuple[int, ...]]) -> bool:
+    """Return whether any image had more candidates, or more wanted detections, than its buffers hold."""
+    wants_more = plan.options.max_detections > batch.detection_capacity
+    for candidates, _, truncated, _, _ in summaries:
+        if candidates > batch.candidate_capacity or (truncated and wants_more):
+            return True
+    return False
+
+
+def _plan_second_pass(plan: Plan, first: Batch, candidate_counts: list[int], budget: Budget) -> _Pass:
+    """A kernel cannot be stopped, so a second pass is charged its worst case. The first's buffers bound its work."""
+    candidate_capacity = max(candidate_counts)
+    detection_capacity = min(candidate_capacity, plan.options.max_detections)
+    budget.check_candidates(candidate_capacity)
+    method = plan.options.nms_method
+    pairs = sum(count * method.count_compared(count, detection_capacity) for count in candidate_counts)
+    budget.spend_on_nms(pairs // _SELECTION_THREADS)  # So many are compared at once.
+    return _plan_pass(plan, first.images, first.rows, candidate_capacity, detection_capacity)
 
 
 def _plan_pass(plan: Plan, images: int, rows: int, candidate_capacity: int, detection_capacity: int) -> _Pass:
-    options, real, classes, record = plan.options, plan.real, plan.layout.num_classes, RECORDS[plan.real]
-    is_matrix, real_bytes = options.nms == "matrix", np.dtype(real).itemsize
-    launches = [
-        (Kernel("decode.cu", "filter_rows", real), images * blocks_for(rows), True),
-        (Kernel("decode.cu", "decode", real), _share_blocks(images, blocks_for(rows * WARP)), True),
-    ]
-    if is_matrix:
-        groups = 1 if options.class_agnostic else classes
-        launches.append((Kernel("matrix_nms.cu", "decay_scores", real), _share_blocks(images, groups), False))
-    launches.append((Kernel("selection.cu", "select_detections", real, _TILE), images, False))
-    if options.return_class_scores:
-        blocks = _share_blocks(images, blocks_for(detection_capacity * WARP))
-        launches.append((Kernel("decode.cu", "score_classes", real), blocks, True))
-
-    detections_at = -(-images * record.Summary.itemsize // _ANSWER_ALIGNMENT) * _ANSWER_ALIGNMENT
-    class_scores_at = detections_at + images * detection_capacity * record.Detection.itemsize
-    sizes = (
-        images * record.Counts.itemsize,
-        images * rows * sizeof(c_int),
-        images * rows * record.Box.itemsize,
-        images * rows * real_bytes * plan.layout.is_rotated,
-        images * candidate_capacity * record.Key.itemsize,
-        images * candidate_capacity * record.Key.itemsize,
-        images * candidate_capacity * (real_bytes * is_matrix + sizeof(c_int) * (options.nms == "fast")),
-        class_scores_at + images * detection_capacity * classes * real_bytes * options.return_class_scores,
-    )
+    classes = plan.layout.num_classes
     batch = Batch(write_params(plan), images=images, rows=rows, classes=classes)
-    batch.candidate_capacity, batch.detection_capacity = candidate_capacity, detection_capacity
-    return _Pass(batch, sizes, detections_at, class_scores_at, launches)
+    batch.candidate_capacity = candidate_capacity
+    batch.detection_capacity = detection_capacity
+
+    records = RECORDS[plan.real]
+    real_bytes = np.dtype(plan.real).itemsize
+    method = plan.options.nms_method
+    needs_scratch = method.decays_scores or method.compares_with == "better"
+    key_bytes = images * candidate_capacity * records.Key.itemsize
+    class_score_bytes = images * detection_capacity * classes * real_bytes if plan.options.return_class_scores else 0
+    detections_offset = round_up(images * records.Summary.itemsize, _BOX_ALIGNMENT)
+    class_scores_offset = detections_offset + images * detection_capacity * records.Detection.itemsize
+    sizes = _BufferSizes(
+        counts=images * records.Counts.itemsize,
+        filtered_rows=images * rows * sizeof(c_int),
+        boxes=images * rows * records.Box.itemsize,
+        angles=images * rows * real_bytes if plan.layout.is_rotated else 0,
+        candidates=key_bytes,
+        spare=key_bytes,
+        nms_scratch=key_bytes if needs_scratch else 0,
+        results=class_scores_offset + class_score_bytes,
+    )
+    return _Pass(batch, sizes, detections_offset, class_scores_offset, _list_launches(plan, batch))
 
 
-def _share_blocks(images: int, wanted_by_each: int) -> int:
+def _list_launches(plan: Plan, batch: Batch) -> list[tuple[Kernel, int, bool]]:
+    real = plan.real
+    images = batch.images
+    launches = [
+        (Kernel("decode.cu", "filter_rows", real), images * blocks_for(batch.rows), True),
+        (Kernel("decode.cu", "decode", real), _share_blocks(images, blocks_for(batch.rows * WARP)), True),
+    ]
+    if plan.options.nms_method.decays_scores:
+        groups = 1 if plan.options.class_agnostic else batch.classes
+        launches.append((Kernel("selection.cu", "decay_scores", real), _share_blocks(images, groups), False))
+    launches.append((Kernel("selection.cu", "select_detections", real, _SELECTION_THREADS), images, False))
+    if plan.options.return_class_scores:
+        blocks = _share_blocks(images, blocks_for(batch.detection_capacity * WARP))
+        launches.append((Kernel("decode.cu", "score_classes", real), blocks, True))
+    return launches
+
+
+def _share_blocks(images: int, wanted_per_image: int) -> int:
     """Return the blocks for a list in each image. If they are fewer than it wants, they take further items in turn."""
-    return images * min(wanted_by_each, _BLOCKS_AN_IMAGE, _BLOCKS_A_BATCH // images + 1)
+    return images * min(wanted_per_image, _MAX_BLOCKS_PER_IMAGE, _BLOCKS_PER_BATCH // images + 1)
 
 
 def _launch(
-    stream: Stream, plan: Plan, model: Model, run: _Pass, thresholds: int | None, fits: int | None
+    stream: Stream, plan: Plan, model: Model, run: _Pass, thresholds: int | None, transforms: int | None
 ) -> tuple[list[tuple[int, ...]], Array]:
-    """Return each image's `Summary` as a tuple, and the bytes of the whole answer."""
+    """Run a pass. Return each image's `Summary` as a tuple, and the bytes of all the results."""
+    sizes = run.sizes
+    counts, filtered_rows, boxes, angles, candidates, spare, nms_scratch, results = stream.scratch_many(sizes)
     batch = Batch.from_buffer_copy(run.batch)
-    batch.transforms, batch.params.thresholds = fits, thresholds
-    counts, batch.filtered_rows, batch.boxes, angles, batch.candidates, batch.spare, own, answer = stream.scratch_many(
-        run.sizes
-    )
-    batch.counts, batch.summaries, batch.detections = counts, answer, answer + run.detections_at
-    if batch.params.is_rotated:
+    batch.params.thresholds = thresholds
+    batch.transforms = transforms
+    batch.counts = counts
+    batch.filtered_rows = filtered_rows
+    batch.boxes = boxes
+    batch.candidates = candidates
+    batch.spare = spare
+    batch.summaries = results
+    batch.detections = results + run.detections_offset
+    if sizes.angles:
         batch.angles = angles
-    if batch.params.matrix or batch.params.fast:
-        batch.max_overlaps = batch.seen = own
+    if sizes.nms_scratch:
+        batch.nms_scratch = nms_scratch
     if plan.options.return_class_scores:
-        batch.class_scores = answer + run.class_scores_at
-    stream.fill_with_zeros(counts, run.sizes[0])
+        batch.class_scores = results + run.class_scores_offset
+
+    stream.fill_with_zeros(counts, sizes.counts)
     for kernel, blocks, takes_model in run.launches:
-        stream.launch(kernel, blocks, *((model, batch) if takes_model else (batch,)))
-    data = stream.download_bytes(answer, run.sizes[-1])
+        arguments = (model, batch) if takes_model else (batch,)
+        stream.launch(kernel, blocks, *arguments)
+    data = stream.download_bytes(results, sizes.results)
     return np.ndarray(batch.images, RECORDS[plan.real].Summary, data).tolist(), data
 
 
-def _spend(budget: Budget, batch: Batch, candidates: list[int]) -> None:
-    """A kernel cannot be stopped, so a second pass is charged its worst case. The first's buffers bound its work."""
-    budget.check_candidates(batch.candidate_capacity)
-    rivals = MAX_MATRIX_CANDIDATES if batch.params.matrix else batch.detection_capacity * batch.params.greedy
-    rivals = batch.candidate_capacity if batch.params.fast else rivals
-    budget.spend_on_nms(sum(count * min(count, rivals) for count in candidates) // _TILE)  # so many go at once
-
-
-def _unpack(plan: Plan, run: _Pass, summaries: list[tuple[int, ...]], answer: Array) -> list[KeptRows]:
-    """Each array is a copy, since the answer's bytes may be the stream's, which its next call writes over."""
-    shape, kept = (len(summaries), run.batch.detection_capacity), []
-    detections = np.ndarray(shape, RECORDS[plan.real].Detection, answer, run.detections_at)
+def _unpack(plan: Plan, run: _Pass, summaries: list[tuple[int, ...]], results: Array) -> list[KeptRows]:
+    """Each array is a copy, since the results' bytes may be the stream's, which its next call writes over."""
+    shape = (len(summaries), run.batch.detection_capacity)
+    all_detections = np.ndarray(shape, RECORDS[plan.real].Detection, results, run.detections_offset)
     all_class_scores = None
     if plan.options.return_class_scores:
-        all_class_scores = np.ndarray((*shape, plan.layout.num_classes), plan.real, answer, run.class_scores_at)
-    for image, (_, count, truncated, fault, culprit) in enumerate(summaries):
-        if fault:
-            raise StatusError(fault, image, culprit)
-        own = detections[image, :count]
+        all_class_scores = np.ndarray((*shape, plan.layout.num_classes), plan.real, results, run.class_scores_offset)
+    kept = []
+    for image, (_, count, truncated, status, index) in enumerate(summaries):
+        if status:
+            raise StatusError(status, image, index)
+        detections = all_detections[image, :count]
+        boxes = detections["box"].copy()
+        scores = detections["score"].copy()
+        class_ids = detections["class_id"].astype(np.int64)
         class_scores = None if all_class_scores is None else all_class_scores[image, :count].copy()
-        class_ids, rows = own["class_id"].astype(np.int64), own["row"].astype(np.int64)
-        kept.append(KeptRows(own["box"].copy(), own["score"].copy(), class_ids, bool(truncated), class_scores, rows))
+        rows = detections["row"].astype(np.int64)
+        kept.append(KeptRows(boxes, scores, class_ids, bool(truncated), class_scores, rows))
     return kept

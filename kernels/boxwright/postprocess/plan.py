@@ -31,9 +31,6 @@ from boxwright.specs.matching import HeadMatch, match_shapes
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, Options
 from boxwright.specs.spec import Spec
 
-MAX_MATRIX_CANDIDATES = 4096
-"""The most candidates in one class. Matrix NMS cannot stop early, and may have to compare every pair."""
-
 _MAX_COORDINATES = {np.float32: 2e18, np.float64: 1e150}  # Far beyond these, the sum of two areas overflows.
 _MAX_CACHED_CLASSES = 2**11  # A plan with thresholds for more is not kept, which bounds the cache's memory.
 

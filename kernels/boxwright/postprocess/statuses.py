@@ -7,8 +7,9 @@ from enum import IntEnum
 from boxwright.core.errors import BadArgumentError, InputError, NotFiniteError, OverLimitError
 from boxwright.core.tensors import TensorValue, not_finite_error
 from boxwright.postprocess.heads import Stored
-from boxwright.postprocess.plan import MAX_MATRIX_CANDIDATES, Plan
+from boxwright.postprocess.plan import Plan
 from boxwright.specs.layout import PADDING_CLASS, Level, Span
+from boxwright.specs.options import MAX_MATRIX_CANDIDATES
 
 
 class Status(IntEnum):

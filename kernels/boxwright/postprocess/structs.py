@@ -1,9 +1,11 @@
 """Write a plan as the structs of `csrc/common`, which the native core and the CUDA kernels both take.
 
-These are ctypes twins, and a test holds each to its C++ layout. Where a tensor lies is filled in for each call.
+These are ctypes mirrors, and a test holds each to its C++ layout. Where a tensor lies is filled in for each call.
 """
 
 from ctypes import Structure, c_double, c_int, c_int64, c_void_p
+from dataclasses import asdict
+from operator import attrgetter
 from typing import Any, get_args
 
 import numpy as np
@@ -14,10 +16,25 @@ from boxwright.devices.stream import Stream
 from boxwright.postprocess import heads
 from boxwright.postprocess.plan import Plan
 from boxwright.specs import layout
+from boxwright.specs.options import DEFAULT_OPTIONS, NmsKind
 
-_NAMES = ("float32", "float16", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64")  # `enum Element`
-_ELEMENTS = {np.dtype(name): code for code, name in enumerate(_NAMES)}
+_ELEMENT_NAMES = (
+    "float32",
+    "float16",
+    "float64",
+    "int8",
+    "uint8",
+    "int16",
+    "uint16",
+    "int32",
+    "int64",
+)  # `enum Element`
+_ELEMENT_CODES = {np.dtype(name): code for code, name in enumerate(_ELEMENT_NAMES)}  # `enum Element`
 _AS_STORED = Quantization(1)
+_NMS_CODES = {name: code for code, name in enumerate(get_args(NmsKind))}  # `enum class Nms`
+_OVERLAP_CODES = {name: code for code, name in enumerate(get_args(Overlap))}  # `enum Overlap`
+_FLOAT_OPTIONS = [name for name, default in asdict(DEFAULT_OPTIONS).items() if isinstance(default, float)]
+_get_float_options = attrgetter(*_FLOAT_OPTIONS)
 
 
 def fields_of(kind: type, names: str) -> list[tuple[str, Any]]:
@@ -26,6 +43,8 @@ def fields_of(kind: type, names: str) -> list[tuple[str, Any]]:
 
 
 class View(Structure):
+    """A tensor's address, strides and dtype."""
+
     _fields_ = (
         ("data", c_void_p),
         ("channel_step", c_int64),
@@ -36,6 +55,8 @@ class View(Structure):
 
 
 class Head(Structure):
+    """One of a detector's tensors, as rows."""
+
     _fields_ = (
         ("view", View),
         ("indices", c_void_p),
@@ -44,14 +65,20 @@ class Head(Structure):
 
 
 class Span(Structure):
+    """Some consecutive values in each row of a head."""
+
     _fields_ = fields_of(c_int, "head first count")
 
 
 class Level(Structure):
+    """Where the values of one level's rows lie."""
+
     _fields_ = (*fields_of(Span, "box classes objectness iou class_id angle"), ("first_row", c_int))
 
 
 class Model(Structure):
+    """A layout, and the tensors that fill it."""
+
     _fields_ = (
         ("priors", c_void_p),
         *fields_of(c_int, "num_heads num_levels num_classes num_priors background coding activation y_first"),
@@ -64,80 +91,107 @@ class Model(Structure):
 
 
 class SelectionParams(Structure):
+    """Which boxes to keep. It ends with every option that is a float, so a new one needs no edit here."""
+
     _fields_ = (
         ("thresholds", c_void_p),
-        *fields_of(c_int, "multi_label greedy fast matrix overlap is_rotated class_agnostic clip max_detections"),
-        ("return_class_scores", c_int),
-        *fields_of(c_double, "filter_bound score_threshold iou_threshold max_coordinate width height"),
+        *fields_of(c_int, "nms overlap multi_label class_agnostic is_rotated clip max_detections return_class_scores"),
+        *fields_of(c_double, "filter_bound max_coordinate width height"),
+        *((name, c_double) for name in _FLOAT_OPTIONS),
     )
 
 
 def write_view(dtype: np.dtype[Any], quantization: Quantization | None = None) -> View:
-    integers = quantization or _AS_STORED
-    return View(element=_ELEMENTS[dtype], zero_point=integers.zero_point, scale=integers.scale)
+    """Return a view of that dtype, with no address and no strides yet."""
+    quantization = quantization or _AS_STORED
+    return View(element=_ELEMENT_CODES[dtype], zero_point=quantization.zero_point, scale=quantization.scale)
 
 
 def write_head(head: heads.Head, rows: int) -> Head:
-    """`rows` is one image's, and matters only if the head may have any number."""
-    height, width = (1, *(head.shape.grid or (rows,)))[-2:]
-    view, anchors = write_view(head.dtype, head.quantization), head.shape.anchors or 1
-    return Head(view, None, head.is_sparse, 0, anchors, height, width, head.shape.has_ious)
+    """Return a head's struct. `rows` is one image's, and matters only if the head may have any number."""
+    grid = head.shape.grid or (rows,)
+    return Head(
+        view=write_view(head.dtype, head.quantization),
+        is_sparse=head.is_sparse,
+        anchors=head.shape.anchors or 1,
+        height=grid[-2] if len(grid) > 1 else 1,
+        width=grid[-1],
+        has_ious=head.shape.has_ious,
+    )
 
 
 def write_model(plan: Plan, arrays: list[heads.Stored]) -> Model:
-    """The model's priors are left null."""
+    """Return the struct for a plan's layout and heads. Its priors are left null."""
     source = plan.layout
-    background = -1 if source.background is None else source.background
-    model = Model(None, len(plan.heads), len(source.levels), source.num_classes, 0, background)
-    model.coding, model.activation, model.y_first = source.coding, source.activation, source.y_first
-    model.takes_root, model.iou_weight, model.code_scales = source.takes_root, source.iou_weight, source.code_scales
+    model = Model(
+        num_heads=len(plan.heads),
+        num_levels=len(source.levels),
+        num_classes=source.num_classes,
+        background=-1 if source.background is None else source.background,
+        coding=source.coding,
+        activation=source.activation,
+        y_first=source.y_first,
+        takes_root=source.takes_root,
+        iou_weight=source.iou_weight,
+        code_scales=source.code_scales,
+    )
     model.angle_is_logit, model.angle_scale, model.angle_offset = source.angle_rule
     first_row = 0
-    for at, (level, rows) in enumerate(zip(source.levels, plan.count_rows(arrays), strict=True)):
-        model.levels[at] = Level(*(Span(*span or ()) for span in level.for_selection), first_row)
+    for index, (level, rows) in enumerate(zip(source.levels, plan.count_rows(arrays), strict=True)):
+        spans = [Span(*span) if span else Span() for span in level.for_selection]
+        model.levels[index] = Level(*spans, first_row)
         first_row += rows
-    for at, (head, array) in enumerate(zip(plan.heads, arrays, strict=True)):
-        model.heads[at] = write_head(head, head.count_rows(array))
+    for index, (head, array) in enumerate(zip(plan.heads, arrays, strict=True)):
+        model.heads[index] = write_head(head, head.count_rows(array))
     return model
 
 
 def write_params(plan: Plan) -> SelectionParams:
-    """The thresholds by class are left null."""
-    options, (width, height, *_) = plan.options, plan.canvas or (0, 0)
-    return SelectionParams(
-        multi_label=options.multi_label,
-        greedy=options.nms == "greedy",
-        fast=options.nms == "fast",
-        overlap=get_args(Overlap).index(options.overlap),
-        is_rotated=plan.layout.is_rotated,
-        matrix=options.nms == "matrix",
-        class_agnostic=options.class_agnostic,
-        clip=plan.clips,
-        max_detections=options.max_detections,
-        return_class_scores=options.return_class_scores,
-        filter_bound=plan.gate,
-        score_threshold=plan.score_type(options.score_threshold),
-        iou_threshold=options.iou_threshold,
-        max_coordinate=plan.largest_coordinate,
-        width=width,
-        height=height,
+    """Return the struct for a plan's options. Its thresholds by class are left null."""
+    options = plan.options
+    canvas = plan.canvas
+    # Each new threshold comes through here, and ctypes takes positions twice as fast as keywords.
+    params = SelectionParams(
+        None,
+        _NMS_CODES[options.nms],
+        _OVERLAP_CODES[options.overlap],
+        options.multi_label,
+        options.class_agnostic,
+        plan.layout.is_rotated,
+        plan.clips,
+        options.max_detections,
+        options.return_class_scores,
+        plan.gate,
+        plan.largest_coordinate,
+        canvas.width if canvas else 0,
+        canvas.height if canvas else 0,
+        *_get_float_options(options),
     )
+    if plan.score_type is not plan.real:  # The threshold must round as the scores did.
+        params.score_threshold = plan.score_type(options.score_threshold)
+    return params
 
 
 def upload_view(stream: Stream, array: Array, channel_axis: int = -1) -> View:
-    """An axis that the tensor lacks has a step of 0, so any index along it finds the same values."""
+    """Put an array on the GPU, and return its view. An axis that it lacks has a step of 0, and so broadcasts."""
     tensor = stream.upload(array)
-    view, steps = write_view(tensor.dtype), list(tensor.strides)
-    view.data, view.channel_step, view.steps = tensor.address, steps.pop(channel_axis), tuple(steps)
+    steps = list(tensor.strides)
+    view = write_view(tensor.dtype)
+    view.data = tensor.address
+    view.channel_step = steps.pop(channel_axis)
+    view.steps = tuple(steps)
     return view
 
 
 def point_head(struct: Head, head: heads.Head, tensor: GpuTensor) -> None:
-    """Give a head's struct the address and the steps of its values, as `Tensor::fill` does in csrc/cpu/arrays.h."""
-    view, steps = struct.view, list(tensor.strides)
-    view.data, view.channel_step = tensor.address, steps.pop(-1 if head.channels_last or head.is_sparse else 1)
+    """Give a head's struct the address and the steps of its values, as `csrc/cpu/shape_checks.cpp` does on a CPU."""
+    steps = list(tensor.strides)
+    view = struct.view
+    view.data = tensor.address
+    view.channel_step = steps.pop(-1 if head.channels_last or head.is_sparse else 1)
     if head.is_sparse:
         view.steps = tuple(steps)
         return
     anchor_step = steps.pop(1) if tensor.ndim == 5 else (head.shape.depth - head.shape.has_ious) * view.channel_step
-    view.steps = (steps[0], anchor_step, steps[1] if len(steps) > 2 else 0, steps[-1])
+    line_step = steps[1] if len(steps) > 2 else 0
+    view.steps = (steps[0], anchor_step, line_step, steps[-1])

@@ -1,10 +1,11 @@
 """The options of `detect` and `nms`."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import islice
-from typing import Annotated, Any, Literal, TypedDict
+from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -16,7 +17,36 @@ from boxwright.core.validation import Count, Fraction, Index, ParseWith, parse, 
 
 MAX_CACHED_OPTIONS = 256
 
+MAX_MATRIX_CANDIDATES = 4096
+"""The most in one class. Matrix NMS cannot stop early, and may have to compare every pair."""
+
 NmsKind = Literal["greedy", "fast", "matrix", "none"]
+"""The NMS methods, in the order of `enum class Nms` in `csrc/common/nms.h`.
+
+Every `match` on it returns from each case and has no default, so that mypy reports a method that one lacks.
+"""
+
+
+class NmsMethod(NamedTuple):
+    """What launching an NMS method, and estimating its cost, need to know about it."""
+
+    compares_with: Literal["nothing", "kept", "better"]
+    """Which boxes of its class a candidate may be compared with."""
+    decays_scores: bool = False
+    """Whether it lowers scores, and so has to read every candidate before any is known to be the next best."""
+    max_class_size: int = sys.maxsize
+    """A class with more candidates than this is rejected."""
+
+    def count_compared(self, candidates: int, max_detections: int, classes: int = 1) -> int:
+        """Return the most boxes that candidates of so many classes are compared with, in an image of `candidates`."""
+        match self.compares_with:
+            case "nothing":
+                return 0
+            case "kept":
+                return min(candidates, max_detections)
+            case "better":
+                return min(candidates, self.max_class_size * classes)
+
 
 _read_id, _read_name, _read_fraction = parser_for(Index), parser_for(str), parser_for(Fraction)
 
@@ -85,6 +115,19 @@ class Options:
     def states_nms(self, defaults: "Options | None") -> bool:
         """Return whether these options, or a spec's `defaults`, name an NMS method and do not leave it to the model."""
         return "nms" in self.given or (defaults is not None and "nms" in defaults.given)
+
+    @property
+    def nms_method(self) -> NmsMethod:
+        """The facts about the method that `nms` names."""
+        match self.nms:
+            case "greedy":
+                return NmsMethod("kept")
+            case "fast":
+                return NmsMethod("better")
+            case "matrix":
+                return NmsMethod("better", decays_scores=True, max_class_size=MAX_MATRIX_CANDIDATES)
+            case "none":
+                return NmsMethod("nothing")
 
     @cached_property
     def by_class(self) -> bool:

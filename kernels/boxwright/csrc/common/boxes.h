@@ -35,12 +35,6 @@ HOST_DEVICE inline Box around(real x, real y, real half_width, real half_height)
     return {x - half_width, y - half_height, x + half_width, y + half_height};
 }
 
-// What Matrix NMS multiplies a score by, for its overlap with one better box, whose own largest IoU with a box better
-// still is `its_max_overlap`. The least of these factors is used.
-HOST_DEVICE inline real decay_factor(real iou, real its_max_overlap) {
-    return iou > 0 && its_max_overlap < 1 ? (1 - iou) / (1 - its_max_overlap) : 1;
-}
-
 // An original image's size, and how it was resized and padded to make the input.
 struct ImageTransform {
     real scale_x, scale_y, pad_left, pad_top, width, height;

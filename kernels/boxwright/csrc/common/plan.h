@@ -4,14 +4,13 @@
 #pragma once
 
 #include "codings.h"
-#include "overlaps.h"
+#include "nms.h"
 #include "scores.h"
 #include "views.h"
 
 namespace boxwright {
 
-constexpr int MAX_HEADS = 16;                     // as in specs/layout.py
-constexpr unsigned MAX_MATRIX_CANDIDATES = 4096;  // as in postprocess/plan.py
+constexpr int MAX_HEADS = 16;  // as in specs/layout.py
 
 // Some consecutive values in each row of a head. A level that lacks them has a count of 0.
 struct Span {
@@ -64,28 +63,6 @@ struct Model {
     }
 };
 
-// Which boxes to keep. Each double is used as a `real`.
-struct SelectionParams {
-    const real* thresholds;  // [C], or null if all are `score_threshold`
-    int multi_label, greedy, fast, matrix, overlap, is_rotated, class_agnostic, clip, max_detections,
-        return_class_scores;
-    double filter_bound, score_threshold, iou_threshold, max_coordinate;
-    double width, height;  // the network's input
-
-    HOST_DEVICE real threshold_of(int class_id) const {
-        return thresholds ? thresholds[class_id] : real(score_threshold);
-    }
-
-    // Whether NMS compares axis-aligned boxes by their IoU.
-    HOST_DEVICE bool is_plain_iou() const { return overlap == IOU && !is_rotated; }
-
-    HOST_DEVICE real overlap_of(const Shape& a, const Shape& b) const {
-        return is_plain_iou() ? a.box.iou(b.box) : measure_overlap(overlap, a, b);
-    }
-
-    HOST_DEVICE ImageTransform identity_transform() const { return {1, 1, 0, 0, real(width), real(height)}; }
-};
-
 struct Detection {
     Box box;
     real score;
@@ -98,6 +75,13 @@ enum Status { SUCCESS, NON_FINITE_ROW, HUGE_BOX, TINY_SCALE, CROWDED_CLASS, OVER
 struct Summary {
     int candidates, detections, truncated, status;
     int index;  // of the row or the class that the status is about
+
+    // Returns false, so that a step can fail in one statement.
+    HOST_DEVICE bool fail(Status reason, int row_or_class = 0) {
+        status = reason;
+        index = row_or_class;
+        return false;
+    }
 };
 
 }  // namespace boxwright

@@ -39,8 +39,8 @@ HOST_DEVICE inline real scaled_sigmoid(real x, real scale) { return scale / (1 +
 HOST_DEVICE inline real sigmoid(real x) { return scaled_sigmoid(x, 1); }
 
 // In a softmax, infinite logits at the top share all of the probability.
-HOST_DEVICE inline real subtract_top(real logit, real top) { return logit == top ? 0 : logit - top; }
-HOST_DEVICE inline real softmax_weight(real logit, real top) { return exponential(subtract_top(logit, top)); }
+HOST_DEVICE inline real subtract_max(real logit, real top) { return logit == top ? 0 : logit - top; }
+HOST_DEVICE inline real softmax_weight(real logit, real top) { return exponential(subtract_max(logit, top)); }
 
 template <int bytes>
 struct Unsigned {

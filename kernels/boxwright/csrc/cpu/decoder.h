@@ -29,6 +29,13 @@ struct Candidate {
     }
 };
 
+// What the decoder finds in one image.
+struct DecodedImage {
+    Buffer<FilteredRow> rows;
+    Buffer<real> angles;  // of the rows, if boxes are rotated
+    Buffer<Candidate> candidates;
+};
+
 // Up to MAX_BLOCK_ROWS rows of one level of one image.
 class RowBlock {
     template <class T>

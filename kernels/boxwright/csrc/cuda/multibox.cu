@@ -57,7 +57,7 @@ struct Softmax {
     }
 
     __device__ real probability(int row) const { return softmax_weight(logits[row], top) / total; }
-    __device__ real cross_entropy(int row) const { return log(total) - subtract_top(logits[row], top); }
+    __device__ real cross_entropy(int row) const { return log(total) - subtract_max(logits[row], top); }
 };
 
 __device__ inline Key ease_of(real background, int anchor) { return {bit_cast<bits_t>(background), unsigned(anchor)}; }

@@ -11,7 +11,7 @@ struct Counts {
     unsigned candidates;      // all of them, even those beyond the capacity
     unsigned non_finite_row;  // `rows` less the first such row, or 0
 
-    // Of Matrix NMS.
+    // Of a method that decays scores.
     unsigned decayed;        // the candidates that it leaves
     unsigned crowded_class;  // `classes` less the first with too many candidates, or 0
     unsigned huge_row;       // `rows` less the first candidate's row whose box is huge, or 0
@@ -30,7 +30,7 @@ struct alignas(2 * sizeof(real)) Key {
     }
 };
 
-// One batch's settings and buffers. They travel as one argument because CuPy spends microseconds on each.
+// One batch's parameters and buffers. They travel as one argument because CuPy spends microseconds on each.
 struct Batch {
     SelectionParams params;
     const ImageTransform* transforms;  // [N], or null to stay in the input's pixels
@@ -40,21 +40,50 @@ struct Batch {
     real* angles;                      // [N, rows], written only for filtered rows, if boxes are rotated
     Key* candidates;                   // [N, candidate_capacity]
     Key* spare;                        // [N, candidate_capacity]
-    real* max_overlaps;                // [N, candidate_capacity], for Matrix NMS
-    unsigned* seen;         // [N, candidate_capacity], for Fast NMS: the pairs of the candidates so far, best first
-    Summary* summaries;     // [N]
-    Detection* detections;  // [N, detection_capacity]
-    real* class_scores;     // [N, detection_capacity, C], if they are wanted
+    Key* nms_scratch;                  // [N, candidate_capacity], if the method needs it
+    Summary* summaries;                // [N]
+    Detection* detections;             // [N, detection_capacity]
+    real* class_scores;                // [N, detection_capacity, C], if they are wanted
 
     int images, rows, classes;
     unsigned candidate_capacity;
     int detection_capacity;  // to the kernels, this is `max_detections`
+
+    // One value for each of an image's candidates, for the NMS method's own use. It is no larger than a key.
+    template <class T>
+    __device__ T* scratch_of(index_t image) const {
+        static_assert(sizeof(T) <= sizeof(Key));
+        return reinterpret_cast<T*>(nms_scratch + image * candidate_capacity);
+    }
 
     __device__ real angle_of(index_t image, int row) const {
         return params.is_rotated ? angles[image * rows + row] : 0;
     }
     __device__ Shape shape_of(index_t image, int row) const {
         return {boxes[image * rows + row], angle_of(image, row)};
+    }
+};
+
+// The candidates of one image that can affect each other: a class, or all the classes with `class_agnostic`.
+struct Group {
+    const Batch& batch;
+    index_t image;
+    unsigned id;
+    const Key* keys;  // of all the image's candidates
+    unsigned num_keys;
+
+    __device__ unsigned group_of(Key key) const { return batch.params.class_agnostic ? 0 : key.pair % batch.classes; }
+    __device__ Shape shape_of(Key key) const { return batch.shape_of(image, key.pair / batch.classes); }
+    __device__ real threshold_of(Key key) const { return batch.params.threshold_of(key.pair % batch.classes); }
+
+    __device__ void report_if_huge(Key key) const {
+        const unsigned from_end = batch.rows - key.pair / batch.classes;
+        if (batch.params.is_huge(shape_of(key).box)) atomicMax(&batch.counts[image].huge_row, from_end);
+    }
+
+    // Pass a candidate on to `select_detections`, with its decayed score.
+    __device__ void keep(Key key) const {
+        batch.spare[image * batch.candidate_capacity + atomicAdd(&batch.counts[image].decayed, 1u)] = key;
     }
 };
 

@@ -17,10 +17,14 @@ __device__ inline unsigned kept_lanes(bool alive, unsigned overlapping) {
     return keepers;
 }
 
+// Which boxes can drop a candidate that they overlap.
+enum class DroppedBy { NOTHING, KEPT_BOXES, BETTER_BOXES };
+
 // Every thread has its own copy, and all copies agree.
 struct Suppressor {
     const Batch& batch;
     index_t image;
+    DroppedBy dropped_by;
     Detection* kept;  // `detection_capacity` of them
     int count = 0;    // may pass `detection_capacity`, which is how truncation is known
     int huge_row = -1;
@@ -29,19 +33,19 @@ struct Suppressor {
     // A candidate's fate depends only on better ones, so the rest cannot change the result.
     __device__ bool is_done() const { return count > batch.detection_capacity || huge_row >= 0; }
 
-    __device__ bool beats(const Shape& shape, int class_id, const Shape& own_shape, int own_class) const {
+    __device__ bool suppresses(const Shape& shape, int class_id, const Shape& own_shape, int own_class) const {
         return (batch.params.class_agnostic || class_id == own_class) &&
                batch.params.overlap_of(own_shape, shape) > real(batch.params.iou_threshold);
     }
 
     // In Fast NMS, whether no better candidate overlaps this thread's. Every thread calls it.
-    __device__ bool is_unbeaten(bool alive, unsigned pair, const Shape& own_shape) const {
-        unsigned* const pairs = batch.seen + image * batch.candidate_capacity;
+    __device__ bool overlaps_no_better(bool alive, unsigned pair, const Shape& own_shape) const {
+        unsigned* const pairs = batch.scratch_of<unsigned>(image);  // of the candidates so far, best first
         if (alive) pairs[seen + threadIdx.x] = pair;
         __syncthreads();
         for (unsigned i = 0; i < seen + threadIdx.x && alive; ++i) {
             const Shape better = batch.shape_of(image, pairs[i] / batch.classes);
-            alive = !beats(better, pairs[i] % batch.classes, own_shape, pair % batch.classes);
+            alive = !suppresses(better, pairs[i] % batch.classes, own_shape, pair % batch.classes);
         }
         return alive;
     }
@@ -66,25 +70,25 @@ struct Suppressor {
         chunk_boxes[threadIdx.x] = own_shape.box;
         chunk_angles[threadIdx.x] = own_shape.angle;
         chunk_classes[threadIdx.x] = detection.class_id;
-        const unsigned huge = __ballot_sync(WHOLE_WARP, !detection.box.within(real(batch.params.max_coordinate)));
+        const unsigned huge = __ballot_sync(WHOLE_WARP, batch.params.is_huge(detection.box));
         __syncwarp();  // other warps read these only after the first turn's barrier
-        const auto loses_to = [&](int i) {
-            return beats({chunk_boxes[i], chunk_angles[i]}, chunk_classes[i], own_shape, detection.class_id);
+        const auto is_suppressed_by = [&](int i) {
+            return suppresses({chunk_boxes[i], chunk_angles[i]}, chunk_classes[i], own_shape, detection.class_id);
         };
 
         // All warps at once: against the boxes kept so far, and against the warp's own earlier lanes.
         unsigned overlapping = 0;
-        if (batch.params.greedy) {
+        if (dropped_by == DroppedBy::KEPT_BOXES) {
             for (int i = 0; i < count && alive; ++i) {
                 const Detection other = kept[i];
-                alive = !beats({other.box, batch.angle_of(image, other.row)}, other.class_id, own_shape,
-                               detection.class_id);
+                alive = !suppresses({other.box, batch.angle_of(image, other.row)}, other.class_id, own_shape,
+                                    detection.class_id);
             }
             for (int other = 0; other < lane() && alive; ++other) {
-                overlapping |= unsigned(loses_to(warp * WARP + other)) << other;
+                overlapping |= unsigned(is_suppressed_by(warp * WARP + other)) << other;
             }
-        } else if (batch.params.fast) {
-            alive = is_unbeaten(alive, detection.row * batch.classes + detection.class_id, own_shape);
+        } else if (dropped_by == DroppedBy::BETTER_BOXES) {
+            alive = overlaps_no_better(alive, detection.row * batch.classes + detection.class_id, own_shape);
             seen += length < SELECTION_THREADS ? length : SELECTION_THREADS;
         }
 
@@ -101,8 +105,9 @@ struct Suppressor {
             }
             __syncthreads();
             const unsigned keepers = keepers_of[turn];
-            for (unsigned left = batch.params.greedy && warp > turn ? keepers : 0; left && alive; left &= left - 1) {
-                alive = !loses_to(turn * WARP + __ffs(left) - 1);
+            const bool meets_keepers = dropped_by == DroppedBy::KEPT_BOXES && warp > turn;
+            for (unsigned left = meets_keepers ? keepers : 0; left && alive; left &= left - 1) {
+                alive = !is_suppressed_by(turn * WARP + __ffs(left) - 1);
             }
             if (const int first = __ffs(huge_of[turn]) - 1; first >= 0) {
                 const bool matters = count + votes_before(keepers, first) <= batch.detection_capacity;

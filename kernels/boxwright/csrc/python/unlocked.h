@@ -3,6 +3,7 @@
 // A thread that finds the lock taken sleeps, and takes about as long to wake as a `detect` does to run. But a thread
 // that has just left the core usually gives the lock up again within microseconds, on its next call. So the others wait
 // awake for that, briefly. It is only a hint: the lock itself still does all the excluding.
+// benchmarks/threads.py shows the gain, which is largest for calls that take tens of microseconds.
 
 #pragma once
 

@@ -1,0 +1,232 @@
+// Non-maximum suppression on a CPU: every method, and the one switch that chooses among them.
+//
+// Only boxes of one group affect each other. A group is a class, or all the classes with `class_agnostic`.
+
+#pragma once
+
+#include <stdexcept>
+
+#include "box_index.h"
+#include "budget.h"
+#include "decoder.h"
+#include "ranking.h"
+
+namespace boxwright {
+
+// A box that later candidates are compared with. The index holds its position among these.
+struct IndexedBox {
+    int filtered_row, group;
+    real max_overlap;  // in Matrix NMS, its largest overlap with a better box
+};
+
+struct NmsBuffers {
+    Ranking ranking;
+    BoxIndex index;
+    Buffer<IndexedBox> indexed;
+};
+
+// Runs NMS on one image. Each function that returns a bool for success has set the summary's status if it fails.
+class Suppressor {
+public:
+    Suppressor(const SelectionParams& params, int num_classes, DecodedImage& image, NmsBuffers& buffers,
+               BudgetMeter& meter, Buffer<Detection>& detections, Summary& summary)
+        : params(params),
+          num_groups(params.class_agnostic ? 1 : num_classes),
+          rows(image.rows),
+          angles(image.angles),
+          candidates(image.candidates),
+          ranking(buffers.ranking),
+          index(buffers.index),
+          indexed(buffers.indexed),
+          meter(meter),
+          detections(detections),
+          summary(summary) {}
+
+    // Append the kept boxes to `detections`, best first, and count them in the summary. There must be candidates.
+    bool run() {
+        switch (params.nms) {
+            case Nms::GREEDY: return params.is_plain_iou() ? greedy_nms_by_iou() : greedy_nms();
+            case Nms::FAST: return fast_nms();
+            case Nms::MATRIX: return vectorized([&] { return decay_by_matrix(); }) && keep_all();
+            case Nms::NONE: return keep_all();
+        }
+        throw std::invalid_argument("The native core does not know this NMS method. Install Boxwright again.");
+    }
+
+private:
+    const SelectionParams& params;
+    const int num_groups;
+    const Buffer<FilteredRow>& rows;
+    const Buffer<real>& angles;
+    Buffer<Candidate>& candidates;
+    Ranking& ranking;
+    BoxIndex& index;
+    Buffer<IndexedBox>& indexed;
+    BudgetMeter& meter;
+    Buffer<Detection>& detections;
+    Summary& summary;
+
+    bool keep_all() {
+        return keep_best([](const Candidate&) { return true; });
+    }
+
+    // The usual case needs nothing but the index, which holds each kept box itself and its group.
+    bool greedy_nms_by_iou() {
+        const real threshold = real(params.iou_threshold);
+        start_index(params.max_detections, threshold);
+        return keep_best([&](const Candidate& candidate) {
+            const Candidate& soon = ranking.peek(3);
+            __builtin_prefetch(&rows[ranking.peek(12).filtered_row]);
+            index.prefetch(group_of(soon), box_of(soon));
+            const Box box = box_of(candidate);
+            const int group = group_of(candidate);
+            const auto suppresses = [&](int kept_group, const Box& kept) {
+                return kept_group == group && box.iou(kept) > threshold;
+            };
+            if (index.search(group, box, threshold, suppresses)) return false;
+            index.insert(group, box, group);
+            return true;
+        });
+    }
+
+    bool greedy_nms() {
+        const real threshold = real(params.iou_threshold);
+        start_index(params.max_detections, threshold);
+        return keep_best([&](const Candidate& candidate) {
+            const Box bounds = bounds_of(candidate, threshold);
+            if (overlaps_indexed(candidate, bounds, threshold)) return false;
+            add_to_index(candidate, bounds);
+            return true;
+        });
+    }
+
+    // A box that is dropped still drops others.
+    bool fast_nms() {
+        const real threshold = real(params.iou_threshold);
+        start_index(candidates.size(), threshold);
+        return keep_best([&](const Candidate& candidate) {
+            const Box bounds = bounds_of(candidate, threshold);
+            const bool is_kept = !overlaps_indexed(candidate, bounds, threshold);
+            add_to_index(candidate, bounds);
+            return is_kept;
+        });
+    }
+
+    // Matrix NMS: lower the candidates' scores, and leave those that still reach their thresholds.
+    bool decay_by_matrix() {
+        if (!check_group_sizes(MAX_MATRIX_CANDIDATES) || !check_for_huge_boxes()) return false;
+        start_index(candidates.size(), 0);
+        ranking.start(candidates);
+        candidates.resize(0);
+        while (const Candidate* next = ranking.next()) {
+            const Box bounds = bounds_of(*next, 0);
+            const Shape shape = shape_of(next->filtered_row);
+            real max_overlap = 0;
+            real factor = 1;
+            search_index(*next, bounds, 0, [&](int better) {
+                const real overlap = overlap_with(shape, better);
+                max_overlap = at_least(max_overlap, overlap);
+                factor = at_most(factor, matrix_decay(overlap, indexed[better].max_overlap));
+                return false;
+            });
+            if (meter.is_spent(index.pairs())) return summary.fail(OVER_BUDGET);
+            add_to_index(*next, bounds, max_overlap);
+            const real score = score_of(next->sort_key) * factor;
+            if (score >= params.threshold_of(next->class_id)) {
+                candidates.push_back({sort_key_of(score), next->filtered_row, next->class_id});
+            }
+        }
+        return true;
+    }
+
+    // Offer the candidates to `is_kept`, best first. Whether one is kept depends only on better ones, so this stops
+    // at one more than `max_detections`.
+    template <class IsKept>
+    bool keep_best(IsKept is_kept) {
+        return vectorized([&] {
+            ranking.start(candidates);
+            detections.reserve_more(std::min<size_t>(candidates.size(), params.max_detections));
+            while (const Candidate* next = ranking.next()) {
+                const FilteredRow& row = rows[next->filtered_row];
+                if (params.is_huge(row.box())) return summary.fail(HUGE_BOX, row.row);
+                const bool keeps_it = is_kept(*next);
+                if (meter.is_spent(index.pairs())) return summary.fail(OVER_BUDGET);
+                if (!keeps_it) continue;
+                summary.truncated = summary.detections == params.max_detections;
+                if (summary.truncated) break;
+                detections.push_back({row.box(), score_of(next->sort_key), next->class_id, row.row});
+                ++summary.detections;
+            }
+            return true;
+        });
+    }
+
+    bool check_group_sizes(unsigned max_size) {
+        Buffer<unsigned> sizes;
+        sizes.assign(num_groups, 0);
+        for (const Candidate& candidate : candidates) ++sizes[group_of(candidate)];
+        for (int group = 0; group < num_groups; ++group) {
+            if (sizes[group] > max_size) return summary.fail(CROWDED_CLASS, group);
+        }
+        return true;
+    }
+
+    // A method that decays scores may compare any candidate, so it rejects a huge box however low that ranks.
+    bool check_for_huge_boxes() {
+        const int none = int(rows.size());
+        int first = none;
+        for (const Candidate& candidate : candidates) {
+            if (params.is_huge(box_of(candidate))) first = std::min(first, candidate.filtered_row);
+        }
+        return first == none || summary.fail(HUGE_BOX, rows[first].row);
+    }
+
+    int group_of(const Candidate& candidate) const { return params.class_agnostic ? 0 : candidate.class_id; }
+    Box box_of(const Candidate& candidate) const { return rows[candidate.filtered_row].box(); }
+
+    Shape shape_of(int filtered_row) const {
+        return {rows[filtered_row].box(), params.is_rotated ? angles[filtered_row] : 0};
+    }
+
+    // What the index holds of a candidate, if it is to find overlaps above `threshold`.
+    Box bounds_of(const Candidate& candidate, real threshold) const {
+        const Box box = box_of(candidate);
+        if (params.is_plain_iou()) return box;
+        return params.is_huge(box) ? Box{} : reach_of(params.overlap, threshold, shape_of(candidate.filtered_row));
+    }
+
+    // Empty the index, which will hold up to `capacity` boxes.
+    __attribute__((noinline)) void start_index(size_t capacity, real threshold) {
+        const auto bounds = [&](const Candidate& candidate) { return bounds_of(candidate, threshold); };
+        vectorized([&] { index.prepare(bounds, candidates, capacity, num_groups); });
+        indexed.resize(0);
+    }
+
+    void add_to_index(const Candidate& candidate, const Box& bounds, real max_overlap = 0) {
+        index.insert(group_of(candidate), bounds, int(indexed.size()));
+        indexed.push_back({candidate.filtered_row, group_of(candidate), max_overlap});
+    }
+
+    // Call `visit(position)`, until it returns true, for each indexed box of a candidate's group that may overlap it by
+    // more than `threshold`. One box may be visited twice.
+    template <class Visit>
+    bool search_index(const Candidate& candidate, const Box& bounds, real threshold, Visit visit) {
+        const int group = group_of(candidate);
+        return index.search(group, bounds, params.is_plain_iou() ? threshold : 0, [&](int position, const Box&) {
+            return indexed[position].group == group && visit(position);
+        });
+    }
+
+    real overlap_with(const Shape& shape, int position) {
+        meter.add_steps(!params.is_plain_iou());
+        return params.overlap_of(shape, shape_of(indexed[position].filtered_row));
+    }
+
+    bool overlaps_indexed(const Candidate& candidate, const Box& bounds, real threshold) {
+        const Shape shape = shape_of(candidate.filtered_row);
+        return search_index(candidate, bounds, threshold,
+                            [&](int position) { return overlap_with(shape, position) > threshold; });
+    }
+};
+
+}  // namespace boxwright
