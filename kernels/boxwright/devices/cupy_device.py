@@ -16,7 +16,7 @@ Argument = GpuTensor | Structure | np.generic
 """A tensor is passed as its address. A scalar must carry its type: CuPy passes a Python `int` or `float` as 64
 bits, whatever the kernel takes."""
 
-OLDEST_ARCHITECTURE = 70
+MIN_ARCHITECTURE = 70
 """Volta. The kernels take their structs as `__grid_constant__`, which Pascal lacks."""
 
 _OUT_OF_MEMORY = 2  # the same status in CUDA's runtime and its driver
@@ -72,21 +72,26 @@ class Device(Protocol):
     def allocate_pinned(self, size: int) -> Array:
         """Allocate bytes on the host that the GPU can copy to and from while the host goes on."""
 
-    def zero(self, stream: RawStream, address: int, size: int) -> None: ...
+    def zero(self, stream: RawStream, address: int, size: int) -> None:
+        """Fill `size` bytes on the GPU with zeros."""
 
-    def upload(self, stream: RawStream, address: int, host_address: int, size: int) -> None: ...
+    def upload(self, stream: RawStream, address: int, host_address: int, size: int) -> None:
+        """Copy `size` bytes from the host to the GPU."""
 
-    def download(self, stream: RawStream, address: int, host_address: int, size: int) -> None: ...
+    def download(self, stream: RawStream, address: int, host_address: int, size: int) -> None:
+        """Copy `size` bytes from the GPU to the host."""
 
-    def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None: ...
+    def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None:
+        """Run a kernel on `blocks` blocks of its own number of threads."""
 
 
 def out_of_memory(cause: object) -> GpuMemoryError:
+    """Return the error for a GPU that is full, with the driver's reason in it."""
     return GpuMemoryError(f"The GPU is out of memory ({cause}). Send less at a time, or try again.")
 
 
 class CupyDevice:
-    """A GPU by its number, or the current one. Raises `BackendError` if there is none to use.
+    """The `Device` for a GPU by its number, or for the current one. It raises `BackendError` if there is none.
 
     It has a memory pool of its own, so that `max_bytes` never limits a caller's own use of CuPy.
     """
@@ -96,13 +101,14 @@ class CupyDevice:
     def __init__(self, ordinal: int | None = None, max_bytes: int | None = None) -> None:
         try:
             import cupy
-        except Exception as error:  # it loads libraries and makes a folder, so more can go wrong than an ImportError
-            remedy = "Install the cuda12 or cuda13 extra."
+        except Exception as error:  # It loads libraries and makes a folder, so not only an ImportError is possible.
+            hint = "Install the cuda12 or cuda13 extra."
             if isinstance(error, OSError):
-                remedy = "It keeps compiled kernels in the home folder: set CUPY_CACHE_DIR to one that can be written."
+                hint = "It keeps compiled kernels in the home folder: set CUPY_CACHE_DIR to one that can be written."
             cause = " ".join(str(error).split())
-            raise BackendError(f"CUDA needs CuPy, which cannot be imported ({cause}). {remedy}") from error
-        self._cupy, self._runtime = cupy, cupy.cuda.runtime
+            raise BackendError(f"CUDA needs CuPy, which cannot be imported ({cause}). {hint}") from error
+        self._cupy = cupy
+        self._runtime = cupy.cuda.runtime
         try:
             self._device = cupy.cuda.Device(ordinal)
             self.ordinal: int = self._device.id
@@ -111,12 +117,13 @@ class CupyDevice:
             raise BackendError(f"CUDA found no usable GPU ({error}).") from error
         self.name: str = card["name"].decode()
         self.total_bytes: int = card["totalGlobalMem"]
-        if 10 * card["major"] + card["minor"] < OLDEST_ARCHITECTURE:
+        if 10 * card["major"] + card["minor"] < MIN_ARCHITECTURE:
             raise BackendError(
                 f"{self.name} has compute capability {card['major']}.{card['minor']}, but the kernels need "
-                f"{OLDEST_ARCHITECTURE / 10} (Volta) or later."
+                f"{MIN_ARCHITECTURE / 10} (Volta) or later."
             )
-        self._pool, self.max_bytes = cupy.cuda.MemoryPool(), max_bytes
+        self.max_bytes = max_bytes
+        self._pool = cupy.cuda.MemoryPool()
         self._kernels: dict[Kernel, Any] = {}
         with self.current():
             self._pool.set_limit(max_bytes or 0)
@@ -175,14 +182,15 @@ class CupyDevice:
         self._runtime.memcpyAsync(host_address, address, size, self._runtime.memcpyDeviceToHost, stream.ptr)
 
     def launch(self, stream: RawStream, kernel: Kernel, blocks: int, arguments: Sequence[Argument]) -> None:
-        if (raw := self._kernels.get(kernel)) is None:  # CuPy compiles a file once, however many kernels it has
+        raw = self._kernels.get(kernel)
+        if raw is None:  # CuPy compiles a file once, however many kernels it has.
             raw = self._cupy.RawKernel(source(kernel.file), kernel.name, compile_options(kernel.real))
             self._kernels[kernel] = raw
         raw((blocks,), (kernel.threads,), tuple(map(_for_cupy, arguments)), stream=stream)
 
 
 def _for_cupy(argument: Argument) -> object:
-    if isinstance(argument, Structure):  # an array of one element is passed by value
+    if isinstance(argument, Structure):  # CuPy passes an array of one element by value.
         return np.ndarray(1, _opaque(type(argument)), argument)  # type: ignore[arg-type]
     return np.uintp(argument.address) if isinstance(argument, GpuTensor) else argument
 

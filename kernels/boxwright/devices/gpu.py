@@ -16,7 +16,10 @@ T = TypeVar("T")
 
 
 class Gpu:
-    """A thread has a stream to itself while it computes. Streams outlive threads, which a server retires when idle."""
+    """A device that threads share. Each has a stream to itself while it computes.
+
+    Streams outlive threads, which a server retires when they are idle.
+    """
 
     def __init__(self, device: Device) -> None:
         self.device = device
@@ -34,22 +37,25 @@ class Gpu:
         with self.device.current():
             for name, value in arguments.items():
                 if isinstance(value, (list, tuple)):
-                    borrowed[name] = [self._borrow(item, name, at) for at, item in enumerate(value)]
+                    borrowed[name] = [self._borrow(item, name, index) for index, item in enumerate(value)]
                 else:
                     borrowed[name] = self._borrow(value, name, None)
         return borrowed
 
-    def _borrow(self, value: Any, name: str, at: int | None) -> Any:
+    def _borrow(self, value: Any, name: str, index: int | None) -> Any:
         if isinstance(value, Quantized):
-            return Quantized(self._borrow(value.array, name, at), value.scale, value.zero_point)
-        if (ordinal := gpu_of(value)) is None:
+            return Quantized(self._borrow(value.array, name, index), value.scale, value.zero_point)
+        ordinal = gpu_of(value)
+        if ordinal is None:
             return value
         if ordinal != self.device.ordinal:
-            raise _refusal(name, at, f"is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}.")
+            raise _bad_tensor_error(
+                name, index, f"is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}."
+            )
         try:
             tensor = self.device.borrow(value)
-        except (BufferError, RuntimeError, TypeError, ValueError) as error:  # it needs a gradient, say
-            raise _refusal(name, at, f"cannot be shared through DLPack: {error}") from error
+        except (BufferError, RuntimeError, TypeError, ValueError) as error:  # It may need a gradient, for example.
+            raise _bad_tensor_error(name, index, f"cannot be shared through DLPack: {error}") from error
         return np.empty(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor
 
     def run(self, work: Callable[..., T], *arguments: Any, on_callers_stream: bool) -> T:
@@ -66,7 +72,7 @@ class Gpu:
             raise
         except GpuMemoryError:
             self._tables.clear()
-        with self.device.current():  # by now the error has gone too, and with it its frames' tensors
+        with self.device.current():  # By now the error has gone too, and with it the tensors in its traceback.
             self.device.empty_pool()
         return self._try_with_stream(work, arguments, on_callers_stream)
 
@@ -80,10 +86,10 @@ class Gpu:
                 stream.begin(on_callers_stream=on_callers_stream)
                 return work(stream, *arguments)
             finally:
-                stream.end()  # if this fails, the stream is not used again
+                stream.end()  # If this fails, the stream is not used again.
                 self._idle.append(stream)
 
 
-def _refusal(name: str, at: int | None, reason: str) -> BadArgumentError:
-    field = name if at is None else f"{name}[{at}]"
+def _bad_tensor_error(name: str, index: int | None, reason: str) -> BadArgumentError:
+    field = name if index is None else f"{name}[{index}]"
     return BadArgumentError(f"{field} {reason}", field)

@@ -28,7 +28,7 @@ class Kernel(NamedTuple):
 
 
 def compile_options(real: Real) -> tuple[str, ...]:
-    # Without fused multiply-adds, each step rounds as it does in NumPy.
+    """Return NVRTC's options. Without fused multiply-adds, each step rounds as it does in NumPy."""
     return ("--std=c++17", "--fmad=false", f"-DREAL={'double' if real is np.float64 else 'float'}")
 
 
@@ -38,18 +38,21 @@ def source(file: str) -> str:
     return "\n".join(_read_lines(_FOLDER / file, set()))
 
 
+def blocks_for(threads: int) -> int:
+    """Return how many blocks of the default size hold at least so many threads."""
+    return -(-threads // THREADS)
+
+
 def _read_lines(path: Path, included: set[Path]) -> Iterator[str]:
-    if (path := path.resolve()) in included:
+    path = path.resolve()
+    if path in included:
         return
     included.add(path)
     yield f'#line 1 "{path.name}"'
     for number, line in enumerate(path.read_text("utf-8").splitlines(), 1):
-        if header := _INCLUDE.match(line):
+        header = _INCLUDE.match(line)
+        if header:
             yield from _read_lines(path.parent / header[1], included)
             yield f'#line {number + 1} "{path.name}"'
         else:
             yield "" if line == "#pragma once" else line
-
-
-def blocks_for(threads: int) -> int:
-    return -(-threads // THREADS)

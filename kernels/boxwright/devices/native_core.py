@@ -1,4 +1,4 @@
-"""Load the native core: two modules that are compiled from `csrc/cpu`, for float32 and for float64.
+"""Load the native core: two modules that are compiled from `csrc`, for float32 and for float64.
 
 They are there only if Boxwright was installed on a machine with a compiler.
 """
@@ -11,9 +11,9 @@ import numpy as np
 from boxwright.core.tensors import Real
 
 CORES: dict[Real, Any] = {}
+"""The compiled module for each type. It is empty if there is no core."""
 WHY_NO_CORE: str | None = None
 """If there is no core, what a user needs to know."""
-
 
 try:
     CORES = {np.float32: import_module(f"{__package__}._core32"), np.float64: import_module(f"{__package__}._core64")}

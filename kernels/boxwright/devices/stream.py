@@ -16,7 +16,7 @@ from boxwright.devices.cupy_device import Argument, Device, Memory
 from boxwright.devices.kernels import Kernel
 
 PINNED_BYTES = 16 * 2**20
-"""Enough for a 640 px frame. What does not fit is copied straight from where it lies, which makes the host wait."""
+"""Enough for the heads of a 640 px image. More is copied from where it lies, which makes the host wait."""
 
 _ALIGNMENT = 256
 _POOL_UNIT = 512  # CuPy rounds each size up to a multiple of this
@@ -28,16 +28,21 @@ class Stream:
     """Serves one call at a time, from `begin` to `end`. Only `download` waits for the GPU."""
 
     def __init__(self, device: Device, tables: Tables) -> None:
-        self._device, self._tables = device, tables
-        self._stream = self._own_stream = device.new_stream()
-        self._pinned, self._pinned_used = device.allocate_pinned(PINNED_BYTES), 0
+        self._device = device
+        self._tables = tables
+        self._own_stream = device.new_stream()
+        self._stream = self._own_stream
+        self._pinned = device.allocate_pinned(PINNED_BYTES)
+        self._pinned_used = 0
         self._pinned_address: int = self._pinned.ctypes.data
         self._held: list[Memory | Array | GpuTensor] = []  # all that queued work may touch
-        self._held_bytes, self._most_bytes = 0, min(device.max_bytes or device.total_bytes, device.total_bytes)
+        self._held_bytes = 0
+        self._max_bytes = min(device.max_bytes or device.total_bytes, device.total_bytes)
         self._new_tables: list[tuple[Any, GpuTensor]] = []
         self._busy = False
 
     def begin(self, *, on_callers_stream: bool) -> None:
+        """Start a call, which queues its work either after the caller's own or on a private stream."""
         self._stream = self._device.callers_stream() if on_callers_stream else self._own_stream
 
     def end(self) -> None:
@@ -52,14 +57,17 @@ class Stream:
 
     def scratch(self, size: int) -> int:
         """Return the address of new bytes on the GPU, which may hold anything."""
-        self._held_bytes += size + -size % _POOL_UNIT
-        if self._held_bytes > self._most_bytes:
-            limit = "the limit of {:,} (max_device_bytes)" if self._most_bytes == self._device.max_bytes else "its {:,}"
+        self._held_bytes += round_up(size, _POOL_UNIT)
+        if self._held_bytes > self._max_bytes:
+            limit = f"its {self._max_bytes:,}"
+            if self._max_bytes == self._device.max_bytes:
+                limit = f"the limit of {self._max_bytes:,} (max_device_bytes)"
             raise GpuLimitError(
                 f"The call needs at least {self._held_bytes:,} bytes on the GPU, which is more than "
-                f"{limit.format(self._most_bytes)}. Send less at a time."
+                f"{limit}. Send less at a time."
             )
-        self._held.append(memory := self._device.allocate(size))
+        memory = self._device.allocate(size)
+        self._held.append(memory)
         return memory.ptr
 
     def scratch_many(self, sizes: tuple[int, ...]) -> list[int]:
@@ -67,7 +75,8 @@ class Stream:
         if self._device.keeps_buffers_apart:
             return list(map(self.scratch, sizes))
         *offsets, total = _lay_out(sizes)
-        return list(map(self.scratch(total).__add__, offsets))
+        start = self.scratch(total)
+        return [start + offset for offset in offsets]
 
     def allocate(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
         """Return a new buffer on the GPU, in C order, which may hold anything."""
@@ -75,11 +84,13 @@ class Stream:
         return GpuTensor(self.scratch(math.prod(shape) * dtype.itemsize), tuple(shape), dtype, ())
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> GpuTensor:
+        """Return a new buffer of zeros on the GPU, in C order."""
         buffer = self.allocate(shape, dtype)
         self.fill_with_zeros(buffer.address, buffer.nbytes)
         return buffer
 
     def fill_with_zeros(self, address: int, size: int) -> None:
+        """Queue the zeroing of `size` bytes on the GPU."""
         if size:
             self._busy = True
             self._device.zero(self._stream, address, size)
@@ -102,13 +113,14 @@ class Stream:
         return tensor
 
     def addresses(self, **tensors: Array | GpuTensor | None) -> dict[str, int | None]:
-        """Where each lies in C order, uploaded if it is on the host, for the pointers in a struct."""
-        return {
-            name: self.upload(np.ascontiguousarray(tensor)).address
-            if isinstance(tensor, np.ndarray)
-            else getattr(tensor, "address", None)
-            for name, tensor in tensors.items()
-        }
+        """Return where each tensor lies in C order, for a struct's pointers. One on the host is uploaded first."""
+        addresses: dict[str, int | None] = {}
+        for name, tensor in tensors.items():
+            if isinstance(tensor, np.ndarray):
+                addresses[name] = self.upload(np.ascontiguousarray(tensor)).address
+            else:
+                addresses[name] = None if tensor is None else tensor.address
+        return addresses
 
     def upload_table(self, owner: Any, values: Array) -> GpuTensor:
         """Return a constant table, which stays on the GPU for as long as `owner` lives. It has one of each dtype."""
@@ -122,13 +134,15 @@ class Stream:
         return table
 
     def launch(self, kernel: Kernel, blocks: int, *arguments: Argument) -> None:
+        """Queue a kernel, unless it has no blocks."""
         if blocks:
             self._busy = True
             self._device.launch(self._stream, kernel, blocks, arguments)
 
     def download(self, *buffers: GpuTensor) -> list[Array]:
         """Copy buffers from `allocate` to the host, with one wait for all of them and the work before."""
-        self._pinned_used, self._busy = 0, True  # the stream has finished with the uploads when it gets here
+        self._pinned_used = 0  # The stream will have finished with the uploads when it gets here.
+        self._busy = True
         landings = []
         for buffer in buffers:
             size = buffer.nbytes
@@ -144,7 +158,8 @@ class Stream:
 
     def download_bytes(self, address: int, size: int) -> Array:
         """Copy bytes to the host, and wait for them. They may lie in pinned memory, so read them before going on."""
-        self._pinned_used, self._busy = 0, True
+        self._pinned_used = 0
+        self._busy = True
         data, host_address = self._take_pinned(size) or self._hold(np.empty(size, np.uint8))
         self._device.download(self._stream, address, host_address, size)
         self._wait()
@@ -155,7 +170,7 @@ class Stream:
         start = self._pinned_used
         if start + size > len(self._pinned):
             return None
-        self._pinned_used += size + -size % _ALIGNMENT
+        self._pinned_used += round_up(size, _ALIGNMENT)
         return self._pinned[start : start + size], self._pinned_address + start
 
     def _hold(self, data: Array) -> tuple[Array, int]:
@@ -163,7 +178,8 @@ class Stream:
         return data, data.ctypes.data
 
     def _wait(self) -> None:
-        self._busy, self._pinned_used = False, 0
+        self._busy = False
+        self._pinned_used = 0
         self._stream.synchronize()
         while self._new_tables:  # only now may other streams read them
             owner, table = self._new_tables.pop()
@@ -178,4 +194,4 @@ def round_up(size: int, unit: int) -> int:
 @lru_cache(maxsize=64)
 def _lay_out(sizes: tuple[int, ...]) -> tuple[int, ...]:
     """Return where each buffer starts in a shared block, and then the block's size."""
-    return tuple(accumulate((size + -size % _ALIGNMENT for size in sizes), initial=0))
+    return tuple(accumulate((round_up(size, _ALIGNMENT) for size in sizes), initial=0))

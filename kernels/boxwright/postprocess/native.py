@@ -17,6 +17,8 @@ from boxwright.postprocess.statuses import StatusError
 
 _NO_LIMITS = (math.inf, math.inf, math.inf)
 
+_Outcome = tuple[list[KeptRows], int, int, int, int]
+
 
 class _Program(NamedTuple):
     """A plan, as the core takes it."""
@@ -41,8 +43,8 @@ def select_rows(plan: Plan, arrays: list[Stored], transforms: Array | None, budg
     limits = _NO_LIMITS
     if budget is not UNLIMITED:
         limits = (budget.candidates_left, budget.limits.max_nms_pairs - budget.nms_pairs, budget.seconds_left)
-    kept: list[KeptRows]
-    kept, status, index, max_candidates, pairs = core.select(model, params, channels_last, arrays, transforms, *limits)
+    outcome: _Outcome = core.select(model, params, channels_last, arrays, transforms, *limits)
+    kept, status, index, max_candidates, pairs = outcome
     if budget is not UNLIMITED:  # If the core stopped for the budget, one of these raises.
         budget.check_candidates(max_candidates)
         budget.spend_on_nms(pairs)

@@ -1,7 +1,8 @@
 """Move a score threshold to the raw value that a row's cheap upper bound must reach.
 
 The bound is the row's objectness, if it has one. Otherwise it is its top class value but the background's, less the
-background's under a softmax. A gate lies a hair low, so that rounding loses no row, and the exact test comes later.
+background's under a softmax. The filter's bound lies slightly low, so that rounding loses no row, and the exact test
+comes later.
 """
 
 import math
@@ -11,9 +12,9 @@ from boxwright.postprocess.heads import Head
 from boxwright.specs.layout import Activation, Layout
 
 PROBABILITY_SLACK = 0.5
-"""A probability that was once quantised may lie this far outside [0, 1]. Anything further out is a mistake."""
+"""A probability that was once quantized may lie this far outside [0, 1]. Anything further out is a mistake."""
 
-_TINY = 1e-30  # nearer to 0, float32 loses the precision that a gate relies on
+_TINY = 1e-30  # Nearer to 0, float32 loses the precision that the filter relies on.
 
 
 def find_filter_bound(layout: Layout, heads: Sequence[Head], threshold: float) -> float:
@@ -21,20 +22,20 @@ def find_filter_bound(layout: Layout, heads: Sequence[Head], threshold: float) -
     if layout.takes_root:
         threshold *= threshold
     if layout.activation != Activation.SIGMOID and layout.levels[0].objectness:
-        return _objectness_gate(threshold, heads, layout.iou_weight)
+        return _objectness_bound(threshold, heads, layout.iou_weight)
     if layout.activation == Activation.SOFTMAX and layout.background is None:
         return -math.inf
     return threshold if layout.activation == Activation.NONE else logit_bound(threshold, 1 - layout.iou_weight)
 
 
 def logit_bound(threshold: float, power: float = 1.0) -> float:
-    """Return a logit a hair under the least `z` for which `sigmoid(z) ** power` reaches `threshold`."""
+    """Return a logit slightly under the least `z` for which `sigmoid(z) ** power` reaches `threshold`."""
     probability = _loosen(threshold) ** (1 / power) if power > 0 else 0.0
     return math.log(probability / (1 - probability)) if probability > _TINY else -math.inf
 
 
-def _objectness_gate(threshold: float, heads: Sequence[Head], iou_weight: float) -> float:
-    """Return a hair under the least `objectness` for which `objectness^(1 - w) * iou^w * class` reaches `threshold`."""
+def _objectness_bound(threshold: float, heads: Sequence[Head], iou_weight: float) -> float:
+    """Return just under the least `objectness` for which `objectness^(1 - w) * iou^w * class` reaches `threshold`."""
     largest = 1 + PROBABILITY_SLACK
     for head in heads:
         if head.quantization is not None:

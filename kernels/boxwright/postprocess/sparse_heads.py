@@ -1,4 +1,4 @@
-"""Put a call's heads into the sparse form for the SDK, with the gate that would decode them."""
+"""Put a call's heads into the sparse form for the SDK, with the score filter that the server would apply."""
 
 import numpy as np
 
@@ -17,24 +17,31 @@ _DESCRIPTION_BYTES = 128  # about what the form adds to a header
 
 def to_sparse_heads(job: Job) -> list[HeadTensor] | None:
     """Return the heads in the caller's order, or None if the sparse form would not do, or would not be smaller."""
-    plan, arrays = job.plan, job.arrays
+    plan = job.plan
+    arrays = job.arrays
     if plan.has_sparse_heads or not arrays[0].size or not within_sparse_limits(plan, arrays):
         return None
-    passing, numbers, saved_bytes = _CPU.filter_rows(plan, arrays), [], 0
+    passing = _CPU.filter_rows(plan, arrays)
+    numbers = []
+    saved_bytes = 0
     for level, head, array in zip(plan.layout.level_of_head, plan.heads, arrays, strict=True):
-        numbers.append(own := passing[level].astype(_INDEX, copy=False))
-        saved_bytes += array.nbytes - len(own) * (head.shape.depth * array.itemsize + own.itemsize) - _DESCRIPTION_BYTES
+        indices = passing[level].astype(_INDEX, copy=False)
+        numbers.append(indices)
+        row_bytes = head.shape.depth * array.itemsize + indices.itemsize
+        saved_bytes += array.nbytes - len(indices) * row_bytes - _DESCRIPTION_BYTES
     if saved_bytes <= 0:
         return None
-    sparse: dict[int, HeadTensor] = (
-        dict(enumerate(map(_leave_empty, job.heads))) if len(job.heads) > len(arrays) else {}
-    )
+
+    sparse: dict[int, HeadTensor] = {}
+    has_unread_heads = len(job.heads) > len(arrays)
+    if has_unread_heads:
+        sparse = dict(enumerate(map(_leave_empty, job.heads)))
     if plan.prototypes:
         sparse[plan.prototypes.position] = job.heads[plan.prototypes.position]
-    for head, own, values in zip(plan.heads, numbers, _CPU.copy_rows(plan, arrays, numbers), strict=True):
+    for head, indices, values in zip(plan.heads, numbers, _CPU.copy_rows(plan, arrays, numbers), strict=True):
         given = job.heads[head.position]
         stored = Quantized(values, given.scale, given.zero_point) if isinstance(given, Quantized) else values
-        sparse[head.position] = Sparse(stored_values(given).shape, own, stored, plan.lowest_threshold)
+        sparse[head.position] = Sparse(stored_values(given).shape, indices, stored, plan.lowest_threshold)
     return [sparse[position] for position in range(len(sparse))]
 
 

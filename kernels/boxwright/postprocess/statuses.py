@@ -13,42 +13,53 @@ from boxwright.specs.options import MAX_MATRIX_CANDIDATES
 
 
 class Status(IntEnum):
-    """What can stop an image. `csrc/common/plan.h` has its twin."""
+    """What can stop an image. `csrc/common/plan.h` has the same enum."""
 
     SUCCESS = 0
     NON_FINITE_ROW = 1
-    """A row that passed the gate has a NaN, an infinite score, or a class id that is no class."""
+    """A filtered row has a NaN, an infinite score, or a class id that is no class."""
     HUGE_BOX = 2
+    """A candidate's box reaches so far that its overlaps cannot be computed."""
     TINY_SCALE = 3
     """A box was finite until it went back to its image."""
     CROWDED_CLASS = 4
     """A class has too many candidates for Matrix NMS."""
     OVER_BUDGET = 5
+    """The native core stopped because the request's budget was spent."""
 
 
 class StatusError(Exception):
     """A back end raises this, and `explain_status` turns it into what the caller sees."""
 
-    def __init__(self, fault: int, image: int, culprit: int = 0) -> None:
-        self.fault, self.image, self.culprit = fault, image, culprit
+    def __init__(self, status: int, image: int, index: int = 0) -> None:
+        """`index` is the row, or for `CROWDED_CLASS` the class, that the status is about."""
+        self.status = status
+        self.image = image
+        self.index = index
 
 
 class RowValues:
     """One row of a call's tensors, from which an error message picks the value to name."""
 
     def __init__(self, plan: Plan, arrays: Sequence[Stored], image: int, row: int) -> None:
-        counts, at = plan.count_rows(arrays), 0
-        while row >= counts[at]:
-            row, at = row - counts[at], at + 1
-        self.level: Level = plan.layout.levels[at]
-        self._plan, self._arrays, self._image, self._row = plan, arrays, image, row
+        """`row` counts through all the levels."""
+        level_rows = plan.count_rows(arrays)
+        level_index = 0
+        while row >= level_rows[level_index]:
+            row -= level_rows[level_index]
+            level_index += 1
+        self.level: Level = plan.layout.levels[level_index]
+        self._plan = plan
+        self._arrays = arrays
+        self._image = image
+        self._row = row
 
     def locate(self, *spans: Span | None) -> list[TensorValue]:
-        return [
-            value
-            for span in filter(None, spans)
-            for value in self._plan.heads[span.head].locate(self._arrays[span.head], self._image, self._row, span)
-        ]
+        """Return the row's values in those spans, each with its position in the caller's tensor."""
+        values: list[TensorValue] = []
+        for span in filter(None, spans):
+            values += self._plan.heads[span.head].locate(self._arrays[span.head], self._image, self._row, span)
+        return values
 
     def scores(self) -> list[TensorValue]:
         """Return all the values that go into the row's scores."""
@@ -56,42 +67,45 @@ class RowValues:
 
 
 def explain_status(plan: Plan, arrays: Sequence[Stored], error: StatusError) -> InputError:
-    if error.fault == Status.TINY_SCALE:
+    """Return the error that a caller sees for a back end's status, naming the value or the option to change."""
+    if error.status == Status.TINY_SCALE:
         field = f"images[{error.image}]"
         return NotFiniteError(f"{field} has so small a scale that a box is not finite.", field)
-    if error.fault == Status.CROWDED_CLASS:
-        where = "An image has" if plan.options.class_agnostic else f"Class {error.culprit} has"
+    if error.status == Status.CROWDED_CLASS:
+        subject = "An image" if plan.options.class_agnostic else f"Class {error.index}"
         return OverLimitError(
-            f"{where} more than {MAX_MATRIX_CANDIDATES} candidates, the limit for Matrix NMS. "
+            f"{subject} has more than {MAX_MATRIX_CANDIDATES} candidates, the limit for Matrix NMS. "
             "Raise options.score_threshold, or set options.nms to 'greedy'.",
             "options.nms",
         )
-    row = RowValues(plan, arrays, error.image, error.culprit)
+    row = RowValues(plan, arrays, error.image, error.index)
     box = row.locate(row.level.box, row.level.angle)
-    if error.fault == Status.HUGE_BOX:
+    if error.status == Status.HUGE_BOX:
         return not_finite_error(box)
     return _explain_class_id(plan, row) or explain_scores(row.scores(), box)
 
 
 def explain_scores(scores: list[TensorValue], box: list[TensorValue]) -> NotFiniteError:
-    """Name a NaN among a row's values, or else its largest score. Minus infinity is a lesser suspect than plus."""
-    has_infinity = any(one.value == math.inf for one in scores)
-    return not_finite_error([one for one in scores if not (has_infinity and one.value == -math.inf)], box)
+    """Name a NaN among a row's values, or else its largest score. Plus infinity is named before minus infinity."""
+    if any(score.value == math.inf for score in scores):
+        scores = [score for score in scores if score.value != -math.inf]
+    return not_finite_error(scores, box)
 
 
 def _explain_class_id(plan: Plan, row: RowValues) -> InputError | None:
-    if row.level.class_id is None:
+    """Return an error if the row names its class with a finite value that is no class."""
+    span = row.level.class_id
+    if span is None:
         return None
-    head, (given,), num_classes = (
-        plan.heads[row.level.class_id.head],
-        row.locate(row.level.class_id),
-        plan.layout.num_classes,
-    )
+    (given,) = row.locate(span)
     if not math.isfinite(given.value):
         return None
+    head = plan.heads[span.head]
+    num_classes = plan.layout.num_classes
     value = head.dequantize_one(given.value)
-    if (head.quantization or value.is_integer()) and PADDING_CLASS <= round(value) < num_classes:
+    is_whole = head.quantization is not None or value.is_integer()
+    if is_whole and round(value) in range(PADDING_CLASS, num_classes):
         return None
     meaning = f", which stands for {value:g}" if head.quantization else ""
-    wanted = f"a class is a whole number from 0 to {num_classes - 1}. Check family and num_classes"
-    return BadArgumentError(f"{given}{meaning}, but {wanted}.", given.field)
+    rule = f"a class is a whole number from 0 to {num_classes - 1}. Check family and num_classes"
+    return BadArgumentError(f"{given}{meaning}, but {rule}.", given.field)

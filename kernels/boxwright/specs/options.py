@@ -1,10 +1,10 @@
-"""The options of `detect` and `nms`."""
+"""The options of `detect` and `nms`, which say which boxes to keep, and the facts about each NMS method."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from typing import Annotated, Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
@@ -16,6 +16,7 @@ from boxwright.core.tensors import Array
 from boxwright.core.validation import Count, Fraction, Index, ParseWith, parse, parse_key, parse_mapping, parser_for
 
 MAX_CACHED_OPTIONS = 256
+_MAX_SUGGESTED_LABELS = 2000  # Searching more for a likely spelling would be slow.
 
 MAX_MATRIX_CANDIDATES = 4096
 """The most in one class. Matrix NMS cannot stop early, and may have to compare every pair."""
@@ -25,6 +26,11 @@ NmsKind = Literal["greedy", "fast", "matrix", "none"]
 
 Every `match` on it returns from each case and has no default, so that mypy reports a method that one lacks.
 """
+
+
+_parse_id = parser_for(Index)
+_parse_label = parser_for(str)
+_parse_fraction = parser_for(Fraction)
 
 
 class NmsMethod(NamedTuple):
@@ -48,17 +54,14 @@ class NmsMethod(NamedTuple):
                 return min(candidates, self.max_class_size * classes)
 
 
-_read_id, _read_name, _read_fraction = parser_for(Index), parser_for(str), parser_for(Fraction)
+def _parse_class(value: object, field: str) -> Any:
+    return _parse_label(value, field) if isinstance(value, str) else _parse_id(value, field)
 
 
-def _read_class(value: object, field: str) -> Any:
-    return (_read_name if isinstance(value, str) else _read_id)(value, field)
-
-
-def _read_thresholds(value: object, field: str) -> dict[Any, float]:
+def _parse_thresholds(value: object, field: str) -> dict[Any, float]:
     """Keys that are text stay so, since only the labels show whether digits are a label or an id."""
     return {
-        _read_class(key, field): _read_fraction(threshold, f"{field}[{describe_value(parse_key(key))}]")
+        _parse_class(key, field): _parse_fraction(threshold, f"{field}[{describe_value(parse_key(key))}]")
         for key, threshold in parse_mapping(value, field).items()
     }
 
@@ -69,9 +72,9 @@ class Options:
 
     score_threshold: Fraction = 0.25
     """A candidate needs a score at or above this."""
-    class_thresholds: Annotated[dict[Any, Fraction], ParseWith(_read_thresholds)] = field(default_factory=dict)
+    class_thresholds: Annotated[dict[Any, Fraction], ParseWith(_parse_thresholds)] = field(default_factory=dict)
     """Thresholds by class id or label, which override `score_threshold`. Write `id:7` or `label:7` if 7 is both."""
-    classes: tuple[Annotated[int, ParseWith(_read_class, shown_as=Index | str)], ...] | None = None
+    classes: tuple[Annotated[int, ParseWith(_parse_class, shown_as=Index | str)], ...] | None = None
     """The class ids or labels to keep; all of them by default."""
     multi_label: bool = False
     """Make a candidate of every class of a box, not only of its best."""
@@ -97,19 +100,22 @@ class Options:
     @cached_property
     def given(self) -> dict[str, Any]:
         """The options that override a spec's. `parse_options` puts here all that the caller named."""
-        usual = vars(Options())
-        return {name: value for name in usual if (value := getattr(self, name)) != usual[name]}
+        defaults = vars(Options())
+        return {name: getattr(self, name) for name, default in defaults.items() if getattr(self, name) != default}
 
     def resolve(self, defaults: "Options | None", labels: Sequence[str] | None, num_classes: int) -> "Options":
         """Return the options in force: these, over a spec's `defaults`, with every class as a checked id."""
         options = replace(defaults, **self.given) if defaults else self
         if not options.by_class:
             return options
-        find, classes, thresholds = _ClassFinder(labels, num_classes), options.classes, dict[int, float]()
+        finder = _ClassFinder(labels, num_classes)
+        thresholds: dict[int, float] = {}
         for key, threshold in options.class_thresholds.items():
-            thresholds |= dict.fromkeys(find.by_key(key, "options.class_thresholds"), threshold)
-        if classes is not None:
-            classes = tuple(class_id for key in dict.fromkeys(classes) for class_id in find(key, "options.classes"))
+            thresholds |= dict.fromkeys(finder.find_key(key, "options.class_thresholds"), threshold)
+        classes = None
+        if options.classes is not None:
+            matches = [finder.find(key, "options.classes") for key in dict.fromkeys(options.classes)]
+            classes = tuple(chain.from_iterable(matches))
         return replace(options, classes=classes, class_thresholds=thresholds)
 
     def states_nms(self, defaults: "Options | None") -> bool:
@@ -185,18 +191,18 @@ class _ClassFinder:
         for class_id, label in enumerate(labels or ()):
             self._ids.setdefault(label, []).append(class_id)
 
-    def by_key(self, key: int | str, field: str) -> list[int]:
+    def find_key(self, key: int | str, field: str) -> list[int]:
         """Find the classes for a mapping's key. JSON and TOML write every key as text, even one that is an id.
 
-        Digits that are one class's label and another's id are refused. `label:7` and `id:7` say which is meant.
+        Digits that are one class's label and another's id are rejected. `label:7` and `id:7` say which is meant.
         """
         if not isinstance(key, str):
-            return self(key, field)
+            return self.find(key, field)
         if key not in self._ids:
             kind, _, rest = key.partition(":")
             if kind == "label" and rest in self._ids:
                 return self._ids[rest]
-            return self(parse_key(rest) if kind == "id" and rest.isdecimal() else key, field)
+            return self.find(parse_key(rest) if kind == "id" and rest.isdecimal() else key, field)
         class_id = parse_key(key)
         if isinstance(class_id, int) and class_id < self._num_classes and self._ids[key] != [class_id]:
             raise BadArgumentError(
@@ -206,36 +212,36 @@ class _ClassFinder:
             )
         return self._ids[key]
 
-    def __call__(self, key: int | str, field: str) -> list[int]:
+    def find(self, key: int | str, field: str) -> list[int]:
+        """Find the classes that have a label, or else the one that has an id."""
         if isinstance(key, str) and key in self._ids:
             return self._ids[key]
-        if isinstance(class_id := parse_key(key), str):
-            why = (
-                f"which is not a label.{suggest_name(class_id, islice(self._ids, 2000))}"
-                if self._ids
-                else "but there are no labels."
-            )
-            raise BadArgumentError(f"{field} has {describe_value(key)}, {why}", field)
+        class_id = parse_key(key)
+        if isinstance(class_id, str):
+            reason = "but there are no labels."
+            if self._ids:
+                reason = f"which is not a label.{suggest_name(class_id, islice(self._ids, _MAX_SUGGESTED_LABELS))}"
+            raise BadArgumentError(f"{field} has {describe_value(key)}, {reason}", field)
         if class_id >= self._num_classes:
             message = f"{field} has class {class_id}, but the class ids are 0 to {self._num_classes - 1}."
             raise BadArgumentError(message, field)
         return [class_id]
 
 
-def _read_options(value: Any, field: str) -> Options:
+def _parse_options(value: Any, field: str) -> Options:
     options = parse(Options, value, field)
     vars(options)["given"] = {name: getattr(options, name) for name in getattr(value, "given", value)}
     return options
 
 
-parse_options = cache_parser(_read_options, capacity=MAX_CACHED_OPTIONS)
+parse_options = cache_parser(_parse_options, capacity=MAX_CACHED_OPTIONS)
 """Parses a mapping of options. Equal ones usually give the same object, by which a plan is then found."""
 
 GivenOptions = Annotated[Options, ParseWith(parse_options)]
 
 
 def merge_options(options: Mapping[str, Any] | None, keywords: Mapping[str, Any]) -> Any:
-    """Python callers may give options as one mapping, as keywords, or both; keywords win."""
+    """Return the options that a Python caller gave as one mapping, as keywords, or as both. Keywords win."""
     if options is None:
         return keywords
-    return {**options, **keywords} if isinstance(options, Mapping) else options  # which `read` refuses
+    return {**options, **keywords} if isinstance(options, Mapping) else options  # The parser rejects it.

@@ -235,11 +235,9 @@ def _join(parts: Sequence[Any]) -> Any:
 
 def _find_best_classes(values: Array, background: int | None) -> Array:
     """Return each row's class of highest value but the background, with the lowest id on a tie."""
-    class_ids: Array
-    if background is None:
-        class_ids = values.argmax(axis=1)
-    else:
-        class_ids = np.delete(values, background, axis=1).argmax(axis=1)
+    foreground = values if background is None else np.delete(values, background, axis=1)
+    class_ids: Array = foreground.argmax(axis=1)
+    if background is not None:
         class_ids += class_ids >= background
     return class_ids
 
