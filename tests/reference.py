@@ -1,4 +1,4 @@
-"""The maths written the slow, obvious way: one box at a time, in Python floats, with no gate."""
+"""The math written the slow, obvious way: candidate box rank a time, in Python floats, with no score filter."""
 
 import math
 
@@ -22,7 +22,7 @@ def select(rows, options, background=None):
     def reaches(score, class_id):
         return score >= options["class_thresholds"].get(class_id, options["score_threshold"])
 
-    def are_rivals(class_id, other):
+    def same_group(class_id, other):
         return options["class_agnostic"] or class_id == other
 
     candidates = []
@@ -33,29 +33,54 @@ def select(rows, options, background=None):
             if wanted and reaches(scores[class_id], class_id):
                 candidates.append((scores[class_id], row, class_id))
     if options["nms"] == "matrix":
-        decayed = _decayed(_ranked(candidates), [box for box, _, _ in rows], are_rivals)
+        decayed = _decayed(_ranked(candidates), [box for box, _, _ in rows], same_group)
         candidates = [(score, row, class_id) for score, row, class_id in decayed if reaches(score, class_id)]
+    if options["nms"] == "soft":
+        boxes = [box for box, _, _ in rows]
+        candidates = soft_nms(candidates, lambda a, b: iou(boxes[a], boxes[b]), options, reaches, same_group)
     kept = []
     for score, row, class_id in _ranked(candidates):
-        rivals = (rows[other][0] for _, other, its_class in kept if are_rivals(class_id, its_class))
-        if options["nms"] != "greedy" or all(iou(rows[row][0], rival) <= options["iou_threshold"] for rival in rivals):
+        kept_boxes = (rows[other][0] for _, other, its_class in kept if same_group(class_id, its_class))
+        if options["nms"] != "greedy" or all(
+            iou(rows[row][0], kept_box) <= options["iou_threshold"] for kept_box in kept_boxes
+        ):
             kept.append((score, row, class_id))
         if len(kept) > options["max_detections"]:
             break
     return kept[: options["max_detections"]], len(kept) > options["max_detections"]
 
 
+def soft_nms(candidates, overlap_of_rows, options, reaches, same_group):
+    """Every `(score, row, class id)` that Soft-NMS keeps, best first."""
+    kept = []
+    while candidates:
+        best, *others = _ranked(candidates)
+        kept.append(best)
+        _, best_row, best_class = best
+        candidates = []
+        for score, row, class_id in others:
+            overlap = overlap_of_rows(row, best_row) if same_group(class_id, best_class) else 0
+            decayed = score * math.exp(-overlap * overlap / options["soft_sigma"])
+            if reaches(decayed, class_id):
+                candidates.append((decayed, row, class_id))
+    return kept
+
+
 def _ranked(candidates):
-    return sorted(candidates, key=lambda one: (-one[0], one[1], one[2]))
+    return sorted(candidates, key=lambda candidate: (-candidate[0], candidate[1], candidate[2]))
 
 
-def _decayed(ranked, boxes, are_rivals):
-    most = []
-    for at, (score, row, class_id) in enumerate(ranked):
-        better = enumerate(ranked[:at])
-        ious = {j: iou(boxes[row], boxes[other]) for j, (_, other, its) in better if are_rivals(class_id, its)}
-        most.append(max(ious.values(), default=0))
-        yield score * min(((1 - ious[j]) / (1 - most[j]) for j in ious if most[j] != 1), default=1), row, class_id
+def _decayed(ranked, boxes, same_group):
+    max_overlaps = []
+    for rank, (score, row, class_id) in enumerate(ranked):
+        better = enumerate(ranked[:rank])
+        ious = {j: iou(boxes[row], boxes[other]) for j, (_, other, its) in better if same_group(class_id, its)}
+        max_overlaps.append(max(ious.values(), default=0))
+        yield (
+            score * min(((1 - ious[j]) / (1 - max_overlaps[j]) for j in ious if max_overlaps[j] != 1), default=1),
+            row,
+            class_id,
+        )
 
 
 def to_image(box, image, input_size, resize, clip):

@@ -51,7 +51,7 @@ def test_ten_times_the_boxes_take_about_ten_times_the_comparisons(cpu, scene):
     assert many <= min(20 * few, 2**27 // 8), "the server's default limit must be far off"
 
 
-@pytest.mark.parametrize("nms", ["greedy", "matrix"])
+@pytest.mark.parametrize("nms", ["greedy", "matrix", "soft"])
 def test_only_boxes_of_one_class_are_rivals_among_very_many_classes(cpu, nms):
     """The native core has fewer trees than this has classes."""
     scores = np.full((1, 2, 40_000), 0.5, "f4")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, ops
+from tests import reference
 
 FIELDS = {"family": "table", "input_size": {"height": 99, "width": 99}, "num_classes": 2, "box_format": "cxcywh"}
 DETECTOR = Detector(**FIELDS, columns=[["box", "angle", "score", "class_id"]], rotated=True)
@@ -105,3 +106,21 @@ def test_nms_keeps_what_the_slow_version_does(backend, nms, overlap, is_turned):
             (found,) = ops.nms([boxes], [np.eye(2)[rows[:, 6].astype(int)] * rows[:, 5:6]], options, backend=backend)
         assert (found.indices.tolist(), found.truncated) == (wanted[:most], len(wanted) > most)
     assert len(wanted) < 620
+
+
+@pytest.mark.parametrize("overlap", ["iou", "ios", "probiou"])
+def test_soft_nms_of_rotated_boxes(backend, overlap):
+    shapes = np.random.default_rng(2).uniform([0, 0, 4, 2, -1], [70, 70, 30, 9, 2], (50, 5))
+    rows = np.column_stack([shapes, np.linspace(1, 0.3, 50), np.zeros(50)])
+    options = {"nms": "soft", "soft_sigma": 0.3, "overlap": overlap, "clip": False, "return_indices": True}
+    (found,) = DETECTOR.detect([rows[None]], options=options, backend=backend)
+    wanted = reference.soft_nms(
+        [(score, row, 0) for row, score in enumerate(rows[:, 5])],
+        lambda a, b: obvious_overlap(overlap, shapes[a], shapes[b]),
+        options,
+        reaches=lambda score, _: score >= 0.25,
+        same_group=lambda *_: True,
+    )
+    assert found.indices.tolist() == [row for _, row, _ in wanted]
+    np.testing.assert_allclose(found.scores, [score for score, _, _ in wanted], rtol=1e-6)
+    assert 10 < len(wanted) < 50

@@ -46,6 +46,7 @@ def kept_heap(count, **options):
     [
         kept_heap(2000),
         kept_heap(2000, nms="matrix"),
+        kept_heap(2000, nms="soft", score_threshold=0),
         *(
             frame(route, **next(iter(EXAMPLES[route].values())))
             for route in ("evaluate", "yolo_loss", "yolov3_loss", "multibox_target", "ssd_loss")

@@ -13,7 +13,17 @@ from boxwright.core.cache import cache_parser
 from boxwright.core.errors import BadArgumentError, describe_value, suggest_name
 from boxwright.core.geometry import Overlap
 from boxwright.core.tensors import Array
-from boxwright.core.validation import Count, Fraction, Index, ParseWith, parse, parse_key, parse_mapping, parser_for
+from boxwright.core.validation import (
+    Count,
+    Fraction,
+    Index,
+    ParseWith,
+    Positive,
+    parse,
+    parse_key,
+    parse_mapping,
+    parser_for,
+)
 
 MAX_CACHED_OPTIONS = 256
 _MAX_SUGGESTED_LABELS = 2000  # Searching more for a likely spelling would be slow.
@@ -21,7 +31,7 @@ _MAX_SUGGESTED_LABELS = 2000  # Searching more for a likely spelling would be sl
 MAX_MATRIX_CANDIDATES = 4096
 """The most in one class. Matrix NMS cannot stop early, and may have to compare every pair."""
 
-NmsKind = Literal["greedy", "fast", "matrix", "none"]
+NmsKind = Literal["greedy", "fast", "matrix", "soft", "none"]
 """The NMS methods, in the order of `enum class Nms` in `csrc/common/nms.h`.
 
 Every `match` on it returns from each case and has no default, so that mypy reports a method that one lacks.
@@ -81,9 +91,11 @@ class Options:
     class_agnostic: bool = False
     """Let a box suppress boxes of other classes."""
     nms: NmsKind = "greedy"
-    """With `fast`, a box that was itself dropped still drops others. `matrix` lowers scores, and has no threshold."""
+    """With `fast`, a box that was itself dropped still drops others. `matrix` and `soft` lower scores instead."""
     iou_threshold: Fraction = 0.45
     """A candidate is dropped if its overlap with a better one that is kept is above this."""
+    soft_sigma: Positive = 0.5
+    """With `soft`, each kept box multiplies the scores that remain by `exp(-overlap² / soft_sigma)`."""
     overlap: Overlap = "iou"
     """`ios` is the intersection over the smaller box, and `probiou` takes boxes for Gaussians."""
     max_detections: Count = 300
@@ -132,6 +144,8 @@ class Options:
                 return NmsMethod("better")
             case "matrix":
                 return NmsMethod("better", decays_scores=True, max_class_size=MAX_MATRIX_CANDIDATES)
+            case "soft":
+                return NmsMethod("kept", decays_scores=True)
             case "none":
                 return NmsMethod("nothing")
 
@@ -174,6 +188,7 @@ class OptionKeywords(TypedDict, total=False):
     class_agnostic: bool
     nms: NmsKind
     iou_threshold: float
+    soft_sigma: float
     overlap: Overlap
     max_detections: int
     clip: bool

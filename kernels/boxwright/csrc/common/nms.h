@@ -7,7 +7,7 @@
 namespace boxwright {
 
 // In the order of `NmsKind` in specs/options.py. No switch on it has a default, so a missing case fails the build.
-enum class Nms { GREEDY, FAST, MATRIX, NONE };
+enum class Nms { GREEDY, FAST, MATRIX, SOFT, NONE };
 
 // A plan's options. postprocess/structs.py has the ctypes mirror. Each double is used as a `real`.
 struct SelectionParams {
@@ -18,7 +18,7 @@ struct SelectionParams {
     double width, height;  // of the network's input
 
     // Every field of `Options` that is a float, in its order there.
-    double score_threshold, iou_threshold, merge_threshold;
+    double score_threshold, iou_threshold, soft_sigma, merge_threshold;
 
     HOST_DEVICE real threshold_of(int class_id) const {
         return thresholds ? thresholds[class_id] : real(score_threshold);
@@ -29,6 +29,12 @@ struct SelectionParams {
 
     HOST_DEVICE real overlap_of(const Shape& a, const Shape& b) const {
         return is_plain_iou() ? a.box.iou(b.box) : measure_overlap(overlap, a, b);
+    }
+
+    // What Soft-NMS multiplies a score by for its overlap with a kept box. A tiny sigma may round to 0.
+    HOST_DEVICE real soft_decay(real overlap_value) const {
+        const real square = overlap_value * overlap_value;
+        return square > 0 ? exponential(-square / real(soft_sigma)) : 1;
     }
 
     // Whether a box reaches so far that its overlaps cannot be computed.

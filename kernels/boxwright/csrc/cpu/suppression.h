@@ -19,10 +19,18 @@ struct IndexedBox {
     real max_overlap;  // in Matrix NMS, its largest overlap with a better box
 };
 
+// A candidate that Soft-NMS has neither kept nor dropped.
+struct Undecided {
+    bits_t sort_key;  // of its score so far
+    int candidate;
+    int decayed_by;  // how many of the kept boxes that score allows for
+};
+
 struct NmsBuffers {
     Ranking ranking;
     BoxIndex index;
     Buffer<IndexedBox> indexed;
+    Buffer<Undecided> undecided;
 };
 
 // Runs NMS on one image. Each function that returns a bool for success has set the summary's status if it fails.
@@ -38,6 +46,7 @@ public:
           ranking(buffers.ranking),
           index(buffers.index),
           indexed(buffers.indexed),
+          undecided(buffers.undecided),
           meter(meter),
           detections(detections),
           summary(summary) {}
@@ -48,6 +57,7 @@ public:
             case Nms::GREEDY: return params.is_plain_iou() ? greedy_nms_by_iou() : greedy_nms();
             case Nms::FAST: return fast_nms();
             case Nms::MATRIX: return vectorized([&] { return decay_by_matrix(); }) && keep_all();
+            case Nms::SOFT: return vectorized([&] { return decay_softly(); }) && keep_all();
             case Nms::NONE: return keep_all();
         }
         throw std::invalid_argument("The native core does not know this NMS method. Install Boxwright again.");
@@ -62,6 +72,7 @@ private:
     Ranking& ranking;
     BoxIndex& index;
     Buffer<IndexedBox>& indexed;
+    Buffer<Undecided>& undecided;
     BudgetMeter& meter;
     Buffer<Detection>& detections;
     Summary& summary;
@@ -137,6 +148,81 @@ private:
             }
         }
         return true;
+    }
+
+    // Soft-NMS: leave only the kept candidates, with their decayed scores, and at most one more than `max_detections`.
+    //
+    // Scores only fall, so a candidate need not be decayed until it comes to the top of a heap. If the boxes that were
+    // kept meanwhile leave its score as it is, it is the best that remains. Otherwise it goes back in.
+    bool decay_softly() {
+        if (!check_for_huge_boxes()) return false;
+        const size_t wanted = size_t(params.max_detections) + 1;
+        start_index(wanted, 0);
+        const auto is_worse = [&](const Undecided& a, const Undecided& b) {
+            if (a.sort_key != b.sort_key) return a.sort_key > b.sort_key;
+            return with_decayed_score(b) < with_decayed_score(a);
+        };
+        undecided.resize(candidates.size());
+        for (size_t i = 0; i < candidates.size(); ++i) undecided[i] = {candidates[i].sort_key, int(i), 0};
+        std::make_heap(undecided.begin(), undecided.end(), is_worse);
+
+        Buffer<Candidate> kept;
+        Buffer<int> nearby;
+        while (undecided.size() && kept.size() < wanted) {
+            std::pop_heap(undecided.begin(), undecided.end(), is_worse);
+            Undecided& top = undecided[undecided.size() - 1];
+            const Candidate candidate = with_decayed_score(top);
+            const Box bounds = bounds_of(candidate, 0);
+            list_nearby(candidate, bounds, top.decayed_by, nearby);
+            const Shape shape = shape_of(candidate.filtered_row);
+            real score = score_of(top.sort_key);
+            for (const int position : nearby) score *= params.soft_decay(overlap_with(shape, position));
+            if (meter.is_spent(index.pairs())) return summary.fail(OVER_BUDGET);
+
+            if (sort_key_of(score) == top.sort_key) {
+                kept.push_back(candidate);
+                add_to_index(candidate, bounds);
+                undecided.resize(undecided.size() - 1);
+            } else if (score >= params.threshold_of(candidate.class_id)) {
+                top = {sort_key_of(score), top.candidate, int(kept.size())};
+                std::push_heap(undecided.begin(), undecided.end(), is_worse);
+            } else {
+                undecided.resize(undecided.size() - 1);
+            }
+        }
+        std::copy(kept.begin(), kept.end(), candidates.resize(kept.size()));
+        return true;
+    }
+
+    Candidate with_decayed_score(const Undecided& entry) const {
+        const Candidate& candidate = candidates[entry.candidate];
+        return {entry.sort_key, candidate.filtered_row, candidate.class_id};
+    }
+
+    // List the indexed boxes from position `first` on that may overlap a candidate. They come in the order in which
+    // they were kept, since the order of the factors decides a score's last bit.
+    void list_nearby(const Candidate& candidate, const Box& bounds, int first, Buffer<int>& nearby) {
+        constexpr int MAX_SCANNED = 16;  // so few are quicker to scan than to search for among all the others
+        const int end = int(indexed.size());
+        nearby.resize(0);
+        if (end - first <= MAX_SCANNED) {
+            for (int position = first; position < end; ++position) {
+                if (indexed[position].group == group_of(candidate)) nearby.push_back(position);
+            }
+            index.pairs() += nearby.size();
+            return;
+        }
+        search_index(candidate, bounds, 0, [&](int position) {
+            if (position >= first) nearby.push_back(position);
+            return false;
+        });
+        sort_without_repeats(nearby);
+    }
+
+    // A sort recurses, so it must stay out of `vectorized`.
+    __attribute__((noinline)) static void sort_without_repeats(Buffer<int>& values) {
+        std::sort(values.begin(), values.end());
+        values.resize(std::unique(values.begin(), values.end()) - values.begin());
     }
 
     // Offer the candidates to `is_kept`, best first. Whether one is kept depends only on better ones, so this stops

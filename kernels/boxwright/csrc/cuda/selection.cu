@@ -4,6 +4,7 @@
 
 #include "matrix_nms.cuh"
 #include "ranking.cuh"
+#include "soft_nms.cuh"
 #include "suppression.cuh"
 
 namespace boxwright {
@@ -45,6 +46,7 @@ extern "C" __global__ void decay_scores(const __grid_constant__ Batch batch) {
         const Group group = {batch, image, id, batch.candidates + image * batch.candidate_capacity, count};
         switch (batch.params.nms) {
             case Nms::MATRIX: decay_by_matrix(group); break;
+            case Nms::SOFT: decay_softly(group); break;
             case Nms::GREEDY:
             case Nms::FAST:
             case Nms::NONE: break;
@@ -66,7 +68,8 @@ extern "C" __global__ void __launch_bounds__(SELECTION_THREADS) select_detection
     switch (batch.params.nms) {
         case Nms::GREEDY: dropped_by = DroppedBy::KEPT_BOXES; break;
         case Nms::FAST: dropped_by = DroppedBy::BETTER_BOXES; break;
-        case Nms::MATRIX: ranking = Ranking(spare, counts.decayed, listed); break;
+        case Nms::MATRIX:
+        case Nms::SOFT: ranking = Ranking(spare, counts.decayed, listed); break;
         case Nms::NONE: break;
     }
     Suppressor nms = {batch, image, dropped_by, batch.detections + image * batch.detection_capacity};

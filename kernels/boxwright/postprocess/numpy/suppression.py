@@ -3,13 +3,17 @@
 Only boxes of one group affect each other. A group is a class, or all the classes with `class_agnostic`.
 """
 
+import heapq
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from itertools import chain
+from functools import partial
+from itertools import chain, islice
 
 import numpy as np
 
 from boxwright.core.budget import Budget
+from boxwright.core.geometry import find_reach, ious, measure_overlaps
+from boxwright.core.numerics import chunks
 from boxwright.core.sweep_index import SweepIndex
 from boxwright.core.tensors import Array
 from boxwright.postprocess.numpy.decoder import Candidates, FilteredRows, apply_thresholds
@@ -20,6 +24,10 @@ from boxwright.specs.options import MAX_MATRIX_CANDIDATES
 _MIN_BLOCK = 512
 _MAX_BLOCK = 2**16  # NMS takes some 200 bytes for each box of a block.
 _CROWD_PAIRS = 2**14  # With this many more overlapping pairs than boxes, listing them all would be slow.
+_SOFT_BYTES_PER_CANDIDATE = 300
+_SOFT_BYTES_PER_GROUP = 4000
+_COPIES_PER_CODE = 5  # Decoding a box holds up to so many copies of its raw values.
+_VALUES_PER_OVERLAP = 64  # Measuring one overlap of rotated boxes takes about so many.
 
 _FindKept = Callable[[SweepIndex, int], Array]
 """Takes boxes, best first, and how many of them were decided earlier. Returns the positions of the others it keeps."""
@@ -46,6 +54,8 @@ class Suppressor:
                 return self._keep_best(candidates, _find_kept_fast, dropped_boxes_suppress=True)
             case "matrix":
                 return self._keep_best(self._decay_by_matrix(candidates))
+            case "soft":
+                return self._keep_best(self._decay_softly(candidates))
             case "none":
                 return self._keep_best(candidates)
 
@@ -117,6 +127,59 @@ class Suppressor:
         scores = candidates.scores.copy()
         scores[order] *= factors
         return apply_thresholds(self.plan, candidates._replace(scores=scores))
+
+    def _decay_softly(self, candidates: Candidates) -> Candidates:
+        """Return the candidates that Gaussian Soft-NMS keeps, up to one more than `max_detections`, with new scores."""
+        groups = self._find_groups(candidates)
+        by_group = groups.argsort(kind="stable")
+        group_starts = np.diff(groups[by_group]).nonzero()[0] + 1
+        code_bytes = _COPIES_PER_CODE * self.rows.codes.shape[1] * self.rows.codes.itemsize
+        self.budget.check_memory(
+            len(groups) * (_SOFT_BYTES_PER_CANDIDATE + code_bytes) + len(group_starts) * _SOFT_BYTES_PER_GROUP
+        )
+        if not len(groups):
+            return candidates
+        boxes = self._decode_all(candidates)
+        thresholds = self.plan.thresholds()[candidates.class_ids]
+        takers = [
+            self._take_softly(members, candidates.scores[members], thresholds[members], boxes.take(members, axis=1))
+            for members in np.split(by_group, group_starts)
+        ]
+        taken = list(islice(heapq.merge(*takers), self.plan.options.max_detections + 1))
+        positions = np.array([position for _, position in taken])
+        scores = np.array([-negated for negated, _ in taken], self.plan.real)
+        return candidates.take(positions)._replace(scores=scores)
+
+    def _take_softly(
+        self, members: Array, scores: Array, thresholds: Array, boxes: Array
+    ) -> Iterator[tuple[float, int]]:
+        """Yield the negated score and the position of each box of one group that Soft-NMS keeps, best first.
+
+        It overwrites `scores`, in which minus infinity then marks a box that was taken or dropped.
+        """
+        options = self.plan.options
+        sigma = self.plan.real(options.soft_sigma)
+        is_plain_iou = options.overlap == "iou" and len(boxes) == 4
+        measure = ious if is_plain_iou else partial(measure_overlaps, options.overlap)
+        left, top, right, bottom = boxes if is_plain_iou else find_reach(options.overlap, 0, boxes)
+        self.budget.check_time()
+        while True:
+            best = scores.argmax()
+            if scores[best] == -np.inf:
+                return
+            yield -scores.item(best), members.item(best)
+            scores[best] = -np.inf
+            self.budget.spend_on_nms(len(scores) - 1)
+            meets_in_x = (left < right[best]) & (right > left[best])
+            meets_in_y = (top < bottom[best]) & (bottom > top[best])
+            nearby = (meets_in_x & meets_in_y & (scores > -np.inf)).nonzero()[0]
+            for chunk in chunks(len(nearby), _VALUES_PER_OVERLAP):
+                others = nearby[chunk]
+                squares = np.square(
+                    measure(boxes.take(others, axis=1), boxes[:, best, None].repeat(len(others), axis=1))
+                )
+                decayed = scores[others] * np.where(squares > 0, np.exp(-squares / sigma), 1)  # Sigma may round to 0.
+                scores[others] = np.where(decayed >= thresholds[others], decayed, -np.inf)
 
     def _decode_all(self, candidates: Candidates) -> Array:
         """Return every candidate's box. A method that decays scores may compare any, so none may be huge."""
