@@ -1,4 +1,4 @@
-"""Callers that each send a ready-made request as soon as their last is answered. They cost little themselves."""
+"""Callers that each send a ready-made request as soon as their last has its response. They cost little themselves."""
 
 import asyncio
 import re
@@ -11,14 +11,15 @@ import numpy as np
 from benchmarks.wire_forms import Form
 
 _MIN_CALLS_EACH = 2
-_GREETING = b"GET /v1/info HTTP/1.1\r\nHost: localhost\r\n\r\n"  # so that connecting is not timed
+_GREETING = b"GET /v1/info HTTP/1.1\r\nHost: localhost\r\n\r\n"  # It is sent first, so that connecting is not timed.
 
 
 class Load(NamedTuple):
+    """The calls that a server finished each second, and their median and 99th percentile in milliseconds."""
+
     per_second: float
     p50: float
     p99: float
-    """In milliseconds, as is `p50`."""
 
 
 class Caller:
@@ -30,28 +31,34 @@ class Caller:
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
     async def call(self, request: bytes) -> bytes:
-        """Return the body of a success."""
-        loop, answer = asyncio.get_running_loop(), b""
+        """Send a request, and return the body of its success."""
+        loop = asyncio.get_running_loop()
         await loop.sock_sendall(self._socket, request)
+        response = b""
         while True:
-            answer += (chunk := await loop.sock_recv(self._socket, 2**16))
-            head, ended, body = answer.partition(b"\r\n\r\n")
-            if ended and (length := re.search(rb"content-length: (\d+)", head)) and len(body) == int(length[1]):
-                assert head.startswith(b"HTTP/1.1 200"), answer
+            chunk = await loop.sock_recv(self._socket, 2**16)
+            response += chunk
+            head, blank_line, body = response.partition(b"\r\n\r\n")
+            length = re.search(rb"content-length: (\d+)", head)
+            if blank_line and length and len(body) == int(length[1]):
+                assert head.startswith(b"HTTP/1.1 200"), response
                 return body
             assert chunk, "the server closed the connection"
 
     def close(self) -> None:
+        """Close the connection."""
         self._socket.close()
 
 
 def as_http(form: Form) -> bytes:
+    """Return a request as the bytes that go over a connection."""
     headers = {"Host": "localhost", "Content-Length": len(form.body), **form.headers}
     lines = [f"POST {form.path} HTTP/1.1", *(f"{name}: {value}" for name, value in headers.items()), "", ""]
     return "\r\n".join(lines).encode() + form.body
 
 
 def call_once(url: str, request: bytes) -> bytes:
+    """Send a request on a new connection, and return the body of its success."""
     caller = Caller(url)
     try:
         return asyncio.run(caller.call(request))
@@ -59,12 +66,13 @@ def call_once(url: str, request: bytes) -> bytes:
         caller.close()
 
 
-async def measure_load(url: str, request: bytes, callers: int, least_seconds: float = 3) -> Load:
+async def measure_load(url: str, request: bytes, callers: int, min_seconds: float = 3) -> Load:
+    """Have so many callers send one request over and over, for at least `min_seconds`."""
     seconds: list[float] = []
 
     async def keep_calling(caller: Caller) -> None:
         calls = 0
-        while calls < _MIN_CALLS_EACH or time.perf_counter() < start + least_seconds:
+        while calls < _MIN_CALLS_EACH or time.perf_counter() < start + min_seconds:
             sent = time.perf_counter()
             await caller.call(request)
             seconds.append(time.perf_counter() - sent)

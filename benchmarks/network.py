@@ -36,8 +36,8 @@ def _beside_paddle(workload: Workload, url: str, socket_url: str) -> Iterator[tu
         with client:
             ours = partial(client.detect, NAME, workload.heads, None, OPTIONS, score_threshold=threshold)
             same_boxes(scale, ours(), peer(threshold))
-            mine, theirs = milliseconds(ours, partial(peer, threshold), turns=40)
-        return name, *race_cells(mine, theirs, target)
+            our_ms, their_ms = milliseconds(ours, partial(peer, threshold), turns=40)
+        return name, *race_cells(our_ms, their_ms, target)
 
     yield "`Client.detect`", "Boxwright, ms", "Paddle in process, ms", "Times faster", "Target"
     yield race("Threshold 0.25", Client(url), 0.25, 8)
@@ -71,47 +71,52 @@ def _beside_httpx(workload: Workload, url: str, peer_url: str) -> Iterator[tuple
         for threshold in (0.25, 0.001):
             size = _count_bytes(workload, url, threshold)
             ours = partial(client.detect, NAME, workload.heads, None, OPTIONS, score_threshold=threshold)
-            mine, theirs = milliseconds(ours, partial(http.post, f"{peer_url}/empty", content=bytes(size)), turns=100)
-            yield f"Threshold {threshold}", f"{size:,}", f"{dense / size:.3g}", *_overhead_cells(mine, theirs, 1.4)
+            our_ms, their_ms = milliseconds(
+                ours, partial(http.post, f"{peer_url}/empty", content=bytes(size)), turns=100
+            )
+            yield f"Threshold {threshold}", f"{size:,}", f"{dense / size:.3g}", *_overhead_cells(our_ms, their_ms, 1.4)
 
 
-def _overhead_cells(ours: float, floor: float, most: float) -> tuple[str, ...]:
-    return (
-        f"{ours:.3f}",
-        f"{floor:.3f}",
-        f"{ours / floor:.2f}",
-        f"at most {most:g}" + ", missed" * (ours > most * floor),
-    )
+def _overhead_cells(ours: float, floor: float, max_ratio: float) -> tuple[str, ...]:
+    target = _mark(f"at most {max_ratio:g}", is_missed=ours > max_ratio * floor)
+    return f"{ours:.3f}", f"{floor:.3f}", f"{ours / floor:.2f}", target
+
+
+def _mark(target: str, *, is_missed: bool) -> str:
+    return f"{target}, missed" if is_missed else target
 
 
 def _beside_pydantic(form: Form, url: str, peer_url: str) -> Iterator[tuple[str, ...]]:
     yield "JSON", "Boxwright, ms", "Pydantic, ms", "Times faster", "Target"
-    ours, theirs = (partial(call_once, server, as_http(form)) for server in (url, peer_url))
+    ours = partial(call_once, url, as_http(form))
+    theirs = partial(call_once, peer_url, as_http(form))
     assert form.boxes
     np.testing.assert_array_equal(form.boxes(ours()), form.boxes(theirs()))
-    mine, peers = milliseconds(ours, theirs, turns=2)
-    yield "Nested lists", *race_cells(mine, peers, 5)
+    our_ms, their_ms = milliseconds(ours, theirs, turns=2)
+    yield "Nested lists", *race_cells(our_ms, their_ms, 5)
 
 
 def _beside_dense_frame(forms: dict[str, Form], url: str) -> Iterator[tuple[str, ...]]:
     yield "JSON", "Its time, ms", "The dense frame's, ms", "Times as long", "Target"
-    rivals = (partial(call_once, url, as_http(forms[name])) for name in ("Base64", "Dense frame"))
-    text, frame = milliseconds(*rivals, turns=20)
-    yield "Base64", *_overhead_cells(text, frame, 3)
+    contenders = (partial(call_once, url, as_http(forms[name])) for name in ("Base64", "Dense frame"))
+    text_ms, frame_ms = milliseconds(*contenders, turns=20)
+    yield "Base64", *_overhead_cells(text_ms, frame_ms, 3)
 
 
 def _beside_empty_route(form: Form, url: str, peer_url: str) -> Iterator[tuple[str, ...]]:
     yield "Callers", "Sparse frames a second", "The empty route's rate", "Share", "Target"
-    rivals = (url, as_http(form)), (peer_url, as_http(_EMPTY))
+    contenders = (url, as_http(form)), (peer_url, as_http(_EMPTY))
     for count in _CALLERS:
-        turns = [[asyncio.run(measure_load(*rival, count, 0.5)).per_second for rival in rivals] for _ in range(9)]
+        turns = [
+            [asyncio.run(measure_load(*contender, count, 0.5)).per_second for contender in contenders] for _ in range(9)
+        ]
         ours, empty = np.median(turns, axis=0)
         yield (
             str(count),
             f"{ours:,.0f}",
             f"{empty:,.0f}",
             f"{ours / empty:.0%}",
-            "40%" + ", missed" * int(ours < 0.4 * empty),
+            _mark("40%", is_missed=ours < 0.4 * empty),
         )
 
 
@@ -120,23 +125,30 @@ def _under_load(workload: Workload, forms: dict[str, Form], url: str, peer_url: 
     (wanted,) = Detector(**workload.spec).detect(workload.heads, None, OPTIONS)
     loads: dict[str, dict[int, Load]] = {}
     for name, form in {"An empty FastAPI route": _EMPTY, **forms}.items():
-        server, request = url if form.boxes else peer_url, as_http(form)
+        server = url if form.boxes else peer_url
+        request = as_http(form)
         if form.boxes:
             np.testing.assert_array_equal(form.boxes(call_once(server, request)), wanted.boxes)
         loads[name] = {count: asyncio.run(measure_load(server, request, count)) for count in _CALLERS}
         figures = (figure for load in loads[name].values() for figure in load)
-        yield name, f"{len(form.body):,}", *(f"{figure:{',.0f' if figure >= 20 else '.1f'}}" for figure in figures)
+        yield name, f"{len(form.body):,}", *map(_format_figure, figures)
     _CHART.parent.mkdir(exist_ok=True)
     draw_load(loads, _CHART)
 
 
+def _format_figure(figure: float) -> str:
+    return f"{figure:,.0f}" if figure >= 20 else f"{figure:.1f}"
+
+
 def main() -> None:
+    """Start the servers, print every table, and draw the chart."""
     workload = workloads.from_command_line(__doc__)[1].large
-    logging.getLogger().setLevel(logging.WARNING)  # Paddle lowers it, and httpx would then log every call
+    logging.getLogger().setLevel(logging.WARNING)  # Paddle lowers it, and httpx would then log every call.
     with tempfile.TemporaryDirectory() as folder:
-        (detectors := Path(folder, "detectors.json")).write_text(json.dumps({NAME: workload.spec}))
+        detectors = Path(folder, "detectors.json")
+        detectors.write_text(json.dumps({NAME: workload.spec}))
         command = [*BOXWRIGHT, "serve", "--backend", "native", "--detectors", str(detectors)]
-        command += ["--max-bytes-in-flight", str(2**32)]  # so that the largest forms queue, and are not refused
+        command += ["--max-bytes-in-flight", str(2**32)]  # The largest forms then queue, and are not rejected.
         with (
             serving(command) as server,
             serving(command, uds=Path(folder, "socket")) as sidecar,

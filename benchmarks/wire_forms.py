@@ -15,7 +15,7 @@ from boxwright.core.validation import parse
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
 from boxwright.protocol import frames
-from boxwright_service.v2.protocol import HEADER_LENGTH
+from boxwright_service.v2 import HEADER_LENGTH
 
 NAME = "bench"
 """What the server calls the detector."""
@@ -23,31 +23,34 @@ OPTIONS = {"multi_label": True, "clip": False}
 
 
 class Form(NamedTuple):
+    """A request that is ready to send. It is a POST if it has a body."""
+
     path: str
     headers: dict[str, str]
     body: bytes
     boxes: Callable[[bytes], Array] | None = None
-    """Reads the first image's out of an answer."""
+    """Takes the body of the response, and returns the first image's boxes."""
 
 
 def wire_forms(workload: Workload, name: str = NAME) -> dict[str, Form]:
+    """Return a workload's request to the detector `name` in each form, by the form's title."""
+
     def message(heads: Any) -> dict[str, Any]:
         return {"detector": name, "heads": heads, "options": OPTIONS}
 
-    def frame(heads: Any) -> Form:
+    def binary_frame(heads: Any) -> Form:
         return Form("/v1/detect", {"Content-Type": frames.MEDIA_TYPE}, frames.pack(message(heads)), _boxes_in_frame)
 
-    def text(form: Callable[[Array], object]) -> Form:
-        body = json.dumps(message(list(map(form, workload.heads)))).encode()
+    def text(convert: Callable[[Array], object]) -> Form:
+        body = json.dumps(message(list(map(convert, workload.heads)))).encode()
         return Form("/v1/detect", {"Content-Type": "application/json"}, body, _boxes_in_json)
 
+    call = parse(Detect, message(workload.heads) | {"detector": workload.spec})
     triton = _triton(workload.heads, name)
     zipped = triton._replace(headers=triton.headers | {"Content-Encoding": "gzip"}, body=gzip.compress(triton.body, 1))
     return {
-        "Sparse frame": frame(
-            to_sparse_heads(parse(Detect, message(workload.heads) | {"detector": workload.spec}).job)
-        ),
-        "Dense frame": frame(workload.heads),
+        "Sparse frame": binary_frame(to_sparse_heads(call.job)),
+        "Dense frame": binary_frame(workload.heads),
         "`/v2` binary": triton,
         "`/v2` binary, gzip": zipped,
         "Base64": text(_in_base64),
@@ -61,22 +64,27 @@ def _in_base64(head: Array) -> dict[str, object]:
 
 def _triton(heads: list[Array], name: str) -> Form:
     inputs = [
-        {"name": f"head_{at}", "shape": head.shape, "datatype": "FP32", "parameters": {"binary_data_size": head.nbytes}}
-        for at, head in enumerate(heads)
+        {
+            "name": f"head_{index}",
+            "shape": head.shape,
+            "datatype": "FP32",
+            "parameters": {"binary_data_size": head.nbytes},
+        }
+        for index, head in enumerate(heads)
     ]
     header = json.dumps({"inputs": inputs, "parameters": OPTIONS}).encode()
-    header += b" " * ((1 - len(header)) % 4)  # so that the tensors are unaligned, as three in four are
+    header += b" " * ((1 - len(header)) % 4)  # The tensors are then unaligned, as three in four are.
     body = header + b"".join(head.tobytes() for head in heads)
     return Form(f"/v2/models/{name}/infer", {HEADER_LENGTH: str(len(header))}, body, _boxes_in_outputs)
 
 
-def _boxes_in_frame(answer: bytes) -> Array:
-    return parse_tensor(frames.unpack(answer)["results"][0]["boxes"], "boxes")
+def _boxes_in_frame(response: bytes) -> Array:
+    return parse_tensor(frames.unpack(response)["results"][0]["boxes"], "boxes")
 
 
-def _boxes_in_json(answer: bytes) -> Array:
-    return np.array(json.loads(answer)["results"][0]["boxes"], np.float32)
+def _boxes_in_json(response: bytes) -> Array:
+    return np.array(json.loads(response)["results"][0]["boxes"], np.float32)
 
 
-def _boxes_in_outputs(answer: bytes) -> Array:
-    return np.array(json.loads(answer)["outputs"][1]["data"], np.float32).reshape(-1, 4)
+def _boxes_in_outputs(response: bytes) -> Array:
+    return np.array(json.loads(response)["outputs"][1]["data"], np.float32).reshape(-1, 4)

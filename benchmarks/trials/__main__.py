@@ -6,16 +6,21 @@ from pathlib import Path
 
 from benchmarks import workloads
 from benchmarks.tables import print_table
-from benchmarks.trials import costs, faults, limits, mixed, overload
+from benchmarks.trials import limits, traffic
 from benchmarks.trials.callers import Bench
+from benchmarks.trials.costly import large_requests, small_requests
 from benchmarks.wire_forms import NAME
 
 if __name__ == "__main__":
-    heads = workloads.from_command_line(__doc__)[1]
+    workload = workloads.from_command_line(__doc__)[1].small
     with tempfile.TemporaryDirectory() as folder:
-        (detectors := Path(folder, "detectors.json")).write_text(json.dumps({NAME: heads.small.spec}))
-        bench = Bench(heads.small, detectors)
-        for rows in (overload.rows(bench), mixed.rows(bench), faults.stop_rows(bench), faults.kill_rows(bench)):
-            print_table(rows)
-        for rows in (limits.rows(bench), *costs.tables(bench)):
-            print_table(rows)
+        detectors = Path(folder, "detectors.json")
+        detectors.write_text(json.dumps({NAME: workload.spec}))
+        bench = Bench(workload, detectors)
+        print_table(traffic.overload_rows(bench))
+        print_table(traffic.mixed_rows(bench))
+        print_table(traffic.stop_rows(bench))
+        print_table(traffic.kill_rows(bench))
+        print_table(limits.limit_rows(bench))
+        print_table(limits.cost_rows(bench, small_requests()))
+        print_table(limits.cost_rows(bench, large_requests()))

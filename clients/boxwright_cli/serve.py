@@ -1,8 +1,12 @@
-"""`boxwright serve`, and `boxwright serve-ray`."""
+"""The commands that start a server: `boxwright serve` and `boxwright serve-ray`."""
 
 import importlib.util
+import inspect
 import os
 import signal
+from collections.abc import Callable
+from dataclasses import fields
+from inspect import Parameter
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,6 +14,7 @@ from typer import Option
 
 from boxwright import BoxwrightError
 from boxwright.backends import BackendName
+from boxwright.core.budget import Limits
 
 Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8000")]
@@ -29,50 +34,42 @@ _LOCAL_RAY = {
 """The environment of a cluster that `serve-ray` starts."""
 
 
-def _limit(meaning: str, default: str) -> Any:
-    return Option(help=meaning, show_default=default, rich_help_panel="Limits, for each worker")
+def _with_limit_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command a flag for each of the server's limits, in place of its `**limits`."""
+    signature = inspect.signature(command)
+    parameters = [parameter for parameter in signature.parameters.values() if parameter.kind != parameter.VAR_KEYWORD]
+    for limit in fields(Limits):
+        option = Option(
+            help=limit.metadata["meaning"], show_default=f"{limit.default:,}", rich_help_panel="Limits, for each worker"
+        )
+        number: Any = limit.type
+        annotation = Annotated[number | None, option]
+        parameters.append(Parameter(limit.name, Parameter.KEYWORD_ONLY, default=None, annotation=annotation))
+    vars(command)["__signature__"] = signature.replace(parameters=parameters)
+    return command
 
 
-def _ignore_sighup() -> None:
-    """Outlive a SIGHUP that comes before the server has read its detectors, or after it has stopped."""
-    if hasattr(signal, "SIGHUP"):
-        signal.signal(signal.SIGHUP, signal.SIG_IGN)
-
-
+@_with_limit_flags
 def serve(
     host: Host = None,
     port: Port = None,
     uds: Annotated[Path | None, Option(help="A Unix socket to listen on, in place of the port.")] = None,
     backend: Backend = None,
-    workers: Annotated[int | None, Option(help="Server processes.", show_default="1")] = None,
+    workers: Annotated[int | None, Option(help="The number of server processes.", show_default="1")] = None,
     detectors: Detectors = None,
     api_key: Annotated[str | None, Option(help="Ask callers for this. The variable keeps it out of ps.")] = None,
     ssl_certfile: Annotated[Path | None, Option(help="A PEM certificate, to serve HTTPS.")] = None,
-    ssl_keyfile: Annotated[Path | None, Option(help="Its private key.")] = None,
+    ssl_keyfile: Annotated[Path | None, Option(help="The certificate's private key.")] = None,
     log_level: Annotated[str | None, Option(help="info, warning or error.", show_default="info")] = None,
     drain_seconds: Annotated[int | None, Option(help="Time spent unready after SIGTERM.", show_default="1")] = None,
     keep_alive_seconds: KeepAlive = None,
-    max_body_bytes: Annotated[int | None, _limit("The largest request.", "256 MiB")] = None,
-    max_json_values: Annotated[int | None, _limit("The most values in its JSON.", "2^24")] = None,
-    max_list_items: Annotated[int | None, _limit("The most items in its other lists.", "2^20")] = None,
-    max_heads: Annotated[int | None, _limit("The most heads in it.", "100")] = None,
-    max_batch: Annotated[int | None, _limit("The most images in it.", "4096")] = None,
-    max_answer_values: Annotated[int | None, _limit("The largest answer.", "2^25")] = None,
-    max_answer_bytes: Annotated[int | None, _limit("How much longer its JSON may be.", "128 MiB")] = None,
-    max_candidates: Annotated[int | None, _limit("The most scores to rank in an image.", "2^24")] = None,
-    max_nms_pairs: Annotated[int | None, _limit("The most work for NMS.", "2^27")] = None,
-    max_box_pairs: Annotated[int | None, _limit("The most work for matching and losses.", "2^29")] = None,
-    max_cpu_seconds: Annotated[float | None, _limit("Processor time for a request of up to 1 MiB.", "1.25")] = None,
-    max_working_bytes: Annotated[int | None, _limit("Memory for one request.", "896 MiB")] = None,
-    max_device_bytes: Annotated[int | None, _limit("GPU memory.", "2 GiB")] = None,
-    max_requests: Annotated[int | None, _limit("Requests in flight.", "256")] = None,
-    max_bytes_in_flight: Annotated[int | None, _limit("Their bytes.", "512 MiB")] = None,
-    stall_seconds: Annotated[float | None, _limit("How long a transfer may stall.", "15")] = None,
+    **limits: float | None,
 ) -> None:
     """Start the server. Each flag is also an environment variable, such as BOXWRIGHT_PORT."""
     flags = dict(locals())
+    flags.update(flags.pop("limits"))
     _ignore_sighup()
-    import boxwright_service  # slow to import, and most commands do not need it
+    import boxwright_service  # It is slow to import, and most commands do not need it.
 
     boxwright_service.serve(boxwright_service.Settings.from_flags(**flags))
 
@@ -92,7 +89,7 @@ def serve_ray(
         raise BoxwrightError("This needs Ray. Install Boxwright with its extra, as '.[ray]'.")
     _ignore_sighup()
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address == "local":  # Ray's own word for a new cluster
+    if address == "local":  # This is Ray's own word for a new cluster.
         address = None
     if not address:
         os.environ.update(_LOCAL_RAY)
@@ -102,3 +99,9 @@ def serve_ray(
         host=host, port=port, backend=backend, detectors=detectors, keep_alive_seconds=keep_alive_seconds
     )
     cluster.serve_on_ray(settings, replicas, gpus, address)
+
+
+def _ignore_sighup() -> None:
+    """Outlive a SIGHUP that comes before the server has read its detectors, or after it has stopped."""
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)

@@ -1,4 +1,4 @@
-"""Boxwright's Python SDK: NumPy arrays in and out, and binary both ways."""
+"""Boxwright's Python SDK. `Client` and `AsyncClient` take and return NumPy arrays, which travel as bytes."""
 
 from boxwright import (
     BackendError,
@@ -17,7 +17,7 @@ from boxwright import (
 from boxwright.core.errors import TimedOutError, UnauthorizedError
 from boxwright.evaluation.summary import Accumulator, Summary
 from boxwright_client.clients import AsyncClient, Client
-from boxwright_client.errors import ConnectionFailedError, ServerError
+from boxwright_client.exchanges import ConnectionFailedError, ServerError
 
 __all__ = [
     "Accumulator",

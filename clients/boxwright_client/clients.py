@@ -1,31 +1,55 @@
-"""The two clients: thin shells that send the exchanges, one blocking and one not."""
+"""The two clients, one blocking and one not. Each only sends the exchanges that `routes` asks for, and retries them."""
 
-import inspect
+import ssl
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Coroutine, Mapping, Sequence
-from typing import Any, Concatenate
+from collections.abc import Callable, Coroutine, Mapping
+from inspect import signature
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, TypedDict, TypeVar, get_args, get_origin
 
 import anyio
 import httpx
 
-from boxwright import BoxwrightError, Detections, Detector, Evaluation
-from boxwright.core.images import GivenImages
-from boxwright.evaluation.evaluate import Evaluate
-from boxwright.postprocess.calls import Detect, Heads
+from boxwright import BoxwrightError, ops
+from boxwright.core.validation import with_keywords
+from boxwright.operations import OPERATIONS
 from boxwright.protocol.headers import parse_key
-from boxwright.specs.options import merge_options
-from boxwright_client import exchanges
-from boxwright_client.addresses import Address, read_address
 from boxwright_client.connections import AsyncConnections, Connections
-from boxwright_client.detecting import Detecting
-from boxwright_client.direct import DirectConnections, is_direct
-from boxwright_client.exchanges import Exchange, P, T
-from boxwright_client.messages import Request
-from boxwright_client.retries import Retries
+from boxwright_client.direct import DirectConnections, can_go_direct
+from boxwright_client.exchanges import Address, Exchange, Request, Retries, parse_address
+from boxwright_client.routes import Conversation, Routes, mirror
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+P = ParamSpec("P")
+T = TypeVar("T")
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+class HttpKeywords(TypedDict, total=False):
+    """The keywords that a client passes on to httpx. They mean what they do in `httpx.Client`."""
+
+    headers: Mapping[str, str] | None
+    verify: ssl.SSLContext | str | bool
+    cert: Any
+    auth: Any
+    params: Any
+    cookies: Any
+    proxy: Any
+    trust_env: bool
+    limits: httpx.Limits
+    http1: bool
+    http2: bool
+    follow_redirects: bool
+    max_redirects: int
+    event_hooks: Mapping[str, list[Callable[..., Any]]] | None
+    transport: httpx.BaseTransport | httpx.AsyncBaseTransport | None
+    mounts: Mapping[str, httpx.BaseTransport | httpx.AsyncBaseTransport | None] | None
 
 
 class _Base(ABC):
+    @with_keywords(HttpKeywords)
     def __init__(
         self,
         url: str = "http://127.0.0.1:8000",
@@ -34,133 +58,120 @@ class _Base(ABC):
         timeout: float | None = 30.0,
         retries: int = 3,
         sparse: bool = True,
-        **http: Any,
+        **http: "Unpack[HttpKeywords]",
     ) -> None:
-        """`url` may be `unix:///path/to/socket`. `timeout` is the seconds allowed for connecting and for each read
-        or write. A 503 or a failed connection is tried again `retries` times. Without `sparse`, `detect` sends
-        whole heads. Other keywords, such as `headers` or `verify`, go to httpx.
+        """Make a client for one server. Connections are opened as they are needed.
+
+        Other keywords, such as `headers`, `verify` and `proxy`, go to httpx and mean what they do in `httpx.Client`.
+
+        Args:
+            url: Where the server is: `http://host:port`, `https://host:port` or `unix:///path/to/socket`.
+            api_key: The server's key, if it asks for one.
+            timeout: The seconds allowed for connecting, and for each read or write. With None there is no limit.
+            retries: How many times a request is sent again after a 503 or a failed connection.
+            sparse: Whether `detect` sends only the rows that could reach the score thresholds, and not whole heads.
         """
-        headers = httpx.Headers(http.pop("headers", None))
+        keywords: dict[str, Any] = {"timeout": timeout, **http}
+        headers = httpx.Headers(keywords.pop("headers", None))
         if api_key is not None:
             headers["Authorization"] = f"Bearer {parse_key(api_key)}"
-        self._retries, self._detecting, self._header_names = retries, Detecting(sparse=sparse), set(headers)
-        self._connect(read_address(url), headers, {"timeout": timeout, **http})
+        self._retries = retries
+        self._routes = Routes(sparse=sparse)
+        self._header_names = set(headers)
+        self._make_pool(parse_address(url), headers, keywords)
 
     @abstractmethod
-    def _connect(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
-        """Make the pool. It opens connections as they are needed."""
+    def _make_pool(self, address: Address, headers: httpx.Headers, keywords: dict[str, Any]) -> None:
+        """Make the pool of connections. `keywords` are httpx's."""
 
 
-def _blocking(build: Callable[P, Exchange[T]]) -> Callable[Concatenate["Client", P], T]:
+def _blocking(route: Callable[Concatenate[Routes, P], Conversation[T]]) -> Callable[Concatenate["Client", P], T]:
+    """Return a method of `Client` that holds a route's conversation."""
+
     def method(self: "Client", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return self._send(build(*args, **kwargs))
+        conversation = route(self._routes, *args, **kwargs)
+        try:
+            exchange = next(conversation)
+            while True:
+                try:
+                    result = self._send(exchange)
+                except BoxwrightError as error:
+                    exchange = conversation.throw(error)
+                else:
+                    exchange = conversation.send(result)
+        except StopIteration as end:
+            returned: T = end.value
+            return returned
 
-    return _copy_documentation(method, build)
+    return _document(method, route, "Client")
 
 
 def _awaitable(
-    build: Callable[P, Exchange[T]],
+    route: Callable[Concatenate[Routes, P], Conversation[T]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, T]]:
+    """Return a method of `AsyncClient` that holds a route's conversation."""
+
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> T:
-        return await self._send(build(*args, **kwargs))
+        conversation = route(self._routes, *args, **kwargs)
+        try:
+            exchange = next(conversation)
+            while True:
+                try:
+                    result = await self._send(exchange)
+                except BoxwrightError as error:
+                    exchange = conversation.throw(error)
+                else:
+                    exchange = conversation.send(result)
+        except StopIteration as end:
+            returned: T = end.value
+            return returned
 
-    return _copy_documentation(method, build)
+    return _document(method, route, "AsyncClient")
 
 
-def _copy_documentation(method: T, build: Callable[..., object]) -> T:
-    """Make `help` show the exchange's name, text and parameters. The server chooses the back end."""
-    own = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
-    parameters = [
-        own,
-        *(one for name, one in inspect.signature(build).parameters.items() if name != "backend"),
-    ]
-    for name in ("__name__", "__doc__"):
-        setattr(method, name, getattr(build, name))
-    method.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+def _document(method: Method, route: Callable[..., object], class_name: str) -> Method:
+    """Make `help()` show a method with its route's name, docstring and parameters, and with what it returns."""
+    shown = signature(route)
+    if get_origin(shown.return_annotation) is get_origin(Conversation):
+        shown = shown.replace(return_annotation=get_args(shown.return_annotation)[-1])
+    method.__name__ = route.__name__
+    method.__qualname__ = f"{class_name}.{route.__name__}"
+    method.__doc__ = route.__doc__
+    vars(method)["__signature__"] = shown
     return method
 
 
 class Client(_Base):
-    """A connection pool to one server, safe to share between threads and forked processes. Each route is a method."""
+    """A pool of connections to one Boxwright server, with a method for each of its routes.
 
-    def _connect(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
-        self._connections = (
-            DirectConnections(address, headers, settings["timeout"])
-            if is_direct(address, headers, settings)
-            else Connections(address, headers, settings)
-        )
+        with Client("http://127.0.0.1:8000") as client:
+            (detections,) = client.detect("yolov8", outputs, score_threshold=0.4)
 
-    inspect = _blocking(exchanges.inspect)
-    nms = _blocking(exchanges.nms)
-    yolo_box = _blocking(exchanges.yolo_box)
-    box_coder = _blocking(exchanges.box_coder)
-    prior_box = _blocking(exchanges.prior_box)
-    yolo_loss = _blocking(exchanges.yolo_loss)
-    yolov3_loss = _blocking(exchanges.yolov3_loss)
-    multibox_target = _blocking(exchanges.multibox_target)
-    ssd_loss = _blocking(exchanges.ssd_loss)
-    detectors = _blocking(exchanges.detectors)
-    detector = _blocking(exchanges.detector)
-    info = _blocking(exchanges.info)
-    healthz = _blocking(exchanges.healthz)
-    readyz = _blocking(exchanges.readyz)
+    It is safe to share between threads and forked processes. The methods take and return NumPy arrays, and raise the
+    errors that the library does. They may also raise `ConnectionFailedError`, `TimedOutError` and `ServerError`.
+    """
 
-    def detect(
-        self,
-        detector: str | Mapping[str, Any] | Detector,
-        heads: Heads,
-        images: GivenImages = None,
-        options: Mapping[str, Any] | None = None,
-        **keywords: Any,
-    ) -> list[Detections]:
-        """As `boxwright.Detector.detect`. `detector` is a preset's or the server's name, a spec or a `Detector`.
+    detect = _blocking(Routes.detect)
+    evaluate = _blocking(Routes.evaluate)
+    nms = _blocking(Routes.nms)
+    inspect = _blocking(Routes.inspect)
+    detectors = _blocking(Routes.detectors)
+    detector = _blocking(Routes.detector)
+    info = _blocking(Routes.info)
+    healthz = _blocking(Routes.healthz)
+    readyz = _blocking(Routes.readyz)
 
-        Only the rows that could reach the thresholds are sent, whenever that is smaller.
-        """
-        return self._converse(Detect, detector, heads, images=images, options=merge_options(options, keywords))
-
-    def evaluate(
-        self,
-        detector: str | Mapping[str, Any] | Detector,
-        heads: Heads,
-        images: GivenImages = None,
-        options: Mapping[str, Any] | None = None,
-        *,
-        truth: Sequence[Mapping[str, Any]],
-        match_iou: float = 0.5,
-        loss_options: Mapping[str, Any] | None = None,
-        return_loss: bool = True,
-        **keywords: Any,
-    ) -> list[Evaluation]:
-        """As `boxwright.Detector.evaluate`. The heads are sent whole if there is a loss to compute."""
-        own = {"truth": truth, "match_iou": match_iou, "loss_options": loss_options or {}, "return_loss": return_loss}
-        return self._converse(Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own)
-
-    def _converse(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
-        conversation = self._detecting.converse(kind, detector, heads, **others)
-        step = next(conversation)
-        while isinstance(step, Exchange):
-            try:
-                answer = self._send(step)
-            except BoxwrightError as error:
-                step = conversation.throw(error)
-            else:
-                step = conversation.send(answer)
-        return step.result()
-
-    def _send(self, exchange: Exchange[T]) -> T:
-        retries = Retries(self._retries, exchange.path)
-        while True:
-            try:
-                reply = self._connections.send(Request(exchange.path, exchange.frame, self._header_names))
-            except BoxwrightError as error:
-                time.sleep(retries.pause_after(error))
-                continue
-            if 200 <= reply.status < 300:
-                return exchange.result(reply.body)
-            time.sleep(retries.pause_after(reply))
+    if TYPE_CHECKING:  # `_add_operators` makes these from the table of operations, which an editor cannot follow.
+        yolo_box = _blocking(mirror(ops.yolo_box))
+        box_coder = _blocking(mirror(ops.box_coder))
+        prior_box = _blocking(mirror(ops.prior_box))
+        yolo_loss = _blocking(mirror(ops.yolo_loss))
+        yolov3_loss = _blocking(mirror(ops.yolov3_loss))
+        multibox_target = _blocking(mirror(ops.multibox_target))
+        ssd_loss = _blocking(mirror(ops.ssd_loss))
 
     def close(self) -> None:
+        """Close this process's connections. Leaving a `with` block does so too."""
         self._connections.close()
 
     def __enter__(self: T) -> T:
@@ -169,86 +180,58 @@ class Client(_Base):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _make_pool(self, address: Address, headers: httpx.Headers, keywords: dict[str, Any]) -> None:
+        self._connections: DirectConnections | Connections
+        if can_go_direct(address, headers, keywords):
+            self._connections = DirectConnections(address, headers, keywords["timeout"])
+        else:
+            self._connections = Connections(address, headers, keywords)
 
-class AsyncClient(_Base):
-    """A connection pool to one server, for asyncio. Each route is a method to await, with `Client`'s arguments.
-
-    A call may be cancelled at any moment, and the client may serve several event loops.
-    """
-
-    def _connect(self, address: Address, headers: httpx.Headers, settings: dict[str, Any]) -> None:
-        self._connections = AsyncConnections(address, headers, settings)
-
-    inspect = _awaitable(exchanges.inspect)
-    nms = _awaitable(exchanges.nms)
-    yolo_box = _awaitable(exchanges.yolo_box)
-    box_coder = _awaitable(exchanges.box_coder)
-    prior_box = _awaitable(exchanges.prior_box)
-    yolo_loss = _awaitable(exchanges.yolo_loss)
-    yolov3_loss = _awaitable(exchanges.yolov3_loss)
-    multibox_target = _awaitable(exchanges.multibox_target)
-    ssd_loss = _awaitable(exchanges.ssd_loss)
-    detectors = _awaitable(exchanges.detectors)
-    detector = _awaitable(exchanges.detector)
-    info = _awaitable(exchanges.info)
-    healthz = _awaitable(exchanges.healthz)
-    readyz = _awaitable(exchanges.readyz)
-
-    async def detect(
-        self,
-        detector: str | Mapping[str, Any] | Detector,
-        heads: Heads,
-        images: GivenImages = None,
-        options: Mapping[str, Any] | None = None,
-        **keywords: Any,
-    ) -> list[Detections]:
-        """Turn a network's outputs into one `Detections` an image. The arguments are those of `Client.detect`."""
-        return await self._converse(Detect, detector, heads, images=images, options=merge_options(options, keywords))
-
-    async def evaluate(
-        self,
-        detector: str | Mapping[str, Any] | Detector,
-        heads: Heads,
-        images: GivenImages = None,
-        options: Mapping[str, Any] | None = None,
-        *,
-        truth: Sequence[Mapping[str, Any]],
-        match_iou: float = 0.5,
-        loss_options: Mapping[str, Any] | None = None,
-        return_loss: bool = True,
-        **keywords: Any,
-    ) -> list[Evaluation]:
-        """Detect, and compare with the true boxes. The arguments are those of `Client.evaluate`."""
-        own = {"truth": truth, "match_iou": match_iou, "loss_options": loss_options or {}, "return_loss": return_loss}
-        return await self._converse(
-            Evaluate, detector, heads, images=images, options=merge_options(options, keywords), **own
-        )
-
-    async def _converse(self, kind: type[Detect], detector: object, heads: object, **others: object) -> list[Any]:
-        conversation = self._detecting.converse(kind, detector, heads, **others)
-        step = next(conversation)
-        while isinstance(step, Exchange):
-            try:
-                answer = await self._send(step)
-            except BoxwrightError as error:
-                step = conversation.throw(error)
-            else:
-                step = conversation.send(answer)
-        return step.result()
-
-    async def _send(self, exchange: Exchange[T]) -> T:
+    def _send(self, exchange: Exchange[T]) -> T:
         retries = Retries(self._retries, exchange.path)
         while True:
             try:
-                reply = await self._connections.send(Request(exchange.path, exchange.frame, self._header_names))
+                response = self._connections.send(Request(exchange.path, exchange.frame, self._header_names))
             except BoxwrightError as error:
-                await anyio.sleep(retries.pause_after(error))
+                time.sleep(retries.pause_after(error))
                 continue
-            if 200 <= reply.status < 300:
-                return exchange.result(reply.body)
-            await anyio.sleep(retries.pause_after(reply))
+            if 200 <= response.status < 300:
+                return exchange.result(response.body)
+            time.sleep(retries.pause_after(response))
+
+
+class AsyncClient(_Base):
+    """A pool of connections to one Boxwright server, for asyncio, with a method to await for each of its routes.
+
+        async with AsyncClient("http://127.0.0.1:8000") as client:
+            (detections,) = await client.detect("yolov8", outputs, score_threshold=0.4)
+
+    A call may be canceled at any moment, and the client may serve several event loops. The methods take and return
+    NumPy arrays, and raise the errors that the library does. They may also raise `ConnectionFailedError`,
+    `TimedOutError` and `ServerError`.
+    """
+
+    detect = _awaitable(Routes.detect)
+    evaluate = _awaitable(Routes.evaluate)
+    nms = _awaitable(Routes.nms)
+    inspect = _awaitable(Routes.inspect)
+    detectors = _awaitable(Routes.detectors)
+    detector = _awaitable(Routes.detector)
+    info = _awaitable(Routes.info)
+    healthz = _awaitable(Routes.healthz)
+    readyz = _awaitable(Routes.readyz)
+
+    if TYPE_CHECKING:  # `_add_operators` makes these from the table of operations, which an editor cannot follow.
+        yolo_box = _awaitable(mirror(ops.yolo_box))
+        box_coder = _awaitable(mirror(ops.box_coder))
+        prior_box = _awaitable(mirror(ops.prior_box))
+        yolo_loss = _awaitable(mirror(ops.yolo_loss))
+        yolov3_loss = _awaitable(mirror(ops.yolov3_loss))
+        multibox_target = _awaitable(mirror(ops.multibox_target))
+        ssd_loss = _awaitable(mirror(ops.ssd_loss))
 
     async def aclose(self) -> None:
+        """Close this event loop's connections. Leaving an `async with` block does so too."""
         await self._connections.aclose()
 
     async def __aenter__(self: T) -> T:
@@ -256,3 +239,30 @@ class AsyncClient(_Base):
 
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
+
+    def _make_pool(self, address: Address, headers: httpx.Headers, keywords: dict[str, Any]) -> None:
+        self._connections = AsyncConnections(address, headers, keywords)
+
+    async def _send(self, exchange: Exchange[T]) -> T:
+        retries = Retries(self._retries, exchange.path)
+        while True:
+            try:
+                response = await self._connections.send(Request(exchange.path, exchange.frame, self._header_names))
+            except BoxwrightError as error:
+                await anyio.sleep(retries.pause_after(error))
+                continue
+            if 200 <= response.status < 300:
+                return exchange.result(response.body)
+            await anyio.sleep(retries.pause_after(response))
+
+
+def _add_operators() -> None:
+    """Give both clients a method for each operation that needs no route of its own."""
+    for operation in OPERATIONS:
+        if not hasattr(Routes, operation.name):
+            route = mirror(getattr(ops, operation.name))
+            setattr(Client, operation.name, _blocking(route))
+            setattr(AsyncClient, operation.name, _awaitable(route))
+
+
+_add_operators()

@@ -1,4 +1,7 @@
-"""Boxwright's HTTP server."""
+"""Boxwright's HTTP server.
+
+A request comes in through `asgi`, takes a permit from `admission`, and is parsed, run and written by `engine`.
+"""
 
 import sys
 

@@ -1,111 +1,238 @@
-"""Turn bytes into messages and back, as JSON or as a binary frame."""
+"""Parse a request's body and write a response's: as JSON or as a binary frame, compressed, or as an error."""
 
 import codecs
-from collections.abc import Callable
+import re
+import zlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
 import orjson
 
-from boxwright.core.budget import Budget
-from boxwright.core.errors import BadBodyError, OverLimitError, describe_value
+from boxwright.core.errors import BadBodyError, BoxwrightError, OverLimitError, describe_value
 from boxwright.protocol import frames
 from boxwright.protocol.json_text import dump_json
 from boxwright_service.large_json import CutText, dump_in_pieces
-from boxwright_service.limits import MAX_JSON_DEPTH, Limits
+from boxwright_service.limits import MAX_JSON_DEPTH, RequestBudget, body_too_large
 
 Body = bytes | memoryview
 Headers = dict[bytes, bytes]
-"""A request's, by their names in lower case."""
+"""A request's headers, by their names in lower case."""
 
-_SMALL_TEXT, _SMALL_ANSWER_VALUES = 2**17, 2**16
+CHUNK_BYTES = 2**16
+"""A large response is sent in chunks of about this size, and a transfer is idle until it has moved so many bytes."""
+
+STATUSES = {
+    "bad_body": 400,
+    "unauthorized": 401,
+    "unknown_detector": 404,
+    "timed_out": 408,
+    "stale_detector": 409,
+    "over_limit": 413,
+    "bad_argument": 422,
+    "bad_shape": 422,
+    "not_finite": 422,
+    "spec_mismatch": 422,
+    "overloaded": 503,
+    "backend_unavailable": 503,
+}
+"""The HTTP status for each error code of the library's."""
+ERROR_CODES = (*STATUSES, "not_found", "method_not_allowed", BoxwrightError.code)
+"""Every code that an error response can have."""
+
+_SMALL_TEXT = 2**17  # JSON of up to so many bytes is parsed in one go.
+_SMALL_RESPONSE_VALUES = 2**16  # A response of up to so many values is written in one go.
+_WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}  # Each also picks zlib's container.
+_COMPRESSED_PIECE_BYTES = 2**14  # zlib holds its output twice, which for one such piece is at most 16 MiB.
+_ZERO_WEIGHT = re.compile(r"\s*q=0(\.0*)?\s*")
 
 
-class Room(NamedTuple):
-    """What bounds the writing of one answer."""
+class Response(NamedTuple):
+    """The body of a success, and the headers that describe it."""
 
-    values: int
-    """The most that it can hold."""
-    text_bytes: float
-    limits: Limits
-    budget: Budget
+    pieces: frames.Pieces
+    headers: Mapping[bytes, bytes]
 
 
-class Format(NamedTuple):
-    media_type: str
-    load: Callable[[Body, Limits, Budget], Any]
-    dump: Callable[[object, Room], frames.Pieces]
+@dataclass(frozen=True)
+class Error:
+    """Every error has this shape."""
 
-    def message(self, body: Body, limits: Limits, budget: Budget) -> dict[str, Any]:
-        message = self.load(body, limits, budget)
+    error: str
+    """A sentence that names the cause."""
+    code: str
+    """A stable word for programs to test."""
+    field: str | None
+    """The argument at fault, such as `heads[1]`."""
+
+
+class Format:
+    """One way to write a message as bytes. There are two, `JSON` and `BINARY_FRAME`."""
+
+    def __init__(
+        self,
+        media_type: str,
+        load: Callable[[Body, RequestBudget], Any],
+        dump: Callable[[object, RequestBudget], frames.Pieces],
+    ) -> None:
+        self.media_type = media_type
+        self.headers = {b"content-type": media_type.encode()}
+        self.load = load
+        self.dump = dump
+
+    def load_message(self, body: Body, budget: RequestBudget) -> dict[str, Any]:
+        """Return the object of arguments that a body holds, if it is within the limits."""
+        message = self.load(body, budget)
         if not isinstance(message, dict):
             raise BadBodyError(f"The body must be an object of arguments, not {describe_value(message)}.")
-        if len(body) > min(limits.max_list_items, _SMALL_TEXT):
-            limits.check_contents(message, budget)
+        if len(body) > min(budget.limits.max_list_items, _SMALL_TEXT):
+            budget.check_contents(message)
         return message
 
 
-def _load_json(body: Body, limits: Limits, budget: Budget) -> Any:
-    text, cut = body[3:] if body[:3] == codecs.BOM_UTF8 else body, None
+def choose_formats(headers: Headers) -> tuple[Format, Format]:
+    """Return the request's format and the response's.
+
+    Any body that is not labeled as a binary frame is JSON, since `curl -d` labels its body as a form.
+    """
+    if _find_media_type(headers, b"content-type") != BINARY_FRAME.media_type:
+        return JSON, JSON
+    wants_json = b"accept" in headers and _find_media_type(headers, b"accept") == JSON.media_type
+    return BINARY_FRAME, JSON if wants_json else BINARY_FRAME
+
+
+def header_text(headers: Headers, name: bytes) -> str:
+    """Return a header's value, which is empty if the header is missing."""
+    return headers.get(name, b"").decode("latin-1")
+
+
+def decompress(body: Body, headers: Headers, budget: RequestBudget) -> Body:
+    """Undo a body's `Content-Encoding`, and stop as soon as the result is over the limit on a body."""
+    encoding = header_text(headers, b"content-encoding").strip().lower()
+    if encoding in ("", "identity"):
+        return body
+    if encoding not in _WINDOW_BITS:
+        raise BadBodyError(f"Content-Encoding must be gzip or deflate, not {describe_value(encoding)}.")
+    max_bytes = budget.limits.max_body_bytes
+    stream = zlib.decompressobj(_WINDOW_BITS[encoding])
+    plain = bytearray()
+    for start in range(0, len(body), _COMPRESSED_PIECE_BYTES):
+        try:
+            plain += stream.decompress(body[start : start + _COMPRESSED_PIECE_BYTES], max_bytes + 1 - len(plain))
+        except zlib.error as error:
+            raise BadBodyError(f"The body is not {encoding}, as Content-Encoding says: {error}.") from None
+        if len(plain) > max_bytes:
+            raise body_too_large(budget.limits, "The decompressed body")
+        budget.check_memory(len(plain))
+        budget.check_time()
+        if stream.unused_data:
+            raise BadBodyError(f"The body goes on after its {encoding} stream ends.")
+    if not stream.eof:
+        raise BadBodyError(f"The body stops before its {encoding} stream ends.")
+    budget.reserve(len(plain))
+    return memoryview(plain)
+
+
+def compress(response: Response, request_headers: Headers, budget: RequestBudget) -> Response:
+    """Return a response in the first encoding that `Accept-Encoding` allows, or as it is if there is none."""
+    encoding = _choose_encoding(header_text(request_headers, b"accept-encoding"))
+    if encoding is None:
+        return response
+    stream = zlib.compressobj(1, wbits=_WINDOW_BITS[encoding])
+    pieces: frames.Pieces = []
+    for chunk in in_chunks(response.pieces):
+        budget.check_time()
+        pieces.append(stream.compress(chunk))
+    pieces.append(stream.flush())
+    return Response(pieces, {**response.headers, b"content-encoding": encoding.encode()})
+
+
+def in_chunks(pieces: frames.Pieces) -> Iterator[bytes]:
+    """Yield the pieces' bytes, about `CHUNK_BYTES` at a time."""
+    chunk = b""
+    for piece in pieces:
+        for start in range(0, len(piece), CHUNK_BYTES):
+            chunk += piece[start : start + CHUNK_BYTES]
+            if len(chunk) >= CHUNK_BYTES:
+                yield chunk
+                chunk = b""
+    if chunk:
+        yield chunk
+
+
+def _find_media_type(headers: Headers, name: bytes) -> str:
+    media_type, _, _ = headers.get(name, b"").decode("latin-1").partition(";")
+    return media_type.strip().lower()
+
+
+def _choose_encoding(accepted: str) -> str | None:
+    for offer in accepted.lower().split(","):
+        name, _, weight = offer.partition(";")
+        if name.strip() in _WINDOW_BITS and not _ZERO_WEIGHT.fullmatch(weight):
+            return name.strip()
+    return None
+
+
+def _load_json(body: Body, budget: RequestBudget) -> Any:
+    text = body[3:] if body[:3] == codecs.BOM_UTF8 else body
+    is_small = len(text) <= min(budget.limits.max_json_values, _SMALL_TEXT)
+    cut_text = None if is_small else CutText(memoryview(text), budget)
     try:
-        if len(text) <= min(limits.max_json_values, _SMALL_TEXT):
-            return orjson.loads(text)
-        return (cut := CutText(memoryview(text), limits, budget)).load(orjson.loads)
+        return cut_text.load(orjson.loads) if cut_text else orjson.loads(text)
     except orjson.JSONDecodeError as error:
-        if "depth limit" in error.msg:
-            raise OverLimitError(f"The JSON is nested over {MAX_JSON_DEPTH:,} deep (max_json_depth).") from None
-        if "memory" in error.msg:
-            raise MemoryError from None
-        near = error.doc[error.pos : error.pos + 12]
-        if near.lstrip("-").startswith(("NaN", "Infinity")):
-            hint = " JSON has only finite numbers; send such a tensor as base64."
-        elif body[: len(frames.MAGIC)] == frames.MAGIC:
-            hint = f" A binary frame needs the Content-Type {frames.MEDIA_TYPE}."
-        else:
-            hint = ""
-        cause = f"{error.msg}, at byte {cut.locate(len(error.doc[: error.pos].encode())):,}" if cut else error
-        raise BadBodyError(f"The body is not JSON: {cause}.{hint}") from None
+        raise _explain_bad_json(error, body, cut_text) from None
 
 
-def _dump_json(message: object, room: Room) -> frames.Pieces:
+def _explain_bad_json(error: orjson.JSONDecodeError, body: Body, cut_text: CutText | None) -> Exception:
+    # orjson has one class for all its failures, and no code, so only its words tell these two from bad syntax.
+    if "depth limit" in error.msg:
+        return OverLimitError(f"The JSON is nested over {MAX_JSON_DEPTH:,} deep (max_json_depth).")
+    if "memory" in error.msg:
+        return MemoryError()
+    bad_text = error.doc[error.pos : error.pos + 12]
+    if bad_text.lstrip("-").startswith(("NaN", "Infinity")):
+        hint = " JSON has only finite numbers; send such a tensor as base64."
+    elif body[: len(frames.MAGIC)] == frames.MAGIC:
+        hint = f" A binary frame needs the Content-Type {frames.MEDIA_TYPE}."
+    else:
+        hint = ""
+    if cut_text is None:
+        return BadBodyError(f"The body is not JSON: {error}.{hint}")
+    position = cut_text.locate(len(error.doc[: error.pos].encode()))
+    return BadBodyError(f"The body is not JSON: {error.msg}, at byte {position:,}.{hint}")
+
+
+def _dump_json(message: object, budget: RequestBudget) -> frames.Pieces:
+    max_growth = budget.limits.max_answer_bytes
+    is_small = budget.answer_values <= _SMALL_RESPONSE_VALUES
     pieces: frames.Pieces = []
     size = 0
-    for piece in [dump_json(message)] if room.values <= _SMALL_ANSWER_VALUES else dump_in_pieces(message):
-        if (size := size + len(piece)) > room.text_bytes:
+    for piece in [dump_json(message)] if is_small else dump_in_pieces(message):
+        size += len(piece)
+        if size > budget.body_bytes + max_growth:
             raise OverLimitError(
-                f"The answer's JSON is longer than the request by over the limit of {room.limits.max_answer_bytes:,} "
+                f"The answer's JSON is longer than the request by over the limit of {max_growth:,} "
                 "bytes (max_answer_bytes). Ask for its tensors as bytes, or send less at a time."
             )
         if len(piece) > _SMALL_TEXT:
-            room.budget.check_time()
+            budget.check_time()
         pieces.append(piece)
     return pieces
 
 
-def _load_frame(body: Body, limits: Limits, budget: Budget) -> Any:
+def _load_binary_frame(body: Body, budget: RequestBudget) -> Any:
     header, data = frames.split(body)
-    if len(header) <= min(limits.max_json_values, _SMALL_TEXT):
+    if len(header) <= min(budget.limits.max_json_values, _SMALL_TEXT):
         return frames.read_header(bytes(header), data)
-    return CutText(header, limits, budget).load(partial(frames.read_header, data=data))
+    return CutText(header, budget).load(partial(frames.read_header, data=data))
 
 
-def _dump_header(message: object, describe: Callable[[Any], Any]) -> bytes:
-    return orjson.dumps(message, describe, orjson.OPT_PASSTHROUGH_DATACLASS)
+def _dump_binary_frame(message: object, _: RequestBudget) -> frames.Pieces:
+    return frames.pieces(message, _dump_frame_header)
 
+
+_dump_frame_header = partial(orjson.dumps, option=orjson.OPT_PASSTHROUGH_DATACLASS)
 
 JSON = Format("application/json", _load_json, _dump_json)
-FRAME = Format(frames.MEDIA_TYPE, _load_frame, lambda message, _: frames.pieces(message, _dump_header))
-
-
-def formats_of(headers: Headers) -> tuple[Format, Format]:
-    """The body's and the answer's. Anything not labelled as a frame is JSON, since `curl -d` labels a form."""
-    given = FRAME if _media_type(headers, b"content-type") == FRAME.media_type else JSON
-    return given, JSON if b"accept" in headers and _media_type(headers, b"accept") == JSON.media_type else given
-
-
-def read_header(headers: Headers, name: bytes) -> str:
-    return headers.get(name, b"").decode("latin-1")
-
-
-def _media_type(headers: Headers, name: bytes) -> str:
-    return read_header(headers, name).partition(";")[0].strip().lower()
+BINARY_FRAME = Format(frames.MEDIA_TYPE, _load_binary_frame, _dump_binary_frame)

@@ -10,16 +10,15 @@ from typing import Any
 import ray
 from fastapi import FastAPI
 from ray import serve
-from ray.serve.context import _get_global_client  # no public call gives a running proxy's options
+from ray.serve.context import _get_global_client
 
 from boxwright.core.errors import BadArgumentError, naming_source
 from boxwright.specs.spec import Spec
-from boxwright_service import stopping
 from boxwright_service.app import create_app
-from boxwright_service.logs import log_configuration
+from boxwright_service.process import exit_cleanly_on_sigterm, log_configuration, shielding_from_sighup
 from boxwright_service.reloading import Loaded, reloading
-from boxwright_service.settings import Settings
-from boxwright_service.signals import shielding_from_sighup
+from boxwright_service.server import MAX_STOP_SECONDS
+from boxwright_service.settings import Settings, flag_of
 
 NAME = "boxwright"
 
@@ -29,17 +28,19 @@ _log = logging.getLogger("boxwright")
 
 
 class Replica:
+    """One copy of the server, in a process that Ray looks after."""
+
     def __init__(self, settings: Settings, detectors: Mapping[str, Spec]) -> None:
         dictConfig(log_configuration(settings.log_level))
-        self._own_app = create_app(settings, detectors=detectors)
-        self._own_app.state.engine.metrics.labels["replica"] = serve.get_replica_context().replica_id.unique_id
+        self._boxwright_app = create_app(settings, detectors=detectors)
+        self._boxwright_app.state.engine.metrics.labels["replica"] = serve.get_replica_context().replica_id.unique_id
 
     def __serve_build_asgi_app__(self) -> FastAPI:
-        return self._own_app
+        return self._boxwright_app
 
     async def check_health(self) -> None:
         """Raise if this replica has lost its GPU, so that Ray replaces it."""
-        await self._own_app.state.engine.check_ready()
+        await self._boxwright_app.state.engine.check_ready()
 
 
 def application(settings: Settings, detectors: Mapping[str, Spec], replicas: int, gpus: float) -> Any:
@@ -50,7 +51,7 @@ def application(settings: Settings, detectors: Mapping[str, Spec], replicas: int
         ray_actor_options={"num_cpus": 1, "num_gpus": gpus},
         max_ongoing_requests=settings.max_requests,
         max_queued_requests=settings.max_requests,
-        graceful_shutdown_timeout_s=stopping.MAX_STOP,
+        graceful_shutdown_timeout_s=MAX_STOP_SECONDS,
         logging_config={"enable_access_log": False},
     )(serve.ingress()(Replica))
     return deployment.bind(settings, detectors)
@@ -74,8 +75,9 @@ def serve_on_ray(settings: Settings, replicas: int, gpus: float, address: str | 
             with shielding_from_sighup():
                 ray.init("local", include_dashboard=False)
             _check_room(ray.cluster_resources(), replicas, gpus)
-        stopping.exit_cleanly_on_sigterm()
+        exit_cleanly_on_sigterm()
         serve.start(http_options={option: getattr(settings, name) for name, option in _PROXY_OPTIONS.items()})
+        # `serve.start` only logs a warning if a proxy runs already with other options, and no public call gives those.
         proxy = _get_global_client().http_config
         _check_proxy(settings, proxy)
         try:
@@ -89,7 +91,7 @@ def serve_on_ray(settings: Settings, replicas: int, gpus: float, address: str | 
 
 
 def _check_proxy(settings: Settings, proxy: serve.HTTPOptions) -> None:
-    """Refuse a proxy that was running already with other options, since Ray cannot change them.
+    """Reject a proxy that was running already with other options, since Ray cannot change them.
 
     The host must match even if it was not given, because its default promises that only this machine can call.
     """
@@ -98,7 +100,7 @@ def _check_proxy(settings: Settings, proxy: serve.HTTPOptions) -> None:
         actual = getattr(proxy, option)
         is_binding = name == "host" or name in settings.model_fields_set
         if is_binding and actual != wanted:
-            flag = f"--{name.replace('_', '-')}"
+            flag = flag_of(name)
             raise BadArgumentError(
                 f"Ray Serve is already running with {option} {actual}, and cannot change to {wanted}. "
                 f"Give {flag} {actual}, or first run `serve shutdown`, which stops all of its applications.",
@@ -107,9 +109,11 @@ def _check_proxy(settings: Settings, proxy: serve.HTTPOptions) -> None:
 
 
 def _check_room(resources: Mapping[str, float], replicas: int, gpus: float) -> None:
-    """Refuse replicas that do not fit this machine. Ray would wait for ever, as suits a cluster that can grow."""
-    cpus, cards = resources.get("CPU", 0), resources.get("GPU", 0)
-    if replicas > min(cpus, cards * math.floor(1 / gpus) if gpus else math.inf):
+    """Reject replicas that do not fit this machine. Ray would wait for ever, as suits a cluster that can grow."""
+    cpus = resources.get("CPU", 0)
+    cards = resources.get("GPU", 0)
+    room_on_cards = cards * math.floor(1 / gpus) if gpus else math.inf
+    if replicas > min(cpus, room_on_cards):
         raise BadArgumentError(
             f"{replicas} replicas, each with a CPU and {gpus:g} of a GPU, do not fit this machine's {cpus:g} CPUs "
             f"and {cards:g} GPUs."

@@ -5,7 +5,7 @@ The library counts the work that shapes cannot foretell, such as NMS, as it is d
 
 import json
 import math
-from functools import singledispatch
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +17,7 @@ from boxwright.inspection.inspect import Inspect
 from boxwright.operators.box_coder import BoxCoder
 from boxwright.operators.multibox_target import PAIRS_FOR_A_TURN, Matching, MultiboxTarget
 from boxwright.operators.prior_box import PriorBox
+from boxwright.operators.ssd_loss import SsdLoss
 from boxwright.operators.yolo_box import YoloBox
 from boxwright.operators.yolo_loss import LevelCall, YoloLoss, YoloV3Loss
 from boxwright.postprocess.calls import Call, Detect, Nms
@@ -34,6 +35,12 @@ _BYTES_PER_GROUND_TRUTH_BOX = 300
 _BYTES_PER_MATCHED_BOX = 200
 _PAIRS_FOR_PADDING = 256  # A loss pads each image's boxes to the longest list, which `box_pairs` must bound too.
 
+_MAX_QUICK_INPUT_VALUES = 2**15
+_MAX_QUICK_RESPONSE_VALUES = 2**16
+_MAX_QUICK_BATCH = 8
+_MAX_QUICK_ROWS = 2**15
+_MAX_QUICK_CLASSES = 2**10
+
 
 class Cost(NamedTuple):
     """Upper bounds on what one call takes."""
@@ -46,50 +53,33 @@ class Cost(NamedTuple):
     """How many times a ground-truth box may be compared with something."""
     hint: str = "Send less at a time."
     """How a caller can make the response smaller."""
+    is_quick: bool = False
+    """Whether a CPU usually takes about a millisecond, and never more than a few dozen, whatever the values."""
 
 
-@singledispatch
 def estimate(call: Call[Any]) -> Cost:
-    """Return the most that a call can cost. Every operation registers its own estimate."""
-    raise NotImplementedError(call.name)
+    """Return the most that a call can cost. Every operation has its estimate in the table at the end of this file."""
+    return _ESTIMATES[type(call)](call)
 
 
-def is_quick(call: Call[Any]) -> bool:
-    """Return whether a CPU usually takes about a millisecond, and never more than a few dozen, whatever the values."""
-    if type(call) is not Detect:
-        return False
-    job = call.job
-    options = job.plan.options
-    layout = job.plan.layout
-    values = sum(stored_values(array.values if type(array) is Sparse else array).size for array in job.arrays)
-    is_small = values <= 2**15 and job.batch <= 8 and job.batch * job.num_rows <= 2**15 and layout.num_classes <= 2**10
-    method = options.nms_method
-    is_plain_nms = method.compares_with != "better" and not method.decays_scores and options.overlap == "iou"
-    has_costly_extras = job.crops or job.plan.prototypes or layout.is_rotated
-    if not is_small or not is_plain_nms or has_costly_extras or options.max_detections > Options.max_detections:
-        return False
-    return _count_detection_values(job, _count_candidates(job), _count_label_values(job.plan)) <= 2**16
-
-
-@estimate.register
 def _estimate_detect(call: Detect) -> Cost:
     return _estimate_selection(call.job, _count_label_values(call.job.plan))
 
 
-@estimate.register
 def _estimate_nms(call: Nms) -> Cost:
     return _estimate_selection(call.job, extra_values=1)
 
 
-@estimate.register
 def _estimate_evaluate(call: Evaluate) -> Cost:
     job = call.job
     options = job.plan.options
     classes = call.spec.num_classes
     counts = [len(truth.boxes) for truth in call.truth]
     detecting = _estimate_detect(call)
-    own_values = detecting.answer_values // 6 + 9 * job.batch  # A match for each detection, and counts and losses.
-    size = detecting.working_bytes + own_values * _BYTES_PER_RESPONSE_VALUE + sum(counts) * _BYTES_PER_GROUND_TRUTH_BOX
+    extra_values = detecting.answer_values // 6 + 9 * job.batch  # A match for each detection, and counts and losses.
+    size = (
+        detecting.working_bytes + extra_values * _BYTES_PER_RESPONSE_VALUE + sum(counts) * _BYTES_PER_GROUND_TRUTH_BOX
+    )
     pairs = sum(counts) * min(options.max_detections, job.num_rows * (classes if options.multi_label else 1))
     if job.crops:
         pairs *= max(map(len, job.crops.frames))
@@ -97,47 +87,40 @@ def _estimate_evaluate(call: Evaluate) -> Cost:
         padded_boxes = job.batch * max(counts)
         pairs += sum(counts) * (job.num_rows + classes) + padded_boxes * _PAIRS_FOR_PADDING
         size += _count_loss_bytes(call) + padded_boxes * _BYTES_PER_GROUND_TRUTH_BOX
-    return Cost(detecting.answer_values + own_values, size, pairs, detecting.hint)
+    return Cost(detecting.answer_values + extra_values, size, pairs, detecting.hint)
 
 
-@estimate.register
 def _estimate_inspect(call: Inspect) -> Cost:
     return Cost(0, 0)
 
 
-@estimate.register
 def _estimate_yolo_box(call: YoloBox) -> Cost:
     values = call.batch * call.num_rows * (4 + call.class_num)
     one_image = call.num_rows * (4 * call.class_num + 40) if call.batch else 0
     return Cost(values, (values + one_image) * np.dtype(call.real).itemsize)
 
 
-@estimate.register
 def _estimate_box_coder(call: BoxCoder) -> Cost:
     rows, columns, _ = call.output_shape
     values = rows * max(columns * 4, 1)  # JSON writes even an empty row.
     return Cost(values, 2 * (values + call.prior_box.size + call.target_box.size) * np.dtype(call.real).itemsize)
 
 
-@estimate.register
 def _estimate_prior_box(call: PriorBox) -> Cost:
     values = 8 * call.num_priors
     return Cost(values, 4 * values, hint="Check feature_size, which counts cells.")
 
 
-@estimate.register
 def _estimate_yolo_loss(call: YoloLoss) -> Cost:
     masks = call.x.size // (5 + call.class_num) + call.gt_label.size if call.return_masks else 0
     gradient = call.x.size if call.return_grad else 0
     return _estimate_level_loss(call, 5 * call.batch + masks + gradient)
 
 
-@estimate.register
 def _estimate_yolov3_loss(call: YoloV3Loss) -> Cost:
     return _estimate_level_loss(call, 1 + (call.x.size if call.return_grad else 0))
 
 
-@estimate.register(Matching)
 def _estimate_matching(call: Matching[Any]) -> Cost:
     """`multibox_target` and `ssd_loss` assign boxes to anchors in the same way."""
     anchors = len(call.priors)
@@ -150,43 +133,62 @@ def _estimate_matching(call: Matching[Any]) -> Cost:
 
 def _estimate_selection(job: Job, extra_values: int) -> Cost:
     """Each detection has `extra_values` beside its box, its score, its class and what the options add."""
-    layout = job.plan.layout
-    options = job.plan.options
-    candidates = _count_candidates(job)
-    values = _count_detection_values(job, candidates, extra_values)
-    compared = options.nms_method.count_compared(candidates, options.max_detections, layout.num_classes)
+    plan = job.plan
+    layout = plan.layout
+    options = plan.options
+    batch = job.batch
+    rows_of_level = plan.count_rows(job.arrays)
+    num_rows = sum(rows_of_level)
+    candidates = _count_candidates(job, rows_of_level)
+    values = batch * min(candidates, options.max_detections) * (_count_values_per_detection(plan) + extra_values)
+
+    method = options.nms_method
+    compared = method.count_compared(candidates, options.max_detections, layout.num_classes)
     kept = max(options.max_detections, compared)
     size = (
-        job.num_rows * (_BYTES_PER_ROW + (_BYTES_PER_PRIOR if layout.priors else 0))
+        num_rows * (_BYTES_PER_ROW + (_BYTES_PER_PRIOR if layout.priors else 0))
         + layout.num_classes * _BYTES_PER_CLASS
         + min(candidates, kept) * _BYTES_PER_KEPT_BOX
         + values * _BYTES_PER_RESPONSE_VALUE * (8 if job.crops else 1)
     )
-    return Cost(values, size if job.batch else 0, hint="Lower options.max_detections, or send fewer images at a time.")
+    stops_early = method.compares_with != "better" and not method.decays_scores
+    is_quick = stops_early and values <= _MAX_QUICK_RESPONSE_VALUES and _is_small_and_plain(job, batch, num_rows)
+    hint = "Lower options.max_detections, or send fewer images at a time."
+    return Cost(values, size if batch else 0, 0, hint, is_quick)
 
 
-def _count_candidates(job: Job) -> int:
+def _is_small_and_plain(job: Job, batch: int, num_rows: int) -> bool:
+    plan = job.plan
+    input_values = 0
+    for array in job.arrays:
+        input_values += stored_values(array.values if type(array) is Sparse else array).size
+    has_few_rows = batch <= _MAX_QUICK_BATCH and batch * num_rows <= _MAX_QUICK_ROWS
+    has_few_values = input_values <= _MAX_QUICK_INPUT_VALUES and plan.layout.num_classes <= _MAX_QUICK_CLASSES
+    has_plain_options = plan.options.overlap == "iou" and plan.options.max_detections <= Options.max_detections
+    has_costly_extras = job.crops or plan.prototypes or plan.layout.is_rotated
+    return has_few_rows and has_few_values and has_plain_options and not has_costly_extras
+
+
+def _count_candidates(job: Job, rows_of_level: list[int]) -> int:
     """Return the most candidates that one image can have."""
     levels = job.plan.layout.levels
     rows = 0
-    for level, level_rows in zip(levels, job.plan.count_rows(job.arrays), strict=True):
+    for level, level_rows in zip(levels, rows_of_level, strict=True):
         array = job.arrays[level.box.head]
         rows += min(level_rows, len(array.indices)) if type(array) is Sparse else level_rows
     return rows * (levels[0].classes.length if job.plan.options.multi_label else 1)
 
 
-def _count_detection_values(job: Job, candidates: int, extra_values: int) -> int:
+def _count_values_per_detection(plan: Plan) -> int:
     """A mask's run lengths are left out, since they are counted as they are found."""
-    options = job.plan.options
-    layout = job.plan.layout
-    each = 6 + extra_values + options.return_indices
-    if options.return_class_scores:
-        each += layout.num_classes
-    if layout.heads_with_extras:
-        level = layout.levels[0]
-        each += sum(span.length for span in (level.keypoints, level.mask_coefficients) if span)
-        each += 5 if level.angle else 0
-    return job.batch * min(candidates, options.max_detections) * each
+    count = 7 if plan.options.return_indices else 6
+    if plan.options.return_class_scores:
+        count += plan.layout.num_classes
+    if plan.layout.heads_with_extras:
+        level = plan.layout.levels[0]
+        count += sum(span.length for span in (level.keypoints, level.mask_coefficients) if span)
+        count += 5 if level.angle else 0
+    return count
 
 
 def _count_label_values(plan: Plan) -> int:
@@ -227,3 +229,18 @@ def _count_level_values(rows: int, classes: int) -> int:
 def _count_matching_values(anchors: int, classes: int) -> int:
     """Return the most numbers that one image's matching to anchors, and its loss, hold at once."""
     return anchors * (3 * classes + 40)
+
+
+_ESTIMATES: dict[type, Callable[[Any], Cost]] = {
+    Detect: _estimate_detect,
+    Evaluate: _estimate_evaluate,
+    Inspect: _estimate_inspect,
+    Nms: _estimate_nms,
+    YoloBox: _estimate_yolo_box,
+    BoxCoder: _estimate_box_coder,
+    PriorBox: _estimate_prior_box,
+    YoloLoss: _estimate_yolo_loss,
+    YoloV3Loss: _estimate_yolov3_loss,
+    MultiboxTarget: _estimate_matching,
+    SsdLoss: _estimate_matching,
+}

@@ -1,139 +1,234 @@
-"""What every route that computes shares: the back end, the detectors, the limits, the metrics and the threads."""
+"""Parse, run and write a call whose body has arrived. Nothing here knows of ASGI.
+
+`Engine.respond` is the one way through, for every operation and for both protocols. A `Codec` holds what differs.
+"""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import hashlib
+import os
+from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, Protocol
 
-from starlette.types import Receive, Scope, Send
-
-from boxwright.core.budget import Budget
-from boxwright.core.errors import OverloadedError
+from boxwright import PRESETS
+from boxwright.core.budget import Limits
+from boxwright.core.errors import OverloadedError, StaleDetectorError, describe_value
+from boxwright.core.validation import as_mapping
+from boxwright.models.spec_files import find_detector
 from boxwright.operations import compute, parse_call
 from boxwright.postprocess.backend import Backend
-from boxwright.postprocess.calls import Call, Detect, DetectionsResponse
+from boxwright.postprocess.calls import Call, Detect
+from boxwright.protocol.json_text import dump_json
+from boxwright.specs.parsing import preset
 from boxwright.specs.spec import Spec
-from boxwright_service import transfer
 from boxwright_service.admission import Admission
-from boxwright_service.bodies import Body, Room, read_header
-from boxwright_service.catalogue import Catalogue
-from boxwright_service.compression import decompress
-from boxwright_service.costs import is_quick
-from boxwright_service.limits import Limits
-from boxwright_service.metrics import Metrics
+from boxwright_service.bodies import BINARY_FRAME, Body, Response, choose_formats, decompress
+from boxwright_service.costs import estimate
+from boxwright_service.limits import RequestBudget
+from boxwright_service.metrics import Metrics, Trace
 from boxwright_service.reloading import Loaded
-from boxwright_service.threads import Threads
-from boxwright_service.tracing import Trace, trace_of
-from boxwright_service.transfer import Answer
+from boxwright_service.repeats import Repeats
 
-_SMALL_BODY = 2**17
-
-
-class ParsedRequest(NamedTuple):
-    """A request that has been parsed: what to compute, and how to write the answer."""
-
-    call: Call[Any]
-    write: Callable[[Any, Room], Answer]
-    """Takes the call's response."""
+_MAX_INLINE_BODY_BYTES = 2**17  # A larger body is never parsed on the event loop.
+_MIN_THREADS = 2
+_MAX_THREADS = 4  # More would mostly wait for Python's lock, each holding a request's memory. Workers scale further.
 
 
-Parse = Callable[[Body, Budget], ParsedRequest]
+class CallerGoneError(Exception):
+    """The caller has closed its connection, so there is nobody to respond to."""
 
 
-class _Outcome(NamedTuple):
-    answer: Answer
-    found: DetectionsResponse | None
-    """The response, if the call has a detector."""
+class Catalog:
+    """The detectors that a request may name: the server's own, and the presets that none of those hides.
+
+    A reload replaces the whole catalog, so whatever is cached by a detector's name belongs in it.
+    """
+
+    def __init__(self, named: Mapping[str, Spec]) -> None:
+        self.named = named
+        self.presets = {name: preset(name) for name in PRESETS if name not in named}
+        self.repeats = Repeats()
+        self._digests: dict[str, str] = {}
+
+    def find(self, name: str, sha256: object = None) -> Spec:
+        """Return a detector's spec. `sha256` is that of the caller's copy of its `document`, if it relies on one.
+
+        Raises:
+            UnknownDetectorError: If there is no such name.
+            StaleDetectorError: If the caller's copy is not of this spec.
+        """
+        if sha256 is not None and sha256 != self._digest(name):
+            message = f"The spec of {describe_value(name)} is not the one that detector_sha256 describes."
+            raise StaleDetectorError(f"{message} Fetch it again.", "detector_sha256")
+        return find_detector(self.named, name)
+
+    def document(self, name: str, *, with_assumed: bool = False) -> bytes:
+        """Return a detector's spec as JSON. Only a caller that asks is told which fields were assumed."""
+        fields = as_mapping(find_detector(self.named, name))
+        if not with_assumed:
+            fields.pop("assumed", None)
+        return dump_json(fields)
+
+    def summarize(self) -> dict[str, Any]:
+        """Return each detector's and each preset's name, family, input size and number of classes."""
+        return {"detectors": _summarize(self.named), "presets": _summarize(self.presets)}
+
+    def _digest(self, name: str) -> str:
+        if name not in self._digests:
+            self._digests[name] = hashlib.sha256(self.document(name)).hexdigest()
+        return self._digests[name]
+
+
+class Codec(Protocol):
+    """How one request's body becomes a call, and how that call's result becomes a response."""
+
+    kind: type[Call[Any]]
+
+    def parse(self, body: Body, budget: RequestBudget) -> Call[Any]:
+        """Return the call that a body asks for, which has been decompressed already."""
+
+    def write(self, call: Any, result: Any, budget: RequestBudget) -> Response:
+        """Return the response for what that call computed."""
 
 
 class Engine:
-    def __init__(self, backend: Backend, detectors: Catalogue, limits: Limits) -> None:
-        self.backend, self.detectors, self.limits = backend, detectors, limits
-        self.metrics = Metrics({**detectors.own, **detectors.presets})
-        self.stopping = False
-        self._admission = Admission(limits, self.metrics.traffic)
-        self._threads = Threads(self.metrics.traffic.queue_depth)
-        self._prober = ThreadPoolExecutor(1, "boxwright-probe")  # so that a probe never queues behind requests
+    """What all of one worker's requests share: the back end, the detectors, the limits, the metrics and the threads."""
+
+    def __init__(self, backend: Backend, detectors: Mapping[str, Spec], limits: Limits) -> None:
+        self.backend = backend
+        self.limits = limits
+        self.catalog = Catalog(detectors)
+        self.metrics = Metrics({**self.catalog.named, **self.catalog.presets})
+        self.admission = Admission(limits, self.metrics.traffic)
+        self.is_stopping = False
+        num_threads = min(max(os.cpu_count() or 1, _MIN_THREADS), _MAX_THREADS)
+        self._threads = ThreadPoolExecutor(num_threads, "boxwright")
+        self._free_threads = asyncio.Semaphore(num_threads)
+        self._probe_thread = ThreadPoolExecutor(1, "boxwright-probe")  # A probe must never queue behind requests.
+
+    async def respond(
+        self, codec: Codec, body: Body, trace: Trace, wait_for_disconnect: Callable[[], Awaitable[None]]
+    ) -> tuple[Response, Any]:
+        """Return the response to a request, and the result that it holds.
+
+        The work is done in a thread, unless it is known to be quick, since the trip would then take as long.
+
+        Raises:
+            CallerGoneError: If `wait_for_disconnect` returns while the request waits for a thread.
+        """
+        budget = RequestBudget(self.limits, len(body))
+        is_plain = len(body) <= _MAX_INLINE_BODY_BYTES and b"content-encoding" not in trace.request_headers
+        call = None
+        if codec.kind is Detect and is_plain and not self.backend.gpu:
+            call, is_quick = self._parse(codec, body, budget, trace)
+            if is_quick:
+                return self._run_and_write(codec, call, budget, trace)
+        await self._take_thread(wait_for_disconnect)
+        try:
+            trace.end("queue")
+            work = partial(self._work_in_thread, codec, body, call, budget, trace)
+            return await asyncio.get_running_loop().run_in_executor(self._threads, copy_context().run, work)
+        finally:
+            self._free_threads.release()
 
     def update(self, loaded: Loaded) -> None:
         """Serve these detectors from now on. Any thread may call this, and calls in flight keep the spec they have."""
-        if loaded.detectors is not self.detectors.own:
-            catalogue = Catalogue(loaded.detectors)
-            self.metrics.quality.add_detectors({**catalogue.own, **catalogue.presets})
-            self.detectors = catalogue
+        if loaded.detectors is not self.catalog.named:
+            catalog = Catalog(loaded.detectors)
+            self.metrics.quality.add_detectors({**catalog.named, **catalog.presets})
+            self.catalog = catalog
         self.metrics.reloads = loaded.reloads
 
-    async def handle(self, trace: Trace, receive: Receive, send: Send, kind: type[Call[Any]], parse: Parse) -> None:
-        """Admit a request for that kind of call, receive its body, check what it asks, compute and answer."""
-        announced_bytes = int(trace.request_headers.get(b"content-length", 0))
-        self.limits.check_body(announced_bytes)
-        with self._admission.admit(announced_bytes) as ticket:
-            body = await transfer.receive_body(receive, announced_bytes, ticket, self.limits)
-            trace.end("receive")
-            answer, found = await self._answer(trace, receive, body, kind, parse)
-            del body  # the ticket is about to count the answer in its place
-            await transfer.deliver(answer, send, ticket)
-            trace.found = found  # only now, since a caller that is refused sends the same images again
-
-    async def _answer(
-        self, trace: Trace, receive: Receive, body: Body, kind: type[Call[Any]], parse: Parse
-    ) -> _Outcome:
-        """The work is done in a thread, unless it is known to be quick: the trip would then take as long."""
-        encoding, parsed = read_header(trace.request_headers, b"content-encoding"), None
-        budget = self.limits.make_budget(len(body))
-        if kind is Detect and not (encoding or len(body) > _SMALL_BODY or self.backend.gpu):
-            parsed = parse(body, budget)
-            if is_quick(parsed.call):
-                return self._compute_and_write(parsed, len(body), budget, trace)
-            trace.end("parse")
-
-        def work() -> _Outcome:
-            budget.start_clock()
-            request = parsed or parse(decompress(body, encoding, self.limits, budget), budget)
-            return self._compute_and_write(request, len(body), budget, trace)
-
-        async with self._threads.turn(receive) as pool:
-            trace.end("queue")
-            return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, work)
-
-    def read(self, kind: type[Call[Any]], message: dict[str, Any], trace: Trace) -> Call[Any]:
-        self.limits.check_message(message)
-        if issubclass(kind, Detect):
-            detector = message.get("detector")
-            if isinstance(detector, str):
-                detector = self.detectors.spec(detector, message.pop("detector_sha256", None))
-                message["detector"] = detector
-            if isinstance(detector, Spec):
-                trace.detector = detector  # reading may refuse the call, and that counts against its detector
-        return parse_call(kind, message)
-
-    def _compute_and_write(self, parsed: ParsedRequest, body_bytes: int, budget: Budget, trace: Trace) -> _Outcome:
-        call, limits = parsed.call, self.limits
-        if isinstance(call, Detect):
-            trace.detector = call.spec
-        room = Room(limits.check_call(call, budget), body_bytes + limits.max_answer_bytes, limits, budget)
-        trace.end("parse")
-        found: Any = compute(call, self.backend, budget)
-        trace.end("compute")
-        answer = parsed.write(found, room)
-        trace.end("write")
-        return _Outcome(answer, found if isinstance(call, Detect) else None)
-
     async def check_ready(self) -> None:
-        """Raise if the server is stopping, or its GPU no longer answers. One that is only busy is still ready."""
-        if self.stopping:
+        """Raise if the server is stopping, or its GPU no longer responds. One that is only busy is still ready."""
+        if self.is_stopping:
             raise OverloadedError("The server is stopping.")
         if self.backend.gpu:
-            await asyncio.get_running_loop().run_in_executor(self._prober, self.backend.gpu.check)
+            await asyncio.get_running_loop().run_in_executor(self._probe_thread, self.backend.gpu.check)
+
+    def _parse(self, codec: Codec, body: Body, budget: RequestBudget, trace: Trace) -> tuple[Call[Any], bool]:
+        """Return a request's call, which has been charged to its budget, and whether that call is quick."""
+        call = codec.parse(body, budget)
+        if isinstance(call, Detect):
+            trace.detector = call.spec
+        budget.check_batch(call.batch)
+        cost = estimate(call)
+        budget.charge(cost)
+        trace.end("parse")
+        return call, cost.is_quick
+
+    def _run_and_write(
+        self, codec: Codec, call: Call[Any], budget: RequestBudget, trace: Trace
+    ) -> tuple[Response, Any]:
+        result = compute(call, self.backend, budget)
+        trace.end("compute")
+        response = codec.write(call, result, budget)
+        trace.end("write")
+        return response, result
+
+    def _work_in_thread(
+        self, codec: Codec, body: Body, call: Call[Any] | None, budget: RequestBudget, trace: Trace
+    ) -> tuple[Response, Any]:
+        budget.start_clock()
+        if call is None:
+            call, _ = self._parse(codec, decompress(body, trace.request_headers, budget), budget, trace)
+        return self._run_and_write(codec, call, budget, trace)
+
+    async def _take_thread(self, wait_for_disconnect: Callable[[], Awaitable[None]]) -> None:
+        """Wait until a thread is free, unless the caller goes first."""
+        if not self._free_threads.locked():
+            await self._free_threads.acquire()
+            return
+
+        async def give_up_with_caller() -> None:
+            await wait_for_disconnect()
+            deadline.reschedule(0)
+
+        try:
+            with self.metrics.traffic.queue_depth.track_inprogress():
+                async with asyncio.timeout(None) as deadline:
+                    watcher = asyncio.create_task(give_up_with_caller())
+                    await self._free_threads.acquire()
+        except TimeoutError:
+            raise CallerGoneError from None
+        finally:
+            watcher.cancel()
 
 
-@dataclass(frozen=True)
-class Endpoint:
-    """A route that computes, as an ASGI app."""
+class V1Codec:
+    """A request to a route under /v1. Its body is the operation's arguments, as JSON or as a binary frame."""
 
-    handle: Callable[[Scope, Trace, Receive, Send], Awaitable[None]]
+    def __init__(self, kind: type[Call[Any]], engine: Engine, trace: Trace) -> None:
+        self.kind = kind
+        self._engine = engine
+        self._trace = trace
+        self._request_format, self._response_format = choose_formats(trace.request_headers)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        await self.handle(scope, trace_of(scope), receive, send)
+    def parse(self, body: Body, budget: RequestBudget) -> Call[Any]:
+        """Return the call that a body asks for, with the spec of any detector that it names."""
+        catalog = self._engine.catalog
+        if self.kind is Detect and self._request_format is BINARY_FRAME:
+            return catalog.repeats.parse(body, partial(self._parse_in_full, body, budget, catalog))
+        return self._parse_in_full(body, budget, catalog)
+
+    def write(self, call: Call[Any], result: object, budget: RequestBudget) -> Response:
+        """Return the result in the format that the request asked for."""
+        return Response(self._response_format.dump(result, budget), self._response_format.headers)
+
+    def _parse_in_full(self, body: Body, budget: RequestBudget, catalog: Catalog) -> Call[Any]:
+        message = self._request_format.load_message(body, budget)
+        budget.check_lengths(message)
+        name = message.get("detector")
+        if isinstance(name, str) and issubclass(self.kind, Detect):
+            message["detector"] = catalog.find(name, message.pop("detector_sha256", None))
+            self._trace.detector = message["detector"]  # A call that parsing rejects counts against its detector too.
+        return parse_call(self.kind, message)
+
+
+def _summarize(specs: Mapping[str, Spec]) -> list[dict[str, Any]]:
+    return [
+        {"name": name, "family": spec.family, "input_size": spec.input_size, "num_classes": spec.num_classes}
+        for name, spec in specs.items()
+    ]

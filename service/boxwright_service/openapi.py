@@ -1,4 +1,4 @@
-"""Describe the operators for /docs. Their bodies bypass pydantic, so FastAPI cannot do it unaided."""
+"""Describe the operations for /docs. Their bodies bypass pydantic, so FastAPI cannot do it unaided."""
 
 from typing import Any
 
@@ -7,89 +7,102 @@ from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
 from boxwright.core.tensor_forms import TensorObject
-from boxwright.operations import OPERATIONS
-from boxwright.postprocess.calls import Call
-from boxwright_service.bodies import FRAME, JSON
-from boxwright_service.errors import STATUSES, Error
-from boxwright_service.examples import EXAMPLES
-from boxwright_service.paths import HEALTH
-from boxwright_service.v2.protocol import TAG, InferRequest
+from boxwright.operations import OPERATIONS, Operation
+from boxwright_service import v2
+from boxwright_service.asgi import HEALTH_PATHS
+from boxwright_service.bodies import BINARY_FRAME, JSON, STATUSES, Error
 
 _REFERENCE = "#/components/schemas/{model}"
 _BINARY = {"schema": {"type": "string", "format": "binary"}}
 
 
-def _operation(kind: type[Call[Any]]) -> dict[str, Any]:
-    examples = {name: {"value": value} for name, value in EXAMPLES[kind.name].items()}
-    return {
-        "tags": ["operators"],
-        "operationId": kind.name,
-        "summary": kind.__doc__,
-        "requestBody": {"required": True, "content": _content(kind, examples=examples)},
-        "responses": {"200": {"description": kind.response.__doc__, "content": _content(kind.response)}} | _refusals(),
-    }
-
-
-def _inference() -> dict[str, Any]:
-    binary = {"application/octet-stream": _BINARY}
-    model = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}, "example": "yolov8"}
-    return {
-        "tags": [TAG],
-        "operationId": "infer",
-        "summary": "As /v1/detect.",
-        "parameters": [model],
-        "requestBody": {"required": True, "content": {JSON.media_type: {"schema": _reference(InferRequest)}, **binary}},
-        "responses": {"200": {"description": "The outputs.", "content": {JSON.media_type: {}, **binary}}} | _refusals(),
-    }
-
-
-def _refusals() -> dict[str, Any]:
-    responses = {}
-    for status in sorted(set(STATUSES.values())):
-        codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
-        responses[str(status)] = {"description": codes, "content": {JSON.media_type: {"schema": _reference(Error)}}}
-    return responses
-
-
-def add_schemas(app: FastAPI, *, needs_key: bool) -> None:
-    """Add the operators to the app's document, and what they refer to."""
+def add_operations(app: FastAPI, *, needs_key: bool) -> None:
+    """Add the operations, and the schemas that they refer to, to the app's document when it is first asked for."""
     generate = app.openapi
 
-    def with_schemas() -> dict[str, Any]:
+    def generate_with_operations() -> dict[str, Any]:
         if app.openapi_schema is None:
-            document = generate()
-            operators = {f"/v1/{kind.name}": {"post": _operation(kind)} for kind in OPERATIONS}
-            paths = operators | document["paths"] | {"/v2/models/{model}/infer": {"post": _inference()}}
-            document.update(paths=paths, components={"schemas": _schemas()})
-            for path, methods in paths.items():
-                if "get" in methods:  # FastAPI knows only of its own errors, which these routes never give
-                    methods["get"]["responses"] = {"200": methods["get"]["responses"]["200"]} | _refusals()
-                if needs_key and path in HEALTH:
-                    methods["get"]["security"] = []
-            if needs_key:
-                document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-                document["security"] = [{"key": []}]
+            _complete(generate(), needs_key)  # FastAPI keeps the document that it returns.
         return generate()
 
-    app.openapi = with_schemas  # type: ignore[method-assign]
-
-
-def _reference(kind: type) -> dict[str, str]:
-    return {"$ref": _REFERENCE.format(model=kind.__name__)}
-
-
-def _content(kind: type, **extra: object) -> dict[str, Any]:
-    return {JSON.media_type: {"schema": _reference(kind), **extra}, FRAME.media_type: _BINARY}
+    app.openapi = generate_with_operations  # type: ignore[method-assign]
 
 
 class _ArraysAsTensors(GenerateJsonSchema):
+    """Shows an array, which pydantic does not know, as the two forms that a tensor has in JSON."""
+
     def is_instance_schema(self, schema: object) -> JsonSchemaValue:
-        nested = {"type": "array", "items": {}, "title": "Nested lists"}
-        return {"anyOf": [nested, self.generate_inner(TypeAdapter(TensorObject).core_schema)]}
+        nested_lists = {"type": "array", "items": {}, "title": "Nested lists"}
+        return {"anyOf": [nested_lists, self.generate_inner(TypeAdapter(TensorObject).core_schema)]}
 
 
-def _schemas() -> Any:
-    kinds = (Error, InferRequest, *OPERATIONS, *(kind.response for kind in OPERATIONS))
+def _complete(document: dict[str, Any], needs_key: bool) -> None:
+    for path, methods in document["paths"].items():
+        route = methods.get("get")
+        if route is None:  # The program that made the app has added it.
+            continue
+        # FastAPI knows only of its own errors, which these routes never give.
+        route["responses"] = {"200": route["responses"]["200"], **_describe_errors()}
+        if needs_key and path in HEALTH_PATHS:
+            route["security"] = []
+    document["paths"] = {
+        **{operation.path: {"post": _describe_operation(operation)} for operation in OPERATIONS},
+        **document["paths"],
+        "/v2/models/{model}/infer": {"post": _describe_inference()},
+    }
+    document["components"] = {"schemas": _make_schemas()}
+    if needs_key:
+        document["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"key": []}]
+
+
+def _describe_operation(operation: Operation) -> dict[str, Any]:
+    kind = operation.kind
+    examples = {title: {"value": arguments} for title, arguments in operation.examples.items()}
+    success = {"description": kind.response.__doc__, "content": _describe_content(kind.response)}
+    return {
+        "tags": ["operators"],
+        "operationId": operation.name,
+        "summary": kind.__doc__,
+        "requestBody": {"required": True, "content": _describe_content(kind, examples=examples)},
+        "responses": {"200": success, **_describe_errors()},
+    }
+
+
+def _describe_inference() -> dict[str, Any]:
+    binary = {"application/octet-stream": _BINARY}
+    model = {"name": "model", "in": "path", "required": True, "schema": {"type": "string"}, "example": "yolov8"}
+    request = {JSON.media_type: {"schema": _refer_to(v2.InferRequest)}, **binary}
+    success = {"description": "The outputs.", "content": {JSON.media_type: {}, **binary}}
+    return {
+        "tags": [v2.TAG],
+        "operationId": "infer",
+        "summary": "Turn a detector's raw outputs into final boxes, as /v1/detect does.",
+        "parameters": [model],
+        "requestBody": {"required": True, "content": request},
+        "responses": {"200": success, **_describe_errors()},
+    }
+
+
+def _describe_errors() -> dict[str, Any]:
+    responses = {}
+    for status in sorted(set(STATUSES.values())):
+        codes = ", ".join(f"`{code}`" for code in STATUSES if STATUSES[code] == status)
+        responses[str(status)] = {"description": codes, "content": {JSON.media_type: {"schema": _refer_to(Error)}}}
+    return responses
+
+
+def _describe_content(kind: type, **extra: object) -> dict[str, Any]:
+    return {JSON.media_type: {"schema": _refer_to(kind), **extra}, BINARY_FRAME.media_type: _BINARY}
+
+
+def _refer_to(kind: type) -> dict[str, str]:
+    return {"$ref": _REFERENCE.format(model=kind.__name__)}
+
+
+def _make_schemas() -> Any:
+    calls = [operation.kind for operation in OPERATIONS]
+    kinds = (Error, v2.InferRequest, *calls, *(call.response for call in calls))
     config = ConfigDict(arbitrary_types_allowed=True, use_attribute_docstrings=True)
     adapter: TypeAdapter[Any] = TypeAdapter(tuple[kinds], config=config)  # type: ignore[valid-type]
     return adapter.json_schema(ref_template=_REFERENCE, schema_generator=_ArraysAsTensors)["$defs"]

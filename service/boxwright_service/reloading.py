@@ -18,12 +18,12 @@ from typing import NamedTuple, cast
 
 from boxwright.core.errors import BadArgumentError, BoxwrightError, naming_source
 from boxwright.specs.spec import Spec
-from boxwright_service.metrics.reloads import ReloadCounts
-from boxwright_service.signals import handling_sighup, shielding_from_sighup
+from boxwright_service.metrics import ReloadCounts
+from boxwright_service.process import handling_sighup, shielding_from_sighup
 
 MAX_LOAD_SECONDS = 600
 MAX_READS = 3
-"""How often one reload reads a file that keeps changing."""
+"""The most times that one reload reads a file that keeps changing."""
 
 _LOADER = Path(__file__).with_name("loader.py")
 _log = logging.getLogger("boxwright")
@@ -37,9 +37,11 @@ class Loaded(NamedTuple):
 
 
 class Reloader:
+    """Holds the last good detectors from a file, and reads the file again in a thread whenever it is asked to."""
+
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._requests: SimpleQueue[None] = SimpleQueue()  # unlike an `Event`, it is safe in a signal handler
+        self._requests: SimpleQueue[None] = SimpleQueue()  # Unlike an `Event`, it is safe in a signal handler.
         self._is_closed = False
         self.loaded = Loaded({}, ReloadCounts())
 
@@ -49,6 +51,7 @@ class Reloader:
             self.loaded = Loaded(_read_in_subprocess(self._path), ReloadCounts())
 
     def request(self) -> None:
+        """Ask for a reload. A signal handler may call this."""
         self._requests.put(None)
 
     def start(self, publish: Callable[[Loaded], object]) -> None:
@@ -56,13 +59,14 @@ class Reloader:
         threading.Thread(target=self._run, args=[publish], name="boxwright-reloader", daemon=True).start()
 
     def close(self) -> None:
+        """Start no more reloads."""
         self._is_closed = True
         self.request()
 
     def _run(self, publish: Callable[[Loaded], object]) -> None:
         while not self._is_closed:
             self._requests.get()
-            while not self._requests.empty():  # one reading answers all the signals that came before it
+            while not self._requests.empty():  # One reading serves all the signals that came before it.
                 self._requests.get()
             if not self._is_closed:
                 self._reload(publish)
@@ -78,7 +82,7 @@ class Reloader:
                 raise BadArgumentError(f"{self._path}: it has no detectors, so it may be only half written.")
             loaded = Loaded(new, counts.after_success())
             publish(loaded)
-        except Exception as error:  # whatever went wrong, the server goes on, and so does this thread
+        except Exception as error:  # Whatever went wrong, the server goes on, and so does this thread.
             is_bug = not isinstance(error, BoxwrightError)
             self.loaded = Loaded(old, counts.after_failure())
             publish(self.loaded)

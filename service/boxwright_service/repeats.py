@@ -1,37 +1,35 @@
-"""Read a stream of sparse frames without checking the same things again for each.
+"""Parse a stream of sparse requests without checking the same things again for each.
 
-One camera's frames have the same header, but for how many rows were sent and where they lie. So the rest is read once.
-A frame that is in any way unusual is left to the usual reader, which also explains any fault.
+One camera's binary frames have the same header, but for how many rows were sent and where they lie. So the rest of the
+header is parsed once, and its call is used again with new rows. That saves about a tenth of such a call's time. A frame
+that is in any way unusual is left to the full parser, which also explains any fault.
 """
 
 import copy
-import re
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import orjson
 
 from boxwright.core.cache import LruCache
 from boxwright.core.tensor_forms import Sparse
+from boxwright.core.tensors import Array
 from boxwright.postprocess.calls import Detect
 from boxwright.protocol import frames
 from boxwright_service.bodies import Body
 
-_NUMBER = rb"(0|[1-9][0-9]{0,8})"
-_SPAN = rb'"data":\{"start":%b,"length":%b\}' % (_NUMBER, _NUMBER)
-_TENSORS = re.compile(
-    rb'"indices":\{"dtype":"int32","shape":\[%b\],%b\},"values":\{"dtype":"(\w+","shape":\[)\1(,[0-9]+\]),%b'
-    % (_NUMBER, _SPAN, _SPAN)
-)
-"""A sparse head's two tensors, as the SDK and the example client write them. The fourth and fifth groups never vary."""
-_KEYS_OF_A_HEAD = [b"indices", b"data", b"start", b"values", b"data", b"start"]
-_STEP = _TENSORS.groups + 1
-_MAX_HEADER, _MAX_ROWS = 2**14, 2**16  # with the size of the cache, these bound the memory that it keeps
+_CACHE_CAPACITY = 64
+_MAX_HEADER_BYTES = 2**14  # With the capacity, this and the next bound the memory that the cache keeps.
+_MAX_ROWS = 2**16
 _INDEX = np.dtype("<i4")
 
+_Placement = tuple[Any, Any, Any, Any]
+"""What varies in one head, unchecked: the `shape` and the `data` of its indices, and then those of its values."""
 
-class _Form(NamedTuple):
+
+class _HeadForm(NamedTuple):
     """All that stays the same of one sparse head."""
 
     position: int
@@ -39,72 +37,126 @@ class _Form(NamedTuple):
     gated_at: float
     dtype: np.dtype[Any]
     depth: int
-    rows: int
-    """In the whole batch."""
-    twin: int
+    num_rows: int
+    """The rows of the dense head, in the whole batch."""
+    first_of_level: int
     """The first of the plan's heads that holds the same rows, which may be this one."""
 
 
-class Repeats:
-    def __init__(self) -> None:
-        self._known = LruCache[tuple[bytes, ...], tuple[Detect, list[_Form]]](64)
+class _Template(NamedTuple):
+    """A call that has been parsed in full, without its rows."""
 
-    def read(self, frame: Body, read_in_full: Callable[[], Any]) -> Detect:
-        """Return a frame's call, and do without `read_in_full` if one like it has been read before."""
+    call: Detect
+    forms: list[_HeadForm]
+
+
+class Repeats:
+    """The sparse calls to `detect` that were parsed most recently. Threads may share it."""
+
+    def __init__(self) -> None:
+        self._templates = LruCache[bytes, _Template](_CACHE_CAPACITY)
+
+    def parse(self, frame: Body, parse_in_full: Callable[[], Any]) -> Detect:
+        """Return a binary frame's call, and do without `parse_in_full` if one like it has been parsed before."""
         header, data = frames.split(frame)
-        parts = _TENSORS.split(bytes(header).rstrip(b" ")) if len(header) <= _MAX_HEADER else []
-        known = self._known.get(key := (*parts[::_STEP], *parts[4::_STEP], *parts[5::_STEP]))
-        if known and (heads := _view_heads(known[1], parts, data)):
-            return _with_heads(known[0], heads)
-        call: Detect = read_in_full()
-        if not known and len(parts) // _STEP == len(call.heads) and (forms := _describe_heads(call, bytes(header))):
-            nothing = [Sparse(form.shape, np.empty(0), np.empty(0), form.gated_at) for form in forms]
-            self._known.put(key, (_with_heads(call, nothing), forms))
+        key, placements = _split_header(header)
+        template = self._templates.get(key)
+        if template:
+            heads = _view_heads(template.forms, placements, data)
+            if heads:
+                return _with_heads(template.call, heads)
+        call: Detect = parse_in_full()
+        if placements and not template and _can_repeat(call, key):
+            self._templates.put(key, _make_template(call))
         return call
 
 
+def _split_header(header: memoryview) -> tuple[bytes, list[_Placement]]:
+    """Return a header without its heads' placements, and those. Both are empty unless all the heads are sparse."""
+    if len(header) > _MAX_HEADER_BYTES:
+        return b"", []
+    placements = []
+    try:
+        message = orjson.loads(header)
+        for head in message["heads"]:
+            indices = head["indices"]
+            values = head["values"]
+            placements.append((indices.pop("shape"), indices.pop("data"), values.pop("shape"), values.pop("data")))
+        return orjson.dumps(message), placements
+    except (AttributeError, KeyError, TypeError, ValueError):
+        return b"", []
+
+
+def _can_repeat(call: Detect, key: bytes) -> bool:
+    has_other_data = b'"start"' in key  # The same header could then stand before other priors.
+    uses_every_head = len(call.job.plan.heads) == len(call.heads)
+    has_plain_indices = all(type(head) is Sparse and head.indices.dtype == _INDEX for head in call.heads)
+    return uses_every_head and has_plain_indices and not has_other_data and call.job.num_rows <= _MAX_ROWS
+
+
+def _make_template(call: Detect) -> _Template:
+    plan = call.job.plan
+    levels = plan.layout.level_of_head
+    forms = [
+        _HeadForm(
+            position=head.position,
+            shape=sparse.shape,
+            gated_at=sparse.gated_at,
+            dtype=head.dtype,
+            depth=head.shape.depth,
+            num_rows=len(sparse) * head.count_rows(sparse),
+            first_of_level=levels.index(level),
+        )
+        for head, sparse, level in zip(plan.heads, call.job.arrays, levels, strict=True)
+    ]
+    empty_heads = [Sparse(form.shape, np.empty(0), np.empty(0), form.gated_at) for form in forms]
+    return _Template(_with_heads(call, empty_heads), forms)
+
+
 def _with_heads(call: Detect, heads: list[Sparse]) -> Detect:
-    """Return that call for another frame, whose heads have been checked and are in the plan's order."""
+    """Return a copy of a call with other heads, which have been checked and are in the plan's order."""
     other = copy.copy(call)
     other.heads = tuple(heads)
     other.job = replace(call.job, arrays=heads, heads=heads)
     return other
 
 
-def _describe_heads(call: Detect, header: bytes) -> list[_Form]:
-    """Return the form of each of the plan's heads, or none if the header's bytes cannot be trusted to show them all."""
-    plan, levels = call.job.plan, call.job.plan.layout.level_of_head
-    # The pattern's matches are the heads, in order, if there is no other span and no key is given twice. Other spans
-    # would matter too: the same header could stand before other priors.
-    keys = re.findall(rb'"(start|indices|values|data|heads)"', header)
-    is_plain = keys == [b"heads", *_KEYS_OF_A_HEAD * len(plan.heads)] and b"\\" not in header
-    if not (is_plain and all(head.is_sparse for head in plan.heads) and call.job.num_rows <= _MAX_ROWS):
-        return []
-    return [
-        _Form(
-            head.position, one.shape, one.gated_at, head.dtype, head.shape.depth, len(one) * head.count_rows(one), twin
-        )
-        for head, one, twin in zip(plan.heads, call.job.arrays, map(levels.index, levels), strict=True)
-    ]
-
-
-def _view_heads(forms: list[_Form], parts: list[bytes], data: memoryview) -> list[Sparse] | None:
-    """Return the heads in the plan's order, or None if anything that varies is unsound."""
-    heads, free = list[Sparse](), len(data)
-    for position, shape, gated_at, dtype, depth, rows, twin in forms:
-        _, count, start, length, _, _, values_start, values_length = parts[position * _STEP : (position + 1) * _STEP]
-        try:
-            indices = np.ndarray(sent := int(count), _INDEX, data, int(start))
-            values = np.ndarray((sent, depth), dtype, data, int(values_start))
-        except (TypeError, ValueError):  # it lies outside the data
+def _view_heads(forms: list[_HeadForm], placements: list[_Placement], data: memoryview) -> list[Sparse] | None:
+    """Return the heads in the plan's order, or None if anything that varies is not valid."""
+    heads: list[Sparse] = []
+    unclaimed_bytes = len(data)
+    for position, shape, gated_at, dtype, depth, num_rows, first_of_level in forms:
+        index_shape, index_span, value_shape, value_span = placements[position]
+        indices = _view_tensor(index_shape, index_span, _INDEX, data)
+        values = _view_tensor(value_shape, value_span, dtype, data)
+        if indices is None or values is None or values.shape != (*indices.shape, depth) or indices.ndim != 1:
             return None
-        free -= indices.nbytes + values.nbytes
-        if indices.nbytes != int(length) or values.nbytes != int(values_length):
-            return None
-        if twin < len(heads):
-            if indices.tobytes() != heads[twin].indices.tobytes():
-                return None
-        elif sent and (indices.item(0) < 0 or indices.item(-1) >= rows or 0 in (indices[1:] > indices[:-1]).tobytes()):
+        if first_of_level < len(heads):
+            has_valid_indices = indices.tobytes() == heads[first_of_level].indices.tobytes()
+        else:
+            has_valid_indices = _ascend_within(indices, num_rows)
+        unclaimed_bytes -= indices.nbytes + values.nbytes
+        if not has_valid_indices or unclaimed_bytes < 0:
             return None
         heads.append(Sparse(shape, indices if indices.flags.aligned else indices.copy(), values, gated_at))
-    return heads if free >= 0 else None
+    return heads
+
+
+def _view_tensor(shape: Any, span: Any, dtype: np.dtype[Any], data: memoryview) -> Array | None:
+    """Return the tensor that lies at `span` in a frame's data, or None if it does not fill just that span."""
+    try:
+        start = span["start"]
+        length = span["length"]
+        if type(start) is not int or type(length) is not int or start < 0 or len(span) != 2:
+            return None
+        tensor: Array = np.ndarray(shape, dtype, data, start)
+    except (KeyError, OverflowError, TypeError, ValueError):
+        return None
+    return tensor if tensor.nbytes == length and [*tensor.shape] == shape else None
+
+
+def _ascend_within(indices: Array, num_rows: int) -> bool:
+    if not len(indices):
+        return True
+    is_ascending = 0 not in (indices[1:] > indices[:-1]).tobytes()  # This is several times as quick as `all`.
+    return is_ascending and indices.item(0) >= 0 and indices.item(-1) < num_rows

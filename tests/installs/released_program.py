@@ -77,6 +77,12 @@ def evaluations(evaluate):
     return results, accumulator.summary()
 
 
+def named_parameters(function):
+    """No caller can use the name of a `**keywords`, so it may give way to the keywords themselves."""
+    parameters = inspect.signature(function).parameters.values()
+    return [parameter.name for parameter in parameters if parameter.kind != parameter.VAR_KEYWORD]
+
+
 def interface():
     """Every public name, and the parameters of each function, method and command."""
     names = {}
@@ -87,7 +93,7 @@ def interface():
             members = inspect.getmembers(value, inspect.isfunction) if inspect.isclass(value) else [("", value)]
             for member, function in members:
                 if inspect.isfunction(function) and (member == "__init__" or not member.startswith("_")):
-                    names[f"{module.__name__}.{name}.{member}"] = list(inspect.signature(function).parameters)
+                    names[f"{module.__name__}.{name}.{member}"] = named_parameters(function)
     for name, command in get_command(app).commands.items():
         flags = [flag for parameter in command.params for flag in parameter.opts]
         names[f"boxwright {name}"] = sorted(flag if flag[0] == "-" else "an argument" for flag in flags)

@@ -131,8 +131,8 @@ def test_a_mistake_gets_one_clear_line(boxwright, line, words):
 
 @pytest.mark.native
 def test_selftest(boxwright):
-    assert boxwright("selftest").endswith("56 of 56 checks pass: native on cpu.\n")
-    assert boxwright("selftest --backend numpy").endswith("34 of 34 checks pass: numpy on cpu.\n")
+    assert boxwright("selftest").endswith("67 of 67 checks pass: native on cpu.\n")
+    assert boxwright("selftest --backend numpy").endswith("45 of 45 checks pass: numpy on cpu.\n")
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

@@ -9,16 +9,16 @@ import pytest
 from starlette.responses import PlainTextResponse, Response
 
 import boxwright_client as sdk
-from boxwright import Detector, Quantized, ops
+from boxwright import Detections, Detector, Quantized, ops
 from boxwright.core.validation import as_mapping
 from boxwright.postprocess.backend import CPU
 from boxwright.protocol import frames
 from boxwright_client import AsyncClient, Client
 from boxwright_service import running
-from boxwright_service.examples import EXAMPLES
 from tests.family_samples import quantized
 from tests.loss_samples import random_ssd_loss, random_yolo_loss
 from tests.network.conftest import LABELS, cpu_server
+from tests.network.messages import EXAMPLES
 from tests.samples import LEVEL, SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 
 
@@ -203,6 +203,18 @@ def test_help_shows_each_methods_own_parameters():
     parameters = list(inspect.signature(ops.yolo_box).parameters)
     assert list(inspect.signature(Client.yolo_box).parameters) == ["self", *parameters[:-1]]
     assert inspect.iscoroutinefunction(AsyncClient.detect)
+
+
+@pytest.mark.parametrize("client", [Client, AsyncClient])
+def test_every_operation_has_a_method_that_hides_no_keyword(client):
+    for name in ("__init__", *EXAMPLES):
+        method = getattr(client, name)
+        kinds = {parameter.kind for parameter in inspect.signature(method).parameters.values()}
+        assert method.__doc__, name
+        assert inspect.Parameter.VAR_KEYWORD not in kinds, name
+    assert "verify" in inspect.signature(client).parameters
+    assert "iou_threshold" in inspect.signature(client.nms).parameters
+    assert inspect.signature(client.detect).return_annotation == list[Detections]
 
 
 def test_importing_the_sdk_leaves_the_servers_dependencies_alone():

@@ -19,12 +19,11 @@ from boxwright.postprocess.backend import NATIVE
 from boxwright.protocol import frames
 from boxwright_service import Settings
 from boxwright_service.costs import estimate
-from boxwright_service.examples import EXAMPLES
-from boxwright_service.limits import Limits
+from boxwright_service.limits import RequestBudget
 from tests.network.conftest import cpu_server
-from tests.network.messages import assert_refused
+from tests.network.messages import EXAMPLES, assert_refused
 
-KINDS = {f"/v1/{kind.name}": kind for kind in OPERATIONS}
+KINDS = {operation.path: operation.kind for operation in OPERATIONS}
 GRID = {"feature_size": {"height": 300, "width": 300}, "image_size": {"height": 9, "width": 9}, "min_sizes": [3]}
 
 
@@ -78,8 +77,9 @@ def test_reading_and_writing_count_too():
 
 
 def test_the_allowance_grows_with_the_body():
-    small, large = map(Limits.of(Settings(max_cpu_seconds=2, max_working_bytes=900)).make_budget, (100, 2**23))
-    assert [(one.max_cpu_seconds, one.max_working_bytes) for one in (small, large)] == [(2, 300), (64, 900)]
+    settings = Settings(max_cpu_seconds=2, max_working_bytes=900)
+    budgets = [RequestBudget(settings, size) for size in (100, 2**23)]
+    assert [(budget.seconds_allowed, budget.bytes_allowed) for budget in budgets] == [(2, 300), (64, 900)]
 
 
 def test_a_long_answer_is_refused_as_json_but_sent_as_bytes():
@@ -144,4 +144,4 @@ def test_no_call_takes_more_memory_than_it_is_charged(cpu, form):
 
 def test_a_long_key_is_not_repeated_for_each_of_its_items():
     message = json.loads(costly.long_key(10**5, 2000).body)
-    assert peak_megabytes(lambda: Limits.of(Settings()).check_contents(message, Budget())) < 2
+    assert peak_megabytes(lambda: RequestBudget(Settings(), 0).check_contents(message)) < 2

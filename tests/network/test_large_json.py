@@ -3,7 +3,6 @@
 import base64
 import json
 import re
-from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -11,25 +10,26 @@ import orjson
 import pytest
 
 from boxwright import Detector, ops
-from boxwright.core.budget import Budget
+from boxwright.core.budget import Limits
 from boxwright.core.tensor_forms import NumberLists
 from boxwright.protocol import frames
 from boxwright.protocol.json_text import dump_json
-from boxwright_service import Settings, bodies, large_json, limits
-from boxwright_service.examples import EXAMPLES
+from boxwright_service import bodies, large_json, limits
 from tests.network.conftest import cpu_server
-from tests.network.messages import FRAME, assert_refused, flat, in_base64
+from tests.network.messages import EXAMPLES, FRAME, assert_refused, flat, in_base64
 from tests.samples import YOLO, pick, yolo_heads
 
-LIMITS = limits.Limits.of(Settings())
+
+def load_json(text, **changed):
+    return bodies.JSON.load(text, limits.RequestBudget(Limits(**changed), len(text)))
 
 
 @pytest.fixture
 def tiny_pieces(monkeypatch):
     """Every tensor is then long, and is cut at every kind of place."""
     monkeypatch.setattr(bodies, "_SMALL_TEXT", 0)
-    monkeypatch.setattr(bodies, "_SMALL_ANSWER_VALUES", 0)
-    for name, value in (("LONG", 40), ("_PIECE_BYTES", 53), ("_PIECE_VALUES", 5)):
+    monkeypatch.setattr(bodies, "_SMALL_RESPONSE_VALUES", 0)
+    for name, value in (("_MIN_CUT_BYTES", 40), ("_PIECE_BYTES", 53), ("_PIECE_VALUES", 5)):
         monkeypatch.setattr(large_json, name, value)
 
 
@@ -75,9 +75,9 @@ def test_any_text_is_read_or_refused_as_a_plain_parser_does(seed):
         except orjson.JSONDecodeError:
             refused += 1
             with pytest.raises(ValueError, match="not JSON"):
-                bodies.JSON.load(text, LIMITS, Budget())
+                load_json(text)
         else:
-            got = restored(bodies.JSON.load(text, LIMITS, Budget()), cuts)
+            got = restored(load_json(text), cuts)
             assert json.dumps(got.get("classes", 0)) == json.dumps(wanted.get("classes", 0))
             as_floats = json.loads(text, parse_int=float)
             assert got == as_floats or "=" in text.decode(), text  # padding's spare bits are not kept
@@ -151,11 +151,11 @@ def test_a_fault_at_the_end_of_a_long_tensor_is_named(http, last_row, refusal):
 def test_only_what_lies_outside_tensors_is_loose(monkeypatch, constant, limit):
     monkeypatch.setattr(limits, constant, 1000)
     rows = b"[" + b"[0,0,1,1]," * 20_000
-    assert bodies.JSON.load(b'{"boxes":%b[0,0,1,1]]}' % rows, LIMITS, Budget())["boxes"].values.shape == (20_001, 4)
+    assert load_json(b'{"boxes":%b[0,0,1,1]]}' % rows)["boxes"].values.shape == (20_001, 4)
     with pytest.raises(ValueError, match=f"{limit}.*ragged"):
-        bodies.JSON.load(b'{"boxes":%b[]]}' % rows, LIMITS, Budget())
+        load_json(b'{"boxes":%b[]]}' % rows)
     with pytest.raises(ValueError, match="max_json_values"):
-        bodies.JSON.load(b'{"boxes":%b[0,0,1,1]]}' % rows, replace(LIMITS, max_json_values=10**5), Budget())
+        load_json(b'{"boxes":%b[0,0,1,1]]}' % rows, max_json_values=10**5)
 
 
 @pytest.mark.usefixtures("tiny_pieces")

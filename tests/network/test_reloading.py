@@ -18,7 +18,7 @@ from boxwright.postprocess.backend import CPU
 from boxwright.specs.parsing import parse_spec
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, reloading, running
-from boxwright_service.metrics.reloads import ReloadCounts
+from boxwright_service.metrics import ReloadCounts
 from boxwright_service.reloading import Loaded
 from tests.network.conftest import IN_OWN_SESSION, SERVE
 from tests.network.probes import scrape, until, wait_for_workers

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from functools import partial
 
 import numpy as np
 import pytest
@@ -19,7 +20,7 @@ from tests.samples import SSD, YOLO, pick
 from tests.sparse_samples import random_case
 
 
-def read_in_full(frame):
+def parse_in_full(frame):
     return parse(Detect, frames.unpack(frame))
 
 
@@ -55,18 +56,18 @@ def spoil(random, frame):
 
 
 @pytest.mark.parametrize("spec", [YOLO, SSD | {"score_activation": "sigmoid"}], ids=["yolov3", "ssd"])
-def test_a_stream_is_read_in_full_once_and_any_fault_is_still_found(spec):
+def test_a_stream_is_parse_in_full_once_and_any_fault_is_still_found(spec):
     repeats, in_full, random = Repeats(), [], np.random.default_rng(0)
     for seed in range(20):
         frame = sparse_frame(spec, heads_of(spec, seed), score_threshold=0.6)
-        got = outcome(lambda f=frame: repeats.read(f, lambda: in_full.append(f) or read_in_full(f)))
-        assert got == outcome(lambda f=frame: read_in_full(f))
+        got = outcome(lambda f=frame: repeats.parse(f, lambda: in_full.append(f) or parse_in_full(f)))
+        assert got == outcome(lambda f=frame: parse_in_full(f))
     assert len(in_full) == 1
     for _ in range(400):
-        repeats.read(frame, lambda: read_in_full(frame))
+        repeats.parse(frame, lambda: parse_in_full(frame))
         spoilt = spoil(random, frame)
-        assert outcome(lambda f=spoilt: repeats.read(f, lambda: read_in_full(f))) == outcome(
-            lambda f=spoilt: read_in_full(f)
+        assert outcome(lambda f=spoilt: repeats.parse(f, lambda: parse_in_full(f))) == outcome(
+            lambda f=spoilt: parse_in_full(f)
         )
 
 
@@ -77,7 +78,7 @@ def test_any_familys_frame_has_the_same_answer_the_second_time(family):
         with warnings.catch_warnings(action="ignore"):
             detector, heads, options = random_case(np.random.default_rng(seed), family)
             if frame := sparse_frame(detector.spec, heads, **options):
-                answers = [outcome(lambda f=frame: repeats.read(f, lambda: read_in_full(f))) for _ in range(2)]
+                answers = [outcome(lambda f=frame: repeats.parse(f, lambda: parse_in_full(f))) for _ in range(2)]
                 assert answers[0] == answers[1], f"seed {seed}"
 
 
@@ -87,6 +88,26 @@ def test_priors_that_lie_in_the_data_are_read_each_time():
         frame = sparse_frame(
             spec | {"priors": scale * np.float32(SSD["priors"])}, heads_of(spec, 0), score_threshold=0.6
         )
-        assert outcome(lambda f=frame: repeats.read(f, lambda: read_in_full(f))) == outcome(
-            lambda f=frame: read_in_full(f)
+        assert outcome(lambda f=frame: repeats.parse(f, lambda: parse_in_full(f))) == outcome(
+            lambda f=frame: parse_in_full(f)
         )
+
+
+@pytest.mark.parametrize("tensor", ["indices", "values"])
+def test_any_odd_shape_or_span_is_judged_as_in_full(tensor):
+    frame = sparse_frame(YOLO, heads_of(YOLO, 0), score_threshold=0.6)
+    header, data = frames.split(frame)
+    good = json.loads(bytes(header))["heads"][0][tensor]
+    shape = good["shape"]
+    span = good["data"]
+    odd_shapes = [shape[0], [], [-1, *shape[1:]], [float(shape[0]), *shape[1:]], [*shape, 1], [2**63], None, "1"]
+    odd_spans = [[], None, "", {**span, "more": 0}, {"start": span["start"]}]
+    odd_spans += [span | {name: value} for name in span for value in (-8, False, 2**63, float(span[name]), None)]
+    repeats = Repeats()
+    repeats.parse(frame, partial(parse_in_full, frame))
+    for change in [*({"shape": odd} for odd in odd_shapes), *({"data": odd} for odd in odd_spans)]:
+        message = json.loads(bytes(header))
+        message["heads"][0][tensor].update(change)
+        odd_frame = frames.pack(message) + bytes(data)
+        in_full = partial(parse_in_full, odd_frame)
+        assert outcome(partial(repeats.parse, odd_frame, in_full)) == outcome(in_full), change

@@ -119,12 +119,10 @@ def test_the_schema_is_whole_and_its_examples_run(http):
     assert schemas["Options"]["properties"]["iou_threshold"]["maximum"] == 1
     assert "at or above" in schemas["Options"]["properties"]["score_threshold"]["description"]
     assert "sigmoid" in schemas["Ssd"]["properties"]["score_activation"]["enum"]
-    for call in OPERATIONS:
-        path = f"/v1/{call.name}"
-        for example in document["paths"][path]["post"]["requestBody"]["content"]["application/json"][
-            "examples"
-        ].values():
-            answer = http.post(path, json=example["value"]).raise_for_status().json()
+    for operation in OPERATIONS:
+        content = document["paths"][operation.path]["post"]["requestBody"]["content"]
+        for example in content["application/json"]["examples"].values():
+            answer = http.post(operation.path, json=example["value"]).raise_for_status().json()
             assert all(result["boxes"] for result in answer.get("results", []))
 
 

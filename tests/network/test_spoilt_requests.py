@@ -15,9 +15,8 @@ from hypothesis import strategies as st
 from benchmarks.wire_forms import wire_forms
 from benchmarks.workloads import Workload
 from boxwright.protocol import frames
-from boxwright_service.examples import EXAMPLES
 from tests.network.conftest import cpu_server
-from tests.network.messages import FRAME, changed
+from tests.network.messages import EXAMPLES, FRAME, changed
 from tests.samples import YOLO, yolo_heads
 
 FORMS = wire_forms(Workload(YOLO, [head * 2 - 3 for head in yolo_heads(1)]), "street")

@@ -115,7 +115,7 @@ def test_workers_do_not_outlive_a_killed_supervisor(tmp_path):
 
 
 def test_a_hung_worker_is_replaced_and_a_busy_one_is_not():
-    script = "from boxwright_service import *; from boxwright_service import workers; workers.LONGEST_SILENCE = 5;"
+    script = "from boxwright_service import *; from boxwright_service import workers; workers.MAX_SILENT_SECONDS = 5;"
     script += "serve(Settings(backend='numpy', workers=2))"
     with serving([sys.executable, "-c", script]) as server:
         wait_for_workers(server, 2)

@@ -7,7 +7,7 @@ import pytest
 from boxwright.postprocess.backend import Backend
 from boxwright_client import Client, ServerError
 from boxwright_service import Settings, create_app, running
-from boxwright_service.logs import JsonLines
+from boxwright_service.process import JsonLines
 from tests.network.conftest import cpu_server
 from tests.network.messages import NMS
 from tests.network.probes import scrape, until
