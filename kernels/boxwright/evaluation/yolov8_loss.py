@@ -157,7 +157,7 @@ class NoLossError(Exception):
 def compute_yolov8_loss(call: "Evaluate", budget: Budget) -> dict[str, Array]:
     """Return each part of the loss by name, as `[N]`. It may take half the time that the request has left."""
     own = Budget(bytes_allowed=budget.bytes_allowed - budget.working_bytes)
-    own.max_cpu_seconds, gains = budget.seconds_left / 2, GAINS | as_mapping(call.loss_options)
+    own.seconds_allowed, gains = budget.seconds_left / 2, GAINS | as_mapping(call.loss_options)
     own.start_clock()
     arrays, images = list(map(fetch_to_host, call.job.arrays)), []
     try:
