@@ -18,39 +18,42 @@ from boxwright import Detector
 
 _RUNS = ((500, ""), (5000, ""), (5000, "--baseline heads"))
 _EVAL = "eval heads --annotations coco.json --detector spec.json --json"
+_BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
-def _lay_out(folder: Path, workload: Workload, count: int) -> None:
-    """Every image has the same heads, and their seven best boxes are its truth, as COCO's images average."""
+def _write_dataset(folder: Path, workload: Workload, count: int) -> None:
+    """Every image has the same heads, and their seven best boxes are its ground truth, as COCO's images average."""
     (found,) = Detector(**workload.spec).detect(workload.heads, score_threshold=0.001, max_detections=7)
     (folder / "heads").mkdir()
-    np.savez(original := folder / "original.npz", *workload.heads)
+    original = folder / "original.npz"
+    np.savez(original, *workload.heads)
     for image in range(count):
         (folder / f"heads/{image}.npz").hardlink_to(original)
     dataset = {
-        "images": [{"id": at, "file_name": f"{at}.jpg", **workload.spec["input_size"]} for at in range(count)],
-        "categories": [{"id": at, "name": str(at)} for at in range(workload.spec["num_classes"])],
+        "images": [{"id": image, "file_name": f"{image}.jpg", **workload.spec["input_size"]} for image in range(count)],
+        "categories": [{"id": class_id, "name": str(class_id)} for class_id in range(workload.spec["num_classes"])],
         "annotations": [record for image in range(count) for record in found.to_coco(image)],
     }
     (folder / "coco.json").write_text(json.dumps(dataset))
     (folder / "spec.json").write_text(json.dumps(workload.spec))
 
 
-def _row(workload: Workload, count: int, flags: str) -> tuple[str, ...]:
+def _measure_run(workload: Workload, count: int, flags: str) -> tuple[str, ...]:
     with tempfile.TemporaryDirectory() as folder:
-        _lay_out(Path(folder), workload, count)
+        _write_dataset(Path(folder), workload, count)
         start = time.perf_counter()
-        with subprocess.Popen(
-            [*BOXWRIGHT, *_EVAL.split(), *flags.split()], cwd=folder, stdout=subprocess.PIPE
-        ) as process:
+        command = [*BOXWRIGHT, *_EVAL.split(), *flags.split()]
+        with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE) as process:
             assert process.stdout
             assert json.load(process.stdout)["images"] == count
-            peak = os.wait4(process.pid, 0)[2].ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            _, _, usage = os.wait4(process.pid, 0)
         seconds = time.perf_counter() - start
-    read = count * sum(head.nbytes for head in workload.heads)
-    return f"{count:,} {flags}".strip(), f"{read / 1e6:,.0f}", f"{peak / 1e6:.0f}", f"{seconds:.1f}"
+    peak_bytes = usage.ru_maxrss * _BYTES_PER_RSS_UNIT
+    bytes_read = count * sum(head.nbytes for head in workload.heads)
+    return f"{count:,} {flags}".strip(), f"{bytes_read / 1e6:,.0f}", f"{peak_bytes / 1e6:.0f}", f"{seconds:.1f}"
 
 
 if __name__ == "__main__":
     small = workloads.from_command_line(__doc__)[1].small
-    print_table([("Images", "Heads read, MB", "Peak memory, MB", "Seconds"), *(_row(small, *one) for one in _RUNS)])
+    rows = [_measure_run(small, count, flags) for count, flags in _RUNS]
+    print_table([("Images", "Heads read, MB", "Peak memory, MB", "Seconds"), *rows])

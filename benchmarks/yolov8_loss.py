@@ -18,6 +18,10 @@ from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.yolov8_loss import compute_yolov8_loss
 
 
+def _compute_loss(call: Evaluate) -> object:
+    return compute_yolov8_loss(call.spec, call.job, call.input_truth, call.loss_options, UNLIMITED)
+
+
 def yolov8_rows(families: Mapping[str, Workload]) -> Iterator[tuple[str, ...]]:
     floors = ("`logaddexp`, ms", "Times as long", "`log1p(exp(z))`, ms", "Times as long")
     yield "YOLOv8's loss, whose target is twice a softplus", "ms, 20 boxes", *floors, "ms at 200", "ms at 2,000"
@@ -28,7 +32,7 @@ def yolov8_rows(families: Mapping[str, Workload]) -> Iterator[tuple[str, ...]]:
     for name, (spec, heads) in {"`yolov8`, channels last": raw, "`yolov8`, channels first": first, **others}.items():
         request = {"detector": Detector(**spec).spec, "heads": heads}
         usual, *more = (
-            partial(compute_yolov8_loss, parse(Evaluate, request | {"truth": [yolov8_truth(count)]}), UNLIMITED)
+            partial(_compute_loss, parse(Evaluate, request | {"truth": [yolov8_truth(count)]}))
             for count in (20, 200, 2000)
         )
         ours, safe, quick = milliseconds(

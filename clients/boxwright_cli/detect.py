@@ -1,71 +1,159 @@
-"""`boxwright detect`."""
+"""`boxwright detect`, which decodes saved heads, and `boxwright predict`, which runs a model on images first."""
 
+import os
+from collections.abc import Iterable, Iterator
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-from typer import Argument, Option
+from PIL import Image
+from typer import Argument, Exit, Option
 
-from boxwright import BadArgumentError, Detector
-from boxwright.core.image_files import open_image
+from boxwright import BadArgumentError, Detections, Detector, InputError
+from boxwright.core.call_warnings import collecting_warnings
+from boxwright.core.errors import naming_source
+from boxwright.core.file_search import ImagePath, ImageSearch, find_images
+from boxwright.core.image_files import Page, open_image, open_pages
+from boxwright.core.tensors import Array
+from boxwright.core.validation import as_mapping
 from boxwright.datasets.files import load_heads
+from boxwright.models.inference import Tiling, detect_in_images, run_batch
+from boxwright.models.spec_files import find_spec_fields, list_detector_files
 from boxwright.postprocess.calls import DetectionsResponse
+from boxwright.runtimes.model import find_batch_size, list_model_files
 from boxwright_cli import flags
-from boxwright_cli.detectors import (
-    ApiKey,
-    DetectorName,
-    DetectorsFile,
-    LocalBackend,
-    ResizeChoice,
-    ServerUrl,
-    collecting_warnings,
-    connect,
-    find_spec,
+from boxwright_cli.drawings import DrawingFolder, check_drawing_path, save_drawing
+from boxwright_cli.terminal import (
+    escape_controls,
+    print_json,
+    print_note,
+    print_results,
+    print_skipped,
+    print_warnings,
+    showing_progress,
 )
-from boxwright_cli.drawings import check_drawing_path, save_drawing
-from boxwright_cli.inputs import list_detector_files
-from boxwright_cli.terminal import print_json, print_results, print_warnings
 
 
+@flags.with_option_flags(leave_out="merge_threshold")
 def detect(
     heads: Annotated[Path, Argument(help="The network's outputs, as saved by numpy.savez.", metavar="HEADS.npz")],
-    detector: DetectorName,
-    image: Annotated[Path | None, Option(help="The photo; boxes are then in its pixels.")] = None,
-    draw: Annotated[Path | None, Option(help="Save the photo here with the boxes drawn on it.")] = None,
+    detector: Annotated[str, Option(help="A .json, .toml or .onnx file, a preset or a name.", metavar="NAME_OR_FILE")],
+    image: Annotated[Path | None, Option(help="The original image; boxes are then in its pixels.")] = None,
+    draw: Annotated[Path | None, Option(help="Save the image here with the boxes drawn on it.")] = None,
     font: flags.Font = None,
-    url: ServerUrl = None,
-    api_key: ApiKey = None,
-    as_json: Annotated[bool, Option("--json", help="Print what /v1/detect answers, not a table.")] = False,
-    detectors: DetectorsFile = None,
-    resize: ResizeChoice = None,
-    score_threshold: flags.ScoreThreshold = None,
-    iou_threshold: flags.IouThreshold = None,
-    nms: flags.NmsChoice = None,
-    overlap: flags.OverlapChoice = None,
-    max_detections: flags.MaxDetections = None,
-    multi_label: flags.MultiLabel = None,
-    class_agnostic: flags.ClassAgnostic = None,
-    classes: flags.Classes = None,
-    backend: LocalBackend = None,
+    url: flags.ServerUrl = None,
+    api_key: flags.ApiKey = None,
+    as_json: Annotated[bool, Option("--json", help="Print the response of /v1/detect, not a table.")] = False,
+    detectors: flags.DetectorsFile = None,
+    resize: flags.ResizeChoice = None,
+    backend: flags.LocalBackend = None,
+    **option_flags: Any,
 ) -> None:
     """Decode saved heads, and print the boxes or draw them."""
-    options = flags.pick_options(locals())
+    options = flags.keep_given(option_flags)
     if draw:
         if not image:
-            raise BadArgumentError("--draw needs --image, the photo to draw on.")
+            raise BadArgumentError("--draw needs --image, the image to draw on.")
         check_drawing_path(draw, filter(None, [heads, image, font, *list_detector_files(detector, detectors)]))
     tensors = load_heads(heads)
-    with connect(url, api_key) as client, collecting_warnings() as notices:
-        photo = open_image(image) if image else None
-        spec = find_spec(detector, detectors, client, resize)
+    with flags.connect(url, api_key) as client, collecting_warnings() as warnings:
+        original = open_image(image) if image else None
+        spec = find_spec_fields(detector, flags.make_look_up(detectors, client)) | flags.parse_spec_flags(None, resize)
         if client:
-            results = client.detect(spec, tensors, photo, options)
+            results = client.detect(spec, tensors, original, options)
         else:
-            results = Detector(**spec).detect(tensors, photo, options, backend=backend)
+            results = Detector(**spec).detect(tensors, original, options, backend=backend)
 
     if as_json:
-        print_json(DetectionsResponse(tuple(results), tuple(notices)))
+        print_json(DetectionsResponse(tuple(results), tuple(warnings)))
     else:
         print_results(results)
-    print_warnings(notices)
-    if photo and draw:
-        save_drawing(photo, results[0], draw, font)
+    print_warnings(warnings)
+    if original and draw:
+        save_drawing(original, results[0], draw, font)
+
+
+@flags.with_option_flags()
+def predict(
+    model: Annotated[Path, Argument(help="The detector, as ONNX.", metavar="MODEL.onnx")],
+    images: Annotated[list[Path], Argument(help="Images, or folders of them.", metavar="IMAGE_OR_FOLDER...")],
+    detector: Annotated[
+        str | None, Option(help="A spec, a preset or a name, if the model needs one.", metavar="NAME_OR_FILE")
+    ] = None,
+    draw: Annotated[Path | None, Option(help="Save each image here with its boxes drawn.", metavar="DIR")] = None,
+    font: flags.Font = None,
+    tile: Annotated[int | None, Option(min=16, help="Cut images into tiles of this side.", metavar="PIXELS")] = None,
+    tile_overlap: Annotated[float, Option(min=0, max=0.9, help="The least that neighboring tiles share.")] = 0.2,
+    as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each image.")] = False,
+    url: flags.ServerUrl = None,
+    api_key: flags.ApiKey = None,
+    detectors: flags.DetectorsFile = None,
+    input_size: flags.InputSize = None,
+    resize: flags.ResizeChoice = None,
+    backend: flags.LocalBackend = None,
+    **option_flags: Any,
+) -> None:
+    """Run an ONNX model on images, and print the boxes or draw them."""
+    options = flags.keep_given(option_flags)
+    tiling = Tiling(tile, tile_overlap) if tile else None
+    drawings = DrawingFolder(draw, images) if draw else None
+    search = find_images(images, drawings.holds_drawing) if drawings else find_images(images)
+    if drawings:
+        other_inputs = [*list_model_files(model), font, *list_detector_files(detector, detectors)]
+        drawings.plan(search.images, filter(None, other_inputs))
+    broken: list[Path] = []
+    printed_codes: set[str] = set()
+    with flags.connect(url, api_key) as client:
+        look_up = flags.make_look_up(detectors, client)
+        network, spec = flags.open_model_with_spec(model, detector, look_up, flags.parse_spec_flags(input_size, resize))
+        decoder = Detector(**as_mapping(spec))
+        decode = partial(client.detect, decoder) if client else partial(decoder.detect, backend=backend)
+
+        def detect_batch(batch: list[Array]) -> list[Detections]:
+            with collecting_warnings() as warnings, naming_source(str(model)):
+                results = decode(*run_batch(network, spec, batch), options)
+            print_warnings(warning for warning in warnings if warning.code not in printed_codes)
+            printed_codes.update(warning.code for warning in warnings)
+            return results
+
+        _print_left_out(search)
+        with showing_progress(search.images, "Detecting") as tracked:
+            pages = _open_pages(tracked, broken)
+            stream = detect_in_images(detect_batch, find_batch_size(network), spec, pages, options, tiling)
+            for (path, page), found in stream:
+                _print_page(path, page.number, found, as_json)
+                if drawings:
+                    drawings.save(path, page.number, page.image, found, font)
+    if broken:
+        print_note(f"{len(broken)} of {len(search.images)} images could not be read.")
+    if broken or search.failures:
+        raise Exit(1)
+
+
+def _print_left_out(search: ImageSearch) -> None:
+    for failure in search.failures:
+        print_skipped(failure)
+    others = search.other_files
+    if others:
+        print_note(f"files without an image's suffix were left out: {len(others)}, such as {others[0]}")
+
+
+def _open_pages(files: Iterable[ImagePath], broken: list[Path]) -> Iterator[tuple[tuple[Path, Page], Image.Image]]:
+    """Yield each page of each file. A file that cannot be read is named, and added to `broken`."""
+    for path, _ in files:
+        try:
+            for page in open_pages(path):
+                yield (path, page), page.image
+        except InputError as error:
+            print_skipped(str(error))
+            broken.append(path)
+
+
+def _print_page(path: Path, page: int | None, found: Detections, as_json: bool) -> None:
+    name = os.fsencode(path).decode(errors="backslashreplace")  # A file's name need not be text.
+    if as_json:
+        place = {"file": name} if page is None else {"file": name, "page": page}
+        print_json(place | as_mapping(found))
+    else:
+        print(escape_controls(name if page is None else f"{name}, page {page}"), flush=True)
+        print_results([found])

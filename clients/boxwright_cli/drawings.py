@@ -12,8 +12,8 @@ from PIL import ExifTags, Image, TiffImagePlugin
 from boxwright import BadArgumentError, Detections
 from boxwright.core.drawing import draw_detections
 from boxwright.core.errors import naming_source
+from boxwright.core.file_search import ImagePath
 from boxwright.core.files import check_not_an_input, identify_file, write_atomically
-from boxwright_cli.pictures import ImagePath
 
 _KEPT_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _QUALITY = 92
@@ -36,24 +36,24 @@ class DrawingFolder:
         self._paths: dict[Path, Path] = {}
 
     def holds_drawing(self, file: Path) -> bool:
-        """Say whether a file that a search found is a drawing that an earlier run left in this folder."""
+        """Return whether a file that a search found is a drawing that an earlier run left in this folder."""
         real_file = _resolve(file)
         if not real_file.is_relative_to(self._real_folder):
             return False
         subfolders = [source for source in self._searched if self._real_folder in source.parents]
         was_asked_for = any(real_file.is_relative_to(subfolder) for subfolder in subfolders)
-        return not was_asked_for and is_drawing(file)
+        return not was_asked_for and _is_drawing(file)
 
-    def plan(self, photos: Sequence[ImagePath], other_inputs: Iterable[Path]) -> None:
-        """Choose each photo's drawing, and refuse before any is written if one would replace what it must not."""
-        inputs = [*(photo.path for photo in photos), *other_inputs]
+    def plan(self, images: Sequence[ImagePath], other_inputs: Iterable[Path]) -> None:
+        """Choose each image's drawing, and raise before any is written if one would replace what it must not."""
+        inputs = [*(image.path for image in images), *other_inputs]
         self._inputs = {identify_file(path): path for path in inputs}
-        for path, name in photos:
+        for path, name in images:
             is_kept = name.suffix.lower() in _KEPT_SUFFIXES
             self._paths[path] = self._claim(self._folder / (name if is_kept else f"{name}.png"))
 
     def save(self, source: Path, page: int | None, image: Image.Image, found: Detections, font: Path | None) -> None:
-        """Draw on one page of a planned photo, in place, and save it."""
+        """Draw on one page of a planned image, in place, and save it."""
         path = self._paths[source]
         if page is not None and page > 1:
             path = self._claim(path.with_stem(f"{path.stem}-page{page}"))
@@ -82,14 +82,14 @@ class DrawingFolder:
                 f"--draw would write over {path}, which is the input {self._inputs[identity]}. Give it another folder."
             )
         is_searched = any(_resolve(path).is_relative_to(folder) for folder in self._searched)
-        if is_searched and not is_drawing(path):
+        if is_searched and not _is_drawing(path):
             raise BadArgumentError(
                 f"--draw would write over {path}, which Boxwright did not draw. Give it another folder."
             )
 
 
 def check_drawing_path(path: Path, inputs: Iterable[Path] = ()) -> None:
-    """Refuse a path that is an input's, or whose suffix is not an image's, before any work is done."""
+    """Reject a path that is an input's, or whose suffix is not an image's, before any work is done."""
     check_not_an_input(path, inputs)
     _find_format(path)
 
@@ -98,21 +98,21 @@ def save_drawing(image: Image.Image, found: Detections, path: Path, font: Path |
     """Draw on an RGB image, in place to spare memory, and save it whole in the format that the suffix names."""
     image_format = _find_format(path)
     draw_detections(image, found, font)
-    with naming_source(f"cannot write {path}", Exception):  # Pillow's errors have no narrower base
+    with naming_source(f"cannot write {path}", Exception):  # Pillow's errors have no narrower base.
         data = _encode(image, image_format)
     write_atomically(path, data)
 
 
-def is_drawing(path: Path) -> bool:
-    """Say whether a file has the mark that `save_drawing` leaves."""
+def _is_drawing(path: Path) -> bool:
+    """Return whether a file has the mark that `save_drawing` leaves."""
     try:
         with path.open("rb") as stream, Image.open(stream) as image:
             if image.format == "BMP":
                 stream.seek(_BMP_MARK_OFFSET)
                 return stream.read(len(_BMP_MARK)) == _BMP_MARK
-            exif = Image.Image.getexif(image)  # a PNG's own `getexif` would decode every pixel
+            exif = Image.Image.getexif(image)  # A PNG's own `getexif` would decode every pixel.
             return exif.get(ExifTags.Base.Software) == _MARK
-    except Exception:  # whatever Pillow cannot read, Boxwright did not draw
+    except Exception:  # Whatever Pillow cannot read, Boxwright did not draw.
         return False
 
 
@@ -126,15 +126,15 @@ def _find_format(path: Path) -> str:
 def _encode(image: Image.Image, image_format: str) -> bytes:
     exif = Image.Exif()
     exif[ExifTags.Base.Software] = _MARK
-    settings: dict[str, Any] = {"exif": exif, "icc_profile": image.info.get("icc_profile")}
+    keywords: dict[str, Any] = {"exif": exif, "icc_profile": image.info.get("icc_profile")}
     if image_format == "TIFF":
-        settings["compression"] = "tiff_lzw"
-        if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow would carry over its file's tags
+        keywords["compression"] = "tiff_lzw"
+        if isinstance(image, TiffImagePlugin.TiffImageFile):  # Pillow would carry over its file's tags.
             image = image.copy()
     else:
-        settings["quality"] = _QUALITY
+        keywords["quality"] = _QUALITY
     stream = BytesIO()
-    image.save(stream, image_format, **settings)
+    image.save(stream, image_format, **keywords)
     if image_format == "BMP":
         stream.seek(_BMP_MARK_OFFSET)
         stream.write(_BMP_MARK)

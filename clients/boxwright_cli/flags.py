@@ -1,32 +1,167 @@
-"""The flags that `detect` and `predict` share: which boxes are kept, and the font that they are drawn with."""
+"""The flags that several commands share, what they stand for, and which flag settles each error and warning."""
 
+import inspect
+import re
+import shlex
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar, get_type_hints
 
 from typer import Option
 
-from boxwright.core.geometry import Overlap
-from boxwright.specs.options import NmsKind, Options
+from boxwright import BadArgumentError
+from boxwright.backends import BackendName
+from boxwright.core.call_warnings import CallWarning
+from boxwright.core.errors import MissingFieldError, describe_value, naming_source
+from boxwright.core.images import Resize
+from boxwright.core.validation import as_mapping
+from boxwright.datasets.dataset import UnclearError
+from boxwright.models.spec_files import LookUp, find_detector, find_model_overrides, load_detectors
+from boxwright.models.specs import read_model_spec
+from boxwright.runtimes.model import Model, open_model
+from boxwright.specs.options import Options
+from boxwright.specs.spec import Spec
+from boxwright_client import Client
 
+Command = TypeVar("Command", bound=Callable[..., None])
 
-def _option(meaning: str, usual: object) -> Any:
-    return Option(help=meaning, show_default=f"the spec's, or {usual}")
-
-
-ScoreThreshold = Annotated[float | None, _option("The lowest score to keep.", Options.score_threshold)]
-IouThreshold = Annotated[
-    float | None, _option("A box is dropped if its IoU with a better box is above this.", Options.iou_threshold)
-]
-NmsChoice = Annotated[NmsKind | None, _option("How overlapping boxes are suppressed.", Options.nms)]
-OverlapChoice = Annotated[Overlap | None, _option("How the overlap of two boxes is measured.", Options.overlap)]
-MaxDetections = Annotated[int | None, _option("The most boxes for an image.", Options.max_detections)]
-MultiLabel = Annotated[bool | None, _option("Let a box have several classes.", "no")]
-ClassAgnostic = Annotated[bool | None, _option("Let a box suppress boxes of other classes.", "no")]
-Classes = Annotated[list[str] | None, Option("--class", help="A label or an id to keep. Repeat it for more.")]
+DetectorsFile = Annotated[Path | None, Option(envvar="BOXWRIGHT_DETECTORS", help="Where names are found.")]
+ServerUrl = Annotated[str | None, Option(help="Ask this server, and do not decode in process.")]
+ApiKey = Annotated[str | None, Option(envvar="BOXWRIGHT_API_KEY", help="That server's key, if it has one.")]
+LocalBackend = Annotated[BackendName | None, Option(help="The back end, when in process.", show_default="native")]
+ResizeChoice = Annotated[Resize | None, Option(help="How an image was resized, if not as the spec says.")]
+InputSize = Annotated[str | None, Option(help="The network's input, if it is not known.", metavar="WIDTHxHEIGHT")]
 Font = Annotated[Path | None, Option(help="A font file to draw with, for labels outside ASCII.")]
 
+_OPTION_HELP = {
+    "score_threshold": "The lowest score to keep.",
+    "iou_threshold": "A box is dropped if its IoU with a better box is above this.",
+    "nms": "How overlapping boxes are suppressed.",
+    "overlap": "How the overlap of two boxes is measured.",
+    "max_detections": "The most boxes for an image.",
+    "multi_label": "Let a box have several classes.",
+    "class_agnostic": "Let a box suppress boxes of other classes.",
+    "classes": "A label or an id to keep. Repeat it for more.",
+    "merge_threshold": "Two tiles' boxes are one if, where both tiles see, their IoU is above this.",
+}
+"""The fields of `Options` that are flags. Their types, choices and defaults come from there."""
 
-def pick_options(arguments: dict[str, Any]) -> dict[str, Any]:
-    """Return the options among a command's arguments that were given, so that the spec's hold for the others."""
-    names = vars(Options())
-    return {name: value for name, value in arguments.items() if name in names and value is not None}
+_OPTION_TYPES = get_type_hints(Options)
+
+_FLAG_OF_SPEC_FIELD = {"preset": "--detector", "input_size": "--input-size"}
+_FLAG_OF_ARGUMENT = {
+    "image_folder": "--images",
+    "split": "--split",
+    "pairs": "--pair CATEGORY=LABEL",
+    "image_ids": "--image-ids",
+    "category_ids": "--category-ids, or --pair CATEGORY=ID",
+}
+_FLAG_OF_WARNING = {
+    "absent_images": "--skip-absent",
+    "all_splits": "--split",
+    "classes_differ": "--pair",
+    "max_detections": "--max-detections",
+    "max_detections_raised": "--max-detections",
+    "no_loss": "--no-loss",
+    "several_datasets": "--images",
+    "unknown_classes": "--pair",
+}
+
+
+def with_option_flags(*, leave_out: str | None = None) -> Callable[[Command], Command]:
+    """Give a command a flag for each option. They arrive in its `**keywords`, as None where they were not given."""
+
+    def add_flags(command: Command) -> Command:
+        signature = inspect.signature(command)
+        *parameters, _keywords = signature.parameters.values()
+        parameters += [_make_option_flag(name) for name in _OPTION_HELP if name != leave_out]
+        command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+        return command
+
+    return add_flags
+
+
+def keep_given(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags that were given, so that the spec's values hold for the others."""
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def parse_size(text: str | None) -> dict[str, int] | None:
+    """Parse `--input-size`, if it was given."""
+    if text is None:
+        return None
+    sides = re.fullmatch(r"(\d{1,9})(?:[xX](\d{1,9}))?", text)
+    if not sides:
+        given = describe_value(text)
+        raise BadArgumentError(f"--input-size must be like 640 or 640x384, with the width first, not {given}.")
+    return {"height": int(sides[2] or sides[1]), "width": int(sides[1])}
+
+
+def parse_spec_flags(input_size: str | None, resize: Resize | None) -> dict[str, Any]:
+    """Return the fields of a spec that `--input-size` and `--resize` override."""
+    return keep_given({"input_size": parse_size(input_size or None), "resize": resize})
+
+
+def connect(url: str | None, api_key: str | None) -> AbstractContextManager[Client | None]:
+    """Give a client for `--url`, or None if the command decodes in process."""
+    return Client(url, api_key=api_key) if url else nullcontext()
+
+
+def make_look_up(detectors_file: Path | None, client: Client | None) -> LookUp:
+    """Return what finds a detector by name: on the server if there is one, or else in `--detectors`."""
+
+    def look_up(name: str) -> dict[str, Any]:
+        detectors = load_detectors(detectors_file) if detectors_file else {}
+        return as_mapping(find_detector(detectors, name))
+
+    return client.detector if client else look_up
+
+
+def open_model_with_spec(
+    path: Path, detector: str | None, look_up: LookUp, spec_flags: Mapping[str, Any]
+) -> tuple[Model, Spec]:
+    """Open a model, and work out its spec under what `--detector` and the other flags state."""
+    overrides = {} if detector is None else find_model_overrides(detector, look_up)
+    try:
+        with naming_source(str(path)):
+            model = open_model(path)
+            return model, read_model_spec(model, {**overrides, **spec_flags})
+    except MissingFieldError as error:
+        flag = _FLAG_OF_SPEC_FIELD.get(error.field or "", "--detector, with a spec file")
+        raise MissingFieldError(_add_flag(error, flag), error.field) from None
+
+
+@contextmanager
+def naming_flags() -> Iterator[None]:
+    """Follow an `UnclearError` with the flag that would settle it."""
+    try:
+        yield
+    except UnclearError as error:
+        flag = _FLAG_OF_ARGUMENT[error.field or ""]
+        if error.examples:
+            name = flag.split()[0]
+            examples = " ".join(f"{name} {shlex.quote(example)}" for example in error.examples)
+            flag = f"{name}, as in {examples}"
+        raise UnclearError(_add_flag(error, flag), error.field) from None
+
+
+def name_flag_in(warning: CallWarning) -> CallWarning:
+    """Follow a warning of `boxwright eval` with the flag that would settle it, if there is one."""
+    flag = _FLAG_OF_WARNING.get(warning.code)
+    return CallWarning(warning.code, _add_flag(warning.message, flag)) if flag else warning
+
+
+def _add_flag(message: object, flag: str) -> str:
+    return f"{message} The flag is {flag}."
+
+
+def _make_option_flag(name: str) -> inspect.Parameter:
+    flag: Any
+    if name == "classes":  # A flag's values are text, and each is given on its own.
+        flag = Annotated[list[str] | None, Option("--class", help=_OPTION_HELP[name])]
+    else:
+        default = getattr(Options, name)
+        shown_default = f"the spec's, or {'no' if default is False else default}"
+        flag = Annotated[_OPTION_TYPES[name] | None, Option(help=_OPTION_HELP[name], show_default=shown_default)]
+    return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)

@@ -1,4 +1,4 @@
-"""`boxwright inspect`."""
+"""`boxwright inspect`, which suggests specs for saved heads or for a model."""
 
 import json
 import textwrap
@@ -16,8 +16,9 @@ from boxwright.inspection.evidence import classes_text
 from boxwright.inspection.inspect import Candidate, InspectResponse
 from boxwright.inspection.trials import decodes
 from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
-from boxwright.runtimes.onnx import OnnxFile
-from boxwright_cli.detectors import InputSize, read_size
+from boxwright.models.ultralytics import is_ultralytics
+from boxwright.runtimes.model import MODEL_SUFFIXES, open_model
+from boxwright_cli.flags import InputSize, parse_size
 from boxwright_cli.terminal import print_json
 
 _ALWAYS_SHOWN = ("family", "preset", "input_size", "num_classes", "resize")
@@ -26,11 +27,11 @@ _ALWAYS_SHOWN = ("family", "preset", "input_size", "num_classes", "resize")
 def inspect(
     heads: Annotated[Path, Argument(help="Outputs saved by numpy.savez, or an ONNX model.", metavar="HEADS.npz")],
     input_size: InputSize = None,
-    as_json: Annotated[bool, Option("--json", help="Print what /v1/inspect answers.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print the response of /v1/inspect.")] = False,
 ) -> None:
     """Say what saved heads or a model could be, and print a spec for each possibility."""
-    size = None if input_size is None else read_size(input_size)
-    if heads.suffix.lower() == ".onnx":
+    size = parse_size(input_size)
+    if heads.suffix.lower() in MODEL_SUFFIXES:
         tensors, response = _inspect_model(heads, size)
     else:
         tensors = load_heads(heads)
@@ -53,34 +54,36 @@ def inspect(
 
 
 def _inspect_model(path: Path, size: dict[str, int] | None) -> tuple[list[Array], InspectResponse]:
-    """Run it on a made-up picture. What its metadata says comes before any guess."""
+    """Return a model's outputs for a made-up image, and its candidates. What its metadata says comes first."""
     with naming_source(str(path)):
-        model = OnnxFile(path)
+        model = open_model(path)
         size = size or find_input_size(model)
         tensors = make_trial_heads(model, size)
         response = ops.inspect(tensors, size)
-        if "names" not in model.metadata:
+        if not is_ultralytics(model):
             return tensors, response
         spec = as_mapping(read_model_spec(model, {"input_size": size} if size else {}))
-    usual = as_mapping(Detector(preset=spec["preset"], family=spec["family"]).spec)
-    own = {name: value for name, value in spec.items() if name in _ALWAYS_SHOWN or value != usual.get(name)}
-    if not decodes(own, tensors):
+    published = as_mapping(Detector(preset=spec["preset"], family=spec["family"]).spec)
+    fields = {name: value for name, value in spec.items() if name in _ALWAYS_SHOWN or value != published.get(name)}
+    if not decodes(fields, tensors):
         return tensors, response
-    stated = Candidate(
-        own, "This is what the file's metadata and its outputs say. The file itself will do as a spec.", ()
-    )
-    others = [one for one in response.candidates if one.detector.get("preset") != spec["preset"]]
-    return tensors, InspectResponse((stated, *others))
+    reason = "This is what the file's metadata and its outputs say. The file itself will do as a spec."
+    others = [candidate for candidate in response.candidates if candidate.detector.get("preset") != spec["preset"]]
+    return tensors, InspectResponse((Candidate(fields, reason, ()), *others))
 
 
 def _print_candidate(rank: int, candidate: Candidate) -> None:
-    spec, notes = candidate.detector, [candidate.why]
+    spec = candidate.detector
+    notes = [candidate.why]
     if candidate.missing:
         notes.append(f"Still to add: {', '.join(candidate.missing)}.")
     if candidate.presets:
         names = " or ".join(map(json.dumps, candidate.presets))
         notes.append(f'If you know that it has the anchors or priors of {names}, add that as "preset".')
-    print(f"\n{rank}. {spec['family']}" + (f", {classes_text(spec['num_classes'])}" if "num_classes" in spec else ""))
+    title = spec["family"]
+    if "num_classes" in spec:
+        title += f", {classes_text(spec['num_classes'])}"
+    print(f"\n{rank}. {title}")
     for note in notes:
         print(textwrap.fill(note, 100, initial_indent="   ", subsequent_indent="   ", break_on_hyphens=False))
     print(f"   {json.dumps(spec)}")

@@ -11,10 +11,9 @@ from PIL import Image
 
 from boxwright import BoxwrightError, __version__
 from boxwright_cli.demo import demo
-from boxwright_cli.detect import detect
-from boxwright_cli.evaluation.command import evaluate
+from boxwright_cli.detect import detect, predict
+from boxwright_cli.evaluate import evaluate
 from boxwright_cli.inspect import inspect
-from boxwright_cli.predict import predict
 from boxwright_cli.ready import ready
 from boxwright_cli.selftest import selftest
 from boxwright_cli.serve import serve, serve_ray
@@ -24,8 +23,15 @@ _MAX_IMAGE_PIXELS = 2**30
 """About 32,000 pixels a side, which take 4 GiB once decoded."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-for command in (predict, serve, serve_ray, detect, inspect, evaluate, demo, selftest, ready):
-    app.command("eval" if command is evaluate else None)(command)
+app.command("predict")(predict)
+app.command("serve")(serve)
+app.command("serve-ray")(serve_ray)
+app.command("detect")(detect)
+app.command("inspect")(inspect)
+app.command("eval")(evaluate)
+app.command("demo")(demo)
+app.command("selftest")(selftest)
+app.command("ready")(ready)
 
 
 def _show_version(asked: bool) -> None:
@@ -42,12 +48,13 @@ def _boxwright(
 
 
 def main() -> None:
+    """Run the command on the process's arguments. An error that is the user's to mend ends it with no traceback."""
     if sys.stdout is None:
         sys.exit("boxwright: standard output is closed. To discard it, send it to /dev/null.")
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # a label may be in any script
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]  # A label may be in any script.
     logging.basicConfig(format="%(levelname)s: %(message)s")
-    Image.MAX_IMAGE_PIXELS = _MAX_IMAGE_PIXELS // 2  # Pillow warns above this, and refuses above twice as many
-    warnings.filterwarnings("ignore", module=r"PIL\.")  # they are about sizes and tags, and name no file
+    Image.MAX_IMAGE_PIXELS = _MAX_IMAGE_PIXELS // 2  # Pillow warns above this, and raises above twice as many.
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # They are about sizes and tags, and name no file.
     warnings.formatwarning = _format_warning
     try:
         _run_command()
@@ -57,7 +64,7 @@ def main() -> None:
         sys.exit("boxwright: there is not enough memory.")
     except OSError as error:
         _discard_pending_output()
-        if isinstance(error, BrokenPipeError):  # its reader, such as `head`, has had enough
+        if isinstance(error, BrokenPipeError):  # Its reader, such as `head`, has had enough.
             sys.exit(1)
         place = "" if error.filename is None else f"{error.filename}: "
         sys.exit(f"boxwright: {escape_controls(place + (error.strerror or str(error)))}.")
@@ -67,7 +74,7 @@ def _run_command() -> None:
     try:
         app(prog_name="boxwright")
     finally:
-        sys.stdout.flush()  # so that a failed write is seen here, and not while Python exits
+        sys.stdout.flush()  # A failed write is then seen here, and not while Python exits.
 
 
 def _discard_pending_output() -> None:

@@ -1,4 +1,4 @@
-"""`boxwright selftest`."""
+"""`boxwright selftest`, which prints how a back end fares in each check."""
 
 from typing import Annotated
 
@@ -12,7 +12,7 @@ from boxwright.selftest import run_checks
 def selftest(
     backend: Annotated[BackendName, typer.Option(envvar="BOXWRIGHT_BACKEND", help="The back end to check.")] = "auto",
 ) -> None:
-    """Check a back end against known answers, and against NumPy."""
+    """Check a back end against known results, and against NumPy."""
     opened = open_backend(backend)
     outcomes = list(run_checks(opened))
     for name, problem in outcomes:

@@ -1,4 +1,4 @@
-"""Print a response as JSON, tables and warnings."""
+"""Print results as JSON or as tables, and show warnings and progress."""
 
 import math
 import sys
@@ -21,6 +21,8 @@ from boxwright.protocol.json_text import dump_json
 
 T = TypeVar("T")
 
+_MIN_KEYPOINT_SCORE = 0.5
+
 
 def escape_controls(text: str) -> str:
     """Spell out control characters, which a terminal would otherwise obey."""
@@ -28,49 +30,38 @@ def escape_controls(text: str) -> str:
 
 
 @contextmanager
-def showing_progress(items: Sequence[T], what: str) -> Iterator[Iterable[T]]:
+def showing_progress(items: Sequence[T], title: str) -> Iterator[Iterable[T]]:
     """Give the items, and show a bar as they are taken if that is on a terminal. What is printed goes above it."""
-    console, columns = Console(stderr=True), (*Progress.get_default_columns(), MofNCompleteColumn())
-    is_shown, is_shared = console.is_terminal, sys.stdout.isatty()
+    console = Console(stderr=True)
     with Progress(
-        *columns, console=console, transient=True, disable=not is_shown, redirect_stdout=is_shared
+        *Progress.get_default_columns(),
+        MofNCompleteColumn(),
+        console=console,
+        transient=True,
+        disable=not console.is_terminal,
+        redirect_stdout=sys.stdout.isatty(),
     ) as progress:
-        yield progress.track(items, description=what)
+        yield progress.track(items, description=title)
 
 
 def print_json(response: object) -> None:
+    """Print one line of JSON. For a program, it is UTF-8 in any locale."""
     text = dump_json(response)
-    echo(text.decode() if sys.stdout.isatty() else text)  # for a program, JSON is UTF-8 in any locale
+    echo(text.decode() if sys.stdout.isatty() else text)
 
 
 def print_results(results: Sequence[Detections]) -> None:
+    """Print a table of detections for each image."""
     console = Console(highlight=False)
     for image, found in enumerate(results):
         if len(results) > 1:
             console.print(f"Image {image}")
-        console.print(_table(found) if len(found) else "Nothing found.")
+        console.print(_tabulate_detections(found) if len(found) else "Nothing found.")
         if found.truncated:
             console.print("There were more; raise --max-detections to see them.")
 
 
-def _table(found: Detections) -> Table:
-    columns, names = [found.boxes], ["x1", "y1", "x2", "y2"]
-    if found.rotated_boxes is not None:
-        columns, names = [found.rotated_boxes * [1, 1, 1, 1, 180 / math.pi]], ["x", "y", "width", "height", "degrees"]
-    formats = ["{:.1f}"] * len(names)
-    counts = {"mask pixels": found.masks.areas} if found.masks is not None else {}
-    if found.keypoints is not None:
-        scores = np.ones(found.keypoints.shape[:2]) if found.keypoint_scores is None else found.keypoint_scores
-        counts["points seen"] = (scores >= 0.5).sum(axis=1)
-    formats += ["{:,.0f}"] * len(counts)
-    rows = zip(
-        found.labels or found.class_ids, found.scores, np.column_stack([*columns, *counts.values()]), strict=True
-    )
-    cells = ([str(name), f"{score:.3f}", *map(str.format, formats, numbers)] for name, score, numbers in rows)
-    return text_table(["class", "score", *names, *counts], cells)
-
-
-def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
+def make_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     """Make a table whose first column holds the user's text, and whose others hold numbers."""
     table = Table(Column(headings[0], overflow="fold"), box=box.SIMPLE_HEAD, collapse_padding=True)
     for heading in headings[1:]:
@@ -80,11 +71,37 @@ def text_table(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> Table:
     return table
 
 
-def print_warnings(notices: Iterable[CallWarning]) -> None:
-    for notice in notices:
-        print(f"boxwright: warning: {escape_controls(notice.message)}", file=sys.stderr)
+def print_note(message: str) -> None:
+    """Say something on standard error, under the program's name."""
+    print(f"boxwright: {escape_controls(message)}", file=sys.stderr)
+
+
+def print_warnings(warnings: Iterable[CallWarning]) -> None:
+    """Print each warning on standard error."""
+    for warning in warnings:
+        print_note(f"warning: {warning.message}")
 
 
 def print_skipped(reason: str) -> None:
     """Say that a file or a folder was left out. `reason` starts with its path."""
-    print(f"boxwright: skipped {escape_controls(reason)}", file=sys.stderr)
+    print_note(f"skipped {reason}")
+
+
+def _tabulate_detections(found: Detections) -> Table:
+    columns = {
+        "class": [str(name) for name in found.labels or found.class_ids],
+        "score": [f"{score:.3f}" for score in found.scores],
+    }
+    headings: Sequence[str] = ("x1", "y1", "x2", "y2")
+    boxes = found.boxes
+    if found.rotated_boxes is not None:
+        headings = ("x", "y", "width", "height", "degrees")
+        boxes = found.rotated_boxes * [1, 1, 1, 1, 180 / math.pi]
+    for heading, values in zip(headings, boxes.T, strict=True):
+        columns[heading] = [f"{value:.1f}" for value in values]
+    if found.masks is not None:
+        columns["mask pixels"] = [f"{area:,}" for area in found.masks.areas]
+    if found.keypoints is not None:
+        scores = np.ones(found.keypoints.shape[:2]) if found.keypoint_scores is None else found.keypoint_scores
+        columns["points seen"] = [f"{count:,}" for count in (scores >= _MIN_KEYPOINT_SCORE).sum(axis=1)]
+    return make_table(list(columns), zip(*columns.values(), strict=True))

@@ -20,7 +20,7 @@ from boxwright.operations import compute, parse_call
 from boxwright.postprocess.calls import Heads, list_heads
 from boxwright.postprocess.run import prepare, run
 from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
-from boxwright.runtimes.onnx import OnnxFile
+from boxwright.runtimes.model import open_model
 from boxwright.specs.options import OptionKeywords, merge_options, parse_options
 from boxwright.specs.parsing import SpecKeywords, parse_spec
 
@@ -57,7 +57,7 @@ class Detector:
         show is asked for by name.
         """
         with naming_source(str(path)):
-            return cls(**as_mapping(read_model_spec(OnnxFile(path), overrides)))
+            return cls(**as_mapping(read_model_spec(open_model(path), overrides)))
 
     def preprocess(
         self, photos: Any, *, tile: int | None = None, overlap: float = 0.2

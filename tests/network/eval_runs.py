@@ -11,7 +11,7 @@ import numpy as np
 import typer
 from PIL import Image
 
-from boxwright_cli.evaluation.command import evaluate
+from boxwright_cli.evaluate import evaluate
 
 _app = typer.Typer()
 _app.command()(evaluate)

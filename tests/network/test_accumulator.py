@@ -98,5 +98,5 @@ def test_a_crowded_image_has_no_cap_but_that_of_its_call():
     accumulator = Accumulator()
     accumulator.add(evaluated(scenes, max_detections=400), [truth])
     assert accumulator.summary().AP == 1
-    with pytest.warns(BoxwrightWarning, match="400 true boxes, but max_detections kept only 300"):
+    with pytest.warns(BoxwrightWarning, match="400 objects, but max_detections kept only 300"):
         accumulator.add(evaluated(scenes), [truth])

@@ -9,10 +9,12 @@ from PIL import Image
 
 from boxwright import BadArgumentError, Detector
 from boxwright.core.image_files import measure_image, open_image
-from boxwright_cli.evaluation.annotations import load_annotations
-from boxwright_cli.evaluation.annotations.dataset import Wanted
-from boxwright_cli.evaluation.pairing import pair_classes, read_pairs
-from boxwright_cli.evaluation.sources import pair_files
+from boxwright.datasets.dataset import ReadOptions
+from boxwright.datasets.formats import load_dataset
+from boxwright.evaluation.pairing import pair_classes
+from boxwright.evaluation.sources import find_heads_files
+from boxwright_cli.evaluate import parse_pairs
+from boxwright_cli.flags import naming_flags
 from tests.evaluation_samples import BOXES, as_voc
 from tests.network.test_eval_command import one_box
 from tests.samples import SSD
@@ -24,7 +26,7 @@ LINE, BOX = "1 0.5 0.25 0.2 0.1", [80, 20, 120, 30]
 def load(tmp_path):
     """Write files, in which None is a photo 200 wide by 100 high, and load the first or `path`."""
 
-    def write_and_load(files, path=None, **wanted):
+    def write_and_load(files, path=None, **options):
         for name, content in files.items():
             (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             if content is None:
@@ -32,7 +34,8 @@ def load(tmp_path):
             else:
                 text = content if isinstance(content, str | bytes) else json.dumps(content)
                 file.write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_annotations(tmp_path / (path or next(iter(files))), Wanted(**wanted))
+        with naming_flags():
+            return load_dataset(tmp_path / (path or next(iter(files))), ReadOptions(print, **options))
 
     return write_and_load
 
@@ -54,7 +57,7 @@ def test_coco_as_other_tools_write_it(load):
     assert objects_of(dataset) == {"c.jpg": [("10", BOX)] * 4}
     assert [one.crowd for one in dataset.images[0].objects] == [False, False, True, True]
     assert [one.name for one in dataset.categories] == ["nine", "10"]
-    assert [one.code for one in dataset.notices] == ["federated_labels"]
+    assert [one.code for one in dataset.warnings] == ["federated_labels"]
 
 
 @pytest.mark.parametrize(
@@ -86,7 +89,7 @@ def test_a_bbox_in_another_form_is_refused(load, change, words):
 def test_a_bbox_that_may_be_right_is_never_refused(load, change, copies, codes):
     table = one_box()
     table["annotations"] = [table["annotations"][0] | change] * copies
-    assert [one.code for one in load({"a.json": table}).notices] == codes
+    assert [one.code for one in load({"a.json": table}).warnings] == codes
 
 
 @pytest.mark.parametrize(
@@ -118,7 +121,7 @@ def test_yolo_labels_as_people_save_them(load, text):
     files = {"labels/Val/a.b.TXT": text, "labels/classes.txt": "\ufeffcat\r\ndog\r\n", "labels/._c.txt": "\0"}
     dataset = load(files | {"Images/Val/A.b.JPG": None, "Images/c.png": None, "labels/lost.txt": LINE}, "labels")
     assert objects_of(dataset) == {"c.png": [], "Val/A.b.JPG": [("dog", BOX)]}
-    assert [one.code for one in dataset.notices] == ["labels_without_photos"]
+    assert [one.code for one in dataset.warnings] == ["labels_without_photos"]
 
 
 @pytest.mark.parametrize(
@@ -163,7 +166,7 @@ def test_a_data_yaml_has_the_photos_that_ultralytics_finds(load, tmp_path, monke
     for folder, stem in {"set": "inner", ".": "outer", "datasets/foo": "datasets", "set/sub": "sub"}.items():
         files |= {f"{folder}/valid/images/{stem}.jpg": None, f"{folder}/valid/labels/{stem}.txt": LINE}
     dataset = load({"set/data.yaml": text} | files)
-    assert [(image.photo.stem, len(image.objects)) for image in dataset.images] == [(stem, 1) for stem in wanted]
+    assert [(image.path.stem, len(image.objects)) for image in dataset.images] == [(stem, 1) for stem in wanted]
 
 
 @pytest.mark.parametrize("path", ["data.yaml", "set/labels"])
@@ -171,7 +174,7 @@ def test_a_split_is_obeyed_within_the_stated_photos(load, tmp_path, path):
     files = {"data.yaml": "path: /gone\ntest: images/test"}
     for split in ("train", "test"):
         files |= {f"set/images/{split}/{split}.jpg": None, f"set/labels/{split}/{split}.txt": LINE}
-    assert list(objects_of(load(files, path, photos=tmp_path / "set/images", split="test"))) == ["test.jpg"]
+    assert list(objects_of(load(files, path, image_folder=tmp_path / "set/images", split="test"))) == ["test.jpg"]
 
 
 POSE_OR_POLYGON = f"{LINE} 0.1 0.1 1 0.9 0.9 0"
@@ -212,7 +215,7 @@ def test_a_repeated_line_counts_once_however_it_is_written(load):
     text = f"{LINE}\n0 0.5 0.25 0.2 0.1\n1.0 .50 .25 .2 .1 \r\n{LINE}"
     dataset = load({"labels/a.txt": text, "images/a.jpg": None}, "labels")
     assert objects_of(dataset) == {"a.jpg": [(1, BOX), (0, BOX)]}
-    assert dataset.notices[0].message.startswith("2 of the label lines")
+    assert dataset.warnings[0].message.startswith("2 of the label lines")
 
 
 @pytest.mark.parametrize(
@@ -234,10 +237,10 @@ def test_a_bad_line_is_named_by_file_and_number(load, line, words):
 @pytest.mark.parametrize(
     ("files", "path", "words"),
     [
-        ({"labels/a.txt": LINE}, "labels", "need the photos' sizes.*Give --images"),
-        ({"labels/a.txt": LINE, "images/b.jpg": None}, "labels", "no photo, such as .* has a label file"),
+        ({"labels/a.txt": LINE}, "labels", "need the images' sizes.*The flag is --images"),
+        ({"labels/a.txt": LINE, "images/b.jpg": None}, "labels", "no image, such as .* has a label file"),
         ({"labels/a.txt": LINE, "labels/A.TXT": LINE, "images/a.jpg": None}, "labels", "has the same name"),
-        ({"data.yaml": "train: images"}, None, "names no photos as 'val'"),
+        ({"data.yaml": "train: images"}, None, "names no images as 'val'.*--split"),
         ({"data.yaml": "val: gone"}, None, "there is no .*gone"),
         ({"data.yaml": "val: ["}, None, r"data\.yaml: while parsing"),
         ({"voc/a.xml": "<annotation>\n<size>"}, "voc", r"a\.xml: no element found: line 2"),
@@ -292,7 +295,7 @@ def test_a_voc_split_is_what_its_image_set_lists(load, listing, path):
     dataset = load(files | {"voc/ImageSets/Main/test.txt": listing}, path, split="test")
     assert list(objects_of(dataset)) == ["a.1.jpg", "c d.jpg"]
     whole = load({}, path)
-    assert (len(whole.images), [one.code for one in whole.notices]) == (3, ["all_splits"])
+    assert (len(whole.images), [one.code for one in whole.warnings]) == (3, ["all_splits"])
 
 
 @pytest.mark.parametrize(
@@ -321,8 +324,8 @@ def test_a_split_that_cannot_be_obeyed_is_refused(load, files, path, words):
     ],
 )
 def test_a_coco_photo_is_found_by_the_end_of_its_path(load, tmp_path, names, photos, wanted):
-    dataset = load({"coco.json": one_box(names)} | dict.fromkeys(photos), needs_photos=True)
-    found = [image.photo if image.photo.is_file() else None for image in dataset.images]
+    dataset = load({"coco.json": one_box(names)} | dict.fromkeys(photos), needs_image_files=True)
+    found = [image.path if image.path.is_file() else None for image in dataset.images]
     assert found == [name and tmp_path / name for name in wanted]
 
 
@@ -332,7 +335,7 @@ def test_a_coco_photo_is_found_by_the_end_of_its_path(load, tmp_path, names, pho
 )
 def test_a_coco_photo_that_could_be_another_is_refused(load, names, photos):
     with pytest.raises(BadArgumentError, match=r"could be .* or "):
-        load({"coco.json": one_box(names)} | dict.fromkeys(photos), needs_photos=True)
+        load({"coco.json": one_box(names)} | dict.fromkeys(photos), needs_image_files=True)
 
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
@@ -350,11 +353,11 @@ def test_heads_find_their_images(load, tmp_path):
         "é.JPG": unicodedata.normalize("NFD", "é"),
     }
     dataset = load({"coco.json": one_box(names)} | {f"heads/{name}.npz": "" for name in [*names.values(), "._a.b"]})
-    pairs = [(image.file_name, path) for image, path in pair_files(tmp_path / "heads", dataset).items()]
+    pairs = [(image.file_name, path) for image, path in find_heads_files(tmp_path / "heads", dataset, print).items()]
     assert pairs == [(image, tmp_path / "heads" / f"{name}.npz") for image, name in names.items()]
     (tmp_path / "heads/1.npz").touch()
     with pytest.raises(BadArgumentError, match=r"1\.npz: it could be for"):
-        pair_files(tmp_path / "heads", dataset)
+        find_heads_files(tmp_path / "heads", dataset, print)
 
 
 def pair(load, labels, categories, used=None, flags=()):
@@ -363,8 +366,9 @@ def pair(load, labels, categories, used=None, flags=()):
     table["annotations"] = [box | {"category_id": 5 * at} for at in used or range(len(categories))]
     spec = labels if isinstance(labels, dict) else BOXES | {"num_classes": len(labels), "labels": list(labels)}
     dataset = load({"coco.json": table})
-    classes = pair_classes(Detector(**spec).spec, dataset, read_pairs(flags, dataset))
-    return [classes.of_category.get(5 * at) for at in range(len(categories))], classes.rule, bool(classes.notices)
+    with naming_flags():
+        classes = pair_classes(Detector(**spec).spec, dataset, parse_pairs(flags, dataset))
+    return [classes.class_of.get(5 * at) for at in range(len(categories))], classes.rule, bool(classes.warnings)
 
 
 DARKNET = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor"]
@@ -411,6 +415,6 @@ def test_stated_pairs_come_first(load, labels, categories, flags, wanted):
 
 def test_numbers_as_voc_names_are_not_paired_with_other_names(load):
     dataset = load({"voc/a.xml": as_voc([("0", BOX), ("1", BOX)])}, "voc")
-    assert pair_classes(Detector(**BOXES).spec, dataset, {}).of_category == {"0": 0, "1": 1}
-    with pytest.raises(BadArgumentError, match="--pair 0=LABEL --pair 1=LABEL"):
+    assert pair_classes(Detector(**BOXES).spec, dataset, {}).class_of == {"0": 0, "1": 1}
+    with pytest.raises(BadArgumentError, match="--pair 0=LABEL --pair 1=LABEL"), naming_flags():
         pair_classes(Detector(**BOXES, labels=list("abc")).spec, dataset, {})

@@ -10,7 +10,7 @@ from PIL import Image
 from benchmarks.servers import BOXWRIGHT, serving
 from boxwright import Detector
 from boxwright.postprocess.backend import CPU
-from boxwright_cli import scene
+from boxwright_cli import demo
 from boxwright_client import Client
 from tests.network.conftest import NO_GPU
 from tests.samples import HELMETS, SSD, YOLO, assert_same_detections, helmet_head, ssd_heads, yolo_heads
@@ -27,10 +27,10 @@ def test_the_demo_finds_what_it_drew(boxwright, tmp_path):
     printed = boxwright("demo")
     rows = re.findall(r"^ +([a-z]+) +0\.\d+((?: +[\d.]+){4})", printed, re.MULTILINE)
     found = sorted((label, [float(corner) for corner in corners.split()]) for label, corners in rows)
-    assert found == [(label, pytest.approx(box, abs=2)) for label, box in sorted(scene.THINGS)]
+    assert found == [(label, pytest.approx(box, abs=2)) for label, box in sorted(demo.OBJECTS)]
     assert "synthetic" in printed
     with Image.open(tmp_path / "demo.png") as picture:
-        assert picture.getpixel((60, 250)) != scene.paint().getpixel((60, 250))
+        assert picture.getpixel((60, 250)) != demo.paint_scene().getpixel((60, 250))
 
 
 def test_json_is_the_routes_answer_in_process_and_through_a_server(boxwright, http, url, detectors_file):

@@ -84,7 +84,7 @@ def test_a_box_outside_its_image_costs_only_that_images_loss(boxwright, lay_out)
     lay_out(one_box(["0.jpg", "1.jpg"], bbox=[500, 5, 40, 40]), {0: yolo_heads(1), 1: yolo_heads(1)}, YOLO)
     got = json.loads(boxwright(EVAL, "--json"))
     assert [(one["name"], one["loss"] is None) for one in got["worst_images"]] == [("1.jpg", False), ("0.jpg", True)]
-    assert got["warnings"][0]["message"].startswith("heads/0.npz: A true box is mostly outside")
+    assert got["warnings"][0]["message"].startswith("heads/0.npz: A ground-truth box is mostly outside")
 
 
 def test_a_bad_heads_file_is_named(boxwright, lay_out, tmp_path):
@@ -162,7 +162,7 @@ def test_the_printed_options_do_what_is_promised_under_the_specs_own_nms(boxwrig
     assert options["iou_threshold"] == 0.2
 
     def count(options, class_id):
-        """The hits, the false alarms and the objects."""
+        """The hits, the false positives and the objects."""
         detector, rows = Detector(**spec | {"options": options | {"classes": [class_id]}}), []
         for head, truth in zip(heads, truths, strict=True):
             (found,) = detector.evaluate(head, truth=[truth], return_loss=False)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError, InputError
-from boxwright_cli.evaluation import command
+from boxwright_cli import evaluate
 from tests.evaluation_samples import BOXES, as_voc, head_of, save_as_yolo
 from tests.network.eval_runs import ap_of, run_eval, write
 from tests.onnx_samples import NAMES, RED_SQUARE, paint_photo, save_finder
@@ -69,7 +69,7 @@ def test_a_report_never_replaces_an_input(monkeypatch, line, name, link):
     before = Path(name).read_bytes()
     if link:
         link(name, "report.html")
-    monkeypatch.setattr(command, "run_source", lambda *_: pytest.fail("The run started."))
+    monkeypatch.setattr(evaluate, "evaluate_sources", lambda *_, **__: pytest.fail("The run started."))
     with pytest.raises(BadArgumentError, match="would replace"):
         run_eval(f"{line} --report {'report.html' if link else f'heads/../{name}'}")
     assert Path(name).read_bytes() == before
@@ -107,7 +107,7 @@ def test_a_broken_photo_is_named_and_skipped_on_both_sides(labels, kept_bytes):
         assert (figures["AP"], figures["images"], figures["skipped_photos"]) == (1, 2, ["1.png"])
     (skipped,) = (line for line in done.stderr.splitlines() if "skipped" in line)
     assert "1.png" in skipped
-    assert (done.status, done.stderr.splitlines()[-1]) == (1, "boxwright: 1 of 3 photos could not be read.")
+    assert (done.status, done.stderr.splitlines()[-1]) == (1, "boxwright: 1 of 3 images could not be read.")
 
 
 def test_results_for_a_broken_photo_are_dropped_and_all_broken_is_refused():
@@ -116,7 +116,7 @@ def test_results_for_a_broken_photo_are_dropped_and_all_broken_is_refused():
     assert (figures["AP"], figures["images"]) == (1, 2)
     write("images/0.png", b"")
     write("images/2.png", b"")
-    with pytest.raises(BadArgumentError, match="None of the photos could be read"):
+    with pytest.raises(BadArgumentError, match="None of the images could be read"):
         run_eval(MODEL)
 
 
@@ -132,7 +132,7 @@ def test_photos_without_a_label_file_are_counted(labels, name):
     Path(name).unlink()
     done = run_eval(f"best.onnx --annotations {labels} --json")
     assert (done.figures["images"], done.figures["images_without_labels"]) == (3, 1)
-    assert "1 of the 3 photos had no label file, such as '1.png'" in done.stderr
+    assert "1 of the 3 images had no label file, such as '1.png'" in done.stderr
 
 
 def test_missing_and_many_paged_photos_are_named():
@@ -140,7 +140,7 @@ def test_missing_and_many_paged_photos_are_named():
     paint_photo().save("images/1.png", "TIFF", save_all=True, append_images=[paint_photo()])
     done = run_eval("best.onnx --annotations coco.json --json --report r.html")
     assert (done.status, done.figures["images"], done.codes) == (0, 2, ["later_pages", "images_left_out"])
-    assert "such as '2.png', had no photo" in done.stderr
+    assert "such as '2.png', had no image file" in done.stderr
 
 
 def test_a_photo_whose_name_is_not_text_is_scored():

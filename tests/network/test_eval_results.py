@@ -99,12 +99,12 @@ def test_older_predictions_are_read_where_only_one_numbering_holds(classes, firs
 def test_category_ids_that_could_be_shifted_are_refused_until_they_are_stated():
     save_predictions(place([0, 1]), has_file_names=False)
     line = f"p.json --annotations {save_yolo(place([0, 1]))}"
-    with pytest.raises(BadArgumentError, match=r"8 with --category-ids class\+1 .*; 0 with --category-ids annotations"):
+    with pytest.raises(BadArgumentError, match=r"8 as class\+1 .*; 0 as annotations .*--category-ids"):
         ap_of(line)
     assert ap_of(f"{line} --category-ids class+1") == 1
     assert ap_of(f"{line} --category-ids annotations") == 0
     assert ap_of(f"{line} --pair nut=1 --pair bolt=2") == 1
-    with pytest.raises(BadArgumentError, match="category_id 2, which has no --pair"):
+    with pytest.raises(BadArgumentError, match=r"category_id 2, which no pair has.*--pair"):
         ap_of(f"{line} --pair nut=1")
 
 
@@ -122,7 +122,7 @@ def test_image_ids_that_could_be_names_are_refused_until_they_are_stated():
     objects = place([0, 1, 2])
     write("coco.json", as_coco_file(objects, image_ids=(2, 3, 4, 1)))
     save_predictions(objects, has_file_names=False)
-    with pytest.raises(BadArgumentError, match="0 true boxes as ids, and on 12 as names"):
+    with pytest.raises(BadArgumentError, match="0 objects as ids, and on 12 as names"):
         ap_of("p.json --annotations coco.json")
     assert ap_of("p.json --annotations coco.json --image-ids name") == 1
     assert ap_of("p.json --annotations coco.json --image-ids id") == 0
@@ -153,7 +153,7 @@ def test_names_that_voc_lacks_are_never_passed_over():
 def test_results_that_hold_corners_are_refused():
     objects = [(photo, 0, [30, 20 * photo, 40, 30]) for photo in range(1, 5)]
     save_predictions([(photo, one, [x, y, x + w, y + h]) for photo, one, (x, y, w, h) in objects])
-    with pytest.raises(BadArgumentError, match="hold corners: as corners they land on 4 true boxes"):
+    with pytest.raises(BadArgumentError, match="hold corners: as corners they land on 4 objects"):
         ap_of(f"p.json --annotations {save_yolo(objects)}")
 
 
@@ -214,7 +214,7 @@ def test_the_raised_cap_holds_for_heads_and_a_baseline_and_is_said():
     line = f"heads --annotations {save_yolo(objects)} --detector {write('spec.json', BOXES)} --baseline p.json"
     done = run_eval(f"{line} --json")
     assert (done.figures["AP"], done.figures["baseline"]["AP"], done.figures["best_f1"]["f1"]) == (1, 1, 1)
-    assert "400 true boxes, so the cap of 100 detections is raised to 800" in done.stderr
+    assert "400 objects, so the cap of 100 detections is raised to 800" in done.stderr
     assert "The cap is 800 detections." in " ".join(run_eval(line).stdout.split())
 
 

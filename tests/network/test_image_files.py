@@ -12,9 +12,10 @@ from PIL import Image
 
 from benchmarks.servers import BOXWRIGHT
 from boxwright import BadArgumentError
+from boxwright.core.file_search import walk_files
 from boxwright_cli.main import app
-from boxwright_cli.pictures import walk_files
-from tests.onnx_samples import RED_SQUARE, paint_photo, save_finder
+from boxwright_cli.terminal import print_skipped
+from tests.onnx_samples import RED_SQUARE, onnx, paint_photo, save_finder
 from tests.samples import YOLO, yolo_heads
 
 DETECT = "detect heads.npz --image photos/a.png"
@@ -102,7 +103,7 @@ def test_what_cannot_be_searched_is_named(predict, monkeypatch, capsys):
     names, complaints = predict("photos", status=1)
     assert names == ["photos/a.png"]
     assert all(f"skipped photos/{name}: " in complaints for name in ("disk", "gone.jpg", "loop", "pipe.jpg", "private"))
-    assert list(walk_files(Path("photos"))) == [Path("photos/a.png"), Path("photos/gone.jpg")]
+    assert list(walk_files(Path("photos"), print_skipped)) == [Path("photos/a.png"), Path("photos/gone.jpg")]
     assert "skipped photos/private: Permission denied" in capsys.readouterr().err
 
 
@@ -174,6 +175,25 @@ def test_a_drawing_never_replaces_an_input(link, line, inputs):
         with pytest.raises(BadArgumentError, match=f"the input {name}"):
             run(line)
         Path("out/a.png").unlink()
+
+
+@pytest.mark.parametrize("weights", ["a.png", "long" * 40 + ".png"], ids=["short", "long"])
+@pytest.mark.parametrize(
+    "line",
+    [
+        "predict out/best.onnx {weights} --draw out",
+        DETECT + " --detector out/best.onnx --draw out/{weights}",
+        DETECT + " --detector a --detectors all.toml --draw out/{weights}",
+        "eval out/best.onnx --annotations photos --report out/{weights}",
+    ],
+)
+def test_no_output_replaces_the_external_weights_of_a_model(line, weights):
+    Path("all.toml").write_text('a = "out/best.onnx"')
+    Path("out").mkdir()
+    onnx.save(onnx.load("best.onnx"), "out/best.onnx", save_as_external_data=True, location=weights)
+    save_photo(weights)
+    with pytest.raises(BadArgumentError, match=f"the input out/{weights}"):
+        run(line.format(weights=weights))
 
 
 @pytest.mark.parametrize(

@@ -49,7 +49,7 @@ def test_a_broken_photo_is_named_and_the_rest_are_done(boxwright, tmp_path):
     (tmp_path / "photos/1.jpg").touch()
     complaint = boxwright("predict best.onnx photos --draw out", status=1)
     assert re.findall(r"skipped photos/(\S+):", complaint) == ["0.png", "1.jpg"]
-    assert "2 of 3 photos could not be read" in complaint
+    assert "2 of 3 images could not be read" in complaint
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["a.png"]
 
 
@@ -72,13 +72,13 @@ def test_tiles_find_what_is_too_small_in_the_whole(boxwright, tmp_path):
 
 def test_what_is_missing_is_asked_for_by_its_flag(boxwright, tmp_path):
     save_finder(tmp_path / "best.onnx", {"task": "detect", "names": repr(NAMES)}, sides="HW")
-    assert "Give its input_size, with --input-size." in boxwright("predict best.onnx photos", status=1)
+    assert "Give its input_size. The flag is --input-size." in boxwright("predict best.onnx photos", status=1)
     found = boxes_by_file(boxwright("predict best.onnx photos --json --input-size 160x128 --detector yolov8"))
     assert found == {"photos/a.png": [RED_SQUARE]}
 
 
 @pytest.mark.parametrize(
-    ("line", "words"), [("photos --draw photos", "would write over"), ("photos/more", "There is no photo")]
+    ("line", "words"), [("photos --draw photos", "would write over"), ("photos/more", "There is no image")]
 )
 def test_mistakes(boxwright, line, words):
     assert words in boxwright(f"predict best.onnx {line}", status=1)

@@ -1,1 +1,1 @@
-"""Compare detections with true boxes: matches, whole-detector losses, and figures over many images."""
+"""Compare detections with the ground truth: matches and losses for a call, and AP and thresholds for a dataset."""

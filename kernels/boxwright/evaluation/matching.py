@@ -1,4 +1,4 @@
-"""What `evaluate` returns for one image."""
+"""Match an image's detections to its ground-truth boxes, and count the hits and the errors."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,10 @@ from boxwright.core.tensor_forms import IntegerTensor
 from boxwright.core.tensors import Array
 from boxwright.core.validation import Extensible, Index, ParseWith
 
-Loss = Annotated[float, ParseWith(lambda value, _: float(value))]  # it may be larger than any argument
+_FAR = 1e100  # This is beyond any ground-truth box.
+
+Loss = Annotated[float, ParseWith(lambda value, _: float(value))]
+"""A loss may be larger than any argument may be, so it is parsed with no bounds."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,23 +37,20 @@ class LossParts(Extensible):
 
 @dataclass(eq=False, kw_only=True)
 class Evaluation(Detections):
-    """One image's `K` detections, and how they compare with its true boxes."""
+    """One image's `K` detections, and how they compare with its ground truth."""
 
     matches: IntegerTensor
-    """`[K]`: the index of each detection's true box, or of the crowd region that it lies in, or -1."""
+    """`[K]`: the index of each detection's ground-truth box, or of the crowd region that it lies in, or -1."""
     true_positives: Index
     false_positives: Index
     false_negatives: Index
-    """The true boxes that no detection took."""
+    """The ground-truth boxes that no detection took."""
     loss: Loss | None = None
     """For `yolov3`, `ssd` and YOLOv8. Where there is none, a `no_loss` warning says why."""
     parts: LossParts | None = None
 
 
-_FAR = 1e100  # beyond any true box
-
-
-def compare(
+def evaluate_image(
     found: Detections,
     truth: GroundTruth,
     min_iou: float,
@@ -58,86 +58,106 @@ def compare(
     parts: dict[str, float] | None = None,
 ) -> Evaluation:
     """Return one image's detections with their matches and counts, and with any `parts` of a loss."""
-    matches, crowd = match(found, truth, min_iou, budget), truth.is_crowd
-    hits = int((~crowd[matches[matches >= 0]]).sum())
+    matches = match(found, truth, min_iou, budget)
+    is_object = ~truth.is_crowd
+    hits = int(is_object[matches[matches >= 0]].sum())
     return Evaluation(
         **vars(found),
         matches=matches,
         true_positives=hits,
         false_positives=int((matches < 0).sum()),
-        false_negatives=int((~crowd).sum()) - hits,
+        false_negatives=int(is_object.sum()) - hits,
         loss=sum(parts.values()) if parts else None,
         parts=LossParts(**parts) if parts else None,
     )
 
 
 def match(found: Detections, truth: GroundTruth, min_iou: float, budget: Budget = UNLIMITED) -> Array:
-    """Best first, each detection takes the free true box of its class that it overlaps most; the first wins a tie.
+    """Return `[K]`: the index in `truth` of the box that each detection takes, or -1.
 
-    Failing that, it takes the crowd region that covers most of it, which stays free.
+    Best first, each detection takes the free box of its class with which it has the highest IoU, if that is at least
+    `min_iou`. The first box wins a tie. Failing that, it takes the crowd region of its class that covers most of it,
+    if that covers at least `min_iou` of it. A crowd region stays free.
     """
     budget.check_time()
-    matches, boxes, crowd = np.full(len(found), -1), found.boxes.T.astype(np.float64), truth.is_crowd
-    if len(found) and not crowd.all():
-        free = _FreeBoxes(truth, (~crowd).nonzero()[0])
-        for at, kinds, overlaps in free.find_near(boxes, found.class_ids, min_iou, budget):
-            matches[at] = free.take_best(kinds, overlaps)
-    regions, left = crowd.nonzero()[0], (matches < 0).nonzero()[0]
-    for chunk in chunks(len(left), len(regions)) if len(regions) else ():
+    matches = np.full(len(found), -1)
+    boxes = found.boxes.T.astype(np.float64)
+    is_crowd = truth.is_crowd
+    if len(found) and not is_crowd.all():
+        free_boxes = _FreeBoxes(truth, (~is_crowd).nonzero()[0])
+        for detection, groups, overlaps in free_boxes.find_near(boxes, found.class_ids, min_iou, budget):
+            matches[detection] = free_boxes.take_best(groups, overlaps)
+
+    regions = is_crowd.nonzero()[0]
+    if not len(regions):
+        return matches
+    unmatched = (matches < 0).nonzero()[0]
+    for chunk in chunks(len(unmatched), len(regions)):
         budget.check_time()
-        some = left[chunk]
-        shares = np.fmax(_share_covered(boxes[:, some, None], truth.boxes[regions].T[:, None]), 0)
-        shares[(shares < min_iou) | (found.class_ids[some, None] != truth.class_ids[regions])] = -1
-        matches[some] = np.where(shares.max(axis=1) >= 0, regions[shares.argmax(axis=1)], -1)
+        detections = unmatched[chunk]
+        shares = np.fmax(_measure_coverage(boxes[:, detections, None], truth.boxes[regions].T[:, None]), 0)
+        shares[(shares < min_iou) | (found.class_ids[detections, None] != truth.class_ids[regions])] = -1
+        matches[detections] = np.where(shares.max(axis=1) >= 0, regions[shares.argmax(axis=1)], -1)
     return matches
 
 
 class _FreeBoxes:
-    """The true boxes that no detection has taken. Equal ones are one kind, so that they are compared only once."""
+    """The ground-truth boxes that no detection has taken. Equal ones are a group, which is compared only once."""
 
     def __init__(self, truth: GroundTruth, members: Array) -> None:
-        rows = np.vstack([truth.class_ids[members], truth.boxes[members].T])
-        order = np.lexsort(rows[::-1])  # by class, then by left edge, and equals by index
-        rows, self._indices = rows[:, order], members[order]
-        self._next = np.flatnonzero(np.append(True, (rows[:, 1:] != rows[:, :-1]).any(axis=0)))
+        columns = np.vstack([truth.class_ids[members], truth.boxes[members].T])
+        order = np.lexsort(columns[::-1])  # This is by class, then by left edge, and by index among equals.
+        columns = columns[:, order]
+        self._indices = members[order]
+        self._next = np.flatnonzero(np.append(True, (columns[:, 1:] != columns[:, :-1]).any(axis=0)))
         self._ends = np.append(self._next[1:], len(order))
-        """Each kind's free boxes are those of `_indices` from its `_next` to its end."""
-        self._class_ids, self._boxes = rows[0, self._next], rows[1:, self._next]
+        """Each group's free boxes are those of `_indices` from its `_next` to its end."""
+        self._class_ids = columns[0, self._next]
+        self._boxes = columns[1:, self._next]
 
     def find_near(
         self, boxes: Array, class_ids: Array, min_iou: float, budget: Budget
     ) -> Iterator[tuple[int, Array, Array]]:
-        """Yield each of `[4, K]` boxes that has any, with the kinds of its class that it overlaps enough, and its IoUs.
+        """Yield the index of each of `[4, K]` boxes that could take some groups, with those groups and their IoUs.
 
-        A true box is at most `1 / min_iou` times as wide as its match, so only those that start nearby are tested.
+        A box is at most `1 / min_iou` times as wide as its match, so only the groups that start nearby are tested.
         """
-        left, right = np.full((2, len(class_ids)), [[-_FAR], [_FAR]])
         if min_iou > 1 / _FAR:
-            left, right = boxes[0] - 1.01 * (boxes[2] - boxes[0]) * (1.01 / min_iou - 1), boxes[2]
-        starts = self._class_ids + 1j * self._boxes[0]  # complex numbers sort by their real parts first
-        firsts = starts.searchsorted(class_ids + 1j * left)
-        for at, kinds in runs(firsts, np.maximum(starts.searchsorted(class_ids + 1j * right, "right") - firsts, 0)):
+            min_left = boxes[0] - 1.01 * (boxes[2] - boxes[0]) * (1.01 / min_iou - 1)
+            max_left = boxes[2]
+        else:
+            min_left = np.full(len(class_ids), -_FAR)
+            max_left = np.full(len(class_ids), _FAR)
+        keys = self._class_ids + 1j * self._boxes[0]  # Complex numbers sort by their real parts first.
+        firsts = keys.searchsorted(class_ids + 1j * min_left)
+        ends = keys.searchsorted(class_ids + 1j * max_left, "right")
+        for detections, groups in runs(firsts, np.maximum(ends - firsts, 0)):
             budget.check_time()
-            overlaps = np.fmax(ious(boxes.take(at, axis=1), self._boxes.take(kinds, axis=1)), 0)
+            overlaps = np.fmax(ious(boxes.take(detections, axis=1), self._boxes.take(groups, axis=1)), 0)
             near = (overlaps >= min_iou).nonzero()[0]
-            at, kinds, overlaps = at[near], kinds[near], overlaps[near]
-            for start, end in pairwise([*np.flatnonzero(np.diff(at, prepend=-1)).tolist(), len(at)]):
-                yield at.item(start), kinds[start:end], overlaps[start:end]
+            detections = detections[near]
+            groups = groups[near]
+            overlaps = overlaps[near]
+            starts = np.flatnonzero(np.diff(detections, prepend=-1)).tolist()
+            for start, end in pairwise([*starts, len(detections)]):
+                yield detections.item(start), groups[start:end], overlaps[start:end]
 
-    def take_best(self, kinds: Array, overlaps: Array) -> int:
-        """Take the free box of these kinds that has the highest overlap, and return its index, or else -1."""
-        if len(kinds) > 1:
-            overlaps = np.where(self._next[kinds] < self._ends[kinds], overlaps, -1)
-            kinds = kinds[overlaps == overlaps.max()]
-        kind = kinds.item(self._indices.take(self._next[kinds], mode="clip").argmin() if len(kinds) > 1 else 0)
-        if (place := self._next.item(kind)) == self._ends.item(kind):
+    def take_best(self, groups: Array, overlaps: Array) -> int:
+        """Take the free box of these groups that has the highest IoU, and return its index, or else -1."""
+        if len(groups) > 1:
+            overlaps = np.where(self._next[groups] < self._ends[groups], overlaps, -1)
+            groups = groups[overlaps == overlaps.max()]
+        winner = self._indices.take(self._next[groups], mode="clip").argmin() if len(groups) > 1 else 0
+        group = groups.item(winner)
+        position = self._next.item(group)
+        if position == self._ends.item(group):
             return -1
-        self._next[kind] = place + 1
-        return int(self._indices.item(place))
+        self._next[group] = position + 1
+        return int(self._indices.item(position))
 
 
-def _share_covered(boxes: Array, regions: Array) -> Array:
-    """The share of each box that lies in each region. Both are `[4, ...]`, and broadcast."""
-    shared = np.maximum(np.minimum(boxes[2:], regions[2:]) - np.maximum(boxes[:2], regions[:2]), 0)
-    share: Array = shared.prod(axis=0) / (boxes[2:] - boxes[:2]).prod(axis=0)
-    return share
+def _measure_coverage(boxes: Array, regions: Array) -> Array:
+    """Return the share of each box that lies in each region. Both are `[4, ...]`, and broadcast."""
+    shared_sides = np.maximum(np.minimum(boxes[2:], regions[2:]) - np.maximum(boxes[:2], regions[:2]), 0)
+    shares: Array = shared_sides.prod(axis=0) / (boxes[2:] - boxes[:2]).prod(axis=0)
+    return shares

@@ -1,4 +1,4 @@
-"""Work out the figures for some images' records."""
+"""The figures for many images, and the `Accumulator`, which keeps them for a stream of evaluations."""
 
 import threading
 from collections import deque
@@ -6,22 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from boxwright.core.errors import BadArgumentError, BadShapeError, warn
 from boxwright.core.ground_truth import GroundTruth
-from boxwright.core.tensors import Array
 from boxwright.core.validation import Count, Index, parse, parser_for
-from boxwright.evaluation.coco import ClassCurves, class_curves, import_library
+from boxwright.evaluation.coco import ClassCurves, average_curves, compute_curves, import_coco_library
 from boxwright.evaluation.matching import Evaluation
-from boxwright.evaluation.records import FALSE, BestF1, ImageRecord
-from boxwright.evaluation.thresholds import Sweep
+from boxwright.evaluation.records import FALSE_POSITIVE, ImageRecord
+from boxwright.evaluation.thresholds import BestF1, Sweep
 
 
 class ClassFigures(NamedTuple):
+    """How one class fared."""
+
     class_id: int
     label: str | None
     true_boxes: int
+    """The number of its ground-truth boxes."""
     AP: float
     AP50: float
     precisions: tuple[float, ...]
@@ -29,7 +29,7 @@ class ClassFigures(NamedTuple):
 
 
 class ImageFigures(NamedTuple):
-    """How one image fared. Its counts are at the threshold with the best F1."""
+    """How one image fared. In a `Summary`, its counts are at the threshold with the best F1."""
 
     record: ImageRecord
     true_positives: int
@@ -38,29 +38,34 @@ class ImageFigures(NamedTuple):
 
     @classmethod
     def of(cls, record: ImageRecord, threshold: float) -> "ImageFigures":
-        matches = record.above(threshold)["match"]
+        """Count an image's detections whose score is at least `threshold`."""
+        matches = record.kept_at(threshold)["match"]
         hits = int((matches >= 0).sum())
-        return cls(record, hits, int((matches == FALSE).sum()), record.num_objects - hits)
+        return cls(record, hits, int((matches == FALSE_POSITIVE).sum()), record.num_objects - hits)
 
     @property
     def errors(self) -> int:
+        """The false positives and the misses together."""
         return self.false_positives + self.false_negatives
 
     @property
     def name(self) -> str:
+        """The image's name."""
         return self.record.name
 
     @property
     def loss(self) -> float | None:
+        """The image's training loss, if it has one."""
         return self.record.loss
 
 
 @dataclass(frozen=True)
 class Summary:
-    """COCO's figures and more, over all images so far. A figure that no true box bears on is None."""
+    """COCO's figures and more, over some images. A figure that no ground truth bears on is None."""
 
     images: int
     true_boxes: int
+    """The number of ground-truth boxes, without crowd regions."""
     AP: float | None
     """The mean over classes, and over IoUs from 0.5 to 0.95."""
     AP50: float | None
@@ -71,56 +76,12 @@ class Summary:
     AR: float | None
     """The recall, averaged as `AP` is."""
     best_f1: BestF1 | None
-    """None if nothing was found that is there."""
+    """None if no detection is a true positive."""
     mean_loss: float | None
     classes: tuple[ClassFigures, ...]
-    """Those with true boxes, by id."""
+    """Those with ground truth, by id."""
     worst_images: tuple[ImageFigures, ...]
-    """By loss, or without one, by false alarms and misses."""
-
-
-def summarize(
-    scored: Sequence[ImageRecord], deployed: Sequence[ImageRecord], labels: Mapping[int, str], worst: int
-) -> Summary:
-    """AP comes from `scored`, and all else from `deployed`. They are the same images, perhaps under other options."""
-    curves = list(class_curves(scored))
-    losses = [record.loss for record in deployed if record.loss is not None]
-    best = Sweep.of(deployed).choose()
-    images = [ImageFigures.of(record, best.threshold if best else 0) for record in deployed]
-    images.sort(key=lambda one: (-(one.loss or 0), -one.errors))
-    return Summary(
-        images=len(scored),
-        true_boxes=sum(one.true_boxes for one in curves),
-        **average(curves),
-        best_f1=best,
-        mean_loss=sum(losses) / len(losses) if losses else None,
-        classes=tuple(_describe_class(one, labels.get(one.class_id)) for one in curves),
-        worst_images=tuple(images[:worst]),
-    )
-
-
-def average(curves: Sequence[ClassCurves]) -> dict[str, float | None]:
-    """Return COCO's averages over classes. Only boxes have those by size."""
-    precision = np.array([one.precision for one in curves]) if curves else np.empty((0, 10, 101, 4))
-    sizes = zip(("AP_small", "AP_medium", "AP_large"), np.moveaxis(precision, -1, 0)[1:], strict=False)
-    return {
-        "AP": _mean(precision[..., 0]),
-        "AP50": _mean(precision[:, 0, :, 0]),
-        "AP75": _mean(precision[:, 5, :, 0]),
-        **{name: _mean(values) for name, values in sizes},
-        "AR": _mean(np.array([one.recall[:, 0] for one in curves])),
-    }
-
-
-def _describe_class(curves: ClassCurves, label: str | None) -> ClassFigures:
-    precision = curves.precision[..., 0]
-    averages = float(precision.mean()), float(precision[0].mean())
-    return ClassFigures(curves.class_id, label, curves.true_boxes, *averages, tuple(precision[0].tolist()))
-
-
-def _mean(values: Array) -> float | None:
-    known = values[values >= 0]
-    return float(known.mean()) if known.size else None
+    """By loss, or without one, by false positives and misses."""
 
 
 class Accumulator:
@@ -131,10 +92,11 @@ class Accumulator:
     """
 
     def __init__(self, labels: Sequence[str] | None = None, *, window: int | None = None) -> None:
-        import_library()
+        import_coco_library()
         self._labels = dict(enumerate(parser_for(tuple[str, ...] | None)(labels, "labels") or ()))
         self._records: deque[ImageRecord] = deque(maxlen=parser_for(Count | None)(window, "window"))
-        self._added, self._lock = 0, threading.Lock()
+        self._num_added = 0
+        self._lock = threading.Lock()
 
     def __len__(self) -> int:
         return len(self._records)
@@ -143,41 +105,78 @@ class Accumulator:
         self, results: Sequence[Evaluation], truth: Sequence[Mapping[str, Any]], names: Sequence[object] | None = None
     ) -> None:
         """Take what `evaluate` returned, and the `truth` that it was given. Without `names`, images are numbered."""
-        if not isinstance(results, list | tuple) or not all(isinstance(one, Evaluation) for one in results):
+        if not isinstance(results, list | tuple) or not all(isinstance(found, Evaluation) for found in results):
             raise BadArgumentError("results must be the list that evaluate returned.", "results")
         for field, values in (("truth", truth), ("names", names)):
             if values is not None and (isinstance(values, str | Mapping) or len(values) != len(results)):
                 raise BadShapeError(f"{field} must be a list of {len(results)}, as results is.", field)
-        checked = [_own_truth(f"truth[{at}]", *pair) for at, pair in enumerate(zip(results, truth, strict=True))]
-        _warn_if_cut_short(results)
+        checked = [_parse_truth(truth[index], f"truth[{index}]", found) for index, found in enumerate(results)]
+        _warn_if_truncated(results)
         with self._lock:
-            numbers = range(self._added, self._added + len(results))
-            self._records.extend(map(ImageRecord.of, map(str, numbers if names is None else names), results, checked))
-            self._added += len(results)
+            if names is None:
+                names = range(self._num_added, self._num_added + len(results))
+            self._records.extend(map(ImageRecord.of, map(str, names), results, checked))
+            self._num_added += len(results)
 
     def summary(self, *, worst: int = 10) -> Summary:
-        """The figures so far, with that many of the worst images. Its time grows with the detections kept."""
+        """Return the figures so far, with that many of the worst images. Its time grows with the detections kept."""
         with self._lock:
             records = list(self._records)
         return summarize(records, records, self._labels, parser_for(Index)(worst, "worst"))
 
 
-def _warn_if_cut_short(results: Sequence[Evaluation]) -> None:
+def summarize(
+    scored: Sequence[ImageRecord], deployed: Sequence[ImageRecord], labels: Mapping[int, str], worst: int
+) -> Summary:
+    """Return the figures for some images, with `worst` of the worst ones.
+
+    AP comes from `scored`, and all else from `deployed`. They are the same images, perhaps under other options.
+    """
+    curves = list(compute_curves(scored))
+    losses = [record.loss for record in deployed if record.loss is not None]
+    best = Sweep.of(deployed).choose()
+    images = [ImageFigures.of(record, best.threshold if best else 0) for record in deployed]
+    images.sort(key=lambda image: (-(image.loss or 0), -image.errors))
+    return Summary(
+        images=len(scored),
+        true_boxes=sum(curve.num_objects for curve in curves),
+        **average_curves(curves),
+        best_f1=best,
+        mean_loss=sum(losses) / len(losses) if losses else None,
+        classes=tuple(_describe_class(curve, labels.get(curve.class_id)) for curve in curves),
+        worst_images=tuple(images[:worst]),
+    )
+
+
+def _describe_class(curves: ClassCurves, label: str | None) -> ClassFigures:
+    precision = curves.precision[..., 0]
+    return ClassFigures(
+        class_id=curves.class_id,
+        label=label,
+        true_boxes=curves.num_objects,
+        AP=float(precision.mean()),
+        AP50=float(precision[0].mean()),
+        precisions=tuple(precision[0].tolist()),
+    )
+
+
+def _parse_truth(value: object, field: str, found: Evaluation) -> GroundTruth:
+    """Parse an image's ground truth, and reject it if `found` cannot have been matched to it."""
+    truth = parse(GroundTruth, value, field)
+    truth.check(field)
+    is_matched = found.matches >= 0
+    matches = found.matches[is_matched]
+    counts_agree = (~truth.is_crowd).sum() == found.true_positives + found.false_negatives
+    has_matched_boxes = (matches < len(truth.boxes)).all()
+    if not (counts_agree and has_matched_boxes and (truth.class_ids[matches] == found.class_ids[is_matched]).all()):
+        raise BadArgumentError(f"{field} is not the one that its result was evaluated against.", field)
+    return truth
+
+
+def _warn_if_truncated(results: Sequence[Evaluation]) -> None:
     for found in results:
         num_objects = found.true_positives + found.false_negatives
         if found.truncated and len(found) < num_objects:
-            cause = f"An image has {num_objects:,} true boxes, but max_detections kept only {len(found):,} detections"
+            cause = f"An image has {num_objects:,} objects, but max_detections kept only {len(found):,} detections"
             warn(f"{cause}, which lowers AP. Raise it in the call to evaluate.", "max_detections")
             return
-
-
-def _own_truth(field: str, found: Evaluation, value: object) -> GroundTruth:
-    truth = parse(GroundTruth, value, field)
-    truth.check(field)
-    if (
-        (~truth.is_crowd).sum() != found.true_positives + found.false_negatives
-        or found.matches.max(initial=-1) >= len(truth.boxes)
-        or (truth.class_ids[found.matches[matched := found.matches >= 0]] != found.class_ids[matched]).any()
-    ):
-        raise BadArgumentError(f"{field} is not the one that its result was evaluated against.", field)
-    return truth

@@ -1,9 +1,13 @@
-"""YOLOv8's training loss and its task-aligned assignment, for each image as a batch of one. It runs on the host."""
+"""YOLOv8's training loss and its task-aligned assignment, for each image as a batch of one. It runs on the host.
+
+Each ground-truth box claims the ten cells within it whose predictions align with it best. Those cells are the
+positives. The box loss and the distribution focal loss (DFL) are over them, and the classification loss over all cells.
+"""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,279 +16,354 @@ from boxwright.core.errors import OverLimitError
 from boxwright.core.numerics import chunks, runs, sigmoid, softmax, subtract_max
 from boxwright.core.tensors import Array, fetch_to_host
 from boxwright.core.validation import as_mapping
+from boxwright.evaluation.losses import InputTruth, LossOptions, NoLossError
 from boxwright.operators.losses import softplus
 from boxwright.postprocess.heads import Head
+from boxwright.postprocess.job import Job
 from boxwright.postprocess.plan import Plan
-from boxwright.specs.layout import Activation, Coding
+from boxwright.specs.families.common import USUAL_STRIDES
+from boxwright.specs.families.decoded import YoloV8Decoded
+from boxwright.specs.families.yolo import YoloV8
+from boxwright.specs.layout import Activation, Coding, Span
 from boxwright.specs.priors import Grid
+from boxwright.specs.spec import Spec
 
-if TYPE_CHECKING:
-    from boxwright.evaluation.evaluate import Evaluate
+DEFAULT_GAINS = {"box": 7.5, "classification": 0.5, "dfl": 1.5}
+"""What each part of the loss is multiplied by."""
 
-_CLAIMS_FOR_A_BOX, _PAIRS_AT_ONCE = 10, 2**14
-
-
-class Positives(NamedTuple):
-    """The `K` cells that answer for a true box."""
-
-    rows: Array
-    owners: Array
-    """The position of each one's true box."""
-    targets: Array
-    """The score that each should have for that box's class."""
+_CLAIMS_PER_BOX = 10
+_PAIRS_AT_ONCE = 2**14
+_MIN_PROBABILITY = 1e-9
+_MAX_PROBABILITY = 1 - 1e-7
+_MAX_FOR_SERIES = 2**-9  # Under this, `x - x*x/2` is `log1p(x)` to about float32's precision.
+_BYTES_PER_ROW = 400
+_BYTES_PER_BOX = 1500
 
 
-def describe_boxes(corners: Array) -> Array:
+def is_yolov8(spec: Spec) -> bool:
+    """Return whether a spec's family is one that is trained with this loss."""
+    return type(spec) in (YoloV8, YoloV8Decoded)
+
+
+def check_has_yolov8_loss(spec: Spec, job: Job) -> None:
+    """Raise `NoLossError` if a model of that family was trained in another way, or if its heads lack some cells."""
+    if getattr(spec, "extra_columns", None) or (spec.preset or "").startswith(("yolo26", "rtdetr")):
+        raise NoLossError("this kind of model was trained with another than YOLOv8's")
+    num_cells = sum(grid.rows for grid in _list_grids(spec))
+    if job.num_rows != num_cells:
+        need = f"it needs a row for each of the input's {num_cells:,} cells"
+        raise NoLossError(f"{need}, and the heads have {job.num_rows:,}")
+
+
+def compute_yolov8_loss(
+    spec: Spec, job: Job, truths: Sequence[InputTruth], options: LossOptions, budget: Budget
+) -> dict[str, Array]:
+    """Return each part of the loss by name, as `[N]`. It may take half the time that the budget has left.
+
+    Raises:
+        NoLossError: If it reads a value that is not finite, or would pass the budget.
+    """
+    bytes_left = budget.bytes_allowed - budget.working_bytes
+    loss_budget = Budget(bytes_allowed=bytes_left, seconds_allowed=budget.seconds_left / 2)
+    loss_budget.start_clock()
+    arrays = list(map(fetch_to_host, job.arrays))
+    grids = _list_grids(spec)
+    images = []
+    try:
+        for image, truth in enumerate(truths):
+            parts = _compute_parts(_Predictions(job.plan, arrays, image, loss_budget), truth, grids, loss_budget)
+            if not math.isfinite(sum(parts.values())):
+                raise NoLossError(f"image {image} has a NaN or an infinity among the values that it reads")
+            images.append(parts)
+    except OverLimitError:
+        raise NoLossError("it would pass max_cpu_seconds or max_working_bytes, so send less at a time") from None
+    gains = DEFAULT_GAINS | as_mapping(options)
+    return {name: gains[name] * np.array([parts[name] for parts in images]) for name in images[0]}
+
+
+def _list_grids(spec: Spec) -> list[Grid]:
+    strides = getattr(spec, "strides", USUAL_STRIDES)
+    return [Grid(spec.input_size, stride, offset=0.5) for stride in strides]
+
+
+def _compute_parts(
+    predictions: "_Predictions", truth: InputTruth, grids: Sequence[Grid], budget: Budget
+) -> dict[str, float]:
+    """The classification loss is what it would be with every target 0, less `target * logit` for each positive."""
+    parts = {"box": 0.0, "classification": predictions.sum_negative_losses()}
+    if predictions.has_dfl:
+        parts["dfl"] = 0.0
+    if not len(truth.boxes):
+        return parts
+    budget.check_memory(predictions.num_rows * _BYTES_PER_ROW + len(truth.boxes) * _BYTES_PER_BOX)
+    predicted = _describe_boxes(predictions.decode_boxes())
+    expected = _describe_boxes(truth.boxes.T)
+
+    def find_probabilities(owners: Array, rows: Array) -> Array:
+        values = predictions.read_classes(truth.class_ids[owners], rows)
+        return sigmoid(values) if predictions.has_logits else values.clip(0, 1)
+
+    candidates = _Candidates(truth.boxes, grids)
+    positives = _assign(candidates, expected.astype(predicted.dtype), predicted, find_probabilities, budget)
+    rows, owners, targets = positives
+    logits = predictions.read_classes(truth.class_ids[owners], rows).astype(np.float64)
+    if not predictions.has_logits:
+        probabilities = logits.clip(_MIN_PROBABILITY, _MAX_PROBABILITY)
+        logits = np.log(probabilities / (1 - probabilities))
+    parts["classification"] -= targets @ np.where(targets > 0, logits, 0)
+    parts["box"] = targets @ (1 - _complete_ious(predicted[:, rows], expected[:, owners]))
+    if predictions.has_dfl:
+        parts["dfl"] = float(targets @ _compute_dfl(predictions, positives, truth.boxes))
+    return {name: value / max(1, targets.sum()) for name, value in parts.items()}
+
+
+def _compute_dfl(predictions: "_Predictions", positives: "_Positives", boxes: Array) -> Array:
+    """Return each positive's mean cross-entropy over its four sides, whose true lengths lie between two DFL bins."""
+    num_bins = predictions.num_bins
+    priors = predictions.priors[positives.rows].T
+    corners = boxes[positives.owners].T
+    sides = np.vstack([priors[:2] - corners[:2], corners[2:] - priors[:2]]) / priors[2]
+    weights = 1 - np.abs(sides.clip(0, num_bins - 1.01) - np.arange(num_bins)[:, None, None])
+    codes = predictions.read_codes(positives.rows).reshape(4, num_bins, -1)
+    logits = subtract_max(codes.swapaxes(0, 1).astype(np.float64))
+    losses: Array = np.log(np.exp(logits).sum(axis=0)) - np.where(weights > 0, weights * logits, 0).sum(axis=0)
+    return np.asarray(losses.mean(axis=0))
+
+
+def _describe_boxes(corners: Array) -> Array:
     """Return `[4, K]` corners with two more rows: each box's area, and the angle of its diagonal."""
     width, height = corners[2:] - corners[:2]
     return np.vstack([corners, width * height, np.arctan2(width, height) * (2 / math.pi)])
 
 
-def complete_ious(a: Array, b: Array) -> Array:
-    """Return the CIoUs of pairs from `describe_boxes`: the IoU, less what differs in place and in shape."""
-    shared = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
-    iou = shared[0] * shared[1]
+def _complete_ious(a: Array, b: Array) -> Array:
+    """Return the CIoUs of pairs from `_describe_boxes`: the IoU, less what differs in place and in shape."""
+    shared_sides = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[:2], b[:2]), 0)
+    iou = shared_sides[0] * shared_sides[1]
     iou /= a[4] + b[4] - iou
-    moved = a[:4] - b[:4]
-    apart, hull = np.square(moved[:2] + moved[2:]), np.square(np.maximum(a[2:4], b[2:4]) - np.minimum(a[:2], b[:2]))
-    unlike = np.square(a[5] - b[5])
-    result: Array = iou - (apart[0] + apart[1]) / (4 * (hull[0] + hull[1])) - unlike**2 / (1 - iou + unlike + 1e-7)
+    shifts = a[:4] - b[:4]
+    center_squares = np.square(shifts[:2] + shifts[2:])
+    hull_squares = np.square(np.maximum(a[2:4], b[2:4]) - np.minimum(a[:2], b[:2]))
+    distance_penalty = (center_squares[0] + center_squares[1]) / (4 * (hull_squares[0] + hull_squares[1]))
+    aspect_gap = np.square(a[5] - b[5])
+    result: Array = iou - distance_penalty - aspect_gap**2 / (1 - iou + aspect_gap + 1e-7)
     return result
 
 
-class Candidates:
-    """The cells whose centres lie strictly within each of `[B, 4]` true boxes, as a window of each level's grid."""
+# The task-aligned assignment.
+
+
+class _Positives(NamedTuple):
+    """The `K` cells that are responsible for a ground-truth box."""
+
+    rows: Array
+    owners: Array
+    """The index of each one's box."""
+    targets: Array
+    """The score that each should have for that box's class."""
+
+
+class _Candidates:
+    """The cells whose centers lie strictly within each of `[B, 4]` boxes, as a window of each level's grid.
+
+    A side that is shorter than the second stride is first widened to it, so that a tiny box has candidates too.
+    """
 
     def __init__(self, boxes: Array, grids: Sequence[Grid]) -> None:
-        strides, sides = np.array([[grid.stride] for grid in grids]), np.array([grid.shape[::-1] for grid in grids])
-        spare = np.maximum(np.sort(strides, axis=None)[:2].max() - (boxes[:, 2:] - boxes[:, :2]), 0) / 2
-        firsts = np.floor((boxes[:, :2] - spare)[:, None] / strides + 0.5).clip(0, sides).astype(np.intp)
-        ends = np.ceil((boxes[:, 2:] + spare)[:, None] / strides - 0.5).clip(0, sides).astype(np.intp)
-        self._widths, self._heights = np.moveaxis(np.maximum(ends - firsts, 0), 2, 0)  # each is `[B, levels]`
-        self._pitches, cells = sides[:, 0], sides.prod(axis=1)
-        self._firsts = cells.cumsum() - cells + firsts[..., 1] * self._pitches + firsts[..., 0]
+        strides = np.array([[grid.stride] for grid in grids])
+        grid_sides = np.array([grid.shape[::-1] for grid in grids])
+        min_side = np.sort(strides, axis=None)[:2].max()
+        margins = np.maximum(min_side - (boxes[:, 2:] - boxes[:, :2]), 0) / 2
+        firsts = np.floor((boxes[:, :2] - margins)[:, None] / strides + 0.5).clip(0, grid_sides).astype(np.intp)
+        ends = np.ceil((boxes[:, 2:] + margins)[:, None] / strides - 0.5).clip(0, grid_sides).astype(np.intp)
+        self._widths, self._heights = np.moveaxis(np.maximum(ends - firsts, 0), 2, 0)  # Each is `[B, levels]`.
+        self._grid_widths = grid_sides[:, 0]
+        num_cells = grid_sides.prod(axis=1)
+        self._first_rows = num_cells.cumsum() - num_cells + firsts[..., 1] * self._grid_widths + firsts[..., 0]
         self.counts: Array = (self._widths * self._heights).sum(axis=1)
 
     def __iter__(self) -> Iterator[tuple[slice, Array]]:
         """Yield some boxes at a time, with the rows of all their candidates, box by box and ascending."""
-        for start, stop in pairwise(self._split()):
+        starts = np.flatnonzero(np.diff(self.counts.cumsum() // _PAIRS_AT_ONCE, prepend=-1)).tolist()
+        for start, stop in pairwise([*starts, len(self.counts)]):
             heights = self._heights[start:stop].ravel()
-            windows, down = next(runs(np.zeros_like(heights), heights, heights.sum()))
-            firsts = self._firsts[start:stop].take(windows) + down * self._pitches[windows % len(self._pitches)]
+            windows, lines = next(runs(np.zeros_like(heights), heights, heights.sum()))
+            levels = windows % len(self._grid_widths)
+            firsts = self._first_rows[start:stop].take(windows) + lines * self._grid_widths[levels]
             widths = self._widths[start:stop].take(windows)
             yield slice(start, stop), np.arange(widths.sum()) + (firsts + widths - widths.cumsum()).repeat(widths)
 
-    def _split(self) -> list[int]:
-        return [*np.flatnonzero(np.diff(self.counts.cumsum() // _PAIRS_AT_ONCE, prepend=-1)).tolist(), len(self.counts)]
 
-
-def assign(
-    candidates: Candidates,
-    truth: Array,
+def _assign(
+    candidates: _Candidates,
+    expected: Array,
     predicted: Array,
-    probabilities: Callable[[Array, Array], Array],
+    find_probabilities: Callable[[Array, Array], Array],
     budget: Budget,
-) -> Positives:
-    """`truth` and `predicted` come from `describe_boxes`. `probabilities` takes the owners and the rows of some pairs.
+) -> _Positives:
+    """Choose the positives. A NaN in a candidate's box gives a NaN among their targets.
 
-    A NaN in a candidate's box gives a NaN among the targets.
+    `expected` and `predicted` come from `_describe_boxes`. `find_probabilities` takes some pairs' owners and rows.
     """
 
-    def measure(owners: Array, rows: Array, own_truth: Array) -> tuple[Array, Array]:
-        overlaps = np.maximum(complete_ious(predicted.take(rows, axis=1), own_truth), 0)
-        return overlaps, np.sqrt(probabilities(owners, rows)) * np.square(overlaps * overlaps * overlaps)
+    def measure(owners: Array, rows: Array, owner_boxes: Array) -> tuple[Array, Array]:
+        overlaps = np.maximum(_complete_ious(predicted.take(rows, axis=1), owner_boxes), 0)
+        alignments = np.sqrt(find_probabilities(owners, rows)) * np.square(overlaps * overlaps * overlaps)
+        return overlaps, alignments
 
-    claims, numbers = [np.empty((2, 0), np.intp)], np.arange(truth.shape[1])
-    for some, rows in candidates:
+    claims = [np.empty((2, 0), np.intp)]
+    box_indices = np.arange(expected.shape[1])
+    for boxes, rows in candidates:
         budget.check_time()
-        owners = numbers[some].repeat(counts := candidates.counts[some])
-        _, alignments = measure(owners, rows, truth[:, some].repeat(counts, axis=1))
+        counts = candidates.counts[boxes]
+        owners = box_indices[boxes].repeat(counts)
+        _, alignments = measure(owners, rows, expected[:, boxes].repeat(counts, axis=1))
         best = _pick_best(alignments, counts)
         claims.append(np.array([rows[best], owners[best]]))
     rows, owners = np.hstack(claims)
-    rows, firsts, times = np.unique(rows, return_index=True, return_counts=True)
-    owners = owners[firsts]
-    if (is_contested := times > 1).any():
-        owners[is_contested] = _settle(rows[is_contested], candidates, truth, predicted, budget)
+    rows, first_claims, num_claims = np.unique(rows, return_index=True, return_counts=True)
+    owners = owners[first_claims]
+    is_contested = num_claims > 1
+    if is_contested.any():
+        owners[is_contested] = _resolve_contests(rows[is_contested], candidates, expected, predicted, budget)
 
-    overlaps, alignments = np.array(measure(owners, rows, truth[:, owners]), np.float64)
-    most = np.zeros((2, len(numbers)))
-    np.maximum.at(most[0], owners, overlaps)
-    np.maximum.at(most[1], owners, alignments)
-    return Positives(rows, owners, alignments * (most[0] / (most[1] + 1e-9))[owners])
+    overlaps, alignments = np.array(measure(owners, rows, expected[:, owners]), np.float64)
+    max_overlaps = np.zeros(len(box_indices))
+    max_alignments = np.zeros(len(box_indices))
+    np.maximum.at(max_overlaps, owners, overlaps)
+    np.maximum.at(max_alignments, owners, alignments)
+    return _Positives(rows, owners, alignments * (max_overlaps / (max_alignments + 1e-9))[owners])
 
 
 def _pick_best(alignments: Array, counts: Array) -> Array:
-    """Return the positions of the best ten above 0 in each run of `counts`, and of any NaN. The first wins a tie."""
-    ends, least = counts.cumsum(), np.zeros(len(counts), alignments.dtype)
-    for at, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
-        if end - start > _CLAIMS_FOR_A_BOX:
-            least[at] = np.partition(alignments[start:end], -_CLAIMS_FOR_A_BOX)[-_CLAIMS_FOR_A_BOX]
-    best = np.flatnonzero(~(alignments < least.repeat(counts)) & (alignments != 0))
+    """Return the indices of the best ten above 0 in each run of `counts`, and of any NaN. The first wins a tie."""
+    ends = counts.cumsum()
+    cutoffs = np.zeros(len(counts), alignments.dtype)
+    for box, (start, end) in enumerate(pairwise([0, *ends.tolist()])):
+        if end - start > _CLAIMS_PER_BOX:
+            cutoffs[box] = np.partition(alignments[start:end], -_CLAIMS_PER_BOX)[-_CLAIMS_PER_BOX]
+    best = np.flatnonzero(~(alignments < cutoffs.repeat(counts)) & (alignments != 0))
     owners = ends.searchsorted(best, "right")
     best = best[np.lexsort((-np.nan_to_num(alignments[best], nan=np.inf), owners))]
-    return best[np.arange(len(best)) - owners.searchsorted(owners) < _CLAIMS_FOR_A_BOX]
+    ranks = np.arange(len(best)) - owners.searchsorted(owners)
+    return best[ranks < _CLAIMS_PER_BOX]
 
 
-def _settle(contested: Array, candidates: Candidates, truth: Array, predicted: Array, budget: Budget) -> Array:
+def _resolve_contests(
+    contested: Array, candidates: _Candidates, expected: Array, predicted: Array, budget: Budget
+) -> Array:
     """Return, for each of some rows, the box that it overlaps most of all those for which it is a candidate."""
-    is_contested, highest = np.zeros(predicted.shape[1], bool), np.zeros(predicted.shape[1], predicted.dtype)
-    is_contested[contested], winners = True, np.zeros(len(highest), np.intp)
-    for some, rows in candidates:
+    num_rows = predicted.shape[1]
+    is_contested = np.zeros(num_rows, bool)
+    is_contested[contested] = True
+    max_overlaps = np.zeros(num_rows, predicted.dtype)
+    winners = np.zeros(num_rows, np.intp)
+    for boxes, candidate_rows in candidates:
         budget.check_time()
-        pairs = np.flatnonzero(is_contested[rows])
-        rows, owners = rows[pairs], some.start + candidates.counts[some].cumsum().searchsorted(pairs, "right")
-        overlaps, before = complete_ious(predicted.take(rows, axis=1), truth.take(owners, axis=1)), highest[rows]
-        np.fmax.at(highest, rows, overlaps)
-        wins = np.flatnonzero((overlaps > before) & (overlaps == highest[rows]))[
-            ::-1
-        ]  # so that the first is written last
+        pairs = np.flatnonzero(is_contested[candidate_rows])
+        rows = candidate_rows[pairs]
+        owners = boxes.start + candidates.counts[boxes].cumsum().searchsorted(pairs, "right")
+        overlaps = _complete_ious(predicted.take(rows, axis=1), expected.take(owners, axis=1))
+        earlier_max = max_overlaps[rows]
+        np.fmax.at(max_overlaps, rows, overlaps)
+        wins = np.flatnonzero((overlaps > earlier_max) & (overlaps == max_overlaps[rows]))
+        wins = wins[::-1]  # The first box wins a tie, so it is written last.
         winners[rows[wins]] = owners[wins]
     return winners[contested]
 
 
-GAINS = {"box": 7.5, "classification": 0.5, "dfl": 1.5}
-
-_MIN_PROBABILITY, _MAX_PROBABILITY = 1e-9, 1 - 1e-7
-_SMALL = 2**-9  # under this, `x - x*x/2` is `log1p(x)` to about float32's precision
-_BYTES_FOR_A_ROW, _BYTES_FOR_A_BOX = 400, 1500
+# Reading the heads.
 
 
-class NoLossError(Exception):
-    """These values can have no loss, and the message says why. The rest of the answer stands."""
-
-
-def compute_yolov8_loss(call: "Evaluate", budget: Budget) -> dict[str, Array]:
-    """Return each part of the loss by name, as `[N]`. It may take half the time that the request has left."""
-    own = Budget(bytes_allowed=budget.bytes_allowed - budget.working_bytes)
-    own.seconds_allowed, gains = budget.seconds_left / 2, GAINS | as_mapping(call.loss_options)
-    own.start_clock()
-    arrays, images = list(map(fetch_to_host, call.job.arrays)), []
-    try:
-        for at, (boxes, class_ids) in enumerate(call.loss_truth):
-            rows = _Rows(call.job.plan, arrays, at, own)
-            images.append(_compute_parts(rows, Candidates(boxes, call.grids), boxes, class_ids))
-            if not math.isfinite(sum(images[-1].values())):
-                raise NoLossError(f"image {at} has a NaN or an infinity among the values that it reads")
-    except OverLimitError:
-        raise NoLossError("it would pass max_cpu_seconds or max_working_bytes, so send less at a time") from None
-    return {name: gains[name] * np.array([parts[name] for parts in images]) for name in images[0]}
-
-
-def _compute_parts(rows: "_Rows", candidates: Candidates, boxes: Array, class_ids: Array) -> dict[str, float]:
-    """The class part is what it would be with every target 0, less `target * logit` for each positive."""
-    parts = {"box": 0.0, "classification": rows.sum_negatives(), **({"dfl": 0.0} if rows.bins > 1 else {})}
-    if not len(boxes):
-        return parts
-    rows.budget.check_memory(rows.count * _BYTES_FOR_A_ROW + len(boxes) * _BYTES_FOR_A_BOX)
-    predicted = describe_boxes(rows.decode())
-
-    def probabilities(owners: Array, at: Array) -> Array:
-        values = rows.read_classes(class_ids[owners], at)
-        return sigmoid(values) if rows.has_logits else values.clip(0, 1)
-
-    truth = describe_boxes(boxes.T)
-    positives = assign(candidates, truth.astype(predicted.dtype), predicted, probabilities, rows.budget)
-    at, owners, targets = positives
-    logits = rows.read_classes(class_ids[owners], at).astype(np.float64)
-    if not rows.has_logits:
-        logits = np.log((held := logits.clip(_MIN_PROBABILITY, _MAX_PROBABILITY)) / (1 - held))
-    parts["classification"] -= targets @ np.where(targets > 0, logits, 0)
-    parts["box"] = targets @ (1 - complete_ious(predicted[:, at], truth[:, owners]))
-    if rows.bins > 1:
-        parts["dfl"] = float(targets @ _distribution_losses(rows, positives, boxes))
-    return {name: value / max(1, targets.sum()) for name, value in parts.items()}
-
-
-def _distribution_losses(rows: "_Rows", positives: Positives, boxes: Array) -> Array:
-    """Return each positive's mean cross-entropy over its four sides, whose true lengths lie between two bins."""
-    priors, truth = rows.priors[positives.rows].T, boxes[positives.owners].T
-    sides = np.vstack([priors[:2] - truth[:2], truth[2:] - priors[:2]]) / priors[2]
-    weights = 1 - np.abs(sides.clip(0, rows.bins - 1.01) - np.arange(rows.bins)[:, None, None])
-    logits = subtract_max(rows.read_codes(positives.rows).reshape(4, rows.bins, -1).swapaxes(0, 1).astype(np.float64))
-    losses: Array = np.log(np.exp(logits).sum(axis=0)) - np.where(weights > 0, weights * logits, 0).sum(axis=0)
-    return np.asarray(losses.mean(axis=0))
-
-
-class _Rows:
-    """One image's rows, read where they lie."""
+class _Predictions:
+    """One image's rows, read where they lie in the heads."""
 
     def __init__(self, plan: Plan, arrays: list[Array], image: int, budget: Budget) -> None:
-        self._plan, self._layout, self.budget = plan, plan.layout, budget
-        self._codes, self._classes = (
-            [
-                (head := plan.heads[span.head], head.view(arrays[span.head], image, span).reshape(-1, span.length).T)
-                for span in spans
-            ]
-            for spans in zip(*((level.box, level.classes) for level in plan.layout.levels), strict=True)
-        )
-        """For each level, its head and `[values, rows]` as they are stored."""
-        self.count, self.bins = sum(plan.count_rows(arrays)), plan.layout.levels[0].box.length // 4
+        def view(span: Span) -> tuple[Head, Array]:
+            """Return a span's head, and `[values, rows]` as they are stored."""
+            head = plan.heads[span.head]
+            return head, head.view(arrays[span.head], image, span).reshape(-1, span.length).T
+
+        self._layout = plan.layout
+        self._real = plan.real
+        self._budget = budget
+        self._codes = [view(level.box) for level in plan.layout.levels]
+        self._classes = [view(level.classes) for level in plan.layout.levels]
+        self.num_rows = sum(plan.count_rows(arrays))
+        self.num_bins = plan.layout.levels[0].box.length // 4
+        self.has_dfl = self.num_bins > 1
         self.has_logits = plan.layout.activation == Activation.SIGMOID
 
     @property
     def priors(self) -> Array:
-        return self._layout.priors.table(self._plan.real)
+        return self._layout.priors.table(self._real)
 
     def read_classes(self, class_ids: Array, rows: Array) -> Array:
-        """Return each of some rows' value for its own of `class_ids`."""
-        found, first = np.empty(len(rows), self._plan.real), 0
+        """Return, for each of some rows, its value for the class at the same place in `class_ids`."""
+        result = np.empty(len(rows), self._real)
+        first_row = 0
         for head, values in self._classes:
-            own = np.flatnonzero((rows >= first) & (rows < first + values.shape[1]))
-            found[own] = head.dequantize(values[class_ids[own], rows[own] - first], self._plan.real)
-            first += values.shape[1]
-        return found
+            in_level = np.flatnonzero((rows >= first_row) & (rows < first_row + values.shape[1]))
+            result[in_level] = head.dequantize(values[class_ids[in_level], rows[in_level] - first_row], self._real)
+            first_row += values.shape[1]
+        return result
 
     def read_codes(self, rows: Array) -> Array:
-        """Return `[4 * bins, K]`, for `K` ascending rows."""
+        """Return `[4 * num_bins, K]`, for `K` ascending rows."""
         parts = []
         for head, values in self._codes:
-            parts.append(head.dequantize(values[:, rows[rows < values.shape[1]]], self._plan.real))
-            rows = rows[parts[-1].shape[1] :] - values.shape[1]
+            in_level = rows[rows < values.shape[1]]
+            parts.append(head.dequantize(values[:, in_level], self._real))
+            rows = rows[len(in_level) :] - values.shape[1]
         return np.hstack(parts)
 
-    def decode(self) -> Array:
+    def decode_boxes(self) -> Array:
         """Return `[4, rows]` corners in input pixels."""
-        codes = np.empty((4, self.count), self._plan.real)  # in this order, whichever the heads have
-        np.concatenate([self._mean_bins(piece) for piece in self._pieces(self._codes, by_row=True)], axis=1, out=codes)
+        codes = np.empty((4, self.num_rows), self._real)  # It is in C order, whichever order the heads have.
+        pieces = self._read_pieces(self._codes, whole_rows=True)
+        np.concatenate([self._average_bins(piece) for piece in pieces], axis=1, out=codes)
         if self._layout.coding == Coding.DISTANCES:
-            point, stride = np.split(self.priors.T[:3].copy(), [2])
-            return np.vstack([point - codes[:2] * stride, point + codes[2:] * stride])
-        center, size = np.split(codes * np.array(self._layout.code_scales, codes.dtype)[:, None], 2)
-        return np.vstack([center - size / 2, center + size / 2])
+            points, strides = np.split(self.priors.T[:3].copy(), [2])
+            return np.vstack([points - codes[:2] * strides, points + codes[2:] * strides])
+        centers, sizes = np.split(codes * np.array(self._layout.code_scales, codes.dtype)[:, None], 2)
+        return np.vstack([centers - sizes / 2, centers + sizes / 2])
 
-    def _mean_bins(self, codes: Array) -> Array:
-        """Logits of a usual size need no shift before their exponentials, which saves two passes."""
-        if self.bins == 1:
-            return codes
-        shares, weights = np.exp(codes), np.array([[1] * self.bins, range(self.bins)], codes.dtype)
-        if shares.flags.c_contiguous:
-            totals, moments = (weights @ shares.reshape(4, self.bins, -1)).swapaxes(0, 1)
-        else:
-            totals, moments = (weights @ shares.T.reshape(-1, self.bins).T).reshape(2, -1, 4).swapaxes(1, 2)
-        if totals.min() > 1e-20 and totals.max() < 1e20:
-            return np.asarray(moments / totals)
-        return np.tensordot(weights[1], softmax(codes.reshape(4, self.bins, -1).swapaxes(0, 1)), 1)
-
-    def sum_negatives(self) -> float:
+    def sum_negative_losses(self) -> float:
         """Return the cross-entropy of every class of every row with a target of 0.
 
         That is a sum of `log1p(x)`, where nearly every `x` is tiny, so only the few others take a logarithm.
         """
         total = 0.0
-        for piece in self._pieces(self._classes, by_row=False):
-            small = (np.exp(piece) if self.has_logits else piece.clip(_MIN_PROBABILITY, 1)).ravel("K")
-            large = small[at := np.flatnonzero(small > _SMALL)].astype(np.float64)
-            logs = np.log1p(large) if self.has_logits else -np.log1p(-np.minimum(large, _MAX_PROBABILITY))
-            small[at] = 0
-            own = logs.sum() + float(small.sum()) + float(small @ small) * (-0.5 if self.has_logits else 0.5)
-            total += own if own < math.inf else softplus(piece).sum(dtype=np.float64)  # an exponential overflowed
+        square_weight = -0.5 if self.has_logits else 0.5
+        for piece in self._read_pieces(self._classes, whole_rows=False):
+            values = (np.exp(piece) if self.has_logits else piece.clip(_MIN_PROBABILITY, 1)).ravel("K")
+            large_indices = np.flatnonzero(values > _MAX_FOR_SERIES)
+            large = values[large_indices].astype(np.float64)
+            logarithms = np.log1p(large) if self.has_logits else -np.log1p(-np.minimum(large, _MAX_PROBABILITY))
+            values[large_indices] = 0
+            loss = logarithms.sum() + float(values.sum()) + float(values @ values) * square_weight
+            total += loss if loss < math.inf else softplus(piece).sum(dtype=np.float64)  # An exponential overflowed.
         return total
 
-    def _pieces(self, levels: list[tuple[Head, Array]], *, by_row: bool) -> Iterator[Array]:
-        """Yield `[values, rows]` as real numbers, a cache's worth at a time. With `by_row`, each has whole rows."""
+    def _average_bins(self, codes: Array) -> Array:
+        """Return `[4, K]`: each side's mean bin. Moderate logits need no shift before `exp`, which saves two passes."""
+        if not self.has_dfl:
+            return codes
+        shares = np.exp(codes)
+        weights = np.array([[1] * self.num_bins, range(self.num_bins)], codes.dtype)
+        if shares.flags.c_contiguous:
+            totals, moments = (weights @ shares.reshape(4, self.num_bins, -1)).swapaxes(0, 1)
+        else:
+            totals, moments = (weights @ shares.T.reshape(-1, self.num_bins).T).reshape(2, -1, 4).swapaxes(1, 2)
+        if totals.min() > 1e-20 and totals.max() < 1e20:
+            return np.asarray(moments / totals)
+        return np.tensordot(weights[1], softmax(codes.reshape(4, self.num_bins, -1).swapaxes(0, 1)), 1)
+
+    def _read_pieces(self, levels: list[tuple[Head, Array]], *, whole_rows: bool) -> Iterator[Array]:
+        """Yield `[values, rows]` as real numbers, a cache's worth at a time."""
         for head, values in levels:
-            own = values.T if (is_turned := by_row or head.channels_last) else values
-            for chunk in chunks(*own.shape):
-                self.budget.check_time()
-                yield head.dequantize(own[chunk].T if is_turned else own[chunk], self._plan.real)
+            is_cut_by_row = whole_rows or head.channels_last
+            cut = values.T if is_cut_by_row else values
+            for chunk in chunks(*cut.shape):
+                self._budget.check_time()
+                yield head.dequantize(cut[chunk].T if is_cut_by_row else cut[chunk], self._real)

@@ -1,1 +1,1 @@
-"""ONNX model files: what they say of themselves, their specs, and running them. The server only reads them."""
+"""Work out a model file's spec, read specs from files, and run a model on images."""

@@ -1,8 +1,9 @@
-"""Read specs from files. Only here may a spec name other files; a request never can."""
+"""Find a detector's spec in a file or by its name. Only here may a spec name other files; a request never can."""
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
 from os import PathLike
 from pathlib import Path
@@ -11,43 +12,42 @@ from typing import Any
 import numpy as np
 
 from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, naming_source, suggest_name
-from boxwright.core.validation import parser_for
+from boxwright.core.validation import as_mapping, parser_for
 from boxwright.models.specs import read_model_spec
-from boxwright.runtimes.onnx import OnnxFile
+from boxwright.runtimes.model import MODEL_SUFFIXES, list_model_files, open_model
 from boxwright.specs.parsing import parse_spec, preset
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.spec import Spec
 
-SUFFIXES = (".json", ".toml", ".onnx")
-"""Of the files that hold a spec."""
+_TABLE_SUFFIXES = (".json", ".toml")
+_FIELDS_THAT_NAME_FILES = ("labels", "priors", "model")
+_MAX_NAMES_SHOWN = 10
 
-_read_name = parser_for(str)
+LookUp = Callable[[str], dict[str, Any]]
+"""Returns the fields of the spec that a detector's name stands for, or raises `UnknownDetectorError`."""
 
 
 def load_spec(path: str | PathLike[str]) -> Spec:
-    """Read a file that holds one spec, or an ONNX model."""
+    """Read a JSON or TOML file that holds one spec, or work out a model file's."""
     path = Path(path)
     with naming_source(str(path)):
-        if path.suffix.lower() == ".onnx":
-            return read_model_spec(OnnxFile(path), {})
-        return _spec(load_fields(path), path.parent)
-
-
-def load_fields(path: Path) -> dict[str, Any]:
-    """Read a spec file's fields, unchecked, with the labels and priors that it names."""
-    return dict(_with_files(load_table(path), path.parent))
+        if _is_model(path):
+            return read_model_spec(open_model(path), {})
+        return _build_spec(_load_fields(path), path.parent)
 
 
 def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
-    """Read a file that holds a table of specs by name."""
-    path, detectors = Path(path), {}
+    """Read a JSON or TOML file that holds a table of specs by name. A model file is a table of one."""
+    path = Path(path)
+    detectors = {}
     with naming_source(str(path)):
-        table = {path.stem: path.name} if path.suffix.lower() == ".onnx" else load_table(path)
+        table = {path.stem: path.name} if _is_model(path) else _load_table(path)
         if isinstance(table.get("family", table.get("preset")), str):
             raise BadArgumentError("it holds one spec, but must be a table of specs by name.")
         for name, fields in table.items():
             with naming_source(f"detector {describe_value(name)}"):
-                detectors[_read_name(name, "name")] = _spec(_with_files(fields, path.parent), path.parent)
+                spec = _build_spec(_load_named_files(fields, path.parent), path.parent)
+                detectors[parser_for(str)(name, "name")] = spec
     return detectors
 
 
@@ -57,23 +57,140 @@ def find_detector(detectors: Mapping[str, Spec], name: str) -> Spec:
         return detectors[name]
     if name in PRESETS:
         return preset(name)
-    known = ", ".join(map(describe_value, islice(detectors, 10))) + (", ..." if len(detectors) > 10 else "")
-    own = f" The names are {known}." if detectors else " There are no named detectors."
-    hint = suggest_name(name, [*detectors, *PRESETS]) or f"{own} The presets are {', '.join(PRESETS)}."
+    hint = suggest_name(name, [*detectors, *PRESETS])
+    if not hint:
+        hint = f" {_describe_names(detectors)} The presets are {', '.join(PRESETS)}."
     raise UnknownDetectorError(f"No detector is named {describe_value(name)}.{hint}", "detector")
 
 
-def _parse_json(text: str) -> Any:
-    """Refuse a name that has two values, as TOML does. JSON alone would keep the last, and say nothing."""
+def find_spec_fields(detector: str, look_up: LookUp) -> dict[str, Any]:
+    """Return the fields of a whole spec. `detector` is the path of a spec file or of a model, or else a name."""
+    return as_mapping(load_spec(detector)) if _is_file_name(detector) else look_up(detector)
 
-    def to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        table = dict(pairs)
-        for name, value in pairs:
-            if value is not table[name] and value != table[name]:
-                raise BadArgumentError(f"{describe_value(name)} is given twice, with different values.")
-        return table
 
-    return json.loads(text, object_pairs_hook=to_object)
+def find_model_overrides(detector: str, look_up: LookUp) -> dict[str, Any]:
+    """Return what a file or a name states about a model, as the `overrides` of `read_model_spec`.
+
+    A preset, or a spec file that is not whole, leaves the rest to the model's own file.
+    """
+    if detector.lower().endswith(_TABLE_SUFFIXES):
+        with naming_source(detector):
+            return {name: value for name, value in _load_fields(Path(detector)).items() if name != "model"}
+    fields = find_spec_fields(detector, look_up)
+    # A named detector may hide the preset of its name.
+    is_preset = detector in PRESETS and _to_json(parse_spec(fields)) == _to_json(preset(detector))
+    return {"preset": detector} if is_preset else fields
+
+
+def list_detector_files(detector: str | None, detectors_file: Path | None) -> Iterator[Path]:
+    """Yield each file that a detector may be read from, so that the caller can keep from writing over it.
+
+    Those are `detector` if it is a path, `detectors_file`, and the labels, priors, models and weights that they name.
+    """
+    spec_file = Path(detector) if detector and _is_file_name(detector) else None
+    for path in filter(None, [spec_file, detectors_file]):
+        files = [path]
+        with suppress(OSError, ValueError, RecursionError):  # A model is no table, and loading reports a bad file.
+            files += [path.parent / name for name in _list_file_names(_load_table(path))]
+        for file in files:
+            yield from list_model_files(file) if _is_model(file) else [file]
+
+
+def _is_file_name(detector: str) -> bool:
+    return detector.lower().endswith(_TABLE_SUFFIXES + MODEL_SUFFIXES)
+
+
+def _is_model(path: str | Path) -> bool:
+    return str(path).lower().endswith(MODEL_SUFFIXES)
+
+
+def _describe_names(detectors: Mapping[str, Spec]) -> str:
+    if not detectors:
+        return "There are no named detectors."
+    names = list(map(describe_value, islice(detectors, _MAX_NAMES_SHOWN)))
+    if len(detectors) > _MAX_NAMES_SHOWN:
+        names.append("...")
+    return f"The names are {', '.join(names)}."
+
+
+def _to_json(spec: Spec) -> str:
+    """Return text by which to compare specs. Priors that came from a server may have another type."""
+
+    def simplify(value: Any) -> Any:
+        return value.astype(np.float32).tolist() if isinstance(value, np.ndarray) else as_mapping(value)
+
+    return json.dumps(spec, default=simplify)
+
+
+def _list_file_names(table: dict[str, object]) -> Iterator[str]:
+    """Yield the file names in one spec, or in a table of specs by name."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            yield from _list_file_names(value)
+        elif isinstance(value, str) and (key in _FIELDS_THAT_NAME_FILES or _is_model(value)):
+            yield value
+
+
+def _build_spec(fields: object, folder: Path) -> Spec:
+    """Parse a spec from a file in `folder`. It may name a `model`, or be only a model's name."""
+    if isinstance(fields, str) and _is_model(fields):
+        fields = {"model": fields}
+    if not isinstance(fields, dict) or "model" not in fields:
+        return parse_spec(fields)
+    overrides = dict(fields)
+    path = folder / parser_for(str)(overrides.pop("model"), "model")
+    with naming_source(f"model file {path}", field="model"):
+        return read_model_spec(open_model(path), overrides)
+
+
+def _load_fields(path: Path) -> dict[str, Any]:
+    """Read a spec file's fields, unchecked, with the labels and priors that it names."""
+    return dict(_load_named_files(_load_table(path), path.parent))
+
+
+def _load_named_files(fields: Any, folder: Path) -> Any:
+    """Put labels and priors in place of their files' names. Anything but a spec's fields is returned as it is."""
+    if not isinstance(fields, dict):
+        return fields
+    for field, load in (("labels", _load_labels), ("priors", _load_priors)):
+        name = fields.get(field)
+        if isinstance(name, str):
+            with naming_source(f"{field} file {folder / name}", field=field):
+                fields[field] = load(folder / name)
+    if fields.get("background_class") == "none":  # TOML has no null.
+        fields["background_class"] = None
+    return fields
+
+
+def _load_labels(path: Path) -> list[str]:
+    text = path.read_text("utf-8-sig").rstrip()
+    return [line.strip() for line in text.split("\n")] if text else []
+
+
+def _load_priors(path: Path) -> object:
+    with path.open("rb") as file:
+        return np.lib.format.read_array(file)
+
+
+def _load_table(path: Path) -> dict[str, Any]:
+    """Read a JSON or TOML file that holds an object, and none of the files that it names."""
+    suffix = path.suffix.lower()
+    if suffix not in _TABLE_SUFFIXES:
+        raise BadArgumentError(f"its name must end in .json, .toml or {' or '.join(MODEL_SUFFIXES)}.")
+    text = path.read_text("utf-8-sig")
+    table = _parse_toml(text) if suffix == ".toml" else json.loads(text, object_pairs_hook=_to_object)
+    if not isinstance(table, dict):
+        raise BadArgumentError(f"it must hold an object, not {describe_value(table)}.")
+    return table
+
+
+def _to_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Reject a name that has two values, as TOML does. JSON alone would keep the last, and say nothing."""
+    table = dict(pairs)
+    for name, value in pairs:
+        if value is not table[name] and value != table[name]:
+            raise BadArgumentError(f"{describe_value(name)} is given twice, with different values.")
+    return table
 
 
 def _parse_toml(text: str) -> dict[str, Any]:
@@ -85,46 +202,3 @@ def _parse_toml(text: str) -> dict[str, Any]:
         except ImportError:
             raise BadArgumentError("on Python 3.10, TOML needs the package tomli. Install it, or use JSON.") from None
     return tomllib.loads(text)
-
-
-def load_table(path: Path) -> dict[str, Any]:
-    """Read a JSON or TOML file that holds an object, and none of the files that it names."""
-    parsers: dict[str, Callable[[str], Any]] = {".json": _parse_json, ".toml": _parse_toml}
-    parse = parsers.get(path.suffix.lower())
-    if parse is None:
-        raise BadArgumentError("its name must end in .json, .toml or .onnx.")
-    table = parse(path.read_text("utf-8-sig"))
-    if not isinstance(table, dict):
-        raise BadArgumentError(f"it must hold an object, not {describe_value(table)}.")
-    return table
-
-
-def _with_files(fields: Any, folder: Path) -> Any:
-    if isinstance(fields, dict):
-        for field, load in (("labels", _labels), ("priors", _priors)):
-            if isinstance(name := fields.get(field), str):
-                with naming_source(f"{field} file {folder / name}", field=field):
-                    fields[field] = load(folder / name)
-        if fields.get("background_class") == "none":  # TOML has no null
-            fields["background_class"] = None
-    return fields
-
-
-def _spec(fields: object, folder: Path) -> Spec:
-    if isinstance(fields, str) and fields.lower().endswith(".onnx"):
-        fields = {"model": fields}
-    if not isinstance(fields, dict) or "model" not in fields:
-        return parse_spec(fields)
-    overrides = dict(fields)
-    with naming_source(f"model file {(path := folder / _read_name(overrides.pop('model'), 'model'))}", field="model"):
-        return read_model_spec(OnnxFile(path), overrides)
-
-
-def _labels(path: Path) -> list[str]:
-    text = path.read_text("utf-8-sig").rstrip()
-    return [line.strip() for line in text.split("\n")] if text else []
-
-
-def _priors(path: Path) -> object:
-    with path.open("rb") as file:
-        return np.lib.format.read_array(file)

@@ -1,5 +1,6 @@
 """Read what an Ultralytics file says of itself, and choose the preset for that export."""
 
+import ast
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from boxwright.core.tensors import Array, shape_text
 from boxwright.core.validation import parse_mapping
 from boxwright.postprocess.checks.verdict import check_heads
 from boxwright.postprocess.plan import plan_detect
-from boxwright.runtimes.onnx import OnnxFile
+from boxwright.runtimes.model import Model, has_channels_last
 from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.layout import Layout
 from boxwright.specs.matching import find_match
@@ -18,9 +19,9 @@ from boxwright.specs.parsing import parse_spec
 from boxwright.specs.presets import PRESETS
 
 _MODELS = ("yolov5", "yolov8", "yolo11", "yolo26", "rtdetr")
-_SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
+_TASK_SUFFIXES = {"detect": "", "segment": "-seg", "pose": "-pose", "obb": "-obb"}
 _IOU_THRESHOLD = 0.7
-_ORIENTED_NMS = {"overlap": "probiou", "nms": "fast"}
+_ROTATED_NMS = {"overlap": "probiou", "nms": "fast"}
 _FIRST_RTDETR_WITH_CLASS_IDS = (8, 4, 47)
 _ANY_LENGTH = 1009  # This stands for a length of an output that may be any.
 
@@ -33,91 +34,118 @@ class _Export(NamedTuple):
     channels_last: bool
 
 
-def is_ultralytics(model: OnnxFile) -> bool:
+def is_ultralytics(model: Model) -> bool:
     """Return whether Ultralytics, or YOLOv5's own repository, exported the file."""
     return "names" in model.metadata
 
 
-def read_classes(model: OnnxFile, overrides: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the fields for the file's class names and key points, where the user has not given others."""
+def read_literal(model: Model, key: str) -> Any:
+    """Return a value of the metadata that is written as a Python literal, or None. It is never run as code."""
+    try:
+        return ast.literal_eval(model.metadata.get(key, "None").strip())
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        given = describe_value(model.metadata[key])
+        raise BadArgumentError(f"its metadata's {key} is {given}, which is not plain data.") from None
+
+
+def read_classes(model: Model, overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the fields for the file's class names and keypoints, where the user has not given others."""
     fields: dict[str, Any] = {}
-    names = model.read_literal("names") if overrides.get("labels") is None else None
+    names = read_literal(model, "names") if overrides.get("labels") is None else None
     if isinstance(names, dict | list) and overrides.get("num_classes", len(names)) == len(names):
         pairs = names.items() if isinstance(names, dict) else enumerate(names)
         fields["labels"] = {class_id: str(name) for class_id, name in pairs}  # YAML makes numbers of some names.
         fields["num_classes"] = len(names)
-    if "keypoint_shape" not in overrides and "kpt_shape" in model.metadata and model.metadata.get("task") == "pose":
-        fields["keypoint_shape"] = model.read_literal("kpt_shape")
+    has_keypoints = model.metadata.get("task") == "pose" and "kpt_shape" in model.metadata
+    if has_keypoints and "keypoint_shape" not in overrides:
+        fields["keypoint_shape"] = read_literal(model, "kpt_shape")
     return fields
 
 
-def complete_spec(model: OnnxFile, fields: dict[str, Any], heads: Sequence[Array] | None) -> dict[str, Any]:
+def complete_spec(model: Model, fields: dict[str, Any], heads: Sequence[Array] | None) -> dict[str, Any]:
     """Add the export's preset, unless `fields` names another kind of model, and the options that Ultralytics uses.
 
     `heads` are the model's outputs for some image, if it can be run.
     """
     task = _read_task(model)
     prototypes = [shape for shape in model.output_shapes if len(shape) == 4]
-    named = fields.get("preset")
-    is_own_model = "family" not in fields and (named is None or str(named).partition("-")[0] in _MODELS)
-    if is_own_model and task == "segment" and len(prototypes) == 1:
-        channels = prototypes[0][3 if model.has_channels_last else 1]
-        fields = {"mask_channels": channels, **fields} if channels else fields
+    named_preset = fields.get("preset")
+    names_other_preset = named_preset is not None and str(named_preset).partition("-")[0] not in _MODELS
+    is_ultralytics_model = "family" not in fields and not names_other_preset
+    if is_ultralytics_model and task == "segment" and len(prototypes) == 1:
+        channels = prototypes[0][3 if has_channels_last(model) else 1]
+        if channels:
+            fields = {"mask_channels": channels, **fields}
     shapes = [head.shape for head in heads] if heads else _list_declared_shapes(model)
-    candidates = list(_list_candidates(model, fields, _SUFFIXES[task])) if is_own_model else [fields]
+    candidates = list(_list_candidates(model, fields, task)) if is_ultralytics_model else [fields]
     exports = _list_exports(candidates, shapes)
     if exports:
         best = max(exports, key=lambda export: _rate(model, export, heads))
         return _add_options(model, best.fields, needs_nms=best.layout.needs_nms)
-    if named is None and is_own_model and not any(_ANY_LENGTH in shape for shape in shapes):
+    are_shapes_known = not any(_ANY_LENGTH in shape for shape in shapes)
+    if named_preset is None and is_ultralytics_model and are_shapes_known:
         given = " and ".join(map(shape_text, shapes))
         raise BadShapeError(
             f"its outputs, {given}, do not fit its metadata's task and names. See docs/own-models.md to describe them."
         )
-    # Only a call can now show the shapes, or say how they differ from the named preset's. `yolo26` takes every export.
-    chosen = next((one for one in candidates if not one.get("preset", "").startswith(("yolov8", "yolo11"))), None)
-    return _add_options(model, chosen or (candidates or [fields])[0], needs_nms=not _says_finished(model))
+    # Only a call can now show the shapes, or say how they differ from the named preset's.
+    chosen = min(candidates, key=_takes_only_some_exports, default=fields)
+    return _add_options(model, chosen, needs_nms=not _says_nms_free(model))
 
 
-def _read_task(model: OnnxFile) -> str:
+def _takes_only_some_exports(fields: Mapping[str, Any]) -> bool:
+    """The preset `yolo26` takes every export that these two take, and more."""
+    return str(fields.get("preset", "")).startswith(("yolov8", "yolo11"))
+
+
+def _read_task(model: Model) -> str:
     """YOLOv5's own files name no task, and those with one grid among their outputs have masks."""
     grids = sum(len(shape) == 4 for shape in model.output_shapes)
     task = model.metadata.get("task", "segment" if grids == 1 else "detect")
-    if task not in _SUFFIXES:
-        raise BadArgumentError(f"its task is {describe_value(task)}, and not one of {', '.join(_SUFFIXES)}.")
+    if task not in _TASK_SUFFIXES:
+        raise BadArgumentError(f"its task is {describe_value(task)}, and not one of {', '.join(_TASK_SUFFIXES)}.")
     return task
 
 
-def _list_declared_shapes(model: OnnxFile) -> list[tuple[int, ...]]:
-    return [
-        tuple(length or (_ANY_LENGTH if axis else 1) for axis, length in enumerate(shape))
-        for shape in model.output_shapes
-    ]
+def _list_declared_shapes(model: Model) -> list[tuple[int, ...]]:
+    """Return the outputs' shapes, with a batch of 1 and other lengths of `_ANY_LENGTH` where they are not fixed."""
+    shapes = []
+    for shape in model.output_shapes:
+        batch = [length or 1 for length in shape[:1]]
+        rest = [length or _ANY_LENGTH for length in shape[1:]]
+        shapes.append((*batch, *rest))
+    return shapes
 
 
-def _list_models(model: OnnxFile) -> list[str]:
+def _list_models(model: Model) -> list[str]:
     """Return the models that the file could hold, the likeliest first. Older files do not name their head."""
     head = model.metadata.get("head", "")
     if head == "RTDETRDecoder":
         return ["rtdetr"]
     title = model.metadata.get("description", "").lower().partition("trained on")[0]
     letters = re.sub("[^a-z0-9]", "", title)
-    names = ["yolov5"] if "task" not in model.metadata else []
-    names += ["yolo26"] if head.endswith("26") else []
+    names = []
+    if "task" not in model.metadata:
+        names.append("yolov5")
+    if head.endswith("26"):
+        names.append("yolo26")
     names += [name for name in ("rtdetr", "yolo26", "yolo11") if name in letters]
     names += ["yolov8", "yolo26", "rtdetr"]
     return [name for name in dict.fromkeys(names) if not (head and name == "rtdetr")]
 
 
-def _list_candidates(model: OnnxFile, fields: dict[str, Any], suffix: str) -> Iterator[dict[str, Any]]:
+def _list_candidates(model: Model, fields: dict[str, Any], task: str) -> Iterator[dict[str, Any]]:
     """Yield `fields` with each preset that the file could have. A model's bare name takes the file's task."""
     version = tuple(map(int, re.findall(r"\d{1,9}", model.metadata.get("version", ""))))
-    for name in [fields["preset"]] if fields.get("preset") else _list_models(model):
-        preset = name if "-" in name else name + suffix
+    names = [fields["preset"]] if fields.get("preset") else _list_models(model)
+    for name in names:
+        preset = name if "-" in name else name + _TASK_SUFFIXES[task]
         if preset not in PRESETS:
             continue
         candidate = {**fields, "preset": preset}
-        if preset == "rtdetr" and version >= _FIRST_RTDETR_WITH_CLASS_IDS and parse_spec(candidate).num_classes == 2:
+        has_class_ids = preset == "rtdetr" and version >= _FIRST_RTDETR_WITH_CLASS_IDS
+        # With two classes, a row of a box and two scores is as long as one of a box, a score and a class id.
+        if has_class_ids and parse_spec(candidate).num_classes == 2:
             candidate = {"family": "table", "resize": "stretch", **RTDETR_ROWS, **candidate}
         yield candidate
 
@@ -125,34 +153,35 @@ def _list_candidates(model: OnnxFile, fields: dict[str, Any], suffix: str) -> It
 def _list_exports(candidates: Sequence[dict[str, Any]], shapes: Sequence[tuple[int, ...]]) -> list[_Export]:
     """Return the candidates that take these shapes. If every one has a wrong field, that is the user's to mend."""
     exports = []
-    refusals = []
+    errors = []
     for fields in candidates:
         try:
             match = find_match(parse_spec(fields).layouts, shapes)
         except BadShapeError:
             continue
         except InputError as error:
-            refusals.append(error)
+            errors.append(error)
             continue
         if match:
-            layout, fits = match
-            exports.append(_Export(fields, layout, fits[0].channels_last))
-    if refusals and len(refusals) == len(candidates):
-        raise refusals[0]
+            layout, head_matches = match
+            exports.append(_Export(fields, layout, head_matches[0].channels_last))
+    if errors and len(errors) == len(candidates):
+        raise errors[0]
     return exports
 
 
-def _rate(model: OnnxFile, export: _Export, heads: Sequence[Array] | None) -> tuple[bool, bool, bool]:
+def _rate(model: Model, export: _Export, heads: Sequence[Array] | None) -> tuple[bool, bool, bool]:
     """Rate an export by the outputs' values, then by the metadata, and then by the order of the axes."""
     layout = export.layout
     preset = export.fields.get("preset", "")
-    says_finished = _says_finished(model)
-    agrees = says_finished is None or preset == "rtdetr" or says_finished == layout.is_nms_free
+    says_nms_free = _says_nms_free(model)
+    agrees_with_metadata = says_nms_free is None or preset == "rtdetr" or says_nms_free == layout.is_nms_free
     is_as_exported = bool(layout.priors) or export.channels_last == layout.is_nms_free or preset.startswith("yolov5")
-    return not (heads and _is_disproved(export, heads)), agrees, is_as_exported
+    agrees_with_values = not heads or not _is_disproved(export, heads)
+    return agrees_with_values, agrees_with_metadata, is_as_exported
 
 
-def _says_finished(model: OnnxFile) -> bool | None:
+def _says_nms_free(model: Model) -> bool | None:
     """Return whether the metadata says that the rows need no NMS, or None if it does not say."""
     if model.metadata.get("end2end") == "True" or "'nms': True" in model.metadata.get("args", ""):
         return True
@@ -160,19 +189,20 @@ def _says_finished(model: OnnxFile) -> bool | None:
 
 
 def _is_disproved(export: _Export, heads: Sequence[Array]) -> bool:
-    """Boxes that are fractions disprove no export, since `normalized` is settled afterwards."""
+    """Boxes that are fractions disprove no export, since `normalized` is resolved afterwards."""
     try:
         plan, arrays = plan_detect(parse_spec(export.fields), heads, DEFAULT_OPTIONS)
     except InputError:
         return False
-    return any(one.is_proof and one.code != "already_normalized" for one in check_heads(plan, arrays, ()))
+    findings = check_heads(plan, arrays, ())
+    return any(finding.is_proof and finding.code != "already_normalized" for finding in findings)
 
 
-def _add_options(model: OnnxFile, fields: dict[str, Any], *, needs_nms: bool) -> dict[str, Any]:
+def _add_options(model: Model, fields: dict[str, Any], *, needs_nms: bool) -> dict[str, Any]:
     """Put Ultralytics' way of suppressing under the user's own options. YOLOv5's is Boxwright's default."""
     if "task" not in model.metadata or fields.get("preset") == "rtdetr":
         return fields
     options: dict[str, Any] = {"iou_threshold": _IOU_THRESHOLD}
     if model.metadata["task"] == "obb" and needs_nms:
-        options |= _ORIENTED_NMS
+        options |= _ROTATED_NMS
     return {**fields, "options": options | dict(parse_mapping(fields.get("options"), "options"))}

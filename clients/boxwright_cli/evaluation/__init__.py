@@ -1,1 +1,0 @@
-"""`boxwright eval`."""

@@ -1,1 +1,0 @@
-"""Score detections that something else has saved, as a COCO results file."""

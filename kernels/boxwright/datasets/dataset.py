@@ -1,0 +1,196 @@
+"""Labeled images, whatever files they came from, and how to find one by its name."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from boxwright.core.call_warnings import CallWarning
+from boxwright.core.errors import BadArgumentError, InputError, describe_value
+from boxwright.core.file_search import OnSkip
+from boxwright.datasets.files import portable_path
+
+Id = int | str
+"""The id of an image or of a category."""
+
+_MAX_DIGITS = 255  # No file's name is longer.
+
+
+class UnclearError(BadArgumentError):
+    """The files leave open something that the caller can state.
+
+    `field` names the argument that would settle it, and `examples` may have values to give that argument.
+    """
+
+    def __init__(self, message: str, field: str | None = None, examples: Sequence[str] = ()) -> None:
+        super().__init__(message, field)
+        self.examples = examples
+
+
+class ReadOptions(NamedTuple):
+    """What the caller knows that bears on reading labels."""
+
+    on_skip: OnSkip
+    """Is told of each folder or link that cannot be searched."""
+    image_folder: Path | None = None
+    """Where the images are, if they are not where the format usually has them."""
+    split: str | None = None
+    keeps_shapes: bool = False
+    """Whether masks and keypoints may be needed. They are most of a file."""
+    num_keypoints: int | None = None
+    """How many keypoints the model gives, if it is a pose model."""
+    needs_image_files: bool = False
+    """Whether a model will run on the images, so that a file which could be another image's is rejected."""
+
+
+class Category(NamedTuple):
+    """A kind of object, as the labels have it. A detector's own kinds are called classes."""
+
+    id: Id
+    name: str | None
+    """None if the labels have only the detector's own class numbers."""
+    parent: str | None = None
+
+    @property
+    def display_name(self) -> str:
+        """Its name, or else its id as text."""
+        return self.name or str(self.id)
+
+
+class LabeledObject(NamedTuple):
+    """One object of an image's ground truth."""
+
+    category: Id
+    box: Sequence[float]
+    """x1, y1, x2, y2, in pixels."""
+    crowd: bool = False
+    area: float | None = None
+    segmentation: Any = None
+    """As COCO writes it, and not yet checked."""
+    keypoints: Any = None
+    """As COCO writes them, and not yet checked."""
+    stated_size: Sequence[float] | None = None
+    """The width and the height, if the file gave them in pixels. Subtracting corners can change their last bit."""
+
+    @property
+    def size(self) -> Sequence[float]:
+        """The box's width and height."""
+        x1, y1, x2, y2 = self.box
+        return self.stated_size or (x2 - x1, y2 - y1)
+
+
+@dataclass(eq=False, slots=True)
+class LabeledImage:
+    """An image and its ground truth. It is equal only to itself, so it can be a key."""
+
+    id: Id
+    file_name: str
+    height: int
+    width: int
+    path: Path | None
+    """Where its file should be."""
+    objects: list[LabeledObject] = field(default_factory=list)
+    difficult: list[LabeledObject] = field(default_factory=list)
+    """VOC's difficult objects, which are never missed. They are not among `objects`."""
+    error: str | None = None
+    """Why its file could not be measured. Such an image has no size, and is skipped."""
+
+    @classmethod
+    def from_file(cls, name: str, path: Path) -> "LabeledImage":
+        """Return an image with no objects yet, which has its file's size or else an `error`."""
+        from boxwright.core.image_files import measure_image
+
+        try:
+            height, width = measure_image(path)
+        except InputError as error:
+            return cls(name, name, 0, 0, path, error=str(error))
+        return cls(name, name, height, width, path)
+
+    def to_truth(self, class_of: Mapping[Id, int]) -> dict[str, Any]:
+        """Return the objects as an entry of `evaluate`'s `truth`, given the class of each category."""
+        return {
+            "boxes": np.reshape([item.box for item in self.objects], (-1, 4)).astype(np.float64),
+            "class_ids": [class_of[item.category] for item in self.objects],
+            "crowd": [item.crowd for item in self.objects],
+            "areas": [item.size[0] * item.size[1] if item.area is None else item.area for item in self.objects],
+        }
+
+
+@dataclass(eq=False)
+class Dataset:
+    """The labeled images of one split, and their categories."""
+
+    format: Literal["coco", "yolo", "voc"]
+    images: Sequence[LabeledImage]
+    categories: Sequence[Category]
+    """In order of id."""
+    files: list[Path]
+    """The files that it was read from, apart from the images."""
+    warnings: list[CallWarning] = field(default_factory=list)
+    declares_categories: bool = True
+    """Whether the labels list their categories. Otherwise these are only those that occur, and have no order."""
+    unlabeled: Sequence[LabeledImage] = ()
+    """Those of `images` that have no label file, and so no objects."""
+    other_splits: Sequence[LabeledImage] = ()
+    """The images outside the split. They have only names, by which any detections in them are passed over."""
+
+    def find_used_categories(self) -> set[Id]:
+        """Return the ids of the categories that have objects."""
+        return {item.category for image in self.images for item in (*image.objects, *image.difficult)}
+
+
+class ImageIndex:
+    """A dataset's images, of any split, by each name that may stand for one: with or without folders and suffix."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self._by_path: dict[str, set[LabeledImage]] = defaultdict(set)
+        self._by_base_name: dict[str, set[LabeledImage]] = defaultdict(set)
+        self._by_number: dict[int, set[LabeledImage]] = defaultdict(set)
+        for image in (*dataset.images, *dataset.other_splits):
+            path = portable_path(image.file_name)
+            self._by_path[str(path)].add(image)
+            self._by_path[str(path.parent / path.stem)].add(image)
+            self._by_base_name[path.name].add(image)
+            self._by_base_name[path.stem].add(image)
+            if path.stem.isdecimal() and len(path.stem) <= _MAX_DIGITS:
+                self._by_number[int(path.stem)].add(image)
+
+    def find_by_name(self, name: Id, hint: str) -> LabeledImage:
+        """Return the one image with that path, or else with that base name. The number 7 stands for `007.jpg` too.
+
+        `hint` is a sentence that ends the error if several images have the name.
+        """
+        if isinstance(name, int):
+            return _pick_only_image(self._by_number.get(name, ()), hint)
+        path = str(portable_path(name))
+        return _pick_only_image(self._by_path.get(path) or self._by_base_name.get(path, ()), hint)
+
+    def find_by_ending(self, file_name: str, hint: str) -> LabeledImage:
+        """Return the one image that a path ends like. The path may have lost its folders, or be another machine's.
+
+        `hint` is a sentence that ends the error if several images end like it.
+        """
+        path = portable_path(file_name)
+        for start in range(len(path.parts) - 1):
+            ending = str(PurePosixPath(*path.parts[start:]))
+            if ending in self._by_path:
+                return _pick_only_image(self._by_path[ending], hint)
+        return _pick_only_image(self._by_base_name.get(path.name) or self._by_base_name.get(path.stem, ()), hint)
+
+
+def is_number(value: Id) -> bool:
+    """Return whether an id is a whole number, perhaps written as text."""
+    return isinstance(value, int) or value.isdecimal()
+
+
+def _pick_only_image(candidates: Iterable[LabeledImage], hint: str) -> LabeledImage:
+    images = sorted(candidates, key=lambda image: image.file_name)
+    if not images:
+        raise BadArgumentError("the annotations have no image of that name.")
+    if len(images) > 1:
+        choices = " or ".join(describe_value(image.file_name) for image in images[:2])
+        raise BadArgumentError(f"it could be for {choices}. {hint}")
+    return images[0]

@@ -1,0 +1,246 @@
+"""Read YOLO's labels: a text file for each image, with an object on each line.
+
+A line is a class, and then a box, a polygon, four corners or a pose, in fractions of the image.
+"""
+
+import math
+import os
+from collections.abc import Collection, Mapping, Sequence
+from functools import cache
+from pathlib import Path
+
+from boxwright.core.call_warnings import CallWarning
+from boxwright.core.errors import BadArgumentError, describe_value, naming_source
+from boxwright.core.file_search import IMAGE_SUFFIXES, is_file, is_folder, list_files
+from boxwright.datasets.data_yaml import DataYaml, find_labels_folder
+from boxwright.datasets.dataset import Category, Dataset, LabeledImage, LabeledObject, ReadOptions, UnclearError
+from boxwright.datasets.files import fold_stem, index_by_stem, read_text, swap_folder
+
+_NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
+_MAX_UNNAMED_CLASSES = 2**16
+"""Each class up to the highest gets a label, so a stray number must not make billions of them."""
+_SLACK = 0.1
+"""The fraction of the image by which a center or a corner may leave it."""
+_POSE_HINT = "If these are poses, give a data.yaml with their kpt_shape"
+
+_Box = tuple[float, float, float, float]
+"""x1, y1, x2, y2, as fractions of the image."""
+
+
+def load_yolo_folder(folder: Path, options: ReadOptions) -> Dataset:
+    """Read a folder of YOLO's label files, or one that has them in its `labels`.
+
+    The images are in the stated folder, or in an `images` beside `labels`, or among the labels.
+    """
+    labels = folder / "labels" if is_folder(folder / "labels") else folder
+    if options.split:
+        labels = _choose_split(labels, options.split)
+    root = _find_image_folder(labels, options)
+    images = list_files(root, IMAGE_SUFFIXES, options.on_skip) if is_folder(root) else []
+    if not images:
+        message = f"{labels}: YOLO's labels need the images' sizes, but {root} has none. Give their folder."
+        raise UnclearError(message, "image_folder")
+    label_files = index_by_stem(_list_label_files(labels, options), labels)
+    label_file_of = {image: label_files.get(fold_stem(image.relative_to(root))) for image in images}
+
+    name_files = (place / name for place in (labels, labels.absolute().parent, folder) for name in _NAME_FILES)
+    name_file = next(filter(is_file, name_files), None)
+    names = _read_names(name_file) if name_file else None
+    data_yaml = _find_data_yaml(labels)
+    kpt_shape = DataYaml(data_yaml, options).kpt_shape if data_yaml else None
+
+    parser = _LineParser(names, kpt_shape, options.num_keypoints)
+    dataset = _build_dataset(labels, root, label_file_of, label_files.values(), parser)
+    dataset.files += filter(None, (name_file, data_yaml))
+    return dataset
+
+
+def load_yolo_yaml(path: Path, options: ReadOptions) -> Dataset:
+    """Read one split of the dataset that a `data.yaml` describes."""
+    data_yaml = DataYaml(path, options)
+    split = data_yaml.find_split()
+    index_labels = cache(_index_labels_of)
+    label_file_of = {image: index_labels(image.parent).get(fold_stem(Path(image.name))) for image in split.images}
+    label_folders = [find_labels_folder(place) for place in split.places if is_folder(place)]
+    label_files = [file for folder in label_folders for file in _list_label_files(folder, options)]
+    root = Path(os.path.commonpath({image.parent for image in split.images}))
+
+    parser = _LineParser(data_yaml.names, data_yaml.kpt_shape, options.num_keypoints)
+    dataset = _build_dataset(path, root, label_file_of, label_files, parser)
+    dataset.files += [path, *split.places]
+    dataset.warnings += split.warnings
+    return dataset
+
+
+def _choose_split(folder: Path, split: str) -> Path:
+    """A split's labels are in `labels/val` or in `val/labels`. The folder that was given may be one of those."""
+    for place in (folder / split / "labels", folder / split):
+        if is_folder(place):
+            return place
+    if split in folder.absolute().parts[-2:]:
+        return folder
+    message = f"{folder}: it has no folder {describe_value(split)}. Name no split to score it all."
+    raise BadArgumentError(message, "split")
+
+
+def _find_image_folder(labels: Path, options: ReadOptions) -> Path:
+    if not options.image_folder:
+        return swap_folder(labels, "labels", "images")
+    if options.split and is_folder(options.image_folder / options.split):
+        return options.image_folder / options.split
+    return options.image_folder
+
+
+def _find_data_yaml(folder: Path) -> Path | None:
+    """Return the `data.yaml` of the dataset that a folder of labels is part of, which says whether they are poses."""
+    parents = Path(os.path.normpath(folder.absolute())).parents
+    return next(filter(is_file, (parent / "data.yaml" for parent in parents[:2])), None)
+
+
+def _read_names(path: Path) -> dict[int, str]:
+    lines = read_text(path).rstrip().splitlines()
+    return {class_id: line.strip() for class_id, line in enumerate(lines)}
+
+
+def _list_label_files(folder: Path, options: ReadOptions) -> list[Path]:
+    return [file for file in list_files(folder, [".txt"], options.on_skip) if file.name not in _NAME_FILES]
+
+
+def _index_labels_of(image_folder: Path) -> Mapping[str, Path]:
+    """Return the label files for the images that lie directly in a folder."""
+    folder = find_labels_folder(image_folder)
+    with naming_source(str(folder)):
+        entries = sorted(folder.iterdir()) if is_folder(folder) else []
+    files = [file for file in entries if file.suffix.lower() == ".txt" and file.name not in _NAME_FILES]
+    return index_by_stem(files, folder)
+
+
+def _build_dataset(
+    source: Path,
+    root: Path,
+    label_file_of: Mapping[Path, Path | None],
+    label_files: Collection[Path],
+    parser: "_LineParser",
+) -> Dataset:
+    """Read each image's label file, and name the images from `root`. Label files that no image has are reported."""
+    paired_files = set(filter(None, label_file_of.values()))
+    if not paired_files:
+        example = next(iter(label_file_of))
+        raise BadArgumentError(f"{source}: no image, such as {example}, has a label file of its name.")
+    images = []
+    unlabeled = []
+    repeats = {}
+    for path, label_file in label_file_of.items():
+        image = LabeledImage.from_file(path.relative_to(root).as_posix(), path)
+        images.append(image)
+        if label_file:
+            repeats[label_file] = _add_objects(image, label_file, parser)
+        elif not image.error:
+            unlabeled.append(image)
+
+    files = [*paired_files, *label_files]
+    warnings = [*_report_strays(sorted(set(label_files) - paired_files)), *_report_repeats(repeats)]
+    dataset = Dataset("yolo", images, [], files, warnings, declares_categories=bool(parser.names), unlabeled=unlabeled)
+    if parser.names:
+        dataset.categories = [Category(class_id, name) for class_id, name in parser.names.items()]
+    else:
+        dataset.categories = [Category(class_id, None) for class_id in sorted(dataset.find_used_categories())]
+    return dataset
+
+
+def _add_objects(image: LabeledImage, label_file: Path, parser: "_LineParser") -> int:
+    """Give an image the objects in its label file, and return how many lines repeat an earlier one's numbers."""
+    objects: dict[tuple[float, ...], LabeledObject] = {}
+    num_lines = 0
+    for line_number, line in enumerate(read_text(label_file).split("\n"), 1):
+        if not line.strip():
+            continue
+        try:
+            numbers = tuple(map(_parse_number, line.split()))
+            class_id = parser.parse_class(numbers[0])
+            x1, y1, x2, y2 = parser.parse_box(numbers[1:])
+        except ValueError as error:
+            raise BadArgumentError(f"{label_file}, line {line_number}: {error}.") from None
+        box = (x1 * image.width, y1 * image.height, x2 * image.width, y2 * image.height)
+        objects[numbers] = LabeledObject(class_id, box)
+        num_lines += 1
+    image.objects += objects.values()
+    return num_lines - len(objects)
+
+
+def _report_strays(strays: list[Path]) -> list[CallWarning]:
+    if not strays:
+        return []
+    message = f"{len(strays):,} of the label files, such as {strays[0]}, have no image, and are left out."
+    return [CallWarning("labels_without_photos", message)]
+
+
+def _report_repeats(repeats: Mapping[Path, int]) -> list[CallWarning]:
+    example = next((file for file, count in repeats.items() if count), None)
+    if not example:
+        return []
+    message = f"{sum(repeats.values()):,} of the label lines, as in {example}, repeat another, which counts once."
+    return [CallWarning("repeated_labels", message)]
+
+
+class _LineParser:
+    """Knows what a dataset's lines mean. Their values never decide that, since a polygon can look like a pose.
+
+    Its methods raise `ValueError` with a clause that says what is wrong with the line.
+    """
+
+    def __init__(
+        self, names: Mapping[int, str] | None, kpt_shape: Sequence[int] | None, num_keypoints: int | None
+    ) -> None:
+        self.names = names
+        self._pose_lengths: list[int] = []
+        """How many numbers may follow the box of a pose. If there is no such count, a long line is a polygon."""
+        if kpt_shape:
+            self._pose_lengths = [math.prod(kpt_shape)]
+        elif num_keypoints:
+            self._pose_lengths = [2 * num_keypoints, 3 * num_keypoints]
+
+    def parse_class(self, number: float) -> int:
+        if number.is_integer() and int(number) in (self.names or range(_MAX_UNNAMED_CLASSES)):
+            return int(number)
+        expected = f"one of the {len(self.names)} named classes" if self.names else "a class"
+        raise ValueError(f"{number:g} is not {expected}")
+
+    def parse_box(self, values: Sequence[float]) -> _Box:
+        if len(values) == 4 or len(values) - 4 in self._pose_lengths:
+            return _parse_centered_box(*values[:4])
+        length = f"it has {len(values) + 1} numbers"
+        if self._pose_lengths:
+            counts = " or ".join(str(5 + count) for count in self._pose_lengths)
+            raise ValueError(f"{length}, but by kpt_shape or the model's keypoints, a pose has {counts}")
+        if len(values) < 6:
+            raise ValueError(f"{length}, but a label is a class, and then x, y, width and height")
+        if len(values) % 2:
+            raise ValueError(f"{length}, which is neither a box nor a polygon. {_POSE_HINT}")
+        if not _are_fractions(values):
+            raise ValueError(f"its coordinates must be fractions of the image, from 0 to 1. {_POSE_HINT}")
+        xs = values[::2]
+        ys = values[1::2]
+        return min(xs), min(ys), max(xs), max(ys)
+
+
+def _parse_centered_box(x: float, y: float, width: float, height: float) -> _Box:
+    if min(width, height) < 0:
+        raise ValueError("its box has a negative size")
+    if not _are_fractions([x, y, width / 2, height / 2]):
+        raise ValueError("its coordinates must be fractions of the image, from 0 to 1")
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def _are_fractions(values: Sequence[float]) -> bool:
+    return min(values) >= -_SLACK and max(values) <= 1 + _SLACK
+
+
+def _parse_number(word: str) -> float:
+    try:
+        number = float(word)
+    except ValueError:
+        number = math.nan
+    if not math.isfinite(number):
+        raise ValueError(f"{describe_value(word)} is not a number")
+    return number
