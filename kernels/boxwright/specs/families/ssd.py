@@ -42,8 +42,9 @@ class Ssd(Spec):
     def lay_out(self) -> Iterator[Layout]:
         """Yield the one export, which has a row for each prior."""
         self._check_priors()
-        input_sides = [self.input_size.width, self.input_size.height]
-        centers, sizes = np.hsplit(self.centered_priors() * np.tile(input_sides, 2), 2)
+        size = self.input_size
+        in_pixels = self.centered_priors() * [size.width, size.height, size.width, size.height]
+        centers, sizes = np.hsplit(in_pixels, 2)
         is_inverted = (sizes < 0).any(axis=1)
         if is_inverted.any():
             raise BadArgumentError(
