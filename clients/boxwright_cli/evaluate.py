@@ -48,6 +48,7 @@ _DETECTOR_HELP = "A spec file, a preset or a name. Heads need one."
 _SPLIT_HELP = "Which images: a key of data.yaml, a list in VOC's ImageSets, or a folder of YOLO labels."
 _PAIR_HELP = "Pair a category with a label or a class number. Repeat it for more."
 _IOU_HELP = "For AP, a box is dropped if its IoU with a better box is above this."
+_SOFT_SIGMA_HELP = "If the spec's nms is soft, a score is multiplied by exp(-IoU^2 / this) for each better box."
 _DEFAULT_CAP = "100, or twice an image's objects if it has more"
 
 
@@ -80,6 +81,7 @@ def evaluate(
         int | None, Option(min=1, help="For AP, the most boxes for an image.", show_default=_DEFAULT_CAP)
     ] = None,
     multi_label: Annotated[bool, Option(help="For AP, let a box have several classes.")] = True,
+    soft_sigma: Annotated[float | None, Option(help=_SOFT_SIGMA_HELP, show_default="the spec's")] = None,
     match_iou: Annotated[float, Option(min=0, max=1, help="The least IoU of a match, for F1 and the counts.")] = 0.5,
     loss: Annotated[bool, Option(help="Compute each image's loss, if the family has one.")] = True,
     backend: flags.LocalBackend = None,
@@ -102,6 +104,7 @@ def evaluate(
             backend=backend,
             look_up=flags.make_look_up(detectors, client),
             spec_flags=flags.parse_spec_flags(input_size, resize),
+            option_flags=flags.keep_given({"soft_sigma": soft_sigma}),
             results_flags={"skip_absent": skip_absent, "image_ids": image_ids, "category_ids": category_ids},
             return_loss=loss,
         )
@@ -168,6 +171,7 @@ class _SourceOpener:
     backend: BackendName | None
     look_up: LookUp
     spec_flags: dict[str, Any]
+    option_flags: dict[str, Any]
     results_flags: dict[str, Any]
     return_loss: bool
 
@@ -175,6 +179,7 @@ class _SourceOpener:
         check_exists(path)
         if _is_model(path):
             model, spec = flags.open_model_with_spec(path, detector, self.look_up, self.spec_flags)
+            spec = self._override_options(spec)
             run_model = partial(run_batch, model, spec)
             batch_size = find_batch_size(model)
             return ModelSource(path, spec, self._bind(spec), run_model, batch_size, return_loss=self.return_loss)
@@ -183,7 +188,15 @@ class _SourceOpener:
             return ResultsSource(path, stated, **self.results_flags)
         if not stated:
             raise BadArgumentError(f"{path}: heads need --detector, to say what they mean.")
-        return HeadsSource(path, stated, self._bind(stated), return_loss=self.return_loss)
+        spec = self._override_options(stated)
+        return HeadsSource(path, spec, self._bind(spec), return_loss=self.return_loss)
+
+    def _override_options(self, spec: Spec) -> Spec:
+        """As a spec's own options, they hold for AP and for the thresholds, and are printed with those."""
+        if not self.option_flags:
+            return spec
+        given = spec.options.given if spec.options else {}
+        return parse_spec(as_mapping(spec) | {"options": given | self.option_flags})
 
     def _bind(self, spec: Spec) -> EvaluateHeads:
         """A server is sent the spec, and not a name, which keeps this run out of that detector's metrics."""

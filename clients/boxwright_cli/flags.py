@@ -38,6 +38,7 @@ _OPTION_HELP = {
     "score_threshold": "The lowest score to keep.",
     "iou_threshold": "A box is dropped if its IoU with a better box is above this.",
     "nms": "How overlapping boxes are suppressed.",
+    "soft_sigma": "With soft NMS, a score is multiplied by exp(-IoU^2 / this) for each better box.",
     "overlap": "How the overlap of two boxes is measured.",
     "max_detections": "The most boxes for an image.",
     "multi_label": "Let a box have several classes.",

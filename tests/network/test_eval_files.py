@@ -171,3 +171,15 @@ def test_heads_that_prove_their_spec_wrong_end_the_run():
     with pytest.raises(InputError, match=r"0\.npz: .*normalized") as refusal:
         run_eval("heads --annotations labels --detector yolov8")
     assert refusal.value.code == "spec_mismatch"
+
+
+def test_soft_sigma_overrides_the_specs():
+    """A second box on the object outranks the next image's true positive, unless its score is lowered enough."""
+    x1, y1, x2, y2 = RED_SQUARE
+    write("heads/0.npz", head_of([[*RED_SQUARE, 0.99, 0], [x1 + 1, y1, x2, y2, 0.98, 0]]))
+    table = {"family": "table", "columns": [["box", "score", "class_id"]], "input_size": {"height": 256, "width": 640}}
+    write("spec.json", BOXES | table | {"labels": "names.html", "options": {"nms": "soft", "soft_sigma": 100}})
+    line = "heads --annotations coco.json --detector spec.json"
+    assert ap_of(line) < 1
+    figures = run_eval(f"{line} --soft-sigma 0.1 --json").figures
+    assert (figures["AP"], figures["options"]["nms"], figures["options"]["soft_sigma"]) == (1, "soft", 0.1)

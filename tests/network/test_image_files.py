@@ -5,14 +5,16 @@ import json
 import os
 import subprocess
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 import pytest
 from PIL import Image
 
 from benchmarks.servers import BOXWRIGHT
-from boxwright import BadArgumentError
+from boxwright import BadArgumentError, Detector
 from boxwright.core.file_search import walk_files
+from boxwright.specs.options import NmsKind
 from boxwright_cli.main import app
 from boxwright_cli.terminal import print_skipped
 from tests.onnx_samples import RED_SQUARE, onnx, paint_photo, save_finder
@@ -52,6 +54,15 @@ def predict(capsys):
         return names, printed.err
 
     return call
+
+
+def test_the_flags_follow_the_options(predict, capsys):
+    for method in get_args(NmsKind):
+        assert predict(f"photos --nms {method} --soft-sigma 0.1 --no-multi-label")[0] == ["photos/a.png"]
+    run(f"{DETECT} --detector spec.json --json --nms soft --soft-sigma 0.1")
+    (printed,) = json.loads(capsys.readouterr().out)["results"]
+    (found,) = Detector(**YOLO).detect(yolo_heads(1), [paint_photo()], nms="soft", soft_sigma=0.1)
+    assert printed["scores"] == pytest.approx(found.scores.tolist())
 
 
 def read_tree():
