@@ -1,7 +1,6 @@
 """Run a model on images: prepare its input, fill its batches, and merge the tiles of a large image."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
@@ -138,13 +137,13 @@ def _paste_image(planes: Array, image: Array, canvas: Canvas, rules: Mapping[str
     return entry
 
 
-@dataclass
 class _Frame(Generic[Key]):
     """An image whose tiles are on their way through the model. One that is not cut has a single tile."""
 
-    key: Key
-    tiles: list[dict[str, int]]
-    results: list[Detections] = field(default_factory=list)
+    def __init__(self, key: Key, tiles: list[dict[str, int]]) -> None:
+        self.key = key
+        self.tiles = tiles
+        self.results: list[Detections] = []
 
     def merge(self, threshold: float, class_agnostic: bool) -> Detections:
         crops = Crops.of(parse_images(self.tiles, "tiles"))
