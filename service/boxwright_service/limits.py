@@ -32,6 +32,7 @@ _MAX_FIELD_LENGTH = 100  # The name of each item in a list repeats the list's na
 _CHECKED_TENSORS = ("anchor", "label", "gt_box", "gt_label", "gt_score", "img_size", "priors", "class_ids", "indices")
 _BYTES_TO_CHECK = 48  # For each value of those tensors and of the ground truth, which parsing checks in float64.
 _BYTES_TO_DEQUANTIZE = 4
+_BYTES_TO_WIDEN = 4  # For each bfloat16 value, which parsing copies to float32.
 
 
 class RequestBudget(Budget):
@@ -86,6 +87,10 @@ class RequestBudget(Budget):
             if isinstance(images, list):
                 self.check_batch(len(images))
 
+    def reserve_to_parse(self, field: str, tensor: NumberLists | dict[str, Any]) -> None:
+        """Reserve the memory that parsing a tensor takes, or reject the request if there is not so much."""
+        self.reserve(_count_bytes_to_parse(field, tensor))
+
     def check_contents(self, message: Mapping[str, Any]) -> None:
         """Reject a message that would take too long to parse, or too much memory.
 
@@ -97,10 +102,10 @@ class RequestBudget(Budget):
             field, value = pending.popleft()
             self.check_time()
             if type(value) is NumberLists:
-                self.reserve(_count_bytes_to_parse(field, value))
+                self.reserve_to_parse(field, value)
                 continue
             if type(value) is dict and "data" in value:
-                self.reserve(_count_bytes_to_parse(field, value))
+                self.reserve_to_parse(field, value)
             if type(value) is list or _is_keyed_by_id(value):
                 num_items += len(value)
             if num_items > self.limits.max_list_items:
@@ -164,6 +169,8 @@ def _count_bytes_to_parse(field: str, tensor: NumberLists | dict[str, Any]) -> i
         return bytes_each * tensor.values.size
     if "scale" in tensor and not field.startswith("heads"):
         bytes_each += _BYTES_TO_DEQUANTIZE
+    if tensor.get("dtype") == "bfloat16":
+        bytes_each += _BYTES_TO_WIDEN
     data = tensor["data"]
     if isinstance(data, NumberLists):
         return bytes_each * data.values.size

@@ -42,6 +42,7 @@ HEADER_LENGTH = "Inference-Header-Content-Length"
 _HEADER_LENGTH = HEADER_LENGTH.lower().encode()
 _VERSION = "1"  # Every model has only this one.
 _DTYPES: dict[str, DtypeName] = {
+    "BF16": "bfloat16",
     "FP16": "float16",
     "FP32": "float32",
     "FP64": "float64",
@@ -52,7 +53,7 @@ _DTYPES: dict[str, DtypeName] = {
     "INT32": "int32",
     "INT64": "int64",
 }
-_DATATYPES = {np.dtype(dtype): datatype for datatype, dtype in _DTYPES.items()}
+_DATATYPES = {np.dtype(dtype): datatype for datatype, dtype in _DTYPES.items() if datatype != "BF16"}
 _IMAGE_SIZE = "image_size"
 _INPUT_NAME = re.compile(f"head_(0|[1-9][0-9]?)|{_IMAGE_SIZE}")
 _COUNTS = "num_detections"
@@ -159,7 +160,7 @@ class V2Codec:
         """Return the call that a body asks for, and remember which outputs it wants."""
         json_end = _find_json_end(self._trace.request_headers, len(body))
         request = parse(InferRequest, JSON.load_message(body[:json_end], budget))
-        tensors = _parse_inputs(request.inputs, memoryview(body)[json_end:])
+        tensors = _parse_inputs(request.inputs, memoryview(body)[json_end:], budget)
         options = {
             name: _parse_option(name, value, budget)
             for name, value in request.parameters.items()
@@ -295,7 +296,7 @@ def _find_json_end(headers: Headers, body_bytes: int) -> int:
     )
 
 
-def _parse_inputs(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str, Any]:
+def _parse_inputs(inputs: tuple[InferInput, ...], data: memoryview, budget: RequestBudget) -> dict[str, Any]:
     """Return the input tensors by name. Binary ones follow one another in `data`, with no padding."""
     claimed_bytes = sum(item.parameters.binary_data_size or 0 for item in inputs if item.parameters)
     if claimed_bytes != len(data):
@@ -318,6 +319,7 @@ def _parse_inputs(inputs: tuple[InferInput, ...], data: memoryview) -> dict[str,
             tensors[name] = _parse_json_input(item)
         elif item.data is None:
             tensor = {"dtype": _DTYPES[item.datatype], "shape": item.shape, "data": data[:size]}
+            budget.reserve_to_parse(name, tensor)
             tensors[name] = parse_tensor(tensor, name)
             data = data[size:]
         else:

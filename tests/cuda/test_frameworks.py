@@ -58,9 +58,12 @@ def test_pytorchs_half_precision_in_its_channels_last_format(torch):
     assert_same_detections(DETECTOR.detect(tensors), DETECTOR.detect(heads, backend="cuda"))
 
 
+def test_pytorchs_bfloat16(torch):
+    heads = [torch.from_numpy(head).to("cuda", torch.bfloat16) for head in yolo_heads()]
+    assert_same_detections(DETECTOR.detect(heads), DETECTOR.detect([head.float() for head in heads]))
+
+
 def test_what_pytorch_cannot_share_is_refused_by_name(torch):
     first, second = (torch.from_numpy(head).cuda() for head in yolo_heads())
-    with pytest.raises(BadArgumentError, match=r"heads\[1\].*bfloat16"):
-        DETECTOR.detect([first, second.bfloat16()])
     with pytest.raises(BadArgumentError, match=r"heads\[1\].*detach"):
         DETECTOR.detect([first, second.requires_grad_()])

@@ -65,8 +65,10 @@ def test_pytorchs_tensors():
         torch.tensor(head, requires_grad=True).contiguous(memory_format=torch.channels_last) for head in yolo_heads()
     ]
     assert_same_detections(detector.detect(heads), detector.detect(yolo_heads()))
-    with pytest.raises(BadArgumentError, match=r"heads\[0\] cannot be read as a NumPy array: .*BFloat16"):
-        detector.detect([head.bfloat16() for head in heads])
+    narrow = [head.bfloat16() for head in heads]
+    assert_same_detections(detector.detect(narrow), detector.detect([head.float() for head in narrow]))
+    with pytest.raises(BadArgumentError, match=r"heads\[0\] cannot be read as a NumPy array: .*Float8"):
+        detector.detect([head.to(torch.float8_e5m2) for head in heads])
 
 
 def test_to_supervision():

@@ -2,6 +2,8 @@
 
 docs/wire.md describes the forms. A dataclass declares a tensor argument by one of the annotations here, such as
 `Tensor`, and `validation.parse` then calls the parser that the annotation names.
+
+NumPy has no bfloat16, so such a tensor is copied here to float32, which holds each of its values exactly.
 """
 
 import base64
@@ -16,6 +18,7 @@ from typing import Annotated, Any, Literal, cast, get_args
 import numpy as np
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, OverLimitError, describe_value
+from boxwright.core.numerics import chunks
 from boxwright.core.tensors import (
     Array,
     GpuTensor,
@@ -23,17 +26,19 @@ from boxwright.core.tensors import (
     Quantized,
     fetch_to_host,
     gpu_of,
+    is_bfloat16,
     shape_text,
     stored_values,
+    widen_bfloat16,
 )
 from boxwright.core.validation import MAX_NUMBER, Fraction, Index, ParseWith, Positive, parse, parser_for
 
-DtypeName = Literal["float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"]
+DtypeName = Literal["bfloat16", "float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"]
 
-DTYPE_NAMES = {np.dtype(name): name for name in get_args(DtypeName)}
-"""The name of each dtype that a tensor may have. NumPy's own `dtype.name` takes microseconds."""
-WIRE_DTYPES = {name: dtype.newbyteorder("<") for dtype, name in DTYPE_NAMES.items()}
-"""The little-endian dtype that each name stands for on the wire."""
+DTYPE_NAMES = {np.dtype(name): name for name in get_args(DtypeName) if name != "bfloat16"}
+"""The name of each dtype that a parsed tensor may have. NumPy's own `dtype.name` takes microseconds."""
+WIRE_DTYPES = {name: dtype.newbyteorder("<") for dtype, name in DTYPE_NAMES.items()} | {"bfloat16": np.dtype("<u2")}
+"""The little-endian dtype that each name stands for on the wire. For bfloat16, it is that of the bits."""
 
 MAX_AXES = 8
 MAX_SPARSE_ROWS = 2**21
@@ -45,6 +50,8 @@ _LIST_TYPES = {list, tuple, np.ndarray}
 _ARRAY_TYPES = (np.ndarray, GpuTensor)
 _MAPPING_TYPES = (dict, Mapping)  # A dict is a Mapping too, but is much quicker to test for.
 _SPARSE_FIELDS = frozenset({"indices", "values"})
+_BFLOAT16_PRECISION = 8  # In bits, with the leading one.
+_BFLOAT16_MIN_EXPONENT = -125  # As `frexp` counts. Smaller values are subnormal, and have fewer bits.
 
 
 @dataclass(frozen=True)
@@ -74,7 +81,7 @@ class NumberLists:
 def parse_tensor(value: Any, field: str, lists_as: DtypeName = "float32") -> Array:
     """Return a dense tensor as an array, in which nested lists take the dtype `lists_as`.
 
-    A quantized tensor is dequantized to float32. Other arrays, and the bytes of a binary frame, are not copied.
+    A quantized or bfloat16 tensor becomes float32. Other arrays, and the bytes of a binary frame, are not copied.
     """
     tensor = parse_stored_tensor(value, field, lists_as)
     if isinstance(tensor, Quantized):
@@ -212,20 +219,47 @@ def is_array_like(value: object) -> bool:
     return any(hasattr(value, name) for name in ("__array__", "__array_interface__", "__dlpack__"))
 
 
+def view_bfloat16_bits(array: Array) -> Array:
+    """View an `ml_dtypes` array of bfloat16 as 16-bit integers, in its own byte order."""
+    return array.view(np.dtype(np.uint16).newbyteorder(array.dtype.byteorder))
+
+
 def _from_array(value: Any, field: str) -> Array:
     """Return a plain array in this machine's byte order."""
     array = np.asarray(value)
     if array.dtype in DTYPE_NAMES:
         return array
+    if is_bfloat16(array):
+        return _from_bfloat16_bits(view_bfloat16_bits(array))
     native_dtype = array.dtype.newbyteorder("=")
     _check_dtype(native_dtype, field)
     return array.astype(native_dtype)
+
+
+def _from_bfloat16_bits(bits: Array) -> Array:
+    """A bfloat16 is the high half of the float32 that equals it."""
+    wide = bits.astype(np.uint32)
+    wide <<= 16
+    return wide.view(np.float32)
+
+
+def _round_to_bfloat16(values: Array) -> Array:
+    """Return, as float32, the nearest bfloat16 to each float64, ties to even. Casting first would round twice."""
+    flat = values.ravel()
+    rounded = np.empty(len(flat), np.float32)
+    for chunk in chunks(len(flat), 1):  # This bounds the memory that the steps take.
+        exponents = np.maximum(np.frexp(flat[chunk])[1], _BFLOAT16_MIN_EXPONENT) - _BFLOAT16_PRECISION
+        significands = np.rint(np.ldexp(flat[chunk], -exponents))
+        rounded[chunk] = np.ldexp(significands, exponents)
+    return rounded.reshape(values.shape)
 
 
 def _from_framework(value: Any, field: str) -> Array:
     """View the tensor of PyTorch or another framework as a NumPy array."""
     if getattr(value, "requires_grad", False):
         value = value.detach()
+    if is_bfloat16(value):
+        value = widen_bfloat16(value)
     try:
         has_numpy_protocol = hasattr(value, "__array__") or hasattr(value, "__array_interface__")
         return np.asarray(value) if has_numpy_protocol else np.from_dlpack(value)
@@ -253,7 +287,7 @@ def _view_binary_frame_tensor(value: Mapping[str, Any]) -> Array | None:
     Return None for anything else, so that the full parse accepts it or says what is wrong.
     """
     data = value.get("data")
-    if type(data) is not memoryview or len(value) != 3:
+    if type(data) is not memoryview or len(value) != 3 or value.get("dtype") == "bfloat16":
         return None
     try:
         array = np.frombuffer(data, WIRE_DTYPES[value["dtype"]]).reshape(value["shape"])
@@ -282,7 +316,8 @@ def _from_object(tensor: TensorObject, field: str) -> Array:
         dtype = WIRE_DTYPES[tensor.dtype]
         buffer = _decode_bytes(data, field)
         if len(buffer) == count * dtype.itemsize:
-            return _from_array(np.frombuffer(buffer, dtype).reshape(shape), field)
+            stored = np.frombuffer(buffer, dtype).reshape(shape)
+            return _from_bfloat16_bits(stored) if tensor.dtype == "bfloat16" else _from_array(stored, field)
         mismatch = f"{count * dtype.itemsize} bytes as {tensor.dtype}, but its data has {len(buffer)}"
     raise BadShapeError(f"{field} has shape {shape_text(shape)}, which takes {mismatch}.", field)
 
@@ -345,7 +380,7 @@ def _from_number_lists(lists: NumberLists, field: str, dtype: DtypeName | None) 
         is_int32 = lists.is_whole and values.size > 0 and np.abs(values).max() <= MAX_NUMBER
         dtype = "int32" if is_int32 else "float32"
     with np.errstate(all="ignore"):
-        array = values.astype(dtype)
+        array = _round_to_bfloat16(values) if dtype == "bfloat16" else values.astype(dtype)
     is_lost = np.isinf(array) & np.isfinite(values) if array.dtype.kind == "f" else array != values
     if is_lost.any():
         raise BadArgumentError(f"{field} holds {values.item(is_lost.argmax()):g}, which does not fit {dtype}.", field)

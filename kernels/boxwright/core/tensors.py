@@ -130,6 +130,19 @@ def stored_values(tensor: Any) -> Any:
     return tensor.array if isinstance(tensor, Quantized) else tensor
 
 
+def is_bfloat16(tensor: Any) -> bool:
+    """Return whether a tensor has PyTorch's bfloat16, or that of `ml_dtypes`, which NumPy, JAX and CuPy use."""
+    dtype = getattr(tensor, "dtype", None)
+    if isinstance(dtype, np.dtype):
+        return bool(dtype.type.__name__ == "bfloat16")
+    return str(dtype) == "torch.bfloat16"
+
+
+def widen_bfloat16(tensor: Any) -> Any:
+    """Have a bfloat16 tensor's own framework copy it to float32, where it lies. No value changes."""
+    return tensor.astype(np.float32) if isinstance(tensor.dtype, np.dtype) else tensor.float()
+
+
 def gpu_of(value: Any) -> int | None:
     """Return the number of the GPU that holds a framework's tensor, or None for anything else."""
     if isinstance(value, np.ndarray) or not hasattr(value, "__dlpack_device__"):

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from boxwright.core.errors import BadArgumentError, GpuLimitError, GpuMemoryError
-from boxwright.core.tensors import Quantized, gpu_of
+from boxwright.core.tensors import Quantized, gpu_of, is_bfloat16, widen_bfloat16
 from boxwright.devices.cupy_device import Device
 from boxwright.devices.stream import Stream, Tables
 
@@ -53,7 +53,7 @@ class Gpu:
                 name, index, f"is on GPU {ordinal}, but this call runs on GPU {self.device.ordinal}."
             )
         try:
-            tensor = self.device.borrow(value)
+            tensor = self.device.borrow(widen_bfloat16(value) if is_bfloat16(value) else value)
         except (BufferError, RuntimeError, TypeError, ValueError) as error:  # It may need a gradient, for example.
             raise _bad_tensor_error(name, index, f"cannot be shared through DLPack: {error}") from error
         return np.empty(tensor.shape, tensor.dtype) if 0 in tensor.shape else tensor

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxwright.core.errors import BadBodyError, OverLimitError
 from boxwright.core.masks import Masks
-from boxwright.core.tensor_forms import DTYPE_NAMES, WIRE_DTYPES, Sparse
+from boxwright.core.tensor_forms import DTYPE_NAMES, WIRE_DTYPES, Sparse, view_bfloat16_bits
 from boxwright.core.tensors import Array, Quantized
 from boxwright.core.validation import as_mapping
 
@@ -42,6 +42,8 @@ def pieces(message: object, dump: DumpJson | None = None) -> Pieces:
         """Add an array to the frame's data, and return what stands for it in the header."""
         nonlocal data_size
         dtype_name = DTYPE_NAMES.get(array.dtype) or array.dtype.name
+        if dtype_name == "bfloat16":
+            array = view_bfloat16_bits(array)
         stored = np.ascontiguousarray(array, WIRE_DTYPES[dtype_name])
         data = stored.data.cast("B") if stored.size else b""
         span = {"start": data_size, "length": len(data)}
