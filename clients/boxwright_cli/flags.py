@@ -38,7 +38,7 @@ _OPTION_HELP = {
     "score_threshold": "The lowest score to keep.",
     "iou_threshold": "A box is dropped if its IoU with a better box is above this.",
     "nms": "How overlapping boxes are suppressed.",
-    "soft_sigma": "With soft NMS, a score is multiplied by exp(-IoU^2 / this) for each better box.",
+    "soft_sigma": "With --nms soft, a kept box multiplies other scores by exp(-IoU^2 / this).",
     "overlap": "How the overlap of two boxes is measured.",
     "max_detections": "The most boxes for an image.",
     "multi_label": "Let a box have several classes.",
@@ -46,7 +46,11 @@ _OPTION_HELP = {
     "classes": "A label or an id to keep. Repeat it for more.",
     "merge_threshold": "Two tiles' boxes are one if, where both tiles see, their IoU is above this.",
 }
-"""The fields of `Options` that are flags. Their types, choices and defaults come from there."""
+"""The help for the fields of `Options` that are flags. Their types, choices and defaults come from there."""
+
+_FLOAT_OPTIONS = [name for name, default in vars(Options()).items() if isinstance(default, float)]
+_OPTION_FLAGS = list(dict.fromkeys([*_OPTION_HELP, *_FLOAT_OPTIONS]))
+"""Every option that is a float has a flag, even before it has its help."""
 
 _OPTION_TYPES = get_type_hints(Options)
 
@@ -76,7 +80,7 @@ def with_option_flags(*, leave_out: str | None = None) -> Callable[[Command], Co
     def add_flags(command: Command) -> Command:
         signature = inspect.signature(command)
         *parameters, _keywords = signature.parameters.values()
-        parameters += [_make_option_flag(name) for name in _OPTION_HELP if name != leave_out]
+        parameters += [_make_option_flag(name) for name in _OPTION_FLAGS if name != leave_out]
         command.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
         return command
 
@@ -164,5 +168,5 @@ def _make_option_flag(name: str) -> inspect.Parameter:
     else:
         default = getattr(Options, name)
         shown_default = f"the spec's, or {'no' if default is False else default}"
-        flag = Annotated[_OPTION_TYPES[name] | None, Option(help=_OPTION_HELP[name], show_default=shown_default)]
+        flag = Annotated[_OPTION_TYPES[name] | None, Option(help=_OPTION_HELP.get(name), show_default=shown_default)]
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=flag)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -19,6 +19,7 @@ from boxwright.operators.yolo_box import YoloBox
 from boxwright.operators.yolo_loss import YoloLoss
 from boxwright.postprocess.backend import NUMPY, Backend
 from boxwright.postprocess.calls import Call, Detect, DetectionsResponse, Nms, Response
+from boxwright.specs.options import NmsKind
 
 _TOLERANCES: dict[Real, float] = {np.float32: 1e-4, np.float64: 1e-10}
 
@@ -205,9 +206,10 @@ def _check_random_inputs(real: Real) -> Iterator[_Check]:
     scores = (random.integers(0, 64, (1, 1801, 3)) / 64).astype(np.float16)
     options = {"score_threshold": 0, "multi_label": True, "iou_threshold": 0.25}
     yield _Check("nms against NumPy", Nms, {"boxes": boxes(1801)[None], "scores": scores, "options": options})
-    matrix = {"multi_label": True, "nms": "matrix", "max_detections": 20}
-    arguments = {"boxes": boxes(301)[None], "scores": random.random((1, 301, 3)).astype(real), "options": matrix}
-    yield _Check("matrix nms against NumPy", Nms, arguments)
+    tensors = {"boxes": boxes(301)[None], "scores": random.random((1, 301, 3)).astype(real)}
+    for method in get_args(NmsKind):
+        selecting = {"multi_label": True, "nms": method, "max_detections": 20}
+        yield _Check(f"{method} nms against NumPy", Nms, {**tensors, "options": selecting})
 
     level = {"anchors": [10, 13, 33, 23, 30, 61], "anchor_mask": [2, 1], "class_num": 3, "downsample_ratio": 8}
     truth = {"gt_box": random.uniform(0.1, 0.6, (2, 9, 4)), "gt_label": random.integers(0, 3, (2, 9))}

@@ -131,7 +131,7 @@ def test_a_mistake_gets_one_clear_line(boxwright, line, words):
 
 @pytest.mark.native
 def test_selftest(boxwright):
-    assert boxwright("selftest").endswith("67 of 67 checks pass: native on cpu.\n")
+    assert boxwright("selftest").endswith("75 of 75 checks pass: native on cpu.\n")
     assert boxwright("selftest --backend numpy").endswith("45 of 45 checks pass: numpy on cpu.\n")
 
 
