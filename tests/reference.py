@@ -85,9 +85,13 @@ def _decayed(ranked, boxes, same_group):
 
 def to_image(box, image, input_size, resize, clip):
     """The box in the image's pixels, or None if clipping leaves nothing."""
-    w, h, input_w, input_h = image["width"], image["height"], input_size["width"], input_size["height"]
+    w = image["width"]
+    h = image["height"]
+    input_w = input_size["width"]
+    input_h = input_size["height"]
     r = min(input_w / w, input_h / h)
-    inner_w, inner_h = max(1, round(w * r)), max(1, round(h * r))
+    inner_w = max(1, round(w * r))
+    inner_h = max(1, round(h * r))
     scales, pads = {
         "stretch": ((input_w / w, input_h / h), (0, 0)),
         "letterbox": ((inner_w / w, inner_h / h), ((input_w - inner_w) // 2, (input_h - inner_h) // 2)),

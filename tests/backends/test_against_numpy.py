@@ -31,13 +31,13 @@ def assert_agree(got, wanted, tolerance=0):
     if isinstance(wanted, tuple) or isinstance(got, tuple):
         assert got == wanted
         return
-    for one, other in zip(got, wanted, strict=True):
+    for actual, other in zip(got, wanted, strict=True):
         for name, value in vars(other).items():
             if tolerance and name in ("boxes", "scores", "class_scores") and value is not None:
                 atol = 300 * tolerance if name == "boxes" else 0
-                assert_close(getattr(one, name), value, tolerance, atol, err_msg=name)
+                assert_close(getattr(actual, name), value, tolerance, atol, err_msg=name)
             else:
-                np.testing.assert_array_equal(getattr(one, name), value, err_msg=name, strict=True)
+                np.testing.assert_array_equal(getattr(actual, name), value, err_msg=name, strict=True)
 
 
 @pytest.fixture
@@ -99,7 +99,8 @@ def test_nms(compiled, put, seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_matrix_nms(compiled, put, seed):
     random = np.random.default_rng(seed)
-    classes, dtype = pick(random, 1, 3, 33 if seed < 5 else 2), pick(random, "f4", "f8")
+    classes = pick(random, 1, 3, 33 if seed < 5 else 2)
+    dtype = pick(random, "f4", "f8")
     boxes, scores = (tensor.astype(dtype) for tensor in tied_boxes(random, 2, ODD_COUNTS[seed], classes))
     run = partial(ops.nms, options=random_options(random, classes), nms="matrix")
     assert_agree(outcome(partial(run, put(boxes), put(scores), backend=compiled)), outcome(partial(run, boxes, scores)))
@@ -163,9 +164,9 @@ def test_every_candidate_of_many_rounds_comes_out_in_order(compiled, distinct_sc
 @pytest.mark.parametrize("kept", [pipeline.DETECTION_CAPACITY + extra for extra in (0, 1, 2)])
 def test_truncation_is_exact_at_the_edge_of_the_buffer(compiled, kept):
     boxes = (np.array([0, 0, 1, 1]) + np.arange(kept)[:, None])[None]
-    most = pipeline.DETECTION_CAPACITY + 1
-    (found,) = ops.nms(boxes, np.ones((1, kept, 1), "f4"), max_detections=most, backend=compiled)
-    assert (found.indices.tolist(), found.truncated) == (list(range(min(kept, most))), kept > most)
+    cap = pipeline.DETECTION_CAPACITY + 1
+    (found,) = ops.nms(boxes, np.ones((1, kept, 1), "f4"), max_detections=cap, backend=compiled)
+    assert (found.indices.tolist(), found.truncated) == (list(range(min(kept, cap))), kept > cap)
 
 
 def test_every_float16_is_widened_exactly(compiled):
@@ -180,8 +181,10 @@ def test_every_float16_is_widened_exactly(compiled):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_dense_operators(compiled, put, seed):
     random = np.random.default_rng(seed)
-    dtype, count = pick(random, "f2", "f4"), pick(random, *ODD_COUNTS[:5])
-    x, sizes = random.normal(size=(3, 16, 7, 11)).astype(dtype), random.integers(20, 500, (3, 2))
+    dtype = pick(random, "f2", "f4")
+    count = pick(random, *ODD_COUNTS[:5])
+    x = random.normal(size=(3, 16, 7, 11)).astype(dtype)
+    sizes = random.integers(20, 500, (3, 2))
     for got, wanted in zip(
         ops.yolo_box(put(x), put(sizes), **LEVEL, backend=compiled), ops.yolo_box(x, sizes, **LEVEL), strict=True
     ):
@@ -189,7 +192,8 @@ def test_the_dense_operators(compiled, put, seed):
 
     priors = (random.uniform(0, 1, (count, 4)) + np.array([0, 0, 2, 2])).astype(dtype)
     for target, code_type in ((priors[:3], "encode"), (random.normal(size=(3, count, 4)).astype(dtype), "decode")):
-        tensors, kind = (priors, target, priors / 8 + 0.125), f"{code_type}_center_size"
+        tensors = (priors, target, priors / 8 + 0.125)
+        kind = f"{code_type}_center_size"
         got = ops.box_coder(*map(put, tensors), code_type=kind, backend=compiled)
         assert_close(got, ops.box_coder(*tensors, code_type=kind), rtol=1e-5, atol=1e-5)
 
@@ -220,9 +224,10 @@ def test_the_losses(compiled, put, name, seed):
     }
 
     run = partial(getattr(ops, name), **settings)
-    got, wanted = outcome(partial(run, **sent, backend=compiled)), outcome(partial(run, **tensors))
+    got = outcome(partial(run, **sent, backend=compiled))
+    wanted = outcome(partial(run, **tensors))
     if isinstance(got, tuple) or isinstance(wanted, tuple):
         assert got == wanted
         return
-    for one, other in zip(arrays_of(got), arrays_of(wanted), strict=True):
-        assert_close(one, other, 1e-5, 1e-5)
+    for actual, other in zip(arrays_of(got), arrays_of(wanted), strict=True):
+        assert_close(actual, other, 1e-5, 1e-5)

@@ -16,7 +16,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 
 def scrambled(random, array, *, may_be_unaligned):
     """The same values, with the axes in any order in memory, any of them backwards or with gaps."""
-    order, steps = random.permutation(array.ndim), random.choice([1, 1, 1, -1, 2, -3], array.ndim)
+    order = random.permutation(array.ndim)
+    steps = random.choice([1, 1, 1, -1, 2, -3], array.ndim)
     shape = (np.array(array.shape) * np.abs(steps))[order]
     skipped = int(may_be_unaligned and pick(random, 0, 1))
     memory = np.zeros(shape.prod() * array.itemsize + skipped, np.uint8)[skipped:].view(array.dtype)
@@ -38,7 +39,8 @@ def scramble(backend):
 def test_detect(backend, scramble, seed):
     random = np.random.default_rng(seed)
     detector, heads = tied_detector(random, FAMILIES[seed % len(FAMILIES)])
-    plain, sent = [], []
+    plain = []
+    sent = []
     for head in heads:  # each has a dtype of its own
         dtype = pick(random, "f2", "f4", "f8", "i1", "u1", "i2", "i4", "i8")
         if "f" in dtype:
@@ -63,18 +65,20 @@ def test_the_operators(backend, scramble, seed):
     got = ops.nms(scramble(random, boxes), scramble(random, scores), options, backend=backend)
     assert_agree(got, ops.nms(boxes, scores, options, backend="numpy"))
 
-    x, sizes = random.normal(size=(2, 18, 5, 7)).astype(pick(random, "f2", "f4", "f8")), random.integers(9, 99, (2, 2))
+    x = random.normal(size=(2, 18, 5, 7)).astype(pick(random, "f2", "f4", "f8"))
+    sizes = random.integers(9, 99, (2, 2))
     run = partial(ops.yolo_box, **LEVEL, iou_aware=True)
     got = run(scramble(random, x), scramble(random, sizes.astype(pick(random, "i2", "i8", "f4"))), backend=backend)
-    for one, wanted in zip(got, run(x, sizes, backend="numpy"), strict=True):
-        assert_close(one, wanted, rtol=1e-5, atol=1e-4)
+    for actual, wanted in zip(got, run(x, sizes, backend="numpy"), strict=True):
+        assert_close(actual, wanted, rtol=1e-5, atol=1e-4)
 
     priors = (random.integers(0, 9, (131, 4)) + np.array([0, 0, 9, 9])).astype(pick(random, "i2", "f2", "f8"))
-    axis, variances = pick(random, 0, 1), random.uniform(0.1, 0.3, pick(random, 4, (131, 4)))
+    axis = pick(random, 0, 1)
+    variances = random.uniform(0.1, 0.3, pick(random, 4, (131, 4)))
     codes = random.normal(size=(131, 3, 4) if axis else (3, 131, 4)).astype(x.dtype)
     for target, code_type in ((priors[:3].astype(x.dtype), "encode"), (codes, "decode")):
         run = partial(ops.box_coder, code_type=f"{code_type}_center_size", axis=axis)
-        got = run(*(scramble(random, one) for one in (priors, target, variances)), backend=backend)
+        got = run(*(scramble(random, tensor) for tensor in (priors, target, variances)), backend=backend)
         wanted = run(priors, target, variances, backend="numpy")
         assert_close(got, wanted, rtol=1e-5, atol=1e-5)
 
@@ -85,14 +89,16 @@ def test_the_operators(backend, scramble, seed):
 def test_the_gate_finds_a_lone_score_anywhere(cpu, dtype, channels_last, rows):
     """Each is the only one in its block of a plane, and in its row, and lies exactly on the threshold."""
     detector = Detector(family="yolov8_decoded", input_size={"height": 9, "width": 9}, num_classes=37)
-    head, wanted = np.zeros((3, 41, rows), dtype), [(0, 0), (36, rows - 1), (17, 300)]
-    head[:, 4:], head[:, 2:4] = 31, 5
+    head = np.zeros((3, 41, rows), dtype)
+    wanted = [(0, 0), (36, rows - 1), (17, 300)]
+    head[:, 4:] = 31
+    head[:, 2:4] = 5
     for image, (class_id, row) in enumerate(wanted):
         head[image, [0, 4 + class_id], row] = row % 100, 32
     head = head.transpose(0, 2, 1).copy() if channels_last else head
     head = head / np.array(64, dtype) if "f" in dtype else Quantized(head, 1 / 64)
     results = detector.detect([head], score_threshold=0.5, clip=False, backend=cpu)
-    assert [(one.class_ids.item(), one.boxes[0, ::2].mean() * 64) for one in results] == [
+    assert [(found.class_ids.item(), found.boxes[0, ::2].mean() * 64) for found in results] == [
         (class_id, row % 100) for class_id, row in wanted
     ]
 

@@ -10,6 +10,7 @@ from tests.sanitizers import under_address_sanitizer
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
+LIBRARY = HERE.parent / "library"
 
 
 def assert_passes(*arguments):
@@ -20,7 +21,7 @@ def assert_passes(*arguments):
 
 @pytest.mark.emulated
 def test_no_kernel_leaves_its_buffers():
-    assert_passes(HERE / "test_against_numpy.py", "-m", "emulated", "-k", "not reversed")
+    assert_passes(HERE / "test_against_numpy.py", LIBRARY / "test_soft_nms.py", "-m", "emulated", "-k", "not reversed")
 
 
 @pytest.mark.native
@@ -29,7 +30,8 @@ def test_the_core_leaves_no_buffer_and_does_nothing_undefined():
     import cmake
     import nanobind
 
-    program, folder = Path(cmake.CMAKE_BIN_DIR, "cmake"), ROOT / "build" / "sanitized"
+    program = Path(cmake.CMAKE_BIN_DIR, "cmake")
+    folder = ROOT / "build" / "sanitized"
     settings = {
         "BOXWRIGHT_SANITIZE": "ON",
         "BOXWRIGHT_REQUIRE_CORE": "ON",
@@ -40,4 +42,4 @@ def test_the_core_leaves_no_buffer_and_does_nothing_undefined():
     subprocess.run([program, "-S", ROOT, "-B", folder, *map("-D{0[0]}={0[1]}".format, settings.items())], check=True)
     subprocess.run([program, "--build", folder, "--parallel", "2"], check=True)
     files = [HERE / f"test_{name}.py" for name in ("against_numpy", "any_tensor", "scenes")]
-    assert_passes(*files, HERE.parent / "library" / "test_sparse.py", "-m", "native", f"--cores={folder}")
+    assert_passes(*files, LIBRARY / "test_sparse.py", LIBRARY / "test_soft_nms.py", "-m", "native", f"--cores={folder}")

@@ -21,7 +21,9 @@ def make_scene(name):
 def keep_by_testing_every_pair(scene, threshold):
     boxes, scores = make_scene(scene)
     low, high = boxes.T.copy().reshape(2, 2, -1)
-    areas, kept, is_alive = np.multiply(*(high - low)), [], np.ones(len(boxes), bool)
+    areas = np.multiply(*(high - low))
+    kept = []
+    is_alive = np.ones(len(boxes), bool)
     for row in np.argsort(-scores, kind="stable"):
         if is_alive[row]:
             kept.append(row)
@@ -44,10 +46,12 @@ def test_ten_times_the_boxes_take_about_ten_times_the_comparisons(cpu, scene):
     def count_pairs(count):
         boxes, scores = SCENES[scene](np.random.default_rng(0), count)
         arguments = {"boxes": boxes[None], "scores": scores[None, :, None], "options": {"max_detections": 10**6}}
-        compute(parse(Nms, arguments), cpu, budget := Budget())
+        budget = Budget()
+        compute(parse(Nms, arguments), cpu, budget)
         return budget.nms_pairs
 
-    few, many = count_pairs(10_000), count_pairs(100_000)
+    few = count_pairs(10_000)
+    many = count_pairs(100_000)
     assert many <= min(20 * few, 2**27 // 8), "the server's default limit must be far off"
 
 

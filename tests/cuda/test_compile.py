@@ -20,14 +20,14 @@ FILES = sorted(
 def test_nvrtc_compiles_it_without_a_warning(file, real, architecture):
     ptx = nvrtc.compile_to_ptx(source(file), compile_options(real), architecture)
     assert len(nvrtc.entry_points(ptx)) == source(file).count("__global__") > 0
-    ptx = "".join(re.findall(r"\.entry .*?^}", ptx, re.MULTILINE | re.DOTALL))  # without what only turned boxes call
+    ptx = "".join(re.findall(r"\.entry .*?^}", ptx, re.MULTILINE | re.DOTALL))  # without what only rotated boxes call
     assert ptx.count("ret;") >= source(file).count("__global__")
     assert ".local" not in ptx or real is np.float64, "something has been put on the stack"
     on_doubles = set(re.findall(r"^\s*(\w+)\S*\.f64", ptx, re.MULTILINE))
     assert real is np.float64 or on_doubles <= {"ld", "cvt", "mov"}, "double arithmetic in the float32 build"
 
 
-def test_the_gate_takes_no_exponential():
+def test_the_score_filter_takes_no_exponential():
     ptx = nvrtc.compile_to_ptx(source("decode.cu"), compile_options(np.float32))
     bodies = {body.partition("(")[0]: body for body in ptx.split(".entry ")[1:]}
     assert "ex2" in bodies["decode"]

@@ -95,7 +95,9 @@ def test_a_launch_is_checked_against_the_kernels_parameters(dtype, rest, words):
 
 def test_work_waits_for_its_own_stream():
     device = EmulatedDevice()
-    memory, stream, other = device.allocate(4), device.new_stream(), device.new_stream()
+    memory = device.allocate(4)
+    stream = device.new_stream()
+    other = device.new_stream()
     device.zero(stream, memory.ptr, 4)
     other.synchronize()
     assert memory.bytes.all()
@@ -105,7 +107,8 @@ def test_work_waits_for_its_own_stream():
 
 def test_memory_that_is_freed_under_queued_work_is_caught():
     device = EmulatedDevice()
-    memory, stream = device.allocate(4), device.new_stream()
+    memory = device.allocate(4)
+    stream = device.new_stream()
     device.zero(stream, memory.ptr, 4)
     del memory
     with pytest.raises(LaunchError, match="freed while work on it was queued"):

@@ -40,7 +40,7 @@ def test_they_have_the_same_losses(cuda, put, view):
     for detector, heads in ((DETECTOR, list(map(VIEWS[view], yolo_heads()))), (Detector(**SSD), ssd_heads())):
         got = detector.evaluate(list(map(put, heads)), truth=truth, backend=cuda)
         wanted = detector.evaluate(heads, truth=truth)
-        assert [one.loss for one in got] == pytest.approx([one.loss for one in wanted], rel=1e-5)
+        assert [result.loss for result in got] == pytest.approx([result.loss for result in wanted], rel=1e-5)
 
 
 def test_an_empty_batch(cuda, put):
@@ -78,7 +78,8 @@ def test_a_frameworks_refusal_to_share_is_passed_on_by_name(kind):
         def borrow(self, tensor):
             raise kind("use tensor.detach()")
 
-    device, (first, second) = Refusing(), yolo_heads()
+    device = Refusing()
+    (first, second) = yolo_heads()
     with pytest.raises(BadArgumentError, match=r"heads\[1\] cannot be shared through DLPack: use tensor.detach"):
         DETECTOR.detect([first, device.put(second)], backend=cuda_backend(device))
 

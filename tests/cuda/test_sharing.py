@@ -31,7 +31,8 @@ def test_threads_get_their_own_answers(cuda):
 
 @pytest.mark.emulated
 def test_threads_that_compute_at_once_have_a_stream_each_and_later_threads_reuse_them():
-    all_started, streams = threading.Barrier(3, timeout=60), set()
+    all_started = threading.Barrier(3, timeout=60)
+    streams = set()
 
     class Meeting(EmulatedDevice):
         def zero(self, raw, *rest):
@@ -39,7 +40,8 @@ def test_threads_that_compute_at_once_have_a_stream_each_and_later_threads_reuse
             all_started.wait()
             super().zero(raw, *rest)
 
-    backend = cuda_backend(device := Meeting())
+    device = Meeting()
+    backend = cuda_backend(device)
     for _ in range(2):
         with ThreadPoolExecutor(3) as pool:
             list(pool.map(lambda _: Detector(**YOLO).detect(yolo_heads(), backend=backend), range(3)))
@@ -62,8 +64,10 @@ def test_what_does_not_fit_the_pinned_buffer_goes_around_it(cuda, monkeypatch, p
 
 
 def test_running_out_of_memory_harms_no_later_call(cuda):
-    detector, small = Detector(**YOLO), cuda_backend(type(cuda.gpu.device)(max_bytes=100_000))
-    wanted, errors = detector.detect(yolo_heads(), backend=cuda), []
+    detector = Detector(**YOLO)
+    small = cuda_backend(type(cuda.gpu.device)(max_bytes=100_000))
+    wanted = detector.detect(yolo_heads(), backend=cuda)
+    errors = []
     for batch in (30, 50, 500):  # each fails at a different allocation
         with pytest.raises(GpuMemoryError, match="Send less at a time") as caught:
             detector.detect(yolo_heads(batch), backend=small)
@@ -80,13 +84,15 @@ class PooledDevice(EmulatedDevice):
         self.pool = []  # each block's size, and the buffers that are cut from it
 
     def allocate(self, size):
-        block = next((one for one in self.pool if size + sum(len(cut.bytes) for cut in one[1]) <= one[0]), None)
+        block = next((held for held in self.pool if size + sum(len(cut.bytes) for cut in held[1]) <= held[0]), None)
         if block is None:
             self.empty_pool()
-            if size + sum(one[0] for one in self.pool) > self.max_bytes:
+            if size + sum(held[0] for held in self.pool) > self.max_bytes:
                 raise out_of_memory("the pool is full")
-            self.pool.append(block := (size, weakref.WeakSet()))
-        block[1].add(memory := super().allocate(size))
+            block = (size, weakref.WeakSet())
+            self.pool.append(block)
+        memory = super().allocate(size)
+        block[1].add(memory)
         return memory
 
     def empty_pool(self):
@@ -95,9 +101,11 @@ class PooledDevice(EmulatedDevice):
 
 @pytest.mark.emulated
 def test_a_batch_that_fits_is_not_refused_for_the_blocks_of_smaller_ones():
-    detector, unlimited = Detector(**YOLO), cuda_backend(EmulatedDevice())
+    detector = Detector(**YOLO)
+    unlimited = cuda_backend(EmulatedDevice())
     wanted = detector.detect(yolo_heads(50), backend=unlimited)
-    backend = cuda_backend(device := PooledDevice(max_bytes=int(1.1 * unlimited.gpu.device.traffic["allocated"])))
+    device = PooledDevice(max_bytes=int(1.1 * unlimited.gpu.device.traffic["allocated"]))
+    backend = cuda_backend(device)
     device.allocate(device.max_bytes // 2)  # and it is free again, but the priors will be cut from it, and stay
     for batch in (1, 40):
         with suppress(GpuMemoryError):
@@ -107,7 +115,10 @@ def test_a_batch_that_fits_is_not_refused_for_the_blocks_of_smaller_ones():
 
 @pytest.mark.emulated
 def test_only_a_living_detectors_constants_stay_on_the_device():
-    backend, detector, heads = cuda_backend(device := EmulatedDevice()), Detector(**SSD), ssd_heads()
+    device = EmulatedDevice()
+    backend = cuda_backend(device)
+    detector = Detector(**SSD)
+    heads = ssd_heads()
     detector.detect(heads, backend=backend)
     heads[1][:] = np.nan
     with pytest.raises(NotFiniteError):
@@ -120,7 +131,8 @@ def test_only_a_living_detectors_constants_stay_on_the_device():
 
 @pytest.mark.emulated
 def test_a_lost_device_fails_every_call_and_the_check():
-    backend = cuda_backend(device := EmulatedDevice())
+    device = EmulatedDevice()
+    backend = cuda_backend(device)
     backend.gpu.check()
     device.lost = True
     with pytest.raises(BackendError, match="lost"):

@@ -1,5 +1,7 @@
 """What a call asks of the device: launches, waits, and bytes each way. Only the emulator counts them."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 
@@ -73,7 +75,8 @@ def test_matrix_nms_adds_one_launch_and_no_wait(traffic_of):
 
 def test_heads_on_the_device_are_checked_on_a_detectors_first_call_only(device):
     heads = [device.put(1 / (1 + np.exp(-head))) for head in yolo_heads()]
-    detector, backend = Detector(**YOLO, activated=False), cuda_backend(device)
+    detector = Detector(**YOLO, activated=False)
+    backend = cuda_backend(device)
     with pytest.warns(BoxwrightWarning, match='"activated": true'):
         detector.detect(heads, backend=backend)
     device.traffic.clear()
@@ -83,7 +86,8 @@ def test_heads_on_the_device_are_checked_on_a_detectors_first_call_only(device):
 
 @pytest.mark.parametrize("name", ["fractions", "a wide input"])
 def test_heads_on_the_device_are_refused_every_time_even_after_a_warm_up(device, name):
-    case, backend = MISMATCHES[name], cuda_backend(device)
+    case = MISMATCHES[name]
+    backend = cuda_backend(device)
     detector = Detector(**case.wrong)
     detector.detect([device.put(np.zeros((1, 8400, 5)))], backend=backend)
     for _ in range(2):
@@ -97,6 +101,16 @@ def test_nms_selects_in_the_kernels(device, traffic_of):
     assert traffic["downloaded"] == summary_bytes(1) + 300 * DETECTION_BYTES
 
 
+def test_a_new_threshold_does_not_write_the_model_again(device, monkeypatch):
+    write_model = Mock(wraps=pipeline.write_model)
+    monkeypatch.setattr(pipeline, "write_model", write_model)
+    detector = Detector(**YOLO | {"labels": ["unseen", "by other", "tests"]})
+    backend = cuda_backend(device)
+    counts = [len(detector.detect(yolo_heads(), score_threshold=value, backend=backend)[0]) for value in (0.1, 0.5)]
+    assert counts[0] > counts[1]
+    assert write_model.call_count == 1
+
+
 def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch):
     monkeypatch.setattr(pipeline, "CANDIDATE_CAPACITY", 1)
     monkeypatch.setattr(pipeline, "DETECTION_CAPACITY", 1)
@@ -108,7 +122,8 @@ def test_with_both_buffers_full_one_more_pass_is_enough(traffic_of, monkeypatch)
 
 def test_a_second_pass_uploads_nothing_again(device, traffic_of, monkeypatch):
     monkeypatch.setattr(pipeline, "DETECTION_CAPACITY", 1)
-    heads, images = [device.put(head) for head in yolo_heads()], [{"height": 9, "width": 9}] * 2
+    heads = [device.put(head) for head in yolo_heads()]
+    images = [{"height": 9, "width": 9}] * 2
     traffic = traffic_of(Detector(**YOLO).detect, heads, images, class_thresholds={1: 0.1})
     assert (traffic["waits"], traffic["uploaded"]) == (2, 3 * 4 + 2 * 6 * 4)  # the thresholds, and two frames
 

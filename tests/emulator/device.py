@@ -1,6 +1,6 @@
 """The `Device` interface without a GPU. It takes every liberty that CUDA may.
 
-Queued work waits until its own stream is synchronised. New memory holds rubbish. Work that touches memory
+Queued work waits until its own stream is synchronized. New memory holds garbage. Work that touches memory
 which has been freed, or was never the device's, fails.
 """
 
@@ -35,7 +35,8 @@ class Memory:
 
 class RawStream:
     def __init__(self, device):
-        self._device, self._queue = device, []
+        self._device = device
+        self._queue = []
 
     def queue(self, work, *addresses):
         """`work` will touch the blocks at those addresses."""
@@ -43,7 +44,8 @@ class RawStream:
         self._queue.append((work, [weakref.ref(self._device.block_at(address)) for address in addresses if address]))
 
     def synchronize(self):
-        queue, self._queue = self._queue, []
+        queue = self._queue
+        self._queue = []
         self._device.refuse_if_lost()
         self._device.traffic["waits"] += 1
         for work, blocks in queue:
@@ -58,7 +60,9 @@ class Tensor:
     def __init__(self, device, array):
         array = np.asarray(array)
         low, high = byte_bounds(array) if array.size else (array.ctypes.data,) * 2
-        self._device, self._memory, data = device, device.allocate(high - low), ctypes.string_at(low, high - low)
+        self._device = device
+        self._memory = device.allocate(high - low)
+        data = ctypes.string_at(low, high - low)
         self.array = np.ndarray(array.shape, array.dtype, self._memory.bytes, array.ctypes.data - low, array.strides)
         device.callers_stream().queue(lambda memory=self._memory: ctypes.memmove(memory.ptr, data, len(data)))
 
@@ -79,13 +83,19 @@ class Tensor:
 
 
 class EmulatedDevice:
-    name, total_bytes = "emulator", 2**33
+    name = "emulator"
+    total_bytes = 2**33
 
     def __init__(self, ordinal=None, max_bytes=None, *, reverse=False, sanitize=False, sources=source):
         """`reverse` runs blocks and threads last first. `sanitize` needs AddressSanitizer to be preloaded."""
-        self.ordinal, self.max_bytes = ordinal or 0, max_bytes
-        self._reverse, self._sanitize, self._sources = reverse, sanitize, sources
-        self._blocks, self._lock, self._callers = weakref.WeakSet(), threading.RLock(), threading.local()
+        self.ordinal = ordinal or 0
+        self.max_bytes = max_bytes
+        self._reverse = reverse
+        self._sanitize = sanitize
+        self._sources = sources
+        self._blocks = weakref.WeakSet()
+        self._lock = threading.RLock()
+        self._callers = threading.local()
         self.keeps_buffers_apart = sanitize
         self.lost = False
         self.traffic = Counter()
@@ -126,7 +136,8 @@ class EmulatedDevice:
         with self._lock:
             if self.max_bytes and self.used_bytes + size > self.max_bytes:
                 raise out_of_memory(f"{size:,} more bytes would pass the limit of {self.max_bytes:,}")
-            self._blocks.add(block := Memory(size))
+            block = Memory(size)
+            self._blocks.add(block)
         self.traffic["allocated"] += size
         return block
 

@@ -71,15 +71,18 @@ class Module:
 
         The PTX gives each parameter's size, and g++ its type, down to what a pointer points at.
         """
-        describe, sizes = self._library[f"types_{name}"], self._sizes[name]
+        describe = self._library[f"types_{name}"]
+        sizes = self._sizes[name]
         describe.restype = ctypes.c_char_p
         if len(arguments) != len(sizes):
             raise LaunchError(f"{name} takes {len(sizes)} arguments, not {len(arguments)}")
         taken = []
-        for at, (argument, size, wanted) in enumerate(zip(arguments, sizes, describe().decode().split(), strict=True)):
+        for index, (argument, size, wanted) in enumerate(
+            zip(arguments, sizes, describe().decode().split(), strict=True)
+        ):
             given, data = _encode(argument)
             if len(data) != size or given != wanted:
-                raise LaunchError(f"{name}: argument {at} is {given}, but the kernel takes {wanted} in {size} bytes")
+                raise LaunchError(f"{name}: argument {index} is {given}, but the kernel takes {wanted} in {size} bytes")
             taken.append(data)
         return taken
 

@@ -46,7 +46,8 @@ def compile_to_ptx(source, options, architecture=ARCHITECTURES[0]):
 
 def _compile(source, options, architecture):
     """Compile all the way to machine code, with the flags that CuPy adds, and treat a warning as an error."""
-    nvrtc, program = library(), ctypes.c_void_p()
+    nvrtc = library()
+    program = ctypes.c_void_p()
     flags = [flag.encode() for flag in (*options, "-ftz=true", "-default-device", f"-arch=sm_{architecture}")]
 
     def fetch(part):
@@ -59,7 +60,8 @@ def _compile(source, options, architecture):
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"kernel.cu", 0, None, None)
     try:
         status = nvrtc.nvrtcCompileProgram(program, len(flags), (ctypes.c_char_p * len(flags))(*flags))
-        if (log := fetch("ProgramLog")) or status:
+        log = fetch("ProgramLog")
+        if (log) or status:
             raise CompileError(log)
         return fetch("PTX")
     finally:

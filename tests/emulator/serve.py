@@ -10,6 +10,7 @@ from tests.emulator.modules import what_is_missing
 backends.CupyDevice = EmulatedDevice  # on import, so that it holds in spawned workers too
 
 if __name__ == "__main__":
-    if missing := what_is_missing():
+    missing = what_is_missing()
+    if missing:
         sys.exit(missing)
     serve(Settings(backend="cuda", max_cpu_seconds=600))  # the kernels' work is the processor's here

@@ -21,7 +21,9 @@ COUNTS = {
 
 def rows(workload):
     yield "640 px", *COUNTS.values()
-    backend, detector = cuda_backend(device := EmulatedDevice()), Detector(**workload.spec)
+    device = EmulatedDevice()
+    backend = cuda_backend(device)
+    detector = Detector(**workload.spec)
     # A first call uploads the anchors, and fetches the heads to check them for warnings.
     detector.detect([device.put(head) for head in workload.heads], backend=backend)
     for place, batch, dtype in (

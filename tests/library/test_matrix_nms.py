@@ -8,7 +8,8 @@ from tests import reference
 from tests.recorded import from_paddle
 from tests.samples import pick, random_options
 
-SQUARE, ITS_HALF = [0, 0, 10, 10], [0, 0, 10, 5]
+SQUARE = [0, 0, 10, 10]
+ITS_HALF = [0, 0, 10, 5]
 
 
 @pytest.fixture
@@ -28,10 +29,12 @@ def test_matches_paddle(nms, arguments, wanted):
 def test_matches_the_obvious_version(nms, seed):
     """Whole coordinates make identical boxes, empty ones and ties common. In float64 the steps are the same."""
     random = np.random.default_rng(seed)
-    count, classes = pick(random, 1, 9, 70, 130), pick(random, 1, 2, 4)
+    count = pick(random, 1, 9, 70, 130)
+    classes = pick(random, 1, 2, 4)
     corner = random.integers(-10, pick(random, -8, 20, 80), (count, 2))
     boxes = np.hstack([corner, corner + random.integers(-1, pick(random, 3, 13), (count, 2))]).astype(float)
-    scores, options = random.integers(0, 17, (count, classes)) / 16, random_options(random, classes) | {"nms": "matrix"}
+    scores = random.integers(0, 17, (count, classes)) / 16
+    options = random_options(random, classes) | {"nms": "matrix"}
 
     (found,) = nms(boxes[None], scores[None], options)
 
@@ -56,7 +59,8 @@ def test_a_copy_of_a_better_box_decays_nothing_further(nms):
 def test_a_class_may_have_4096_candidates_and_no_more(nms):
     boxes = (np.array(SQUARE) + 20 * np.arange(4097)[:, None])[None]
     scores = np.zeros((1, 4097, 3), np.float32)
-    scores[0, 1:, 1], scores[0, 0, 0] = 0.5, 0.5
+    scores[0, 1:, 1] = 0.5
+    scores[0, 0, 0] = 0.5
     assert len(nms(boxes, scores, max_detections=5000)[0]) == 4097
     with pytest.raises(OverLimitError, match="An image has more than 4096 candidates"):
         nms(boxes, scores, class_agnostic=True)
@@ -67,7 +71,7 @@ def test_a_class_may_have_4096_candidates_and_no_more(nms):
 
 
 def test_a_huge_box_is_refused_however_low_it_ranks(nms):
-    boxes = [[[20 * at, 0, 20 * at + 10, 10] for at in range(3)] + [[0, 0, 1e30, 1]]]
+    boxes = [[[20 * index, 0, 20 * index + 10, 10] for index in range(3)] + [[0, 0, 1e30, 1]]]
     with pytest.raises(NotFiniteError, match=r"boxes\[0, 3, 2\]"):
         nms(boxes, [[[0.9], [0.8], [0.7], [0.6]]], max_detections=1)
 

@@ -22,7 +22,7 @@ def kept(request, nms):
     """The rows that `nms` keeps of one class's boxes, alone or above a crowd of weak ones far away."""
 
     def run(boxes, scores, **options):
-        crowd = [[-1000 - 20 * at, -1000, -990 - 20 * at, -990] for at in range(request.param)]
+        crowd = [[-1000 - 20 * index, -1000, -990 - 20 * index, -990] for index in range(request.param)]
         scores = [[score] for score in [*scores, *[0.26] * len(crowd)]]
         (found,) = nms([[*boxes, *crowd]], [scores], **options)
         return [row for row in found.indices.tolist() if row < len(boxes)]
@@ -41,7 +41,9 @@ def test_matches_paddle(nms, arguments, wanted):
 def obvious_case(seed):
     """Whole coordinates and a few distinct scores make ties, and IoUs exactly on the threshold, common."""
     random = np.random.default_rng(seed)
-    count, classes, dtype = pick(random, 1, 9, 70, 161, 400), pick(random, 1, 2, 4), pick(random, "f2", "f4", "f8")
+    count = pick(random, 1, 9, 70, 161, 400)
+    classes = pick(random, 1, 2, 4)
+    dtype = pick(random, "f2", "f4", "f8")
     corner = random.integers(-10, pick(random, 0, 20, 80), (count, 2))
     boxes = np.hstack([corner, corner + random.integers(-1, 13, (count, 2))]).astype(dtype)
     scores = (random.integers(0, 17, (count, classes)) / 16).astype(dtype)
@@ -81,7 +83,7 @@ def test_an_iou_on_the_threshold_survives_and_one_just_over_does_not(kept):
 
 
 def test_a_suppressed_box_suppresses_nothing(kept):
-    chain = [[3 * at, 0, 3 * at + 10, 10] for at in range(40)]
+    chain = [[3 * index, 0, 3 * index + 10, 10] for index in range(40)]
     assert kept(chain, np.linspace(0.9, 0.5, 40)) == list(range(0, 40, 2))
 
 
@@ -127,7 +129,8 @@ def test_100_000_candidates_need_no_table_of_all_pairs(spread):
 
 
 def test_numpy_suppresses_a_long_ranking_a_piece_at_a_time():
-    count, random = 500_000, np.random.default_rng(0)
+    count = 500_000
+    random = np.random.default_rng(0)
     spots = random.integers(0, 200, count)
     boxes = (20 * spots[:, None] + SQUARE).astype(np.float32)
     scores = (1 - spots / 400).astype(np.float32)  # so that winners come at every depth of the ranking
@@ -154,7 +157,7 @@ def test_what_is_not_finite_is_refused_by_position(nms, box, scores, words):
 
 def test_a_huge_box_is_harmless_once_the_answer_is_settled(nms):
     """Two detections and the proof that there is a third settle it."""
-    boxes = [[[20 * at, 0, 20 * at + 10, 10] for at in range(3)] + [[0, 0, 1e30, 1]]]
+    boxes = [[[20 * index, 0, 20 * index + 10, 10] for index in range(3)] + [[0, 0, 1e30, 1]]]
     (found,) = nms(boxes, [[[0.9], [0.8], [0.7], [0.6]]], max_detections=2)
     assert (found.indices.tolist(), found.truncated) == ([0, 1], True)
     with pytest.raises(NotFiniteError, match=r"boxes\[0, 3, 2\]"):
@@ -162,7 +165,8 @@ def test_a_huge_box_is_harmless_once_the_answer_is_settled(nms):
 
 
 def test_masked_scores_are_fine_until_they_would_be_returned(nms):
-    boxes, scores = [[SQUARE, [np.nan] * 4]], [[[-np.inf, 0.9], [-np.inf, -np.inf]]]
+    boxes = [[SQUARE, [np.nan] * 4]]
+    scores = [[[-np.inf, 0.9], [-np.inf, -np.inf]]]
     assert nms(boxes, scores)[0].class_ids.tolist() == [1]
     with pytest.raises(NotFiniteError, match="is -inf"):
         nms(boxes, scores, return_class_scores=True)
