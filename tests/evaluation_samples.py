@@ -44,9 +44,11 @@ def as_coco(truths, category_ids=(0, 1, 2)):
         for (x1, y1, x2, y2), class_id, crowd in zip(*(truth[name].tolist() for name in truth), strict=True)
     ]
     return {
-        "images": [{"id": at, "file_name": f"{at}.jpg", "height": 256, "width": 256} for at in range(len(truths))],
-        "categories": [{"id": one, "name": f"kind {one}"} for one in category_ids],
-        "annotations": [one | {"id": at + 1} for at, one in enumerate(annotations)],
+        "images": [
+            {"id": index, "file_name": f"{index}.jpg", "height": 256, "width": 256} for index in range(len(truths))
+        ],
+        "categories": [{"id": category_id, "name": f"kind {category_id}"} for category_id in category_ids],
+        "annotations": [annotation | {"id": index + 1} for index, annotation in enumerate(annotations)],
     }
 
 
@@ -56,11 +58,11 @@ def save_as_yolo(folder, truths, photo=None):
     photo = photo or Image.new("RGB", (256, 256))
     for name in ("images", "labels"):
         (folder / name).mkdir(parents=True)
-    for at, truth in enumerate(truths):
-        photo.save(folder / f"images/{at}.png")
+    for index, truth in enumerate(truths):
+        photo.save(folder / f"images/{index}.png")
         low, high = np.hsplit(truth["boxes"] / (photo.size * 2), 2)
         if len(low):
-            np.savetxt(folder / f"labels/{at}.txt", np.c_[truth["class_ids"], (low + high) / 2, high - low], "%.10g")
+            np.savetxt(folder / f"labels/{index}.txt", np.c_[truth["class_ids"], (low + high) / 2, high - low], "%.10g")
 
 
 def as_voc(objects, size=(256, 256)):
@@ -75,8 +77,10 @@ def as_voc(objects, size=(256, 256)):
 
 def save_as_voc(folder, truths, names):
     folder.mkdir()
-    for at, truth in enumerate(truths):
-        (folder / f"{at}.xml").write_text(as_voc(zip(np.take(names, truth["class_ids"]), truth["boxes"], strict=True)))
+    for index, truth in enumerate(truths):
+        (folder / f"{index}.xml").write_text(
+            as_voc(zip(np.take(names, truth["class_ids"]), truth["boxes"], strict=True))
+        )
 
 
 def judged(dataset, results, category_ids=None, iou_type="bbox"):
@@ -84,7 +88,7 @@ def judged(dataset, results, category_ids=None, iou_type="bbox"):
     from pycocotools.coco import COCO  # here, since a machine that checks a GPU need not have it
     from pycocotools.cocoeval import COCOeval
 
-    found = [record for at, one in enumerate(results) for record in one.to_coco(at, category_ids)]
+    found = [record for index, detections in enumerate(results) for record in detections.to_coco(index, category_ids)]
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()
         truth.dataset = dataset | {"info": {}}

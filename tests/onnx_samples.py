@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-onnx, Image = pytest.importorskip("onnx"), pytest.importorskip("PIL.Image")
+onnx = pytest.importorskip("onnx")
+Image = pytest.importorskip("PIL.Image")
 pytest.importorskip("onnxruntime")
 pytest.importorskip("cv2")
 
@@ -45,7 +46,7 @@ def save_finder(path, metadata=ULTRALYTICS, *, batch=1, sides=(128, 160), pixels
 
 def save_constant(path, outputs, metadata, sides=(64, 64)):
     """A model that always gives these outputs."""
-    names = [f"out{at}" for at in range(len(outputs))]
+    names = [f"out{index}" for index in range(len(outputs))]
     declared = ", ".join(f"float{list(output.shape)} {name}" for name, output in zip(names, outputs, strict=True))
     model = onnx.parser.parse_model(f"""
         <ir_version: 8, opset_import: ["" : 17]>

@@ -19,22 +19,32 @@ TRUTH = [
 
 def slow_matches(found, truth, least):
     def covered(box, region):
-        width, height = (max(0, min(box[at + 2], region[at + 2]) - max(box[at], region[at])) for at in (0, 1))
+        width, height = (
+            max(0, min(box[index + 2], region[index + 2]) - max(box[index], region[index])) for index in (0, 1)
+        )
         return width * height / ((box[2] - box[0]) * (box[3] - box[1]))
 
-    matches, true_boxes = [], truth["boxes"].tolist()
+    matches = []
+    true_boxes = truth["boxes"].tolist()
     for box, class_id in zip(found.boxes.tolist(), found.class_ids, strict=True):
-        own = [at for at, other in enumerate(truth["class_ids"]) if other == class_id]
-        free = {at: iou(box, true_boxes[at]) for at in own if not truth["crowd"][at] and at not in matches}
-        crowds = {at: covered(box, true_boxes[at]) for at in own if truth["crowd"][at]}
-        choices = next((some for some in (free, crowds) if max(some.values(), default=-1) >= least), {-1: 0})
+        same_class = [index for index, other in enumerate(truth["class_ids"]) if other == class_id]
+        free = {
+            index: iou(box, true_boxes[index])
+            for index in same_class
+            if not truth["crowd"][index] and index not in matches
+        }
+        crowds = {index: covered(box, true_boxes[index]) for index in same_class if truth["crowd"][index]}
+        choices = next(
+            (overlaps for overlaps in (free, crowds) if max(overlaps.values(), default=-1) >= least), {-1: 0}
+        )
         matches.append(max(choices, key=choices.get))
     return matches
 
 
 @pytest.mark.parametrize("match_iou", [0, 0.25, 0.5, 0.75, 1])
 def test_matches_are_those_of_a_slow_version(match_iou):
-    random, hits = np.random.default_rng(0), 0
+    random = np.random.default_rng(0)
+    hits = 0
     for _ in range(200):
         head, truth = random_scene(random)
         (found,) = Detector(**BOXES).evaluate(
@@ -42,7 +52,7 @@ def test_matches_are_those_of_a_slow_version(match_iou):
         )
         matches = slow_matches(found, truth, match_iou)
         assert found.matches.tolist() == matches
-        taken = sum(at >= 0 and not truth["crowd"][at] for at in matches)
+        taken = sum(index >= 0 and not truth["crowd"][index] for index in matches)
         counts = found.true_positives, found.false_positives, found.false_negatives
         assert counts == (taken, matches.count(-1), (~truth["crowd"]).sum() - taken)
         hits += taken
@@ -61,14 +71,16 @@ def test_an_iou_on_the_threshold_matches_and_a_second_box_does_not(backend):
 
 @pytest.mark.parametrize("options", [{}, {"ignore_thresh": 0.1, "use_label_smooth": False, "scale_x_y": 2}])
 def test_yolos_loss_is_the_sum_over_levels_of_a_slow_version(backend, options):
-    spec, heads = YOLO | {"resize": "letterbox", "scale_x_y": [1.05, 1.2]}, yolo_heads()
+    spec = YOLO | {"resize": "letterbox", "scale_x_y": [1.05, 1.2]}
+    heads = yolo_heads()
     results = Detector(**spec).evaluate(heads[::-1], IMAGES, truth=TRUTH, loss_options=options, backend=backend)
     for image, (found, truth) in enumerate(zip(results, TRUTH, strict=True)):
         corners = (np.reshape(truth["boxes"], (-1, 2, 2)) * 0.32 + [24, 0]) / [96, 64]  # 150 x 200 becomes 48 x 64
-        boxes, wanted = np.hstack([corners.mean(axis=1), corners[:, 1] - corners[:, 0]]), np.zeros(4)
-        for at, head in enumerate(heads):
-            level = {"anchors": YOLO["anchors"], "anchor_mask": [2 * at, 2 * at + 1], "class_num": 3}
-            level |= {"downsample_ratio": YOLO["strides"][at], "scale_x_y": spec["scale_x_y"][at]}
+        boxes = np.hstack([corners.mean(axis=1), corners[:, 1] - corners[:, 0]])
+        wanted = np.zeros(4)
+        for index, head in enumerate(heads):
+            level = {"anchors": YOLO["anchors"], "anchor_mask": [2 * index, 2 * index + 1], "class_num": 3}
+            level |= {"downsample_ratio": YOLO["strides"][index], "scale_x_y": spec["scale_x_y"][index]}
             level |= {"ignore_thresh": 0.7, "use_label_smooth": True} | options
             wanted += reference_losses.yolo_loss(head[image], boxes, truth["class_ids"], [1] * 3, level)[0]
         assert list(as_mapping(found.parts)) == ["xy", "wh", "objectness", "classification"]
@@ -77,11 +89,12 @@ def test_yolos_loss_is_the_sum_over_levels_of_a_slow_version(backend, options):
 
 @pytest.mark.parametrize(("background", "box_order"), [(0, "xywh"), (1, "yxhw"), (2, "xywh")])
 def test_ssds_loss_is_a_slow_versions_whatever_the_columns_order(backend, background, box_order):
-    (codes, logits), variances = ssd_heads(), [0.1, 0.15, 0.2, 0.25]
+    codes, logits = ssd_heads()
+    variances = [0.1, 0.15, 0.2, 0.25]
     columns = [1, 2]
     columns.insert(background, 0)  # which of the slow version's each of the spec's is
     heads = [codes[..., [1, 0, 3, 2]] if box_order == "yxhw" else codes, logits[..., columns]]
-    truth = [one | {"class_ids": [columns.index(at) for at in one["class_ids"]]} for one in TRUTH]
+    truth = [entry | {"class_ids": [columns.index(index) for index in entry["class_ids"]]} for entry in TRUTH]
     priors = SSD["priors"] + np.random.default_rng(0).uniform(0, 0.04, (7, 4))  # so that no two IoUs tie
     spec = SSD | {"priors": priors, "variances": variances, "resize": "stretch"}
     detector = Detector(**spec, background_class=background, box_order=box_order)
@@ -93,7 +106,7 @@ def test_ssds_loss_is_a_slow_versions_whatever_the_columns_order(backend, backgr
         targets = reference_losses.multibox_target(priors, label, logits[image].T, settings)
         wanted = reference_losses.ssd_loss(*targets, logits[image].T, codes[image])
         assert (found.parts.localization, found.parts.classification) == pytest.approx(wanted, rel=2e-5)
-        assert found.loss > 0, "false alarms on an empty image count"
+        assert found.loss > 0, "false positives on an empty image count"
 
 
 @pytest.mark.parametrize(
@@ -109,7 +122,7 @@ def test_the_way_a_head_is_stored_does_not_change_its_loss(backend, stored):
     heads = [(head * 16).round() / 16 for head in yolo_heads()]
     wanted = Detector(**YOLO).evaluate(heads, IMAGES, truth=TRUTH)
     got = Detector(**YOLO).evaluate(list(map(stored, heads)), IMAGES, truth=TRUTH, backend=backend)
-    assert [one.loss for one in got] == pytest.approx([one.loss for one in wanted], rel=1e-5)
+    assert [found.loss for found in got] == pytest.approx([found.loss for found in wanted], rel=1e-5)
 
 
 def test_crowds_and_boxes_with_no_area_add_no_loss():
@@ -119,7 +132,7 @@ def test_crowds_and_boxes_with_no_area_add_no_loss():
 
 
 @pytest.mark.parametrize(
-    ("spec", "heads", "why"),
+    ("spec", "heads", "reason"),
     [
         (YOLO | {"activated": True}, [abs(head) / 5 for head in yolo_heads()], "activated"),
         (YOLO | {"iou_aware": True, "num_classes": 2}, yolo_heads(), "iou_aware"),
@@ -128,12 +141,12 @@ def test_crowds_and_boxes_with_no_area_add_no_loss():
         (SSD | {"background_class": None}, ssd_heads(), "background_class"),
     ],
 )
-def test_a_warning_says_why_there_is_no_loss(spec, heads, why):
-    with pytest.warns(BoxwrightWarning, match=f"There is no loss: .*{why}") as caught:
+def test_a_warning_says_why_there_is_no_loss(spec, heads, reason):
+    with pytest.warns(BoxwrightWarning, match=f"There is no loss: .*{reason}") as caught:
         results = Detector(**spec).evaluate(heads, truth=[TRUTH[1]] * 2)
-    assert [one.message.code for one in caught] == ["no_loss"]
-    assert [(one.loss, one.parts, one.false_positives) for one in results] == [
-        (None, None, len(one)) for one in results
+    assert [warning.message.code for warning in caught] == ["no_loss"]
+    assert [(found.loss, found.parts, found.false_positives) for found in results] == [
+        (None, None, len(found)) for found in results
     ]
 
 
@@ -141,7 +154,8 @@ def test_a_nan_that_only_the_loss_reads_is_found_in_the_callers_head(backend):
     heads = yolo_heads(1)
     heads[1][0, 8 + 4] = -20  # no detection looks at the second anchor
     heads[1][0, 8 + 2, 1, 2] = np.nan
-    heads, truth = [np.moveaxis(head, 1, -1) for head in heads], [{"boxes": [[32, 19, 48, 29]], "class_ids": [0]}]
+    heads = [np.moveaxis(head, 1, -1) for head in heads]
+    truth = [{"boxes": [[32, 19, 48, 29]], "class_ids": [0]}]
     assert len(Detector(**YOLO).evaluate(heads, truth=truth, return_loss=False, backend=backend)[0])
     with pytest.raises(NotFiniteError, match=r"There can be no loss: heads\[1\].*0, 1, 2, 10"):
         Detector(**YOLO).evaluate(heads, truth=truth, backend=backend)
@@ -180,9 +194,11 @@ def test_the_batch_and_the_loss_options_must_suit():
 @pytest.mark.parametrize("spacing", [0, 20], ids=["equal", "side by side"])
 @pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 def test_many_boxes_take_few_comparisons(monkeypatch, spacing):
-    compared, count = [], 3000
-    monkeypatch.setattr(matching, "ious", lambda some, others: compared.append(some.shape[1]) or ious(some, others))
+    compared = []
+    count = 3000
+    monkeypatch.setattr(matching, "ious", lambda a, b: compared.append(a.shape[1]) or ious(a, b))
     boxes = np.add([0, 0, 9, 9], spacing * np.arange(count)[:, None] * [1, 0, 1, 0])
-    head, truth = head_of(np.c_[boxes, np.ones(count), np.zeros(count)]), {"boxes": boxes, "class_ids": [0] * count}
+    head = head_of(np.c_[boxes, np.ones(count), np.zeros(count)])
+    truth = {"boxes": boxes, "class_ids": [0] * count}
     (found,) = Detector(**BOXES).evaluate(head, truth=[truth], return_loss=False, max_detections=count, clip=False)
     assert (found.matches.tolist(), sum(compared)) == (list(range(count)), count)

@@ -116,7 +116,8 @@ def test_the_manuals_quantized_spec_works_from_a_file(tmp_path):
     ],
 )
 def test_a_name_with_two_values_is_refused(tmp_path, text, name):
-    (path := tmp_path / "detectors.json").write_text(text)
+    path = tmp_path / "detectors.json"
+    path.write_text(text)
     if name is None:
         assert load_detectors(path)["a"].family == "yolox"
     else:

@@ -111,7 +111,8 @@ def test_outputs_that_no_family_has_and_files_that_are_no_models(path):
 def test_a_model_stands_wherever_a_spec_does(path):
     assert_finds_the_square(Detector.from_file(save_finder(path)), path)
     table = {"short": "best.onnx", "long": {"model": "best.onnx", "labels": list("abc")}}
-    (file := path.with_name("detectors.json")).write_text(json.dumps(table))
+    file = path.with_name("detectors.json")
+    file.write_text(json.dumps(table))
     specs = load_detectors(file) | load_detectors(path)
     assert {name: spec.labels[0] for name, spec in specs.items()} == {"short": "blue", "long": "a", "best": "blue"}
 

@@ -6,7 +6,8 @@ import pytest
 from boxwright import PRESETS, BadArgumentError, BadShapeError, Detector
 from boxwright.models.inference import resolve_preprocessing
 
-cv2, Image = pytest.importorskip("cv2"), pytest.importorskip("PIL.Image")
+cv2 = pytest.importorskip("cv2")
+Image = pytest.importorskip("PIL.Image")
 SIZE = {"height": 96, "width": 128}
 
 
@@ -16,7 +17,8 @@ def noise(height, width):
 
 @pytest.mark.parametrize("shape", [(480, 640), (333, 500), (501, 77), (30, 41)])
 def test_yolo_gets_the_pixels_that_its_own_letterbox_makes(shape):
-    photo, ratio = noise(*shape), min(96 / shape[0], 128 / shape[1])
+    photo = noise(*shape)
+    ratio = min(96 / shape[0], 128 / shape[1])
     height, width = (round(side * ratio) for side in shape)
     borders = [round((room / 2) + nudge) for room in (96 - height, 128 - width) for nudge in (-0.1, 0.1)]
     wanted = cv2.copyMakeBorder(cv2.resize(photo, (width, height)), *borders, cv2.BORDER_CONSTANT, value=[114] * 3)
@@ -58,8 +60,10 @@ def test_every_preset_knows_and_no_other_family_guesses():
 
 
 def test_a_photo_is_the_same_however_it_comes(tmp_path):
-    grey, detector = noise(40, 60)[..., 0], Detector(preset="yolov8", input_size=SIZE)
-    picture, exif = Image.fromarray(grey), Image.Exif()
+    grey = noise(40, 60)[..., 0]
+    detector = Detector(preset="yolov8", input_size=SIZE)
+    picture = Image.fromarray(grey)
+    exif = Image.Exif()
     exif[0x0112] = 6  # to be shown a quarter turn clockwise
     picture.transpose(Image.Transpose.ROTATE_90).save(tmp_path / "turned.png", exif=exif)
     Image.fromarray(grey.astype(np.uint16) * 257).save(tmp_path / "deep.png")
@@ -85,7 +89,8 @@ def test_what_is_no_photo_is_refused(photo, error, words):
 
 
 def test_tiles_are_cut_where_their_images_say():
-    photos, detector = [noise(96, 200), noise(100, 96)], Detector(preset="yolov8", input_size=SIZE)
+    photos = [noise(96, 200), noise(100, 96)]
+    detector = Detector(preset="yolov8", input_size=SIZE)
     batch, images = detector.preprocess(photos, tile=96)
     assert [image["frame"] for image in images] == [0, 0, 0, 1, 1]
     for pixels, image in zip(batch, images, strict=True):

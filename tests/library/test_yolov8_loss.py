@@ -8,16 +8,20 @@ import pytest
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, Quantized
 from boxwright.core.validation import as_mapping
 
-HEIGHT, WIDTH, CLASSES = 64, 96, 3
+HEIGHT = 64
+WIDTH = 96
+CLASSES = 3
 SPEC = {"family": "yolov8", "input_size": {"height": HEIGHT, "width": WIDTH}, "num_classes": CLASSES}
 CELLS = np.array([(x, y, s) for s in (8, 16, 32) for y in range(s // 2, HEIGHT, s) for x in range(s // 2, WIDTH, s)])
 TRUTH = {"boxes": [[10, 8, 60, 50], [20, 12, 66, 52]], "class_ids": [0, 2]}
 
 
 def ciou(a, b):
-    (w1, h1), (w2, h2) = a[2:] - a[:2], b[2:] - b[:2]
+    w1, h1 = a[2:] - a[:2]
+    w2, h2 = b[2:] - b[:2]
     shared = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0).prod()
-    iou, v = shared / (w1 * h1 + w2 * h2 - shared), 4 / math.pi**2 * (math.atan(w1 / h1) - math.atan(w2 / h2)) ** 2
+    iou = shared / (w1 * h1 + w2 * h2 - shared)
+    v = 4 / math.pi**2 * (math.atan(w1 / h1) - math.atan(w2 / h2)) ** 2
     diagonal = math.dist(np.minimum(a[:2], b[:2]), np.maximum(a[2:], b[2:]))
     return iou - (math.dist(a[:2] + a[2:], b[:2] + b[2:]) / 2 / diagonal) ** 2 - v**2 / (1 - iou + v + 1e-7)
 
@@ -29,26 +33,34 @@ def decode(bins):
 
 
 def slow_loss(bins, logits, truth):
-    (predicted, shares), p = decode(bins), 1 / (1 + np.exp(-logits))
-    boxes, ids, u, m, claims = np.reshape(truth["boxes"], (-1, 4)), truth["class_ids"], {}, {}, {}
-    for at, box in enumerate(boxes):
-        center, reach = (box[:2] + box[2:]) / 2, np.maximum(box[2:] - box[:2], 16) / 2
+    predicted, shares = decode(bins)
+    p = 1 / (1 + np.exp(-logits))
+    boxes = np.reshape(truth["boxes"], (-1, 4))
+    ids = truth["class_ids"]
+    u = {}
+    m = {}
+    claims = {}
+    for index, box in enumerate(boxes):
+        center = (box[:2] + box[2:]) / 2
+        reach = np.maximum(box[2:] - box[:2], 16) / 2
         inside = [row for row, cell in enumerate(CELLS) if (abs(cell[:2] - center) < reach).all()]
         for row in inside:
-            u[at, row] = max(0, ciou(predicted[row], box))
-            m[at, row] = p[row, ids[at]] ** 0.5 * u[at, row] ** 6
-        for row in sorted((row for row in inside if m[at, row] > 0), key=lambda row: -m[at, row])[:10]:
-            claims.setdefault(row, []).append(at)
+            u[index, row] = max(0, ciou(predicted[row], box))
+            m[index, row] = p[row, ids[index]] ** 0.5 * u[index, row] ** 6
+        for row in sorted((row for row in inside if m[index, row] > 0), key=lambda row: -m[index, row])[:10]:
+            claims.setdefault(row, []).append(index)
     owner = {
-        row: own[0] if len(own) == 1 else max(range(len(boxes)), key=lambda at: u.get((at, row), -1))
-        for row, own in claims.items()
+        row: claimants[0] if len(claimants) == 1 else max(range(len(boxes)), key=lambda index: u.get((index, row), -1))
+        for row, claimants in claims.items()
     }
-    targets, box, dfl = np.zeros_like(p), 0, 0
-    for row, at in owner.items():
-        own = [(at, other) for other in owner if owner[other] == at]
-        t = targets[row, ids[at]] = m[at, row] * max(map(u.get, own)) / (max(map(m.get, own)) + 1e-9)
-        box += t * (1 - ciou(predicted[row], boxes[at]))
-        for side, length in enumerate(np.r_[CELLS[row, :2] - boxes[at, :2], boxes[at, 2:] - CELLS[row, :2]]):
+    targets = np.zeros_like(p)
+    box = 0
+    dfl = 0
+    for row, index in owner.items():
+        pairs = [(index, other) for other in owner if owner[other] == index]
+        t = targets[row, ids[index]] = m[index, row] * max(map(u.get, pairs)) / (max(map(m.get, pairs)) + 1e-9)
+        box += t * (1 - ciou(predicted[row], boxes[index]))
+        for side, length in enumerate(np.r_[CELLS[row, :2] - boxes[index, :2], boxes[index, 2:] - CELLS[row, :2]]):
             if bins.shape[2] > 1:
                 low, part = divmod(np.clip(length / CELLS[row, 2], 0, bins.shape[2] - 1.01), 1)
                 dfl -= t * np.log(shares[row, side, int(low) : int(low) + 2]) @ [1 - part, part] / 4
@@ -83,8 +95,11 @@ def parts_of(spec, heads, truth=TRUTH, **arguments):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_matches_the_obvious_version(seed):
-    random, reg_max, count = np.random.default_rng(seed), [4, 16, 1][seed % 3], [0, 1, 5, 30][seed % 4]
-    centers, halves = random.integers(0, [WIDTH, HEIGHT], (count, 2)), random.choice([1, 4, 12, 20, 40], (count, 2))
+    random = np.random.default_rng(seed)
+    reg_max = [4, 16, 1][seed % 3]
+    count = [0, 1, 5, 30][seed % 4]
+    centers = random.integers(0, [WIDTH, HEIGHT], (count, 2))
+    halves = random.choice([1, 4, 12, 20, 40], (count, 2))
     truth = {"boxes": np.hstack([centers - halves, centers + halves]), "class_ids": random.integers(0, CLASSES, count)}
     bins, logits = predict(seed, reg_max)
     got = parts_of(SPEC | {"reg_max": reg_max}, as_levels(bins, logits), truth)
@@ -102,8 +117,8 @@ def test_a_crowd_of_boxes_is_taken_in_pieces_with_the_same_result(monkeypatch):
     [
         ({}, lambda bins, logits: [np.moveaxis(head, 1, -1).astype("f2") for head in as_levels(bins, logits)]),
         ({}, lambda bins, logits: [head.astype("f4") for head in as_levels(bins + 500, logits)]),
-        ({}, lambda *parts: [Quantized((8 * head).astype("i1"), 1 / 8) for own in parts for head in as_levels(own)]),
-        ({}, lambda *parts: [own.reshape(1, len(CELLS), -1).swapaxes(1, 2) for own in parts]),
+        ({}, lambda *parts: [Quantized((8 * head).astype("i1"), 1 / 8) for part in parts for head in as_levels(part)]),
+        ({}, lambda *parts: [part.reshape(1, len(CELLS), -1).swapaxes(1, 2) for part in parts]),
         ({"activated": True}, lambda bins, logits: as_levels(bins, 1 / (1 + np.exp(-logits)))),
     ],
 )
@@ -114,7 +129,8 @@ def test_the_way_heads_are_stored_does_not_change_it(backend, fields, store):
 
 @pytest.mark.parametrize("normalized", [False, True])
 def test_a_decoded_export_has_all_but_dfl(normalized):
-    head, wanted = as_decoded(*predict()), slow_loss(*predict(), TRUTH)
+    head = as_decoded(*predict())
+    wanted = slow_loss(*predict(), TRUTH)
     head[0, :4] /= np.c_[[WIDTH, HEIGHT] * 2] if normalized else 1
     got = parts_of(SPEC | {"family": "yolov8_decoded", "normalized": normalized}, head)
     assert got == pytest.approx({name: wanted[name] for name in ("box", "classification")}, rel=1e-5)
@@ -139,12 +155,13 @@ def test_a_vast_logit_costs_its_own_size():
 
 def with_value(value, channel):
     head = as_decoded(*predict())
-    head[0, 4:, 27], head[0, channel, 27] = 0, value
+    head[0, 4:, 27] = 0
+    head[0, channel, 27] = value
     return head
 
 
 @pytest.mark.parametrize(
-    ("fields", "head", "boxes", "why"),
+    ("fields", "head", "boxes", "reason"),
     [
         ({}, as_decoded(*predict())[..., :100], [10, 8, 60, 50], "each of the input's 126 cells"),
         ({}, as_decoded(*predict()), [200, 8, 260, 50], "mostly outside the network's input. Set"),
@@ -153,12 +170,12 @@ def with_value(value, channel):
         ({"rotated": True, "num_classes": 2}, as_decoded(*predict()), [10, 8, 60, 50], "trained with another"),
     ],
 )
-def test_what_cannot_have_it_keeps_its_matches(fields, head, boxes, why):
+def test_what_cannot_have_it_keeps_its_matches(fields, head, boxes, reason):
     detector = Detector(**SPEC | {"family": "yolov8_decoded"} | fields)
     with pytest.warns(BoxwrightWarning) as caught:
         (found,) = detector.evaluate(head, truth=[{"boxes": [boxes], "class_ids": [0]}])
     assert (found.loss, found.true_positives + found.false_negatives) == (None, 1)
-    assert [one.message.code for one in caught if why in str(one.message)] == ["no_loss"]
+    assert [warning.message.code for warning in caught if reason in str(warning.message)] == ["no_loss"]
 
 
 def test_another_familys_setting_is_warned_of_and_a_negative_gain_refused():

@@ -26,60 +26,73 @@ def random_scenes(seed, count):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_a_stream_has_the_figures_of_pycocotools(url, seed):
-    scenes, accumulator = random_scenes(seed, 30), Accumulator(["a", "b", "c"])
+    scenes = random_scenes(seed, 30)
+    accumulator = Accumulator(["a", "b", "c"])
     with Client(url) as client:
         for head, truth in scenes:
             truth = [truth | {"areas": np.prod(truth["boxes"][:, 2:] - truth["boxes"][:, :2], axis=1) * 0.7}]
             accumulator.add(client.evaluate(BOXES, head, truth=truth, **OPTIONS), truth)
-    summary, judge = accumulator.summary(), judged(as_coco([truth for _, truth in scenes]), evaluated(scenes))
+    summary = accumulator.summary()
+    judge = judged(as_coco([truth for _, truth in scenes]), evaluated(scenes))
     assert [getattr(summary, name) for name in AVERAGES] == pytest.approx(judge.stats[list(AVERAGES.values())])
-    assert [one.label for one in summary.classes] == ["a", "b", "c"]
-    for one in summary.classes:
-        precision = judge.eval["precision"][:, :, one.class_id, 0, -1]
-        assert (one.AP, *one.precisions) == pytest.approx((precision.mean(), *precision[0]))
+    assert [figures.label for figures in summary.classes] == ["a", "b", "c"]
+    for figures in summary.classes:
+        precision = judge.eval["precision"][:, :, figures.class_id, 0, -1]
+        assert (figures.AP, *figures.precisions) == pytest.approx((precision.mean(), *precision[0]))
 
 
 def test_the_best_f1_is_the_best_of_evaluating_at_every_threshold():
     def f1(threshold):
         results = evaluated(scenes, score_threshold=threshold)
-        hits = 2 * sum(one.true_positives for one in results)
-        return hits / (hits + sum(one.false_positives + one.false_negatives for one in results))
+        hits = 2 * sum(found.true_positives for found in results)
+        return hits / (hits + sum(found.false_positives + found.false_negatives for found in results))
 
     scenes = random_scenes(5, 20)
     summary = summary_of(scenes)
-    assert (summary.best_f1.f1, summary.best_f1.threshold) == max((f1(at / 32), at / 32) for at in range(1, 33))
+    assert (summary.best_f1.f1, summary.best_f1.threshold) == max(
+        (f1(index / 32), index / 32) for index in range(1, 33)
+    )
     errors = [
-        one.false_positives + one.false_negatives
-        for one in evaluated(scenes, score_threshold=summary.best_f1.threshold)
+        found.false_positives + found.false_negatives
+        for found in evaluated(scenes, score_threshold=summary.best_f1.threshold)
     ]
-    assert [int(one.name) for one in summary.worst_images] == sorted(range(20), key=lambda at: -errors[at])[:10]
+    assert [int(image.name) for image in summary.worst_images] == sorted(range(20), key=lambda index: -errors[index])[
+        :10
+    ]
 
 
 def test_a_window_forgets_older_images():
     scenes = random_scenes(6, 20)
-    got, wanted = summary_of(scenes, window=8), summary_of(scenes[-8:])
+    got = summary_of(scenes, window=8)
+    wanted = summary_of(scenes[-8:])
     assert (got.images, got.AP, got.best_f1) == (8, wanted.AP, wanted.best_f1)
-    assert sorted(int(one.name) for one in got.worst_images) == list(range(12, 20))
+    assert sorted(int(image.name) for image in got.worst_images) == list(range(12, 20))
 
 
 def test_the_worst_images_have_the_highest_loss():
-    truth, accumulator = [{"boxes": [[4, 4, 40, 40]], "class_ids": [1]}] * 5, Accumulator()
-    accumulator.add(results := Detector(**YOLO).evaluate(yolo_heads(5), truth=truth), truth, list("abcde"))
-    summary, losses = accumulator.summary(worst=2), [one.loss for one in results]
-    assert [one.name for one in summary.worst_images] == ["abcde"[at] for at in np.argsort(losses)[:-3:-1]]
+    truth = [{"boxes": [[4, 4, 40, 40]], "class_ids": [1]}] * 5
+    accumulator = Accumulator()
+    results = Detector(**YOLO).evaluate(yolo_heads(5), truth=truth)
+    accumulator.add(results, truth, list("abcde"))
+    summary = accumulator.summary(worst=2)
+    losses = [found.loss for found in results]
+    assert [image.name for image in summary.worst_images] == ["abcde"[index] for index in np.argsort(losses)[:-3:-1]]
     assert summary.mean_loss == pytest.approx(np.mean(losses))
 
 
 def test_nothing_to_judge_is_none_and_nothing_found_is_zero():
-    one_box, no_box = {"boxes": [[0, 0, 9, 9]], "class_ids": [0]}, {"boxes": [], "class_ids": []}
+    one_box = {"boxes": [[0, 0, 9, 9]], "class_ids": [0]}
+    no_box = {"boxes": [], "class_ids": []}
     assert (summary_of([]).AP, summary_of([(head_of([[0, 0, 9, 9, 1, 0]]), no_box)]).AP) == (None, None)
     missed = summary_of([(head_of([]), one_box)])
     assert (missed.AP, missed.AP_large, missed.best_f1) == (0, None, None)
 
 
 def test_a_mistaken_add_changes_nothing():
-    scenes, accumulator = random_scenes(0, 2), Accumulator()
-    results, truth = evaluated(scenes), [truth for _, truth in scenes]
+    scenes = random_scenes(0, 2)
+    accumulator = Accumulator()
+    results = evaluated(scenes)
+    truth = [truth for _, truth in scenes]
     for arguments, words in [
         ((results[0], truth[0]), "results must be the list"),
         ((results, truth[:1]), "truth must be a list of 2"),

@@ -19,7 +19,8 @@ from tests.evaluation_samples import BOXES, as_voc
 from tests.network.test_eval_command import one_box
 from tests.samples import SSD
 
-LINE, BOX = "1 0.5 0.25 0.2 0.1", [80, 20, 120, 30]
+LINE = "1 0.5 0.25 0.2 0.1"
+BOX = [80, 20, 120, 30]
 
 
 @pytest.fixture
@@ -28,7 +29,8 @@ def load(tmp_path):
 
     def write_and_load(files, path=None, **options):
         for name, content in files.items():
-            (file := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            file = tmp_path / name
+            file.parent.mkdir(parents=True, exist_ok=True)
             if content is None:
                 Image.new("RGB", (200, 100)).save(file)
             else:
@@ -41,9 +43,9 @@ def load(tmp_path):
 
 
 def objects_of(dataset):
-    names = {one.id: one.name or one.id for one in dataset.categories}
+    names = {category.id: category.name or category.id for category in dataset.categories}
     return {
-        image.file_name: [(names[one.category], pytest.approx(list(one.box))) for one in image.objects]
+        image.file_name: [(names[item.category], pytest.approx(list(item.box))) for item in image.objects]
         for image in dataset.images
     }
 
@@ -55,9 +57,9 @@ def test_coco_as_other_tools_write_it(load):
     annotations = [box | {"iscrowd": flag} for flag in (0.0, None, "1", True)]
     dataset = load({"a.json": {"images": [image], "categories": categories, "annotations": annotations}})
     assert objects_of(dataset) == {"c.jpg": [("10", BOX)] * 4}
-    assert [one.crowd for one in dataset.images[0].objects] == [False, False, True, True]
-    assert [one.name for one in dataset.categories] == ["nine", "10"]
-    assert [one.code for one in dataset.warnings] == ["federated_labels"]
+    assert [item.crowd for item in dataset.images[0].objects] == [False, False, True, True]
+    assert [category.name for category in dataset.categories] == ["nine", "10"]
+    assert [warning.code for warning in dataset.warnings] == ["federated_labels"]
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_a_bbox_in_another_form_is_refused(load, change, words):
 def test_a_bbox_that_may_be_right_is_never_refused(load, change, copies, codes):
     table = one_box()
     table["annotations"] = [table["annotations"][0] | change] * copies
-    assert [one.code for one in load({"a.json": table}).warnings] == codes
+    assert [warning.code for warning in load({"a.json": table}).warnings] == codes
 
 
 @pytest.mark.parametrize(
@@ -121,7 +123,7 @@ def test_yolo_labels_as_people_save_them(load, text):
     files = {"labels/Val/a.b.TXT": text, "labels/classes.txt": "\ufeffcat\r\ndog\r\n", "labels/._c.txt": "\0"}
     dataset = load(files | {"Images/Val/A.b.JPG": None, "Images/c.png": None, "labels/lost.txt": LINE}, "labels")
     assert objects_of(dataset) == {"c.png": [], "Val/A.b.JPG": [("dog", BOX)]}
-    assert [one.code for one in dataset.warnings] == ["labels_without_photos"]
+    assert [warning.code for warning in dataset.warnings] == ["labels_without_photos"]
 
 
 @pytest.mark.parametrize(
@@ -265,7 +267,7 @@ def test_voc_as_people_save_it(load):
     text = as_voc([("\r\n chat é ", BOX, part), ("dog", ["80.0", 20, 120, 30], "<difficult>1</difficult>")], (0, 0))
     dataset = load({"Annotations/a.XML": f"\ufeff{text}", "JPEGImages/a.jpg": None, "JPEGImages/b.jpg": None}, ".")
     assert objects_of(dataset) == {"a.jpg": [("chat é", BOX)], "b.jpg": []}
-    assert [(one.category, one.box) for one in dataset.images[0].difficult] == [("dog", BOX)]
+    assert [(item.category, item.box) for item in dataset.images[0].difficult] == [("dog", BOX)]
     assert (dataset.images[0].width, [image.file_name for image in dataset.unlabeled]) == (200, ["b.jpg"])
 
 
@@ -295,7 +297,7 @@ def test_a_voc_split_is_what_its_image_set_lists(load, listing, path):
     dataset = load(files | {"voc/ImageSets/Main/test.txt": listing}, path, split="test")
     assert list(objects_of(dataset)) == ["a.1.jpg", "c d.jpg"]
     whole = load({}, path)
-    assert (len(whole.images), [one.code for one in whole.warnings]) == (3, ["all_splits"])
+    assert (len(whole.images), [warning.code for warning in whole.warnings]) == (3, ["all_splits"])
 
 
 @pytest.mark.parametrize(
@@ -340,8 +342,10 @@ def test_a_coco_photo_that_could_be_another_is_refused(load, names, photos):
 
 @pytest.mark.parametrize("suffix", ["jpg", "png", "tif", "webp"])
 def test_a_turned_photo_is_measured_upright(tmp_path, suffix):
-    (exif := Image.Exif())[0x0112] = 8
-    Image.new("RGB", (20, 10)).save(path := tmp_path / f"a.{suffix}", exif=exif)
+    exif = Image.Exif()
+    exif[0x0112] = 8
+    path = tmp_path / f"a.{suffix}"
+    Image.new("RGB", (20, 10)).save(path, exif=exif)
     assert measure_image(path) == open_image(path).size[::-1]
 
 
@@ -361,14 +365,14 @@ def test_heads_find_their_images(load, tmp_path):
 
 
 def pair(load, labels, categories, used=None, flags=()):
-    table = one_box() | {"categories": [{"id": str(5 * at), "name": name} for at, name in enumerate(categories)]}
+    table = one_box() | {"categories": [{"id": str(5 * index), "name": name} for index, name in enumerate(categories)]}
     box = table["annotations"][0]
-    table["annotations"] = [box | {"category_id": 5 * at} for at in used or range(len(categories))]
+    table["annotations"] = [box | {"category_id": 5 * index} for index in used or range(len(categories))]
     spec = labels if isinstance(labels, dict) else BOXES | {"num_classes": len(labels), "labels": list(labels)}
     dataset = load({"coco.json": table})
     with naming_flags():
         classes = pair_classes(Detector(**spec).spec, dataset, parse_pairs(flags, dataset))
-    return [classes.class_of.get(5 * at) for at in range(len(categories))], classes.rule, bool(classes.warnings)
+    return [classes.class_of.get(5 * index) for index in range(len(categories))], classes.rule, bool(classes.warnings)
 
 
 DARKNET = ["motorbike", "aeroplane", "sofa", "pottedplant", "diningtable", "tvmonitor"]

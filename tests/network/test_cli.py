@@ -44,7 +44,8 @@ def test_json_is_the_routes_answer_in_process_and_through_a_server(boxwright, ht
 
 def test_inspect_prints_a_spec_that_detect_takes(boxwright, tmp_path, http):
     output = np.zeros((1, 84, 2100), np.float32)
-    output[0, :4], output[0, 4 + 15, 7] = 0.25, 0.875
+    output[0, :4] = 0.25
+    output[0, 4 + 15, 7] = 0.875
     np.savez(tmp_path / "heads.npz", output)
     printed = boxwright("inspect heads.npz")
     assert "1. yolov8_decoded, 80 classes" in printed
@@ -87,7 +88,8 @@ def test_an_empty_detectors_file_has_no_names(boxwright, tmp_path):
 
 def test_the_drawing_frames_the_box_on_the_upright_photo(boxwright, tmp_path):
     codes, logits = (np.zeros_like(head) for head in ssd_heads(1))
-    logits[0, :, 0], logits[0, 3, 1] = 5, 9
+    logits[0, :, 0] = 5
+    logits[0, 3, 1] = 9
     np.savez(tmp_path / "heads.npz", codes, logits)
     (tmp_path / "spec.json").write_text(json.dumps(SSD))
     exif = Image.Exif()

@@ -21,7 +21,9 @@ HOSTILE = "<script>alert(1)</script>\"'&amp;[bold]$worst 自行车"
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.tags, self.links, self.text = set(), [], ""
+        self.tags = set()
+        self.links = []
+        self.text = ""
         self.feed(path.read_text("utf-8"))
 
     def handle_starttag(self, tag, attributes):
@@ -38,7 +40,8 @@ def lay_out(tmp_path):
         (tmp_path / "coco.json").write_text(json.dumps(dataset, ensure_ascii=False), "utf-8-sig")
         (tmp_path / "spec.json").write_text(json.dumps(spec))
         for name, arrays in dict(heads).items():
-            (path := tmp_path / "heads" / f"{name}.npz").parent.mkdir(parents=True, exist_ok=True)
+            path = tmp_path / "heads" / f"{name}.npz"
+            path.parent.mkdir(parents=True, exist_ok=True)
             np.savez(path, *arrays)
         return tmp_path / "coco.json"
 
@@ -47,8 +50,10 @@ def lay_out(tmp_path):
 
 def one_box(file_names=("0.jpg",), bbox=(5, 5, 40, 40), categories=("a", "b", "c")):
     return {
-        "images": [{"id": at, "file_name": name, "height": 64, "width": 96} for at, name in enumerate(file_names)],
-        "categories": [{"id": 10 * at, "name": name} for at, name in enumerate(categories)],
+        "images": [
+            {"id": index, "file_name": name, "height": 64, "width": 96} for index, name in enumerate(file_names)
+        ],
+        "categories": [{"id": 10 * index, "name": name} for index, name in enumerate(categories)],
         "annotations": [{"image_id": 0, "category_id": 10.0, "bbox": bbox}],
     }
 
@@ -56,7 +61,8 @@ def one_box(file_names=("0.jpg",), bbox=(5, 5, 40, 40), categories=("a", "b", "c
 def test_it_has_the_figures_of_pycocotools_in_process_and_through_a_server(boxwright, lay_out, url):
     random = np.random.default_rng(0)
     heads, truths = zip(*(random_scene(random) for _ in range(23)), strict=True)
-    lay_out(dataset := as_coco(truths, GAPS), {at: [head] for at, head in enumerate(heads[:20])})
+    dataset = as_coco(truths, GAPS)
+    lay_out(dataset, {index: [head] for index, head in enumerate(heads[:20])})
     judge = judged(dataset, [Detector(**BOXES).detect(head, score_threshold=0.001)[0] for head in heads[:20]], GAPS)
     got = json.loads(boxwright(EVAL, "--json"))
     assert [got[name] for name in AVERAGES] == pytest.approx(judge.stats[list(AVERAGES.values())])
@@ -83,7 +89,10 @@ def test_names_stay_text_and_the_report_needs_no_other_file(boxwright, lay_out, 
 def test_a_box_outside_its_image_costs_only_that_images_loss(boxwright, lay_out):
     lay_out(one_box(["0.jpg", "1.jpg"], bbox=[500, 5, 40, 40]), {0: yolo_heads(1), 1: yolo_heads(1)}, YOLO)
     got = json.loads(boxwright(EVAL, "--json"))
-    assert [(one["name"], one["loss"] is None) for one in got["worst_images"]] == [("1.jpg", False), ("0.jpg", True)]
+    assert [(image["name"], image["loss"] is None) for image in got["worst_images"]] == [
+        ("1.jpg", False),
+        ("0.jpg", True),
+    ]
     assert got["warnings"][0]["message"].startswith("heads/0.npz: A ground-truth box is mostly outside")
 
 
@@ -102,16 +111,18 @@ def figures_of(boxwright, line=EVAL, *more):
 
 
 def test_the_same_boxes_have_the_same_ap_from_every_kind_of_label_and_source(boxwright, lay_out, tmp_path):
-    random, spec = np.random.default_rng(1), BOXES | {"labels": [f"Kind_{one}" for one in GAPS]}
+    random = np.random.default_rng(1)
+    spec = BOXES | {"labels": [f"Kind_{category_id}" for category_id in GAPS]}
     heads, truths = zip(*(random_scene(random) for _ in range(12)), strict=True)
     truths = [truth | {"crowd": truth["crowd"] & False} for truth in truths]
-    lay_out(dataset := as_coco(truths, GAPS), {at: [head] for at, head in enumerate(heads)}, spec)
+    dataset = as_coco(truths, GAPS)
+    lay_out(dataset, {index: [head] for index, head in enumerate(heads)}, spec)
     results = [Detector(**BOXES).detect(head, score_threshold=0.001)[0] for head in heads]
     wanted = judged(dataset, results, GAPS).stats[0]
     save_as_yolo(tmp_path, truths)
-    save_as_voc(tmp_path / "voc", truths, [f"kind {one}" for one in GAPS])
+    save_as_voc(tmp_path / "voc", truths, [f"kind {category_id}" for category_id in GAPS])
     for labels, ids in (("coco.json", GAPS), ("labels", None), ("voc", None)):
-        records = [record for at, found in enumerate(results) for record in found.to_coco(at, ids)]
+        records = [record for index, found in enumerate(results) for record in found.to_coco(index, ids)]
         (tmp_path / "results.json").write_text(json.dumps(records))
         for source in ("heads", "results.json"):
             got, codes = figures_of(
@@ -130,12 +141,12 @@ def test_how_categories_are_written_does_not_change_the_ap(boxwright, lay_out, l
     random = np.random.default_rng(4)
     heads, truths = zip(*(random_scene(random) for _ in range(10)), strict=True)
     wanted = judged(as_coco(truths), [Detector(**BOXES).detect(head, score_threshold=0.001)[0] for head in heads])
-    categories = [{"id": one, "name": name} for one, name in zip(ids, names, strict=True)]
-    files = {at: [head] for at, head in enumerate(heads)}
+    categories = [{"id": category_id, "name": name} for category_id, name in zip(ids, names, strict=True)]
+    files = {index: [head] for index, head in enumerate(heads)}
     lay_out(as_coco(truths, ids) | {"categories": categories}, files, BOXES | {"labels": labels})
     got, codes = figures_of(boxwright)
     assert (got["AP"], codes) == (pytest.approx(wanted.stats[0]), [])
-    assert {one["category_id"]: one["class_id"] for one in got["pairing"]["pairs"]} == dict(
+    assert {pair["category_id"]: pair["class_id"] for pair in got["pairing"]["pairs"]} == dict(
         zip(map(int, ids), range(3), strict=True)
     )
 
@@ -152,18 +163,25 @@ def test_the_cap_follows_the_flag_and_says_when_it_costs_recall(boxwright, lay_o
 
 @pytest.mark.parametrize("least", [None, 0.6])
 def test_the_printed_options_do_what_is_promised_under_the_specs_own_nms(boxwright, lay_out, tmp_path, least):
-    random, own = np.random.default_rng(2), {"iou_threshold": 0.2, "class_thresholds": {"a": 0.99}}
-    spec = BOXES | {"family": "table", "columns": [["box", "score", "class_id"]], "labels": list("abc"), "options": own}
+    random = np.random.default_rng(2)
+    spec_options = {"iou_threshold": 0.2, "class_thresholds": {"a": 0.99}}
+    spec = BOXES | {
+        "family": "table",
+        "columns": [["box", "score", "class_id"]],
+        "labels": list("abc"),
+        "options": spec_options,
+    }
     heads, truths = zip(*(random_scene(random) for _ in range(20)), strict=True)
-    dataset = as_coco(truths) | {"categories": [{"id": at, "name": name} for at, name in enumerate("ABC")]}
-    lay_out(dataset, {at: [head] for at, head in enumerate(heads)}, spec)
+    dataset = as_coco(truths) | {"categories": [{"id": index, "name": name} for index, name in enumerate("ABC")]}
+    lay_out(dataset, {index: [head] for index, head in enumerate(heads)}, spec)
     printed = boxwright(EVAL, *(["--min-precision", str(least)] if least else []))
     options = json.loads(f"{{{printed.splitlines()[-1]}}}")["options"]
     assert options["iou_threshold"] == 0.2
 
     def count(options, class_id):
         """The hits, the false positives and the objects."""
-        detector, rows = Detector(**spec | {"options": options | {"classes": [class_id]}}), []
+        detector = Detector(**spec | {"options": options | {"classes": [class_id]}})
+        rows = []
         for head, truth in zip(heads, truths, strict=True):
             (found,) = detector.evaluate(head, truth=[truth], return_loss=False)
             rows.append(
@@ -176,11 +194,11 @@ def test_the_printed_options_do_what_is_promised_under_the_specs_own_nms(boxwrig
         return tuple(np.sum(rows, axis=0))
 
     for class_id in range(3):
-        tried = [count({"iou_threshold": 0.2, "score_threshold": at / 32}, class_id) for at in range(32, 0, -1)]
+        tried = [count({"iou_threshold": 0.2, "score_threshold": index / 32}, class_id) for index in range(32, 0, -1)]
         if least:
-            wanted = [one for one in tried if one[0] and one[0] / sum(one[:2]) >= least][-1]
+            wanted = [counts for counts in tried if counts[0] and counts[0] / sum(counts[:2]) >= least][-1]
         else:
-            wanted = max(tried, key=lambda one: one[0] / sum(one))
+            wanted = max(tried, key=lambda counts: counts[0] / sum(counts))
         assert count(options, class_id) == wanted
 
 
@@ -188,12 +206,12 @@ def test_a_baseline_shows_what_was_lost_and_where(boxwright, lay_out, tmp_path):
     truth = {"boxes": np.array([[0, 0, 50, 50], [99, 99, 150, 150]]), "class_ids": np.arange(2), "crowd": np.zeros(2)}
     right, wrong = (np.c_[truth["boxes"], [0.9, 0.8], [0, class_id]] for class_id in (1, 2))
     lay_out(as_coco([truth] * 3), {0: [head_of(right)], 1: [head_of(wrong)]})
-    records = [one for at in range(3) for one in Detector(**BOXES).detect(head_of(right))[0].to_coco(at)]
+    records = [record for index in range(3) for record in Detector(**BOXES).detect(head_of(right))[0].to_coco(index)]
     (tmp_path / "old.json").write_text(json.dumps(records))
     got, _ = figures_of(boxwright, EVAL, "--baseline", "old.json", "--report", "out.html")
     change = got["change"]
     assert (got["baseline"]["AP"], got["baseline"]["images"], change["AP"]) == (1, 2, pytest.approx(-25 / 101))
-    assert [(one["label"], one["change"]) for one in change["classes"]] == [
+    assert [(entry["label"], entry["change"]) for entry in change["classes"]] == [
         ("kind 1", pytest.approx(-50 / 101)),
         ("kind 0", 0),
     ]
@@ -218,13 +236,14 @@ def test_a_model_and_a_data_yaml_are_enough(boxwright, tmp_path, batch):
 
 def test_results_that_lack_images_or_mistake_classes_are_warned_of(boxwright, lay_out, tmp_path):
     lay_out(as_coco([{"boxes": np.array([[0, 0, 9, 9]]), "class_ids": np.zeros(1, int), "crowd": np.zeros(1)}] * 12))
-    line, path = "eval results.json --annotations coco.json", tmp_path / "results.json"
-    records = [{"image_id": str(at), "category_id": 0, "bbox": [0, 0, 9, 9], "score": 0.5} for at in range(6)]
+    line = "eval results.json --annotations coco.json"
+    path = tmp_path / "results.json"
+    records = [{"image_id": str(index), "category_id": 0, "bbox": [0, 0, 9, 9], "score": 0.5} for index in range(6)]
     path.write_text(json.dumps(records))
     for more, ap, wanted in (([], 51 / 101, ["absent_images"]), (["--skip-absent"], 1, [])):
         got, codes = figures_of(boxwright, line, *more)
         assert (got["AP"], codes) == (pytest.approx(ap), wanted)
-    path.write_text(json.dumps([one | {"category_id": 1} for one in records]))
+    path.write_text(json.dumps([record | {"category_id": 1} for record in records]))
     assert figures_of(boxwright, line, "--skip-absent", "--category-ids", "annotations")[1] == ["classes_differ"]
     for change, words in (
         ({"image_id": 99}, "image_id 99: the annotations have no image"),
@@ -243,28 +262,33 @@ def test_rotated_boxes_are_refused(boxwright, lay_out):
 
 @pytest.mark.parametrize(("kind", "iou_type"), [("masks", "segm"), ("keypoints", "keypoints")])
 def test_masks_and_key_points_have_the_ap_of_pycocotools(boxwright, lay_out, tmp_path, kind, iou_type):
-    random, extra = np.random.default_rng(3), {"mask_channels": 1} if kind == "masks" else {"keypoint_shape": [17, 3]}
-    scenes, heads = [random_scene(random) for _ in range(10)], {}
-    dataset, spread = as_coco([truth for _, truth in scenes]), random.random((17, 2))
-    for at, (head, _) in enumerate(scenes):
+    random = np.random.default_rng(3)
+    extra = {"mask_channels": 1} if kind == "masks" else {"keypoint_shape": [17, 3]}
+    scenes = [random_scene(random) for _ in range(10)]
+    heads = {}
+    dataset = as_coco([truth for _, truth in scenes])
+    spread = random.random((17, 2))
+    for index, (head, _) in enumerate(scenes):
         points = head[0, :, None, :2] + spread * (head[0, :, None, 2:4] - head[0, :, None, :2])
         points = np.dstack([points, np.ones(points.shape[:2])]).reshape(1, -1, 51)
         prototypes = random.normal(1, 1, (1, 1, 64, 64))
-        heads[at] = (
+        heads[index] = (
             [np.dstack([head, points[..., 2:3]]), prototypes] if kind == "masks" else [np.dstack([head, points])]
         )
-    for one in dataset["annotations"]:
-        x, y, width, height = one["bbox"]
-        one["segmentation"] = [[x, y, x + width, y, x + width, y + height, x + 4, y + height]]
-        if one["iscrowd"]:
-            one["segmentation"] = {"size": [256, 256], "counts": [256 * x, 256 * width, 256 * (256 - x - width)]}
+    for annotation in dataset["annotations"]:
+        x, y, width, height = annotation["bbox"]
+        annotation["segmentation"] = [[x, y, x + width, y, x + width, y + height, x + 4, y + height]]
+        if annotation["iscrowd"]:
+            annotation["segmentation"] = {"size": [256, 256], "counts": [256 * x, 256 * width, 256 * (256 - x - width)]}
         seen = random.choice([0, 2], 17) * (random.random() < 0.8)
-        one["keypoints"] = np.c_[[x, y] + spread * [width, height], seen].ravel().tolist()
-        one["num_keypoints"] = int(np.count_nonzero(seen))
+        annotation["keypoints"] = np.c_[[x, y] + spread * [width, height], seen].ravel().tolist()
+        annotation["num_keypoints"] = int(np.count_nonzero(seen))
     lay_out(dataset, heads, BOXES | extra)
-    results = [Detector(**BOXES | extra).detect(own, score_threshold=0.001)[0] for own in heads.values()]
+    results = [
+        Detector(**BOXES | extra).detect(image_heads, score_threshold=0.001)[0] for image_heads in heads.values()
+    ]
     (tmp_path / "results.json").write_text(
-        json.dumps([one for at, own in enumerate(results) for one in own.to_coco(at)])
+        json.dumps([record for index, found in enumerate(results) for record in found.to_coco(index)])
     )
     wanted = judged(dataset, results, iou_type=iou_type).stats[:3]
     assert 0.05 < wanted[0] < 0.95

@@ -28,18 +28,19 @@ def _dataset(tmp_path, monkeypatch):
     bbox = [x1, y1, x2 - x1, y2 - y1]
     table = {
         "images": [
-            {"id": at, "file_name": f"{at}.png", "height": photo.height, "width": photo.width} for at in range(3)
+            {"id": index, "file_name": f"{index}.png", "height": photo.height, "width": photo.width}
+            for index in range(3)
         ],
         "categories": [{"id": 0, "name": NAMES[1]}],
-        "annotations": [{"image_id": at, "category_id": 0, "bbox": bbox} for at in range(3)],
+        "annotations": [{"image_id": index, "category_id": 0, "bbox": bbox} for index in range(3)],
     }
     write("coco.json", table)
-    write("results.json", [one | {"score": 0.9} for one in table["annotations"]])
+    write("results.json", [annotation | {"score": 0.9} for annotation in table["annotations"]])
     write("spec.json", BOXES | {"labels": "names.html", "input_size": {"height": photo.height, "width": photo.width}})
     write("names.html", f"{NAMES[1]}\nb\nc")
-    for at in range(3):
-        write(f"Annotations/{at}.xml", as_voc([(NAMES[1], RED_SQUARE)], photo.size))
-        write(f"heads/{at}.npz", head_of([[*RED_SQUARE, 0.9, 0]]))
+    for index in range(3):
+        write(f"Annotations/{index}.xml", as_voc([(NAMES[1], RED_SQUARE)], photo.size))
+        write(f"heads/{index}.npz", head_of([[*RED_SQUARE, 0.9, 0]]))
 
 
 @pytest.mark.parametrize("link", [None, os.symlink, os.link])

@@ -23,13 +23,19 @@ def _in_a_new_folder(tmp_path, monkeypatch):
 
 def place(classes):
     """Return the photo's number, the class and the bbox of each object. No two photos have one in the same place."""
-    return [(photo, one, [80 * at, 40 * photo, 50, 30]) for photo in range(1, 5) for at, one in enumerate(classes)]
+    return [
+        (photo, class_id, [80 * index, 40 * photo, 50, 30])
+        for photo in range(1, 5)
+        for index, class_id in enumerate(classes)
+    ]
 
 
 def save_yolo(objects, names=NAMES):
     for photo in {photo for photo, _, _ in objects}:
         rows = [
-            (one, *np.divide([x + w / 2, y + h / 2, w, h], SIDE)) for at, one, (x, y, w, h) in objects if at == photo
+            (class_id, *np.divide([x + w / 2, y + h / 2, w, h], SIDE))
+            for owner, class_id, (x, y, w, h) in objects
+            if owner == photo
         ]
         write(f"labels/val/{photo:04}.txt", "\n".join(" ".join(map(str, row)) for row in rows))
         write(f"images/val/{photo:04}.png", Image.new("L", (SIDE, SIDE)))
@@ -39,29 +45,33 @@ def save_yolo(objects, names=NAMES):
 def as_coco_file(objects, category_ids=(1, 2, 3), image_ids=(14, 13, 12, 11), names=NAMES):
     return {
         "images": [
-            {"id": one, "file_name": f"val/{at:04}.png", "height": SIDE, "width": SIDE}
-            for at, one in enumerate(image_ids, 1)
+            {"id": image_id, "file_name": f"val/{index:04}.png", "height": SIDE, "width": SIDE}
+            for index, image_id in enumerate(image_ids, 1)
         ],
-        "categories": [{"id": one, "name": name} for one, name in zip(category_ids, names, strict=True)],
+        "categories": [
+            {"id": category_id, "name": name} for category_id, name in zip(category_ids, names, strict=True)
+        ],
         "annotations": [
-            {"id": at, "image_id": image_ids[photo - 1], "category_id": category_ids[one], "bbox": bbox}
-            for at, (photo, one, bbox) in enumerate(objects, 1)
+            {"id": index, "image_id": image_ids[photo - 1], "category_id": category_ids[class_id], "bbox": bbox}
+            for index, (photo, class_id, bbox) in enumerate(objects, 1)
         ],
     }
 
 
 def save_voc(objects):
     for photo in range(1, 5):
-        own = [(NAMES[one], [x, y, x + w, y + h]) for at, one, (x, y, w, h) in objects if at == photo]
-        write(f"voc/{photo:04}.xml", as_voc(own))
+        image_objects = [
+            (NAMES[class_id], [x, y, x + w, y + h]) for owner, class_id, (x, y, w, h) in objects if owner == photo
+        ]
+        write(f"voc/{photo:04}.xml", as_voc(image_objects))
 
 
 def save_predictions(objects, category_ids=range(1, 81), *, has_file_names=True):
     """As Ultralytics 8.4.190 writes them: `{"image_id": 7, "file_name": "0007.jpg", "category_id": 1, ...}`."""
     results = [
-        {"image_id": photo, "category_id": category_ids[one], "bbox": bbox, "score": 0.9}
+        {"image_id": photo, "category_id": category_ids[class_id], "bbox": bbox, "score": 0.9}
         | ({"file_name": f"{photo:04}.png"} if has_file_names else {})
-        for photo, one, bbox in objects
+        for photo, class_id, bbox in objects
     ]
     write("p.json", results)
 
@@ -152,7 +162,7 @@ def test_names_that_voc_lacks_are_never_passed_over():
 
 def test_results_that_hold_corners_are_refused():
     objects = [(photo, 0, [30, 20 * photo, 40, 30]) for photo in range(1, 5)]
-    save_predictions([(photo, one, [x, y, x + w, y + h]) for photo, one, (x, y, w, h) in objects])
+    save_predictions([(photo, class_id, [x, y, x + w, y + h]) for photo, class_id, (x, y, w, h) in objects])
     with pytest.raises(BadArgumentError, match="hold corners: as corners they land on 4 objects"):
         ap_of(f"p.json --annotations {save_yolo(objects)}")
 
@@ -172,7 +182,10 @@ def ask_pycocotools(table, results, cap=100):
 
     with contextlib.redirect_stdout(io.StringIO()):
         truth = COCO()
-        extras = [{"iscrowd": 0, "area": one["bbox"][2] * one["bbox"][3]} | one for one in table["annotations"]]
+        extras = [
+            {"iscrowd": 0, "area": annotation["bbox"][2] * annotation["bbox"][3]} | annotation
+            for annotation in table["annotations"]
+        ]
         truth.dataset = table | {"annotations": extras, "info": {}}
         truth.createIndex()
         judge = COCOeval(truth, truth.loadRes(results), "bbox")
@@ -189,25 +202,27 @@ def test_ious_on_thresholds_close_scores_and_crowded_images_score_as_in_pycocoto
     """Shifts of 4 and 12 give a box 36 wide IoUs of 0.8 and 0.5, and the last bit of a width decides each."""
     random = np.random.default_rng(count)
     corners = random.uniform(15, 200, (4 * count, 2)).round(2).tolist()
-    objects = [(at % 4 + 1, at % 7 // 6, [x, y, 36, 32]) for at, (x, y) in enumerate(corners)]
+    objects = [(index % 4 + 1, index % 7 // 6, [x, y, 36, 32]) for index, (x, y) in enumerate(corners)]
     table = as_coco_file(objects, image_ids=(11, 12, 13, 14))
     results = [
         {
             "image_id": 10 + photo,
-            "category_id": one + 1,
+            "category_id": class_id + 1,
             "bbox": [round(x - random.choice([4, 12]), 2), y, w, h],
             "score": 0.9 + random.uniform(0, 1e-8),
         }
-        for photo, one, (x, y, w, h) in objects
+        for photo, class_id, (x, y, w, h) in objects
     ]
     figures = run_eval(f"{write('r.json', results)} --annotations {write('coco.json', table)} --json").figures
-    wanted = [None if one < 0 else pytest.approx(one, abs=1e-12) for one in ask_pycocotools(table, results, cap)]
+    wanted = [
+        None if figure < 0 else pytest.approx(figure, abs=1e-12) for figure in ask_pycocotools(table, results, cap)
+    ]
     assert [figures[name] for name in AVERAGES] == wanted
     assert figures["max_detections"] == cap
 
 
 def test_the_raised_cap_holds_for_heads_and_a_baseline_and_is_said():
-    bboxes = [[12 * (at % 20), 12 * (at // 20), 9, 9] for at in range(400)]
+    bboxes = [[12 * (index % 20), 12 * (index // 20), 9, 9] for index in range(400)]
     objects = [(1, 0, bbox) for bbox in bboxes]
     save_predictions(objects)
     write("heads/0001.npz", head_of([[x, y, x + w, y + h, 0.9, 0] for x, y, w, h in bboxes]))
@@ -218,10 +233,10 @@ def test_the_raised_cap_holds_for_heads_and_a_baseline_and_is_said():
     assert "The cap is 800 detections." in " ".join(run_eval(line).stdout.split())
 
 
-def iou(one, other):
-    width = max(min(one[2], other[2]) - max(one[0], other[0]), 0)
-    height = max(min(one[3], other[3]) - max(one[1], other[1]), 0)
-    areas = sum((box[2] - box[0]) * (box[3] - box[1]) for box in (one, other))
+def iou(box, other):
+    width = max(min(box[2], other[2]) - max(box[0], other[0]), 0)
+    height = max(min(box[3], other[3]) - max(box[1], other[1]), 0)
+    areas = sum((corners[2] - corners[0]) * (corners[3] - corners[1]) for corners in (box, other))
     return width * height / (areas - width * height)
 
 
@@ -229,10 +244,10 @@ def judge_slowly(truths, detections, min_iou):
     """Return whether each detection that counts is true, best first."""
     taken = set()
     verdicts = []
-    for photo, box, _ in sorted(detections, key=lambda one: -one[2]):
-        near = [(iou(box, true), at, hard) for at, (own, true, hard) in enumerate(truths) if own == photo]
-        near = [one for one in near if one[0] >= min_iou]
-        free = [one for one in near if not one[2] and one[1] not in taken]
+    for photo, box, _ in sorted(detections, key=lambda detection: -detection[2]):
+        near = [(iou(box, true), index, hard) for index, (owner, true, hard) in enumerate(truths) if owner == photo]
+        near = [candidate for candidate in near if candidate[0] >= min_iou]
+        free = [candidate for candidate in near if not candidate[2] and candidate[1] not in taken]
         if free:
             taken.add(max(free)[1])
         if free or not any(hard for _, _, hard in near):
@@ -252,8 +267,10 @@ def test_difficult_boxes_score_as_in_a_slow_version(seed):
             truths.append((photo, box.tolist(), random.random() < 0.4))
             guesses = [*(box + random.normal(0, 4, (random.integers(4), 4))), np.r_[corner + 2, corner + 12]]
             detections += [(photo, guess.tolist(), random.random()) for guess in guesses]
-        own = [("cat", box, f"<difficult>{hard:d}</difficult>") for at, box, hard in truths if at == photo]
-        write(f"voc/{photo}.xml", as_voc(own))
+        image_objects = [
+            ("cat", box, f"<difficult>{hard:d}</difficult>") for owner, box, hard in truths if owner == photo
+        ]
+        write(f"voc/{photo}.xml", as_voc(image_objects))
     results = [
         {"image_id": photo, "category_id": "cat", "bbox": [x1, y1, x2 - x1, y2 - y1], "score": score}
         for photo, (x1, y1, x2, y2), score in detections
@@ -287,7 +304,9 @@ def test_results_and_heads_outside_a_voc_split_do_not_count():
 def test_classes_paired_by_numbers_alone_are_refused_if_the_run_shows_them_swapped():
     objects = place([0, 1, 2])
     for photo in range(1, 5):
-        rows = [[x, y, x + w, y + h, 0.9, (one + 1) % 3] for at, one, (x, y, w, h) in objects if at == photo]
+        rows = [
+            [x, y, x + w, y + h, 0.9, (class_id + 1) % 3] for owner, class_id, (x, y, w, h) in objects if owner == photo
+        ]
         write(f"heads/{photo:04}.npz", head_of(rows))
     line = f"heads --annotations {save_yolo(objects)} --detector {write('spec.json', BOXES)}"
     with pytest.raises(BadArgumentError, match=r"cannot be paired in order of id\. .* --pair nut=1"):

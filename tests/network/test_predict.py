@@ -28,7 +28,9 @@ def boxes_by_file(printed):
 @pytest.mark.parametrize("batch", [1, 3, "N"])
 def test_a_folder_as_people_keep_it(boxwright, tmp_path, batch):
     save_finder(tmp_path / "best.onnx", batch=batch)
-    photo, folder, exif = paint_photo(), tmp_path / "photos", Image.Exif()
+    photo = paint_photo()
+    folder = tmp_path / "photos"
+    exif = Image.Exif()
     exif[0x0112] = 6
     photo.transpose(Image.Transpose.ROTATE_90).save(folder / "more/a.JPG", exif=exif, quality=99)
     photo.convert("RGBA").save(folder / "写真 1.png")
