@@ -77,9 +77,8 @@ class Module:
         if len(arguments) != len(sizes):
             raise LaunchError(f"{name} takes {len(sizes)} arguments, not {len(arguments)}")
         taken = []
-        for index, (argument, size, wanted) in enumerate(
-            zip(arguments, sizes, describe().decode().split(), strict=True)
-        ):
+        types = describe().decode().split()
+        for index, (argument, size, wanted) in enumerate(zip(arguments, sizes, types, strict=True)):
             given, data = _encode(argument)
             if len(data) != size or given != wanted:
                 raise LaunchError(f"{name}: argument {index} is {given}, but the kernel takes {wanted} in {size} bytes")
