@@ -81,6 +81,7 @@ acceptance: .venv/.with-dev
 bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
 	$(BIN)/python -m benchmarks.threads $(HEADS)
+	$(BIN)/python -m benchmarks.thresholds $(HEADS)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks.network $(HEADS)
 	$(BIN)/python -m benchmarks.eval_memory $(HEADS)
 
