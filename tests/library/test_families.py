@@ -183,7 +183,7 @@ def test_a_frame_may_have_no_rows(backend, nothing):
 def test_one_detector_takes_any_number_of_rows_but_not_a_square():
     detector = flat("yolov8_decoded")
     for rows in (2, 9, 2):
-        assert len(detector.detect([np.full((1, 7, rows), 0.5)], nms="none")[0]) == rows
+        assert len(detector.detect([np.ones((1, 7, rows))], nms="none")[0]) == rows
     with pytest.raises(BadShapeError, match=r"fits both layouts. Set layout to 'channels_first' or 'channels_last'\."):
         detector.detect([np.full((1, 7, 7), 0.5)])
 

@@ -45,7 +45,7 @@ def test_outputs_by_name_or_alone(tmp_path):
     with np.load(tmp_path / "heads.npz") as saved:
         for named in (saved, OrderedDict(scores=heads[1], boxes=heads[0])):
             assert_same_detections(detector.detect(named), detector.detect(heads))
-    output = np.arange(14).reshape(1, 2, 7)
+    output = np.array([[[80, 96, 112, 128, 4, 5, 6], [320, 400, 80, 96, 11, 12, 13]]])
     detector = Detector(preset="yolov8", num_classes=3)
     real = np.float32(output / 16)
     for alone in (real, exposing(real, "__array__"), Quantized(output, 1 / 16)):

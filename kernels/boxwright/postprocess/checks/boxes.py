@@ -31,15 +31,16 @@ _MIN_SIDE = 32  # In a smaller input, pixels could pass for fractions.
 
 
 def list_box_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
-    """Yield the check for decoded boxes or the one for codes, if the head has enough rows to judge by."""
+    """Yield the check for decoded boxes or the one for codes. Codes can be judged only if there are many."""
     layout = plan.layout
     span = layout.levels[0].box
     head = plan.heads[span.head]
-    if head.count_rows(arrays[span.head]) < MIN_ROWS and not plan.whole_table:
-        return
-    if not layout.priors:
-        yield _DecodedBoxes(plan, arrays[span.head]).check
-    elif layout.coding in (Coding.OFFSET_EXP, Coding.DISTANCES) and span.length == 4 and not head.shape.anchors:
+    rows = head.count_rows(arrays[span.head])
+    has_many_rows = rows >= MIN_ROWS or plan.whole_table is not None
+    has_plain_codes = layout.coding in (Coding.OFFSET_EXP, Coding.DISTANCES) and span.length == 4
+    if rows and not layout.priors:
+        yield _DecodedBoxes(plan, arrays[span.head], has_many_rows=has_many_rows).check
+    elif has_many_rows and has_plain_codes and not head.shape.anchors:
         yield _Codes(plan, arrays[span.head]).check
 
 
@@ -78,8 +79,9 @@ class _Boxes:
 
 
 class _DecodedBoxes(_Boxes):
-    def __init__(self, plan: Plan, array: Stored) -> None:
+    def __init__(self, plan: Plan, array: Stored, *, has_many_rows: bool) -> None:
         super().__init__(plan, array, 4 if plan.layout.normalized else 2)
+        self.has_many_rows = has_many_rows
         self.canvas = cast(Canvas, plan.canvas)
         self.sides = self.canvas[:2]
         self.limits = [side * _MARGIN for side in (self.sides[::-1] if self.layout.y_first else self.sides)]
@@ -112,6 +114,8 @@ class _DecodedBoxes(_Boxes):
         boxes = boxes[~is_padding]
         if not len(boxes):
             return None
+        if not self.has_many_rows:  # A few boxes could have any sizes and places, but they do show their unit.
+            return self._explain_units(array, boxes)
         return (
             self._explain_sizes(boxes)
             or self._explain_units(array, boxes)
@@ -133,7 +137,8 @@ class _DecodedBoxes(_Boxes):
         if self.layout.normalized and median > HIGH:
             message = f"{self.subject} are read as fractions of the input size, but reach {boxes.max():.3g}."
             return Finding("not_normalized", message, is_proof=bool(median > MAX_FRACTION))
-        if not self.layout.normalized and 0 < median <= 1 and self._find_largest(array) <= MAX_FRACTION:
+        may_be_fractions = not self.layout.normalized and 0 < median <= 1 and (boxes % 1).any()
+        if may_be_fractions and self._find_largest(array) <= MAX_FRACTION:
             message = f"{self.subject} are read as pixels, but all lie in about [0, 1], as fractions do."
             return Finding("already_normalized", message, is_proof=min(self.sides) >= _MIN_SIDE)
         return None

@@ -20,7 +20,7 @@ MAX_OFFSET = 16
 MAX_FRACTION = 4
 """A box in fractions of the input size may reach far outside the input, but never as far as this."""
 MIN_ROWS = 100
-"""A head with fewer rows could hold anything by chance, so its boxes are not checked."""
+"""A head with fewer rows could hold anything by chance, so only the unit of its boxes is checked."""
 
 _MAX_SAMPLED_ROWS = 256
 
