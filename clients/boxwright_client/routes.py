@@ -8,7 +8,7 @@ import hashlib
 import json
 from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import fields, replace
-from functools import wraps
+from functools import cache, wraps
 from inspect import Parameter, cleandoc, signature
 from typing import TYPE_CHECKING, Any, Concatenate, NamedTuple, ParamSpec, TypeVar, cast
 from urllib.parse import quote
@@ -276,7 +276,7 @@ def _send_filtered(call: Detect, **naming: object) -> Conversation[DetectionsRes
     """
     goes_whole = call.needs_every_row or check_heads(call.job.plan, call.job.arrays, ())
     sparse_heads = None if goes_whole else to_sparse_heads(call.job)
-    message = {field.name: getattr(call, field.name) for field in fields(call)}
+    message = {name: getattr(call, name) for name in _list_arguments(type(call))}
     message.update(naming, heads=sparse_heads or call.heads, options=call.options.given)
     response: DetectionsResponse = yield _post(type(call), message)
     if not sparse_heads:
@@ -284,6 +284,11 @@ def _send_filtered(call: Detect, **naming: object) -> Conversation[DetectionsRes
     # The server has seen only the rows that were sent, and the whole heads have cleared its doubts about those.
     warnings = tuple(warning for warning in response.warnings if warning.code not in HEAD_CODES)
     return type(response)(response.results, warnings)
+
+
+@cache
+def _list_arguments(kind: Any) -> list[str]:
+    return [field.name for field in fields(kind)]
 
 
 def _locate_detector(name: str) -> str:

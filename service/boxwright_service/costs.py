@@ -59,7 +59,7 @@ class Cost(NamedTuple):
 
 def estimate(call: Call[Any]) -> Cost:
     """Return the most that a call can cost. Every operation has its estimate in the table at the end of this file."""
-    return _ESTIMATES[type(call)](call)
+    return _ESTIMATES[call.name](call)
 
 
 def _estimate_detect(call: Detect) -> Cost:
@@ -231,16 +231,16 @@ def _count_matching_values(anchors: int, classes: int) -> int:
     return anchors * (3 * classes + 40)
 
 
-_ESTIMATES: dict[type, Callable[[Any], Cost]] = {
-    Detect: _estimate_detect,
-    Evaluate: _estimate_evaluate,
-    Inspect: _estimate_inspect,
-    Nms: _estimate_nms,
-    YoloBox: _estimate_yolo_box,
-    BoxCoder: _estimate_box_coder,
-    PriorBox: _estimate_prior_box,
-    YoloLoss: _estimate_yolo_loss,
-    YoloV3Loss: _estimate_yolov3_loss,
-    MultiboxTarget: _estimate_matching,
-    SsdLoss: _estimate_matching,
+_ESTIMATES: dict[str, Callable[[Any], Cost]] = {
+    Detect.name: _estimate_detect,
+    Evaluate.name: _estimate_evaluate,
+    Inspect.name: _estimate_inspect,
+    Nms.name: _estimate_nms,
+    YoloBox.name: _estimate_yolo_box,
+    BoxCoder.name: _estimate_box_coder,
+    PriorBox.name: _estimate_prior_box,
+    YoloLoss.name: _estimate_yolo_loss,
+    YoloV3Loss.name: _estimate_yolov3_loss,
+    MultiboxTarget.name: _estimate_matching,
+    SsdLoss.name: _estimate_matching,
 }

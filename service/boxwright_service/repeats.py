@@ -1,13 +1,12 @@
 """Parse a stream of sparse requests without checking the same things again for each.
 
 One camera's binary frames have the same header, but for how many rows were sent and where they lie. So the rest of the
-header is parsed once, and its call is used again with new rows. That saves about a tenth of such a call's time. A frame
+header is parsed once, and its call is used again with new rows. That saves 5% to 15% of such a call's time. A frame
 that is in any way unusual is left to the full parser, which also explains any fault.
 """
 
-import copy
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,6 +16,7 @@ from boxwright.core.cache import LruCache
 from boxwright.core.tensor_forms import Sparse
 from boxwright.core.tensors import Array
 from boxwright.postprocess.calls import Detect
+from boxwright.postprocess.job import Job
 from boxwright.protocol import frames
 from boxwright_service.bodies import Body
 
@@ -46,8 +46,18 @@ class _HeadForm(NamedTuple):
 class _Template(NamedTuple):
     """A call that has been parsed in full, without its rows."""
 
-    call: Detect
+    call_fields: dict[str, Any]
+    job_fields: dict[str, Any]
     forms: list[_HeadForm]
+
+
+class _RepeatedDetect(Detect):
+    """A template's call with new heads, which are checked and in the plan's order. It is not planned again."""
+
+    def __init__(self, template: _Template, heads: list[Any]) -> None:
+        vars(self).update(template.call_fields)
+        self.heads = tuple(heads)
+        self.job = Job(arrays=heads, heads=heads, **template.job_fields)
 
 
 class Repeats:
@@ -64,7 +74,7 @@ class Repeats:
         if template:
             heads = _view_heads(template.forms, placements, data)
             if heads:
-                return _with_heads(template.call, heads)
+                return _RepeatedDetect(template, heads)
         call: Detect = parse_in_full()
         if placements and not template and _can_repeat(call, key):
             self._templates.put(key, _make_template(call))
@@ -109,16 +119,10 @@ def _make_template(call: Detect) -> _Template:
         )
         for head, sparse, level in zip(plan.heads, call.job.arrays, levels, strict=True)
     ]
-    empty_heads = [Sparse(form.shape, np.empty(0), np.empty(0), form.gated_at) for form in forms]
-    return _Template(_with_heads(call, empty_heads), forms)
-
-
-def _with_heads(call: Detect, heads: list[Sparse]) -> Detect:
-    """Return a copy of a call with other heads, which have been checked and are in the plan's order."""
-    other = copy.copy(call)
-    other.heads = tuple(heads)
-    other.job = replace(call.job, arrays=heads, heads=heads)
-    return other
+    call_fields = {name: value for name, value in vars(call).items() if name not in ("heads", "job")}
+    job_names = [field.name for field in fields(Job) if field.name not in ("heads", "arrays")]
+    job_fields = {name: getattr(call.job, name) for name in job_names}
+    return _Template(call_fields, job_fields, forms)
 
 
 def _view_heads(forms: list[_HeadForm], placements: list[_Placement], data: memoryview) -> list[Sparse] | None:
