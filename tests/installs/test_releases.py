@@ -14,6 +14,8 @@ from tests.samples import YOLO
 
 RELEASES = ["55e11ec", "4bc9b76"]
 PROGRAM = ["-W", "ignore", "-m", "tests.installs.released_program"]
+RENAMED_PARAMETERS = {("boxwright.Masks.crop", "at"): "index"}
+"""No release's manual names these parameters: it passes them only by position."""
 
 
 @pytest.fixture(scope="module")
@@ -55,4 +57,5 @@ def test_a_released_program_still_works(release, url, tmp_path):
     for name, parameters in then["interface"].items():
         if name not in now["interface"] and name.rpartition(".")[2] not in manual:
             continue  # Only the names that a release's manual shows are promised.
-        assert [one for one in now["interface"][name] if one in parameters] == parameters, name
+        expected = [RENAMED_PARAMETERS.get((name, parameter), parameter) for parameter in parameters]
+        assert [parameter for parameter in now["interface"][name] if parameter in expected] == expected, name
