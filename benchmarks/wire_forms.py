@@ -14,7 +14,7 @@ from boxwright.core.tensors import Array
 from boxwright.core.validation import parse
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MEDIA_TYPE, pack_frame, unpack_frame
 from boxwright_service.v2 import HEADER_LENGTH
 
 NAME = "bench"
@@ -39,7 +39,7 @@ def wire_forms(workload: Workload, name: str = NAME) -> dict[str, Form]:
         return {"detector": name, "heads": heads, "options": OPTIONS}
 
     def binary_frame(heads: Any) -> Form:
-        return Form("/v1/detect", {"Content-Type": frames.MEDIA_TYPE}, frames.pack(message(heads)), _boxes_in_frame)
+        return Form("/v1/detect", {"Content-Type": FRAME_MEDIA_TYPE}, pack_frame(message(heads)), _boxes_in_frame)
 
     def text(convert: Callable[[Array], object]) -> Form:
         body = json.dumps(message(list(map(convert, workload.heads)))).encode()
@@ -79,7 +79,7 @@ def _triton(heads: list[Array], name: str) -> Form:
 
 
 def _boxes_in_frame(response: bytes) -> Array:
-    return parse_tensor(frames.unpack(response)["results"][0]["boxes"], "boxes")
+    return parse_tensor(unpack_frame(response)["results"][0]["boxes"], "boxes")
 
 
 def _boxes_in_json(response: bytes) -> Array:

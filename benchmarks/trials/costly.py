@@ -10,7 +10,7 @@ import numpy as np
 
 from benchmarks.wire_forms import Form
 from boxwright.core.tensors import Array, Quantized
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MEDIA_TYPE, pack_frame
 
 Requests = Iterator[tuple[str, Form]]
 
@@ -20,7 +20,7 @@ _AS_JSON = {"Accept": "application/json"}
 
 def frame(route: str, headers: dict[str, str] | None = None, /, **message: Any) -> Form:
     """Return a request to a route under /v1, with `message` as a binary frame."""
-    return Form(f"/v1/{route}", {"Content-Type": frames.MEDIA_TYPE, **(headers or {})}, frames.pack(message))
+    return Form(f"/v1/{route}", {"Content-Type": FRAME_MEDIA_TYPE, **(headers or {})}, pack_frame(message))
 
 
 def heap(*shape: int, dtype: str = "f2") -> Array:

@@ -20,7 +20,7 @@ from boxwright.core.errors import (
     UnauthorizedError,
     describe_value,
 )
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MEDIA_TYPE, FramePieces
 from boxwright.protocol.headers import CALL_ID, REQUEST_ID
 
 T = TypeVar("T")
@@ -82,7 +82,7 @@ class Exchange(Generic[T]):
 
     path: str
     parse: Callable[[bytearray], T]
-    frame: frames.Pieces | None = None
+    frame: FramePieces | None = None
 
     def result(self, body: bytes) -> T:
         """Parse the body of a success, or raise `ServerError` if it is not what this route gives."""
@@ -98,7 +98,7 @@ class Request:
     `client_headers` names the headers that the client adds to every request. If `X-Request-ID` is one, it stays.
     """
 
-    def __init__(self, path: str, frame: frames.Pieces | None, client_headers: Container[str]) -> None:
+    def __init__(self, path: str, frame: FramePieces | None, client_headers: Container[str]) -> None:
         self.path = path
         self.method = "GET" if frame is None else "POST"
         self._pieces = frame or []
@@ -107,7 +107,7 @@ class Request:
         self._id_headers = (CALL_ID,) if REQUEST_ID.lower() in client_headers else (CALL_ID, REQUEST_ID)
         self.headers = dict.fromkeys(self._id_headers, self._id)
         if frame is not None:
-            self.headers |= {"Content-Type": frames.MEDIA_TYPE, "Content-Length": str(self._size)}
+            self.headers |= {"Content-Type": FRAME_MEDIA_TYPE, "Content-Length": str(self._size)}
 
     def chunks(self) -> Iterator[bytes | memoryview]:
         """Yield the body, in as few writes as is worthwhile."""

@@ -25,7 +25,7 @@ from boxwright.operations import OPERATIONS, parse_call
 from boxwright.postprocess.calls import Call, Detect, DetectionsResponse, Heads, Nms, list_heads, may_be_stack
 from boxwright.postprocess.checks.verdict import HEAD_CODES, check_heads
 from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol import frames
+from boxwright.protocol.frames import list_frame_pieces, unpack_frame
 from boxwright.specs.families import AnySpec
 from boxwright.specs.options import OptionKeywords, merge_options
 from boxwright.specs.parsing import parse_spec, parse_spec_cached
@@ -259,7 +259,9 @@ def _get(path: str, parse_body: Callable[[bytearray], Any] = json.loads) -> Conv
 
 def _post(kind: type[Call[Any]], message: object) -> Exchange[Any]:
     """Return the exchange for arguments that have been checked."""
-    return Exchange(_PATH_OF_KIND[kind], lambda body: parse(kind.response, frames.unpack(body)), frames.pieces(message))
+    return Exchange(
+        _PATH_OF_KIND[kind], lambda body: parse(kind.response, unpack_frame(body)), list_frame_pieces(message)
+    )
 
 
 def _operate(kind: type[Call[T]], arguments: Mapping[str, Any]) -> Conversation[T]:

@@ -11,7 +11,14 @@ from typing import Any, NamedTuple
 import orjson
 
 from boxwright.core.errors import BadBodyError, BoxwrightError, OverLimitError, describe_value
-from boxwright.protocol import frames
+from boxwright.protocol.frames import (
+    FRAME_MAGIC,
+    FRAME_MEDIA_TYPE,
+    FramePieces,
+    list_frame_pieces,
+    parse_frame_header,
+    split_frame,
+)
 from boxwright.protocol.json_text import dump_json
 from boxwright_service.large_json import CutText, dump_in_pieces
 from boxwright_service.limits import MAX_JSON_DEPTH, RequestBudget, body_too_large
@@ -51,7 +58,7 @@ _ZERO_WEIGHT = re.compile(r"\s*q=0(\.0*)?\s*")
 class Response(NamedTuple):
     """The body of a success, and the headers that describe it."""
 
-    pieces: frames.Pieces
+    pieces: FramePieces
     headers: Mapping[bytes, bytes]
 
 
@@ -74,7 +81,7 @@ class Format:
         self,
         media_type: str,
         load: Callable[[Body, RequestBudget], Any],
-        dump: Callable[[object, RequestBudget], frames.Pieces],
+        dump: Callable[[object, RequestBudget], FramePieces],
     ) -> None:
         self.media_type = media_type
         self.headers = {b"content-type": media_type.encode()}
@@ -140,7 +147,7 @@ def compress(response: Response, request_headers: Headers, budget: RequestBudget
     if encoding is None:
         return response
     stream = zlib.compressobj(1, wbits=_WINDOW_BITS[encoding])
-    pieces: frames.Pieces = []
+    pieces: FramePieces = []
     for chunk in in_chunks(response.pieces):
         budget.check_time()
         pieces.append(stream.compress(chunk))
@@ -148,7 +155,7 @@ def compress(response: Response, request_headers: Headers, budget: RequestBudget
     return Response(pieces, {**response.headers, b"content-encoding": encoding.encode()})
 
 
-def in_chunks(pieces: frames.Pieces) -> Iterator[bytes]:
+def in_chunks(pieces: FramePieces) -> Iterator[bytes]:
     """Yield the pieces' bytes, about `CHUNK_BYTES` at a time."""
     chunk = b""
     for piece in pieces:
@@ -193,8 +200,8 @@ def _explain_bad_json(error: orjson.JSONDecodeError, body: Body, cut_text: CutTe
     bad_text = error.doc[error.pos : error.pos + 12]
     if bad_text.lstrip("-").startswith(("NaN", "Infinity")):
         hint = " JSON has only finite numbers; send such a tensor as base64."
-    elif body[: len(frames.MAGIC)] == frames.MAGIC:
-        hint = f" A binary frame needs the Content-Type {frames.MEDIA_TYPE}."
+    elif body[: len(FRAME_MAGIC)] == FRAME_MAGIC:
+        hint = f" A binary frame needs the Content-Type {FRAME_MEDIA_TYPE}."
     else:
         hint = ""
     if cut_text is None:
@@ -203,10 +210,10 @@ def _explain_bad_json(error: orjson.JSONDecodeError, body: Body, cut_text: CutTe
     return BadBodyError(f"The body is not JSON: {error.msg}, at byte {position:,}.{hint}")
 
 
-def _dump_json(message: object, budget: RequestBudget) -> frames.Pieces:
+def _dump_json(message: object, budget: RequestBudget) -> FramePieces:
     max_growth = budget.limits.max_answer_bytes
     is_small = budget.answer_values <= _SMALL_RESPONSE_VALUES
-    pieces: frames.Pieces = []
+    pieces: FramePieces = []
     size = 0
     for piece in [dump_json(message)] if is_small else dump_in_pieces(message):
         size += len(piece)
@@ -222,17 +229,17 @@ def _dump_json(message: object, budget: RequestBudget) -> frames.Pieces:
 
 
 def _load_binary_frame(body: Body, budget: RequestBudget) -> Any:
-    header, data = frames.split(body)
+    header, data = split_frame(body)
     if len(header) <= min(budget.limits.max_json_values, _SMALL_TEXT):
-        return frames.read_header(bytes(header), data)
-    return CutText(header, budget).load(partial(frames.read_header, data=data))
+        return parse_frame_header(bytes(header), data)
+    return CutText(header, budget).load(partial(parse_frame_header, data=data))
 
 
-def _dump_binary_frame(message: object, _: RequestBudget) -> frames.Pieces:
-    return frames.pieces(message, _dump_frame_header)
+def _dump_binary_frame(message: object, _: RequestBudget) -> FramePieces:
+    return list_frame_pieces(message, _dump_frame_header)
 
 
 _dump_frame_header = partial(orjson.dumps, option=orjson.OPT_PASSTHROUGH_DATACLASS)
 
 JSON = Format("application/json", _load_json, _dump_json)
-BINARY_FRAME = Format(frames.MEDIA_TYPE, _load_binary_frame, _dump_binary_frame)
+BINARY_FRAME = Format(FRAME_MEDIA_TYPE, _load_binary_frame, _dump_binary_frame)

@@ -17,7 +17,7 @@ from boxwright.core.tensor_forms import Sparse
 from boxwright.core.tensors import Array
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.job import Job
-from boxwright.protocol import frames
+from boxwright.protocol.frames import split_frame
 from boxwright_service.bodies import Body
 
 _CACHE_CAPACITY = 64
@@ -68,7 +68,7 @@ class Repeats:
 
     def parse(self, frame: Body, parse_in_full: Callable[[], Any]) -> Detect:
         """Return a binary frame's call, and do without `parse_in_full` if one like it has been parsed before."""
-        header, data = frames.split(frame)
+        header, data = split_frame(frame)
         key, placements = _split_header(header)
         template = self._templates.get(key)
         if template:

@@ -7,7 +7,7 @@ import pytest
 
 from boxwright import BadArgumentError, BadShapeError, Detector, NotFiniteError, Quantized
 from boxwright.core.tensor_forms import parse_tensor
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame, unpack_frame
 from tests.samples import YOLO, assert_same_detections, yolo_heads
 
 bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
@@ -29,7 +29,7 @@ FORMS = {
     "list of arrays": lambda array: list(array) if array.ndim > 1 else array,
     "base64": lambda array: described(array, base64.b64encode(array.tobytes()).decode()),
     "flat list": lambda array: described(array, array.astype(np.float32).ravel().tolist()),
-    "binary frame": lambda array: frames.unpack(frames.pack(array)),
+    "binary frame": lambda array: unpack_frame(pack_frame(array)),
 }
 
 
@@ -68,7 +68,7 @@ def test_heads_on_a_gpu_are_widened_there(cuda, put):
 
 
 def test_a_binary_frame_carries_two_bytes_a_value():
-    tensor = frames.unpack(frames.pack(HEADS[0]))
+    tensor = unpack_frame(pack_frame(HEADS[0]))
     assert (tensor["dtype"], bytes(tensor["data"])) == ("bfloat16", HEADS[0].tobytes())
 
 

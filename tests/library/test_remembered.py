@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from boxwright import BadArgumentError
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame, unpack_frame
 from boxwright.specs.parsing import parse_spec_cached
 from tests.samples import SSD, YOLO
 
 
 def received(spec):
-    return parse_spec_cached(frames.unpack(frames.pack(spec)), "detector")
+    return parse_spec_cached(unpack_frame(pack_frame(spec)), "detector")
 
 
 def test_equal_messages_share_a_spec_and_no_others_do():

@@ -11,7 +11,7 @@ from boxwright.core.tensors import stored_values
 from boxwright.core.validation import parse
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame, unpack_frame
 from tests.family_samples import FAMILIES
 from tests.samples import SSD, YOLO, assert_same_detections, ssd_heads, yolo_heads
 from tests.sparse_samples import outcome, random_case
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::boxwright.BoxwrightWarning")
 def in_sparse_form(detector, heads, options):
     """As the server receives them."""
     sparse = to_sparse_heads(parse(Detect, {"detector": detector.spec, "heads": heads, "options": options}).job)
-    return sparse and frames.unpack(frames.pack(sparse))
+    return sparse and unpack_frame(pack_frame(sparse))
 
 
 @pytest.mark.parametrize("family", FAMILIES)

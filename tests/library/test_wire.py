@@ -7,7 +7,7 @@ import pytest
 
 from boxwright import BadArgumentError, BadBodyError, BadShapeError, OverLimitError
 from boxwright.core.tensor_forms import parse_tensor
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame, unpack_frame
 
 DTYPES = ["float16", "float32", "float64", "int8", "uint8", "int16", "int32", "int64"]
 
@@ -26,7 +26,7 @@ def test_every_form_gives_the_same_array(dtype, shape):
         described | {"data": array.ravel().tolist()},
         described | {"data": base64.b64encode(array.tobytes()).decode()},
         described | {"data": base64.encodebytes(array.tobytes()).decode()},  # wrapped lines
-        frames.unpack(frames.pack({"odd": np.zeros(3, "i1"), "x": array.T.copy().T}))["x"],
+        unpack_frame(pack_frame({"odd": np.zeros(3, "i1"), "x": array.T.copy().T}))["x"],
     ]
     for form in forms:
         np.testing.assert_array_equal(parse_tensor(form, "x"), array, strict=True)
@@ -76,12 +76,12 @@ def test_bad_tensors(value, kind, words):
 
 def test_a_frame_is_laid_out_as_documented():
     header = b'{"x":{"dtype":"int16","shape":[2],"data":{"start":0,"length":4}}}'.ljust(72)
-    assert frames.pack({"x": np.array([1, 258], ">i2")}) == frame(header, b"\1\0\2\1\0\0\0\0")
+    assert pack_frame({"x": np.array([1, 258], ">i2")}) == frame(header, b"\1\0\2\1\0\0\0\0")
 
 
 def test_padding_is_optional():
     tensor = {"dtype": "float32", "shape": [1], "data": {"start": 1, "length": 4}}
-    assert parse_tensor(frames.unpack(frame(tensor, b"-" + struct.pack("<f", 1.5))), "x").tolist() == [1.5]
+    assert parse_tensor(unpack_frame(frame(tensor, b"-" + struct.pack("<f", 1.5))), "x").tolist() == [1.5]
 
 
 @pytest.mark.parametrize(
@@ -100,4 +100,4 @@ def test_padding_is_optional():
 )
 def test_bad_frames(body, words):
     with pytest.raises(BadBodyError, match=words):
-        frames.unpack(body)
+        unpack_frame(body)

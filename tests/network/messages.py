@@ -6,11 +6,11 @@ import copy
 from hypothesis import strategies as st
 
 from boxwright.operations import OPERATIONS
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MEDIA_TYPE
 
 NMS = {"boxes": [[[0, 0, 1, 1]]], "scores": [[[0.5]]]}
 EXAMPLES = {operation.name: operation.examples for operation in OPERATIONS}
-FRAME = {"Content-Type": frames.MEDIA_TYPE}
+FRAME = {"Content-Type": FRAME_MEDIA_TYPE}
 VALUES = st.recursive(
     st.sampled_from([None, True, 0, 1, -1, 4, 2**31 - 1, 2**70, 0.5, 1e-320, 1e38, 1e300, "", "ssd", "none", "\ud800"])
     | st.floats(),

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 from boxwright.postprocess.backend import NUMPY, Backend
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame
 from boxwright_client import Client
 from boxwright_service import admission
 from tests.network.conftest import cpu_server
@@ -21,7 +21,7 @@ from tests.network.messages import FRAME, NMS, assert_refused
 from tests.network.probes import answer_to, begun, scrape, until
 
 BODY = json.dumps(NMS).encode()
-LARGE_ANSWER = frames.pack({"prior_box": np.float32([[0, 0, 1, 1]] * 1500), "target_box": [[0, 0, 1, 1]] * 1500})
+LARGE_ANSWER = pack_frame({"prior_box": np.float32([[0, 0, 1, 1]] * 1500), "target_box": [[0, 0, 1, 1]] * 1500})
 """A small request whose answer has 36 MB."""
 
 

@@ -11,7 +11,7 @@ from boxwright.core.tensor_forms import Sparse
 from boxwright.core.validation import as_mapping
 from boxwright.postprocess.run import prepare
 from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MEDIA_TYPE, pack_frame
 from boxwright.specs.options import DEFAULT_OPTIONS
 from tests.network.conftest import cpu_server
 from tests.network.messages import assert_refused, in_base64
@@ -21,7 +21,7 @@ bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
 
 HEADS = [head.astype(bfloat16) for head in yolo_heads()]
 WIDE_HEADS = [head.astype(np.float32) for head in HEADS]
-BINARY_FRAME = {"Content-Type": frames.MEDIA_TYPE}
+BINARY_FRAME = {"Content-Type": FRAME_MEDIA_TYPE}
 V2_DATATYPES = {"bfloat16": "BF16", "float32": "FP32"}
 
 
@@ -36,7 +36,7 @@ def detect_with_json(http, heads):
 
 
 def post_binary_frame(http, heads):
-    return http.post("/v1/detect", content=frames.pack({"detector": YOLO, "heads": heads}), headers=BINARY_FRAME)
+    return http.post("/v1/detect", content=pack_frame({"detector": YOLO, "heads": heads}), headers=BINARY_FRAME)
 
 
 def infer(http, heads, form, model="street"):

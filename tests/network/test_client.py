@@ -12,7 +12,7 @@ import boxwright_client as sdk
 from boxwright import Detections, Detector, Quantized, ops
 from boxwright.core.validation import as_mapping
 from boxwright.postprocess.backend import CPU
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame
 from boxwright_client import AsyncClient, Client
 from boxwright_service import running
 from tests.family_samples import quantized
@@ -189,7 +189,7 @@ def test_an_answer_from_something_else(call, status):
 
 
 def test_a_newer_server_may_add_fields(call):
-    with scripted(Response(frames.pack({"output_box": np.ones((1, 1, 4)), "new": 1}))) as url:
+    with scripted(Response(pack_frame({"output_box": np.ones((1, 1, 4)), "new": 1}))) as url:
         assert call(url, "box_coder", [[0, 0, 1, 1]], [[0, 0, 1, 1]]).tolist() == [[[1] * 4]]
 
 
@@ -227,7 +227,7 @@ def test_headers_and_cookies_reach_the_server():
 
     def answer(request):
         seen.append((request.headers.get("cookie"), request.headers["accept-encoding"], request.headers["host"]))
-        frame = frames.pack({"output_box": np.ones((1, 1, 4))})
+        frame = pack_frame({"output_box": np.ones((1, 1, 4))})
         return httpx.Response(200, content=frame, headers={"Set-Cookie": f"turn={len(seen)}"})
 
     settings = {"transport": httpx.MockTransport(answer), "headers": {"Accept-Encoding": "gzip"}}

@@ -16,7 +16,7 @@ from boxwright.core.budget import Budget
 from boxwright.core.validation import parse
 from boxwright.operations import OPERATIONS, compute
 from boxwright.postprocess.backend import NATIVE
-from boxwright.protocol import frames
+from boxwright.protocol.frames import unpack_frame
 from boxwright_service import Settings
 from boxwright_service.costs import estimate
 from boxwright_service.limits import RequestBudget
@@ -32,7 +32,7 @@ def post(url, form):
 
 
 def call_of(form):
-    return parse(KINDS[form.path], frames.unpack(form.body))
+    return parse(KINDS[form.path], unpack_frame(form.body))
 
 
 def kept_heap(count, **options):

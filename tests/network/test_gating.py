@@ -17,7 +17,7 @@ from boxwright.core.validation import as_mapping, parse
 from boxwright.postprocess.backend import CPU
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol import frames
+from boxwright.protocol.frames import unpack_frame
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.family_samples import FAMILIES
@@ -33,7 +33,7 @@ def watched(url, **settings):
     sent = []
 
     def note(request):
-        heads = frames.unpack(request.read())["heads"] if request.method == "POST" else None
+        heads = unpack_frame(request.read())["heads"] if request.method == "POST" else None
         sent.append("spec" if heads is None else "sparse" if "indices" in heads[0] else "dense")
 
     return Client(url, event_hooks={"request": [note]}, **settings), sent

@@ -12,7 +12,7 @@ import pytest
 from boxwright import Detector, ops
 from boxwright.core.budget import Limits
 from boxwright.core.tensor_forms import NumberLists
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame
 from boxwright.protocol.json_text import dump_json
 from boxwright_service import bodies, large_json, limits
 from tests.network.conftest import cpu_server
@@ -87,7 +87,7 @@ def test_any_text_is_read_or_refused_as_a_plain_parser_does(seed):
 @pytest.mark.parametrize(("route", "example"), [(route, name) for route in EXAMPLES for name in EXAMPLES[route]])
 def test_every_example_has_the_same_answer_in_pieces(http, request, route, example):
     def ask():
-        as_frame = http.post(f"/v1/{route}", content=frames.pack(EXAMPLES[route][example]), headers=FRAME)
+        as_frame = http.post(f"/v1/{route}", content=pack_frame(EXAMPLES[route][example]), headers=FRAME)
         return http.post(f"/v1/{route}", json=EXAMPLES[route][example]).text, as_frame.content
 
     wanted = ask()

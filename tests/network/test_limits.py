@@ -15,7 +15,7 @@ from boxwright.core.budget import Budget, Limits
 from boxwright.core.validation import parse
 from boxwright.operations import compute
 from boxwright.postprocess.calls import Nms
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MAGIC, pack_frame
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.network.conftest import cpu_server
@@ -61,7 +61,7 @@ def test_the_manual_has_every_limit_and_its_default():
     ],
 )
 def test_a_small_request_for_a_huge_answer_is_refused(http, route, request_, words):
-    response = http.post(f"/v1/{route}", content=frames.pack(request_), headers=FRAME)
+    response = http.post(f"/v1/{route}", content=pack_frame(request_), headers=FRAME)
     assert_refused(response, 413, "over_limit", None, words)
 
 
@@ -89,7 +89,7 @@ def test_a_body_on_the_limit_is_taken(http, wrap):
 
 
 def as_frame(header):
-    return {"content": frames.MAGIC + len(header).to_bytes(4, "little") + header, "headers": FRAME}
+    return {"content": FRAME_MAGIC + len(header).to_bytes(4, "little") + header, "headers": FRAME}
 
 
 @pytest.mark.parametrize("wrap", [lambda text: {"content": text}, as_frame], ids=["JSON", "frame"])
@@ -128,7 +128,7 @@ def test_a_long_list_is_refused_before_it_is_read(change, field, limit):
 
 def test_a_frame_cannot_use_its_bytes_twice(http):
     tensor = {"dtype": "float32", "shape": [1, 1, 4], "data": {"start": 0, "length": 16}}
-    body = frames.pack({"boxes": tensor, "scores": tensor}) + bytes(16)
+    body = pack_frame({"boxes": tensor, "scores": tensor}) + bytes(16)
     assert_refused(http.post("/v1/nms", content=body, headers=FRAME), 400, "bad_body", None, "add up to more")
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.servers import serving
 from boxwright import InputError, OverloadedError
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame
 from boxwright_client import Client
 from tests.evaluation_samples import BOXES, head_of
 from tests.network.conftest import SERVE, cpu_server
@@ -61,7 +61,7 @@ def test_yolov8s_loss_is_counted_by_part(url):
 
 
 def post_v1(url, name, head):
-    return httpx.post(f"{url}/v1/detect", content=frames.pack({"detector": name, "heads": [head]}), headers=FRAME)
+    return httpx.post(f"{url}/v1/detect", content=pack_frame({"detector": name, "heads": [head]}), headers=FRAME)
 
 
 def post_v2(url, name, head):

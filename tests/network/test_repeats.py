@@ -13,7 +13,7 @@ from boxwright.operations import compute
 from boxwright.postprocess.backend import CPU
 from boxwright.postprocess.calls import Detect
 from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol import frames
+from boxwright.protocol.frames import pack_frame, split_frame, unpack_frame
 from boxwright_service.repeats import Repeats
 from tests.family_samples import FAMILIES
 from tests.samples import SSD, YOLO, pick
@@ -21,21 +21,19 @@ from tests.sparse_samples import random_case
 
 
 def parse_in_full(frame):
-    return parse(Detect, frames.unpack(frame))
+    return parse(Detect, unpack_frame(frame))
 
 
 def outcome(read_call):
     try:
-        return frames.pack(compute(read_call(), CPU))
+        return pack_frame(compute(read_call(), CPU))
     except InputError as error:
         return str(error)
 
 
 def sparse_frame(spec, heads, **options):
     call = parse(Detect, {"detector": spec, "heads": heads, "options": options})
-    return (sparse := to_sparse_heads(call.job)) and frames.pack(
-        {"detector": spec, "heads": sparse, "options": options}
-    )
+    return (sparse := to_sparse_heads(call.job)) and pack_frame({"detector": spec, "heads": sparse, "options": options})
 
 
 def heads_of(spec, seed):
@@ -45,7 +43,7 @@ def heads_of(spec, seed):
 
 def spoil(random, frame):
     """Change a digit of the header, or one of the first indices."""
-    header, data = map(bytearray, frames.split(frame))
+    header, data = map(bytearray, split_frame(frame))
     if random.integers(2):
         digits = [at for at in range(header.index(b'"heads"'), len(header)) if chr(header[at]).isdigit()]
         header[pick(random, *digits)] = pick(random, *b"0123456789-")
@@ -96,7 +94,7 @@ def test_priors_that_lie_in_the_data_are_read_each_time():
 @pytest.mark.parametrize("tensor", ["indices", "values"])
 def test_any_odd_shape_or_span_is_judged_as_in_full(tensor):
     frame = sparse_frame(YOLO, heads_of(YOLO, 0), score_threshold=0.6)
-    header, data = frames.split(frame)
+    header, data = split_frame(frame)
     good = json.loads(bytes(header))["heads"][0][tensor]
     shape = good["shape"]
     span = good["data"]
@@ -108,6 +106,6 @@ def test_any_odd_shape_or_span_is_judged_as_in_full(tensor):
     for change in [*({"shape": odd} for odd in odd_shapes), *({"data": odd} for odd in odd_spans)]:
         message = json.loads(bytes(header))
         message["heads"][0][tensor].update(change)
-        odd_frame = frames.pack(message) + bytes(data)
+        odd_frame = pack_frame(message) + bytes(data)
         in_full = partial(parse_in_full, odd_frame)
         assert outcome(partial(repeats.parse, odd_frame, in_full)) == outcome(in_full), change

@@ -10,7 +10,7 @@ import pytest
 from boxwright import Detector, __version__
 from boxwright.operations import OPERATIONS
 from boxwright.postprocess.backend import CPU, NUMPY, Backend
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MEDIA_TYPE, pack_frame, unpack_frame
 from boxwright_client import Client
 from boxwright_service import Settings, create_app, running
 from tests.network.conftest import LABELS
@@ -40,9 +40,9 @@ def test_json_as_curl_and_notepad_send_it(http, headers):
 
 
 def test_a_frame_gets_a_frame_but_its_errors_are_json(http):
-    response = http.post("/v1/nms", content=frames.pack(NMS), headers=FRAME)
-    assert response.headers["Content-Type"] == frames.MEDIA_TYPE
-    assert frames.unpack(response.content)["results"][0]["scores"]["data"].cast("f").tolist() == [0.5]
+    response = http.post("/v1/nms", content=pack_frame(NMS), headers=FRAME)
+    assert response.headers["Content-Type"] == FRAME_MEDIA_TYPE
+    assert unpack_frame(response.content)["results"][0]["scores"]["data"].cast("f").tolist() == [0.5]
     assert_refused(http.post("/v1/nms", content=b"BXW1", headers=FRAME), 400, "bad_body", None, "must start")
 
 
@@ -55,7 +55,7 @@ def test_a_frame_gets_a_frame_but_its_errors_are_json(http):
         (b"[1]", "must be an object"),
         ('{"é": "é", "boxes": [NaN]}'.encode(), "only finite numbers"),
         (b'{"boxes": [-Infinity]}', "only finite numbers"),
-        (frames.pack(NMS), "needs the Content-Type"),
+        (pack_frame(NMS), "needs the Content-Type"),
     ],
     ids=lambda value: value[:12],
 )
@@ -134,7 +134,7 @@ def test_running_out_of_memory_is_a_503():
 
 
 def test_a_frame_may_ask_for_json(http):
-    response = http.post("/v1/nms", content=frames.pack(NMS), headers=FRAME | {"Accept": "application/json"})
+    response = http.post("/v1/nms", content=pack_frame(NMS), headers=FRAME | {"Accept": "application/json"})
     assert response.json()["results"][0]["scores"] == [0.5]
 
 

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from benchmarks.wire_forms import wire_forms
 from benchmarks.workloads import Workload
-from boxwright.protocol import frames
+from boxwright.protocol.frames import FRAME_MAGIC, pack_frame, split_frame
 from tests.network.conftest import cpu_server
 from tests.network.messages import EXAMPLES, FRAME, changed
 from tests.samples import YOLO, yolo_heads
@@ -28,7 +28,7 @@ def test_no_change_to_a_request_gives_a_500(http, data):
     route = data.draw(st.sampled_from(sorted(EXAMPLES)))
     request = changed(data, data.draw(st.sampled_from(list(EXAMPLES[route].values()))))
     if data.draw(st.booleans()):
-        response = http.post(f"/v1/{route}", content=frames.pack(request), headers=FRAME)
+        response = http.post(f"/v1/{route}", content=pack_frame(request), headers=FRAME)
     else:
         response = http.post(f"/v1/{route}", content=json.dumps(request))
         assert response.is_error or b"null" not in response.content, "orjson writes a NaN as null"
@@ -53,9 +53,9 @@ def test_no_change_to_a_bodys_bytes_gives_a_500(http, name, data):
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)
 @given(st.data())
 def test_no_change_to_a_sparse_frames_header_gives_a_500(http, data):
-    header, tensors = frames.split(FORMS["Sparse frame"].body)
+    header, tensors = split_frame(FORMS["Sparse frame"].body)
     text = json.dumps(changed(data, json.loads(bytes(header)))).encode()
-    body = frames.MAGIC + len(text).to_bytes(4, "little") + text + tensors
+    body = FRAME_MAGIC + len(text).to_bytes(4, "little") + text + tensors
     assert http.post("/v1/detect", content=body, headers=FRAME).status_code in (200, 400, 404, 413, 422)
 
 
@@ -77,9 +77,9 @@ def test_no_request_leaves_its_tensors_to_the_cycle_collector(http):
                 http.post(form.path, content=body, headers=form.headers)
         for route, examples in EXAMPLES.items():
             for example in examples.values():
-                http.post(f"/v1/{route}", content=frames.pack(example), headers=FRAME).raise_for_status()
+                http.post(f"/v1/{route}", content=pack_frame(example), headers=FRAME).raise_for_status()
         for heads in (yolo_heads(9), [head * np.nan for head in yolo_heads(9)], yolo_heads(99)[:1]):  # in threads
-            http.post("/v1/detect", content=frames.pack({"detector": "street", "heads": heads}), headers=FRAME)
+            http.post("/v1/detect", content=pack_frame({"detector": "street", "heads": heads}), headers=FRAME)
 
     gc.collect()
     gc.disable()

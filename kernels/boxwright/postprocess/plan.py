@@ -66,7 +66,7 @@ class Plan:
     """The type to compute in."""
     lowest_threshold: float = field(init=False)
     """The lowest score threshold of any class that is wanted."""
-    gate: float = field(init=False)
+    filter_bound: float = field(init=False)
     """A row whose bound is under this has no candidate. `score_filter.py` says what a row's bound is."""
     has_sparse_heads: bool = field(init=False)
     for_options: dict[Hashable, Any] = field(init=False, default_factory=dict)
@@ -75,7 +75,7 @@ class Plan:
     def __post_init__(self) -> None:
         self.real = self.box_type if self.score_type is np.float32 else self.score_type
         self.lowest_threshold = self.options.lowest_threshold(self.layout.num_classes)
-        self.gate = float(self.score_type(find_filter_bound(self.layout, self.heads, self.lowest_threshold)))
+        self.filter_bound = float(self.score_type(find_filter_bound(self.layout, self.heads, self.lowest_threshold)))
         self.has_sparse_heads = any(head.is_sparse for head in self.heads)
 
     @property
@@ -84,7 +84,7 @@ class Plan:
         return self.options.clip and self.canvas is not None and not self.layout.is_rotated
 
     @property
-    def largest_coordinate(self) -> float:
+    def max_coordinate(self) -> float:
         """A call is rejected if a candidate's box reaches this far."""
         return float(self.box_type(_MAX_COORDINATES[self.box_type]))
 

@@ -13,10 +13,10 @@ from boxwright.core.tensor_forms import DTYPE_NAMES, WIRE_DTYPES, Sparse, view_b
 from boxwright.core.tensors import Array, Quantized
 from boxwright.core.validation import as_mapping
 
-MEDIA_TYPE = "application/x-boxwright"
-MAGIC = b"BXW1"
+FRAME_MEDIA_TYPE = "application/x-boxwright"
+FRAME_MAGIC = b"BXW1"
 
-Pieces = list[bytes | memoryview]
+FramePieces = list[bytes | memoryview]
 """A binary frame in pieces, which are sent one after another."""
 DumpJson = Callable[[object, Callable[[Any], Any]], bytes]
 """Writes a message as JSON. It is also given a function that converts whatever is not a JSON value."""
@@ -25,17 +25,17 @@ _PREFIX = struct.Struct("<4sI")  # The magic, and the header's length.
 _ALIGNMENT = 8
 
 
-def pack(message: object) -> bytes:
+def pack_frame(message: object) -> bytes:
     """Write a message made of dataclasses, arrays and JSON values as one binary frame."""
-    return b"".join(pieces(message))
+    return b"".join(list_frame_pieces(message))
 
 
-def pieces(message: object, dump: DumpJson | None = None) -> Pieces:
+def list_frame_pieces(message: object, dump: DumpJson | None = None) -> FramePieces:
     """Write a message as the pieces of a binary frame, without copying its contiguous arrays.
 
     `dump` writes the header, in place of the standard library's `json`.
     """
-    data_pieces: Pieces = []
+    data_pieces: FramePieces = []
     data_size = 0
 
     def append_array(array: Array) -> dict[str, Any]:
@@ -66,20 +66,20 @@ def pieces(message: object, dump: DumpJson | None = None) -> Pieces:
 
     header = (dump or _dump_json)(message, to_json_value)
     header += b" " * (-len(header) % _ALIGNMENT)
-    return [_PREFIX.pack(MAGIC, len(header)) + header, *data_pieces]
+    return [_PREFIX.pack(FRAME_MAGIC, len(header)) + header, *data_pieces]
 
 
-def unpack(binary_frame: bytes | bytearray | memoryview) -> Any:
+def unpack_frame(binary_frame: bytes | bytearray | memoryview) -> Any:
     """Read a binary frame's message. Each tensor's `data` becomes a view of the frame, which `parse_tensor` takes."""
-    header, data = split(binary_frame)
-    return read_header(bytes(header), data)
+    header, data = split_frame(binary_frame)
+    return parse_frame_header(bytes(header), data)
 
 
-def split(binary_frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview]:
+def split_frame(binary_frame: bytes | bytearray | memoryview) -> tuple[memoryview, memoryview]:
     """Return views of a binary frame's JSON header and of its data."""
     size = len(binary_frame)
-    if size < _PREFIX.size or binary_frame[: len(MAGIC)] != MAGIC:
-        raise BadBodyError(f"A binary frame must start with {MAGIC.decode()} and the length of its header.")
+    if size < _PREFIX.size or binary_frame[: len(FRAME_MAGIC)] != FRAME_MAGIC:
+        raise BadBodyError(f"A binary frame must start with {FRAME_MAGIC.decode()} and the length of its header.")
     _, header_size = _PREFIX.unpack_from(binary_frame)
     header_end = _PREFIX.size + header_size
     if header_end > size:
@@ -88,7 +88,7 @@ def split(binary_frame: bytes | bytearray | memoryview) -> tuple[memoryview, mem
     return view[_PREFIX.size : header_end], view[header_end:]
 
 
-def read_header(header: bytes, data: memoryview) -> Any:
+def parse_frame_header(header: bytes, data: memoryview) -> Any:
     """Read the message in a binary frame that has been split, with a view of `data` in place of each tensor's span."""
     size = len(data)
     claimed = 0

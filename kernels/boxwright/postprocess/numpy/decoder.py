@@ -50,7 +50,7 @@ def filter_level(plan: Plan, arrays: Sequence[Stored], level: Level, image: int)
         bounds = head.dequantize(tops, plan.real)
         if plan.layout.activation == Activation.SOFTMAX:
             bounds = bounds - head.dequantize(values[..., background], plan.real)
-    return not_under(bounds, plan.real(plan.gate))
+    return not_under(bounds, plan.real(plan.filter_bound))
 
 
 def filter_rows(plan: Plan, arrays: Sequence[Stored]) -> list[Array]:

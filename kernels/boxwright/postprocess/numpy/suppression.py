@@ -193,7 +193,7 @@ class Suppressor:
         return np.zeros_like(candidates.class_ids) if self.plan.options.class_agnostic else candidates.class_ids
 
     def _find_huge(self, boxes: Array) -> Array:
-        is_huge: Array = ~(np.abs(boxes[:4]).max(axis=0) < self.plan.largest_coordinate)
+        is_huge: Array = ~(np.abs(boxes[:4]).max(axis=0) < self.plan.max_coordinate)
         return is_huge
 
     def _huge_box_error(self, candidates: Candidates, position: int) -> StatusError:
