@@ -10,13 +10,10 @@ from PIL import Image as Pillow
 from PIL.ImageDraw import ImageDraw
 from typer import Option
 
-from boxwright.core.images import Canvas, Image, Size
-from boxwright.core.tensors import Array, shape_text
-from boxwright.core.validation import as_mapping
-from boxwright.devices.native_core import WHY_NO_CORE
-from boxwright.postprocess.backend import CPU
-from boxwright.specs.families import YoloV3
-from boxwright.specs.families.common import OBJECTNESS
+from boxwright.core import Array, Canvas, Image, Size, as_mapping, shape_text
+from boxwright.devices import WHY_NO_CORE
+from boxwright.postprocess import CPU
+from boxwright.specs import OBJECTNESS, YoloV3
 from boxwright_cli.drawings import check_drawing_path, save_drawing
 from boxwright_cli.terminal import print_results
 from boxwright_client import Client

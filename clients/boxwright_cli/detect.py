@@ -10,17 +10,12 @@ from PIL import Image
 from typer import Argument, Exit, Option
 
 from boxwright import BadArgumentError, Detections, Detector, InputError
-from boxwright.core.call_warnings import collecting_warnings
-from boxwright.core.errors import naming_source
-from boxwright.core.file_search import ImagePath, ImageSearch, find_images
-from boxwright.core.image_files import Page, open_image, open_pages
-from boxwright.core.tensors import Array
-from boxwright.core.validation import as_mapping
-from boxwright.datasets.files import load_heads
-from boxwright.models.inference import Tiling, detect_in_images, run_batch
-from boxwright.models.spec_files import find_spec_fields, list_detector_files
-from boxwright.postprocess.calls import DetectionsResponse
-from boxwright.runtimes.model import find_batch_size, list_model_files
+from boxwright.core import Array, ImagePath, ImageSearch, as_mapping, collecting_warnings, find_images, naming_source
+from boxwright.core.imaging import Page, open_image, open_pages
+from boxwright.datasets import load_heads
+from boxwright.models import Tiling, detect_in_images, find_spec_fields, list_detector_files, run_batch
+from boxwright.postprocess import DetectionsResponse
+from boxwright.runtimes import find_batch_size, list_model_files
 from boxwright_cli import flags
 from boxwright_cli.drawings import DrawingFolder, check_drawing_path, save_drawing
 from boxwright_cli.terminal import (

@@ -10,10 +10,8 @@ from typing import Any
 from PIL import ExifTags, Image, TiffImagePlugin
 
 from boxwright import BadArgumentError, Detections
-from boxwright.core.drawing import draw_detections
-from boxwright.core.errors import naming_source
-from boxwright.core.file_search import ImagePath
-from boxwright.core.files import check_not_an_input, identify_file, write_atomically
+from boxwright.core import ImagePath, check_not_an_input, identify_file, naming_source, write_atomically
+from boxwright.core.imaging import draw_detections
 
 _KEPT_SUFFIXES = (".bmp", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
 _QUALITY = 92

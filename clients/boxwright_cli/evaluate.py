@@ -11,31 +11,39 @@ from typer import Argument, Exit, Option
 
 from boxwright import BadArgumentError, Detector
 from boxwright.backends import BackendName
-from boxwright.core.call_warnings import CallWarning
-from boxwright.core.errors import describe_value, suggest_name
-from boxwright.core.file_search import check_exists, is_file, is_folder
-from boxwright.core.files import write_atomically
-from boxwright.core.validation import as_mapping
-from boxwright.datasets.dataset import Category, Dataset
-from boxwright.evaluation.category_ids import CategoryIds
-from boxwright.evaluation.coco import import_coco_library
-from boxwright.evaluation.outcome import Outcome, compare_outcomes
-from boxwright.evaluation.pairing import StatedPairs
-from boxwright.evaluation.results_source import ImageIds, ResultsSource
-from boxwright.evaluation.run import attach_sources, evaluate_sources, list_input_files, load_dataset_for
-from boxwright.evaluation.sources import (
+from boxwright.core import (
+    CallWarning,
+    as_mapping,
+    check_exists,
+    describe_value,
+    is_file,
+    is_folder,
+    suggest_name,
+    write_atomically,
+)
+from boxwright.datasets import Category, Dataset
+from boxwright.evaluation import import_coco_library
+from boxwright.evaluation.scoring import (
     COCO_MAX_DETECTIONS,
+    CategoryIds,
     EvaluateHeads,
     HeadsSource,
+    ImageIds,
     ModelSource,
+    Outcome,
+    ResultsSource,
     ScoringOptions,
     Source,
+    StatedPairs,
+    attach_sources,
+    compare_outcomes,
+    evaluate_sources,
+    list_input_files,
+    load_dataset_for,
 )
-from boxwright.models.inference import run_batch
-from boxwright.models.spec_files import LookUp, find_spec_fields, list_detector_files
-from boxwright.runtimes.model import find_batch_size, list_model_files
-from boxwright.specs.parsing import parse_spec
-from boxwright.specs.spec import Spec
+from boxwright.models import LookUp, find_spec_fields, list_detector_files, run_batch
+from boxwright.runtimes import find_batch_size, list_model_files
+from boxwright.specs import Spec, parse_spec
 from boxwright_cli import flags
 from boxwright_cli.figures import format_options, print_outcome, print_outcome_as_json
 from boxwright_cli.report import check_report_path, render_report

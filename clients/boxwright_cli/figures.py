@@ -7,13 +7,9 @@ from typing import Any
 
 from rich.console import Console
 
-from boxwright.core.call_warnings import CallWarning
-from boxwright.core.validation import as_mapping
-from boxwright.evaluation.coco import Averages
-from boxwright.evaluation.outcome import Comparison, Outcome, count_text
-from boxwright.evaluation.sources import COCO_MAX_DETECTIONS
-from boxwright.evaluation.summary import ClassFigures, ImageFigures, Summary
-from boxwright.evaluation.thresholds import BestF1
+from boxwright.core import CallWarning, as_mapping
+from boxwright.evaluation import Averages, BestF1, ClassFigures, ImageFigures, Summary
+from boxwright.evaluation.scoring import COCO_MAX_DETECTIONS, Comparison, Outcome, count_text
 from boxwright_cli.terminal import escape_controls, make_table, print_json
 
 Rows = list[list[str]]

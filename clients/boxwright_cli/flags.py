@@ -12,16 +12,11 @@ from typer import Option
 
 from boxwright import BadArgumentError
 from boxwright.backends import BackendName
-from boxwright.core.call_warnings import CallWarning
-from boxwright.core.errors import MissingFieldError, describe_value, naming_source
-from boxwright.core.images import Resize
-from boxwright.core.validation import as_mapping
-from boxwright.datasets.dataset import UnclearError
-from boxwright.models.spec_files import LookUp, find_detector, find_model_overrides, load_detectors
-from boxwright.models.specs import read_model_spec
-from boxwright.runtimes.model import Model, open_model
-from boxwright.specs.options import Options
-from boxwright.specs.spec import Spec
+from boxwright.core import CallWarning, MissingFieldError, Resize, as_mapping, describe_value, naming_source
+from boxwright.datasets import UnclearError
+from boxwright.models import LookUp, find_detector, find_model_overrides, load_detectors, read_model_spec
+from boxwright.runtimes import Model, open_model
+from boxwright.specs import Options, Spec
 from boxwright_client import Client
 
 Command = TypeVar("Command", bound=Callable[..., None])

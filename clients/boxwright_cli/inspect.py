@@ -8,16 +8,11 @@ from typing import Annotated
 from typer import Argument, Option
 
 from boxwright import BadShapeError, Detector, ops
-from boxwright.core.errors import naming_source
-from boxwright.core.tensors import Array, shape_text
-from boxwright.core.validation import as_mapping
-from boxwright.datasets.files import load_heads
-from boxwright.inspection.evidence import classes_text
-from boxwright.inspection.inspect import Candidate, InspectResponse
-from boxwright.inspection.trials import decodes
-from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
-from boxwright.models.ultralytics import is_ultralytics
-from boxwright.runtimes.model import MODEL_SUFFIXES, open_model
+from boxwright.core import Array, as_mapping, naming_source, shape_text
+from boxwright.datasets import load_heads
+from boxwright.inspection import Candidate, InspectResponse, classes_text, decodes
+from boxwright.models import find_input_size, is_ultralytics, make_trial_heads, read_model_spec
+from boxwright.runtimes import MODEL_SUFFIXES, open_model
 from boxwright_cli.flags import InputSize, parse_size
 from boxwright_cli.terminal import print_json
 

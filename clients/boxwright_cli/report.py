@@ -14,18 +14,11 @@ import numpy as np
 from PIL.Image import Image
 
 from boxwright import BadArgumentError, InputError
-from boxwright.core.call_warnings import collecting_warnings
-from boxwright.core.errors import naming_source
-from boxwright.core.file_search import is_file, is_folder
-from boxwright.core.files import check_not_an_input
-from boxwright.core.image_files import open_image
-from boxwright.core.tensors import Array
-from boxwright.core.validation import as_mapping
-from boxwright.datasets.dataset import LabeledImage
-from boxwright.evaluation.outcome import Comparison, Outcome
-from boxwright.evaluation.records import FALSE_POSITIVE, NO_CLASS, Confusion
-from boxwright.evaluation.summary import ClassFigures
-from boxwright.evaluation.thresholds import Sweep
+from boxwright.core import Array, as_mapping, check_not_an_input, collecting_warnings, is_file, is_folder, naming_source
+from boxwright.core.imaging import open_image
+from boxwright.datasets import LabeledImage
+from boxwright.evaluation import FALSE_POSITIVE, NO_CLASS, ClassFigures, Confusion, Sweep
+from boxwright.evaluation.scoring import Comparison, Outcome
 from boxwright_cli.figures import (
     Rows,
     describe_best_f1,

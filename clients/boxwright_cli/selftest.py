@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from boxwright.backends import BackendName, open_backend
-from boxwright.devices.native_core import WHY_NO_CORE
+from boxwright.devices import WHY_NO_CORE
 from boxwright.selftest import run_checks
 
 

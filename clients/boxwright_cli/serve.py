@@ -14,7 +14,7 @@ from typer import Option
 
 from boxwright import BoxwrightError
 from boxwright.backends import BackendName
-from boxwright.core.budget import Limits
+from boxwright.core import Limits
 
 Host = Annotated[str | None, Option(help="The address to listen on.", show_default="127.0.0.1")]
 Port = Annotated[int | None, Option(help="The port to listen on.", show_default="8000")]

@@ -16,8 +16,8 @@ from rich.text import Text
 from typer import echo
 
 from boxwright import Detections
-from boxwright.core.call_warnings import CallWarning
-from boxwright.protocol.json_text import dump_json
+from boxwright.core import CallWarning
+from boxwright.protocol import dump_json
 
 T = TypeVar("T")
 

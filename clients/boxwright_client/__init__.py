@@ -14,8 +14,8 @@ from boxwright import (
     Quantized,
     UnknownDetectorError,
 )
-from boxwright.core.errors import TimedOutError, UnauthorizedError
-from boxwright.evaluation.summary import Accumulator, Summary
+from boxwright.core import TimedOutError, UnauthorizedError
+from boxwright.evaluation import Accumulator, Summary
 from boxwright_client.clients import AsyncClient, Client
 from boxwright_client.exchanges import ConnectionFailedError, ServerError
 

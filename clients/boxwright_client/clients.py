@@ -11,9 +11,9 @@ import anyio
 import httpx
 
 from boxwright import BoxwrightError, ops
-from boxwright.core.validation import with_keywords
+from boxwright.core import with_keywords
 from boxwright.operations import OPERATIONS
-from boxwright.protocol.headers import parse_key
+from boxwright.protocol import parse_key
 from boxwright_client.connections import AsyncConnections, Connections
 from boxwright_client.direct import DirectConnections, can_go_direct
 from boxwright_client.exchanges import Address, Exchange, Request, Retries, parse_address

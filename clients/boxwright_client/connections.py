@@ -8,7 +8,8 @@ from typing import Any, Generic, TypeVar
 import anyio
 import httpx
 
-from boxwright.core.errors import BadArgumentError, TimedOutError
+from boxwright import BadArgumentError
+from boxwright.core import TimedOutError
 from boxwright_client.exchanges import Address, Request, Response, explain_failure
 
 Http = TypeVar("Http", httpx.Client, httpx.AsyncClient)

@@ -9,19 +9,9 @@ from typing import Generic, NamedTuple, TypeVar
 
 import httpx
 
-from boxwright.core.errors import (
-    BackendError,
-    BadArgumentError,
-    BoxwrightError,
-    InputError,
-    OverLimitError,
-    OverloadedError,
-    TimedOutError,
-    UnauthorizedError,
-    describe_value,
-)
-from boxwright.protocol.frames import FRAME_MEDIA_TYPE, FramePieces
-from boxwright.protocol.headers import CALL_ID, REQUEST_ID
+from boxwright import BackendError, BadArgumentError, BoxwrightError, InputError, OverLimitError, OverloadedError
+from boxwright.core import TimedOutError, UnauthorizedError, describe_value
+from boxwright.protocol import CALL_ID, FRAME_MEDIA_TYPE, REQUEST_ID, FramePieces
 
 T = TypeVar("T")
 

@@ -16,20 +16,24 @@ from urllib.parse import quote
 from numpy.typing import ArrayLike
 
 from boxwright import Detections, Detector, Evaluation, InputError
-from boxwright.core.errors import StaleDetectorError
-from boxwright.core.images import GivenImages
-from boxwright.core.validation import parse, with_keywords
-from boxwright.evaluation.evaluate import Evaluate
-from boxwright.inspection.inspect import Inspect, InspectResponse, list_unknown_heads
+from boxwright.core import GivenImages, StaleDetectorError, parse, with_keywords
+from boxwright.evaluation import Evaluate
+from boxwright.inspection import Inspect, InspectResponse, list_unknown_heads
 from boxwright.operations import OPERATIONS, parse_call
-from boxwright.postprocess.calls import Call, Detect, DetectionsResponse, Heads, Nms, list_heads, may_be_stack
-from boxwright.postprocess.checks.verdict import HEAD_CODES, check_heads
-from boxwright.postprocess.sparse_heads import to_sparse_heads
-from boxwright.protocol.frames import list_frame_pieces, unpack_frame
-from boxwright.specs.families import AnySpec
-from boxwright.specs.options import OptionKeywords, merge_options
-from boxwright.specs.parsing import parse_spec, parse_spec_cached
-from boxwright.specs.spec import Spec
+from boxwright.postprocess import (
+    HEAD_CODES,
+    Call,
+    Detect,
+    DetectionsResponse,
+    Heads,
+    Nms,
+    check_heads,
+    list_heads,
+    may_be_stack,
+    to_sparse_heads,
+)
+from boxwright.protocol import list_frame_pieces, unpack_frame
+from boxwright.specs import AnySpec, OptionKeywords, Spec, merge_options, parse_spec, parse_spec_cached
 from boxwright_client.exchanges import Exchange, ServerError
 
 if TYPE_CHECKING:

@@ -73,7 +73,7 @@ class Detector:
         Returns:
             The batch for the network, and the `images` with which `detect` takes its boxes back to the originals.
         """
-        from boxwright.core.image_files import list_pixels
+        from boxwright.core.imaging.files import list_pixels
 
         originals = list_pixels(photos)
         if tile is None:

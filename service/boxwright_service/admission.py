@@ -9,8 +9,8 @@ import asyncio
 import time
 from typing import Literal, Self
 
-from boxwright.core.budget import Limits
-from boxwright.core.errors import OverloadedError, TimedOutError
+from boxwright import OverloadedError
+from boxwright.core import Limits, TimedOutError
 from boxwright_service.bodies import CHUNK_BYTES
 from boxwright_service.metrics import Traffic
 

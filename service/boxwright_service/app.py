@@ -12,12 +12,12 @@ from starlette.types import Receive, Scope, Send
 
 from boxwright import BackendError, OverloadedError, __version__
 from boxwright.backends import open_backend
-from boxwright.core.validation import parser_for
-from boxwright.devices.native_core import WHY_NO_CORE
-from boxwright.models.spec_files import load_detectors
+from boxwright.core import parser_for
+from boxwright.devices import WHY_NO_CORE
+from boxwright.models import load_detectors
 from boxwright.operations import OPERATIONS
-from boxwright.postprocess.backend import Backend
-from boxwright.specs.spec import Spec
+from boxwright.postprocess import Backend
+from boxwright.specs import Spec
 from boxwright_service import metrics, openapi, v2
 from boxwright_service.asgi import TRACE, OperationEndpoint, RequireKey, Shortcut, Tracing, serve_call
 from boxwright_service.bodies import JSON

@@ -19,9 +19,10 @@ from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from boxwright.core.errors import BackendError, BoxwrightError, OverloadedError, UnauthorizedError, describe_value
+from boxwright import BackendError, BoxwrightError, OverloadedError
+from boxwright.core import UnauthorizedError, describe_value
 from boxwright.operations import Operation
-from boxwright.protocol.json_text import dump_json
+from boxwright.protocol import dump_json
 from boxwright_service.admission import Permit
 from boxwright_service.bodies import CHUNK_BYTES, JSON, STATUSES, Body, Error, Response, header_text, in_chunks
 from boxwright_service.engine import CallerGoneError, Codec, Engine, V1Codec

@@ -10,16 +10,17 @@ from typing import Any, NamedTuple
 
 import orjson
 
-from boxwright.core.errors import BadBodyError, BoxwrightError, OverLimitError, describe_value
-from boxwright.protocol.frames import (
+from boxwright import BadBodyError, BoxwrightError, OverLimitError
+from boxwright.core import describe_value
+from boxwright.protocol import (
     FRAME_MAGIC,
     FRAME_MEDIA_TYPE,
     FramePieces,
+    dump_json,
     list_frame_pieces,
     parse_frame_header,
     split_frame,
 )
-from boxwright.protocol.json_text import dump_json
 from boxwright_service.large_json import CutText, dump_in_pieces
 from boxwright_service.limits import MAX_JSON_DEPTH, RequestBudget, body_too_large
 

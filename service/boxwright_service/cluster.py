@@ -12,8 +12,9 @@ from fastapi import FastAPI
 from ray import serve
 from ray.serve.context import _get_global_client
 
-from boxwright.core.errors import BadArgumentError, naming_source
-from boxwright.specs.spec import Spec
+from boxwright import BadArgumentError
+from boxwright.core import naming_source
+from boxwright.specs import Spec
 from boxwright_service.app import create_app
 from boxwright_service.process import exit_cleanly_on_sigterm, log_configuration, shielding_from_sighup
 from boxwright_service.reloading import Loaded, reloading

@@ -10,21 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from boxwright.core.tensor_forms import Sparse
-from boxwright.core.tensors import stored_values
-from boxwright.evaluation.evaluate import Evaluate
-from boxwright.inspection.inspect import Inspect
-from boxwright.operators.box_coder import BoxCoder
-from boxwright.operators.multibox_target import PAIRS_FOR_A_TURN, Matching, MultiboxTarget
-from boxwright.operators.prior_box import PriorBox
-from boxwright.operators.ssd_loss import SsdLoss
-from boxwright.operators.yolo_box import YoloBox
-from boxwright.operators.yolo_loss import LevelCall, YoloLoss, YoloV3Loss
-from boxwright.postprocess.calls import Call, Detect, Nms
-from boxwright.postprocess.job import Job
-from boxwright.postprocess.plan import Plan
-from boxwright.specs.families import Ssd
-from boxwright.specs.options import Options
+from boxwright.core import Sparse, stored_values
+from boxwright.evaluation import Evaluate
+from boxwright.inspection import Inspect
+from boxwright.operators import (
+    PAIRS_FOR_A_TURN,
+    BoxCoder,
+    LevelCall,
+    Matching,
+    MultiboxTarget,
+    PriorBox,
+    SsdLoss,
+    YoloBox,
+    YoloLoss,
+    YoloV3Loss,
+)
+from boxwright.postprocess import Call, Detect, Job, Nms, Plan
+from boxwright.specs import Options, Ssd
 
 _BYTES_PER_ROW = 48
 _BYTES_PER_PRIOR = 96

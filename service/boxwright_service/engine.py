@@ -12,17 +12,13 @@ from contextvars import copy_context
 from functools import partial
 from typing import Any, Protocol
 
-from boxwright import PRESETS
-from boxwright.core.budget import Limits
-from boxwright.core.errors import OverloadedError, StaleDetectorError, describe_value
-from boxwright.core.validation import as_mapping
-from boxwright.models.spec_files import find_detector
+from boxwright import PRESETS, OverloadedError
+from boxwright.core import Limits, StaleDetectorError, as_mapping, describe_value
+from boxwright.models import find_detector
 from boxwright.operations import compute, parse_call
-from boxwright.postprocess.backend import Backend
-from boxwright.postprocess.calls import Call, Detect
-from boxwright.protocol.json_text import dump_json
-from boxwright.specs.parsing import preset
-from boxwright.specs.spec import Spec
+from boxwright.postprocess import Backend, Call, Detect
+from boxwright.protocol import dump_json
+from boxwright.specs import Spec, preset
 from boxwright_service.admission import Admission
 from boxwright_service.bodies import BINARY_FRAME, Body, Response, choose_formats, decompress
 from boxwright_service.costs import estimate

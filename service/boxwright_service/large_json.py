@@ -16,10 +16,8 @@ import numpy as np
 import orjson
 import pybase64
 
-from boxwright.core.tensor_forms import MAX_AXES, NumberLists
-from boxwright.core.tensors import Array
-from boxwright.core.validation import as_mapping
-from boxwright.protocol.json_text import dump_json
+from boxwright.core import MAX_AXES, Array, NumberLists, as_mapping
+from boxwright.protocol import dump_json
 from boxwright_service.limits import TENSOR_FIELDS, RequestBudget
 
 _MIN_CUT_BYTES = 2**13  # A shorter tensor is not worth cutting out.

@@ -5,11 +5,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from typing import Any
 
-from boxwright.core.budget import Budget, Limits
-from boxwright.core.errors import OverLimitError
-from boxwright.core.tensor_forms import WIRE_DTYPES, NumberLists
+from boxwright import OverLimitError
+from boxwright.core import WIRE_DTYPES, Budget, Limits, NumberLists
 from boxwright.operations import OPERATIONS
-from boxwright.postprocess.backend import Backend
+from boxwright.postprocess import Backend
 from boxwright_service.costs import Cost
 
 MAX_JSON_DEPTH = 1024

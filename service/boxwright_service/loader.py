@@ -10,7 +10,7 @@ import warnings
 from contextlib import redirect_stdout
 
 from boxwright import BoxwrightError
-from boxwright.models.spec_files import load_detectors
+from boxwright.models import load_detectors
 
 
 def main(path: str) -> None:

@@ -16,13 +16,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.multiprocess import MultiProcessCollector
 
 from boxwright import Evaluation
-from boxwright.core.tensors import Array
-from boxwright.core.validation import as_mapping
-from boxwright.evaluation.matching import LossParts
+from boxwright.core import Array, as_mapping
+from boxwright.evaluation import LossParts
 from boxwright.operations import OPERATIONS
-from boxwright.postprocess.checks.verdict import CODES
-from boxwright.protocol.headers import CALL_ID, REQUEST_ID
-from boxwright.specs.spec import Spec
+from boxwright.postprocess import CODES
+from boxwright.protocol import CALL_ID, REQUEST_ID
+from boxwright.specs import Spec
 from boxwright_service.bodies import ERROR_CODES, STATUSES, Headers
 
 MEDIA_TYPE = "text/plain; version=0.0.4; charset=utf-8"

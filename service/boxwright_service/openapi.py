@@ -6,7 +6,7 @@ from fastapi import FastAPI
 from pydantic import ConfigDict, TypeAdapter
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue
 
-from boxwright.core.tensor_forms import TensorObject
+from boxwright.core import TensorObject
 from boxwright.operations import OPERATIONS, Operation
 from boxwright_service import v2
 from boxwright_service.asgi import HEALTH_PATHS

@@ -16,8 +16,9 @@ from pathlib import Path
 from queue import SimpleQueue
 from typing import NamedTuple, cast
 
-from boxwright.core.errors import BadArgumentError, BoxwrightError, naming_source
-from boxwright.specs.spec import Spec
+from boxwright import BadArgumentError, BoxwrightError
+from boxwright.core import naming_source
+from boxwright.specs import Spec
 from boxwright_service.metrics import ReloadCounts
 from boxwright_service.process import handling_sighup, shielding_from_sighup
 

@@ -12,12 +12,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import orjson
 
-from boxwright.core.cache import LruCache
-from boxwright.core.tensor_forms import Sparse
-from boxwright.core.tensors import Array
-from boxwright.postprocess.calls import Detect
-from boxwright.postprocess.job import Job
-from boxwright.protocol.frames import split_frame
+from boxwright.core import Array, LruCache, Sparse
+from boxwright.postprocess import Detect, Job
+from boxwright.protocol import split_frame
 from boxwright_service.bodies import Body
 
 _CACHE_CAPACITY = 64

@@ -18,9 +18,10 @@ import uvicorn
 from fastapi import FastAPI
 from starlette.types import ASGIApp
 
+from boxwright import BackendError, BadArgumentError
 from boxwright.backends import fall_back_to_cpu, open_backend
-from boxwright.core.errors import BackendError, BadArgumentError, naming_source
-from boxwright.devices.native_core import WHY_NO_CORE
+from boxwright.core import naming_source
+from boxwright.devices import WHY_NO_CORE
 from boxwright_service.app import create_app
 from boxwright_service.engine import Engine
 from boxwright_service.process import exit_cleanly_on_sigterm, log_configuration, shielding_from_sighup

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, PositiveInt, SecretStr, ValidationError, field_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from boxwright import BadArgumentError
 from boxwright.backends import BackendName
-from boxwright.core.budget import Limits
-from boxwright.core.errors import BadArgumentError, describe_value
-from boxwright.protocol.headers import parse_key
+from boxwright.core import Limits, describe_value
+from boxwright.protocol import parse_key
 
 KEEP_ALIVE_SECONDS = 90
 """Many load balancers reuse a connection that has been idle for 60 seconds, and give a 502 if it closes just then."""

@@ -13,23 +13,36 @@ from typing import Annotated, Any, Literal, NamedTuple, cast
 
 import numpy as np
 
-from boxwright.core.detections import Detections
-from boxwright.core.errors import (
+from boxwright import (
     BadArgumentError,
     BadBodyError,
     BadShapeError,
+    Detections,
     InputError,
+    Masks,
+    Quantized,
     UnknownDetectorError,
-    describe_value,
 )
-from boxwright.core.masks import Masks
-from boxwright.core.tensor_forms import DtypeName, NumberLists, parse_stored_tensor, parse_tensor
-from boxwright.core.tensors import Array, Quantized, shape_text, with_shape
-from boxwright.core.validation import Index, ParseWith, Positive, parse, parse_mapping, parser_for
+from boxwright.core import (
+    Array,
+    DtypeName,
+    Index,
+    NumberLists,
+    ParseWith,
+    Positive,
+    describe_value,
+    parse,
+    parse_mapping,
+    parse_stored_tensor,
+    parse_tensor,
+    parser_for,
+    shape_text,
+    with_shape,
+)
 from boxwright.operations import parse_call
-from boxwright.postprocess.calls import Call, Detect, DetectionsResponse
-from boxwright.protocol.json_text import dump_json
-from boxwright.specs.spec import Spec
+from boxwright.postprocess import Call, Detect, DetectionsResponse
+from boxwright.protocol import dump_json
+from boxwright.specs import Spec
 from boxwright_service.bodies import JSON, Body, Headers, Response, compress, header_text
 from boxwright_service.engine import Catalog
 from boxwright_service.limits import RequestBudget

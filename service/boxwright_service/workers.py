@@ -18,7 +18,8 @@ from typing import Any
 
 from prometheus_client.multiprocess import mark_process_dead
 
-from boxwright.core.errors import BoxwrightError, naming_source
+from boxwright import BoxwrightError
+from boxwright.core import naming_source
 from boxwright_service.metrics import SHARED_FOLDER
 from boxwright_service.process import on_signal, shielding_from_sighup
 from boxwright_service.reloading import Loaded

@@ -12,7 +12,7 @@ pytest.importorskip("PIL")
 from PIL import Image, ImageOps, features
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, InputError
-from boxwright.core.image_files import list_pixels, measure_image, open_image, open_pages
+from boxwright.core.imaging.files import list_pixels, measure_image, open_image, open_pages
 
 GRAY = np.kron(np.uint8([[0, 50, 100], [150, 200, 255]]), np.ones((16, 16), np.uint8))
 RGB = np.dstack([GRAY] * 3)

@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 
 from boxwright import BadArgumentError, Detector
-from boxwright.core.image_files import measure_image, open_image
+from boxwright.core.imaging.files import measure_image, open_image
 from boxwright.datasets.dataset import ReadOptions
 from boxwright.datasets.formats import load_dataset
-from boxwright.evaluation.pairing import pair_classes
-from boxwright.evaluation.sources import find_heads_files
+from boxwright.evaluation.scoring.pairing import pair_classes
+from boxwright.evaluation.scoring.sources import find_heads_files
 from boxwright_cli.evaluate import parse_pairs
 from boxwright_cli.flags import naming_flags
 from tests.evaluation_samples import BOXES, as_voc

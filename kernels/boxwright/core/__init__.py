@@ -1,1 +1,87 @@
 """What every other layer builds on: errors, validation, tensors, geometry, images and detections."""
+
+from boxwright.core.budget import Budget, Limits
+from boxwright.core.cache import LruCache
+from boxwright.core.call_warnings import CallWarning, collecting_warnings
+from boxwright.core.errors import (
+    MissingFieldError,
+    StaleDetectorError,
+    TimedOutError,
+    UnauthorizedError,
+    describe_value,
+    naming_source,
+    suggest_name,
+)
+from boxwright.core.file_search import ImagePath, ImageSearch, check_exists, find_images, is_file, is_folder
+from boxwright.core.files import check_not_an_input, identify_file, write_atomically
+from boxwright.core.images import Canvas, GivenImages, Image, Resize, Size
+from boxwright.core.tensor_forms import (
+    MAX_AXES,
+    WIRE_DTYPES,
+    DtypeName,
+    NumberLists,
+    Sparse,
+    TensorObject,
+    parse_stored_tensor,
+    parse_tensor,
+)
+from boxwright.core.tensors import Array, shape_text, stored_values, with_shape
+from boxwright.core.validation import (
+    Index,
+    ParseWith,
+    Positive,
+    as_mapping,
+    parse,
+    parse_mapping,
+    parser_for,
+    with_keywords,
+)
+
+__all__ = [
+    "MAX_AXES",
+    "WIRE_DTYPES",
+    "Array",
+    "Budget",
+    "CallWarning",
+    "Canvas",
+    "DtypeName",
+    "GivenImages",
+    "Image",
+    "ImagePath",
+    "ImageSearch",
+    "Index",
+    "Limits",
+    "LruCache",
+    "MissingFieldError",
+    "NumberLists",
+    "ParseWith",
+    "Positive",
+    "Resize",
+    "Size",
+    "Sparse",
+    "StaleDetectorError",
+    "TensorObject",
+    "TimedOutError",
+    "UnauthorizedError",
+    "as_mapping",
+    "check_exists",
+    "check_not_an_input",
+    "collecting_warnings",
+    "describe_value",
+    "find_images",
+    "identify_file",
+    "is_file",
+    "is_folder",
+    "naming_source",
+    "parse",
+    "parse_mapping",
+    "parse_stored_tensor",
+    "parse_tensor",
+    "parser_for",
+    "shape_text",
+    "stored_values",
+    "suggest_name",
+    "with_keywords",
+    "with_shape",
+    "write_atomically",
+]

@@ -158,8 +158,8 @@ class Detections(Extensible):
         Returns:
             `[H, W, 3]` uint8 if `image` is an array, and otherwise an RGB Pillow image.
         """
-        from boxwright.core.drawing import draw_detections
-        from boxwright.core.image_files import to_pillow
+        from boxwright.core.imaging.drawing import draw_detections
+        from boxwright.core.imaging.files import to_pillow
 
         drawing = to_pillow(image)
         draw_detections(drawing, self, font)

@@ -157,7 +157,7 @@ def _measure_image(image: Any) -> Any:
     Anything else is left as it is.
     """
     if _is_path_or_pillow_image(image):
-        from boxwright.core.image_files import measure_image  # It needs Pillow.
+        from boxwright.core.imaging.files import measure_image  # It needs Pillow.
 
         height, width = measure_image(image)
         return {"height": height, "width": width}

@@ -101,7 +101,7 @@ class LabeledImage:
     @classmethod
     def from_file(cls, name: str, path: Path) -> "LabeledImage":
         """Return an image with no objects yet, which has its file's size or else an `error`."""
-        from boxwright.core.image_files import measure_image
+        from boxwright.core.imaging.files import measure_image
 
         try:
             height, width = measure_image(path)

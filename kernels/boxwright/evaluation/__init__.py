@@ -1,1 +1,24 @@
 """Compare detections with the ground truth: matches and losses for a call, and AP and thresholds for a dataset."""
+
+from boxwright.evaluation.coco import Averages, import_coco_library
+from boxwright.evaluation.evaluate import Evaluate
+from boxwright.evaluation.matching import LossParts
+from boxwright.evaluation.records import FALSE_POSITIVE, NO_CLASS, Confusion
+from boxwright.evaluation.summary import Accumulator, ClassFigures, ImageFigures, Summary
+from boxwright.evaluation.thresholds import BestF1, Sweep
+
+__all__ = [
+    "FALSE_POSITIVE",
+    "NO_CLASS",
+    "Accumulator",
+    "Averages",
+    "BestF1",
+    "ClassFigures",
+    "Confusion",
+    "Evaluate",
+    "ImageFigures",
+    "LossParts",
+    "Summary",
+    "Sweep",
+    "import_coco_library",
+]

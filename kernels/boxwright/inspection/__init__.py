@@ -4,3 +4,9 @@
 values. `inspect` ranks those guesses, and offers only the ones that pass their `trials`. `hints` puts the best one
 into an error message. A guess is only ever shown to the user: `detect` never acts on one.
 """
+
+from boxwright.inspection.evidence import classes_text
+from boxwright.inspection.inspect import Candidate, Inspect, InspectResponse, list_unknown_heads
+from boxwright.inspection.trials import decodes
+
+__all__ = ["Candidate", "Inspect", "InspectResponse", "classes_text", "decodes", "list_unknown_heads"]

@@ -1,1 +1,29 @@
 """Work out a model file's spec, read specs from files, and run a model on images."""
+
+from boxwright.models.inference import Tiling, detect_in_images, run_batch
+from boxwright.models.spec_files import (
+    LookUp,
+    find_detector,
+    find_model_overrides,
+    find_spec_fields,
+    list_detector_files,
+    load_detectors,
+)
+from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
+from boxwright.models.ultralytics import is_ultralytics
+
+__all__ = [
+    "LookUp",
+    "Tiling",
+    "detect_in_images",
+    "find_detector",
+    "find_input_size",
+    "find_model_overrides",
+    "find_spec_fields",
+    "is_ultralytics",
+    "list_detector_files",
+    "load_detectors",
+    "make_trial_heads",
+    "read_model_spec",
+    "run_batch",
+]

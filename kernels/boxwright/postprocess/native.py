@@ -56,7 +56,7 @@ def select_rows(plan: Plan, arrays: list[Stored], transforms: Array | None, budg
 def filter_rows(plan: Plan, arrays: list[Stored]) -> list[Array]:
     """Return, for each level of dense heads, `image * rows + row` for all the rows that pass the score filter."""
     program = plan.for_options.get(_write_program) or _write_program(plan, arrays)
-    numbers: list[Array] = program.core.filter_rows(program.model, program.channels_last, arrays, plan.gate)
+    numbers: list[Array] = program.core.filter_rows(program.model, program.channels_last, arrays, plan.filter_bound)
     return numbers
 
 

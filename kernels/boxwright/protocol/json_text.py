@@ -1,7 +1,6 @@
 """Write a message as JSON, for the server and the commands. Only this module needs orjson."""
 
 import numpy as np
-import orjson
 
 from boxwright.core.masks import Masks
 from boxwright.core.validation import as_mapping
@@ -9,6 +8,8 @@ from boxwright.core.validation import as_mapping
 
 def dump_json(message: object) -> bytes:
     """Write a message made of dataclasses, arrays and JSON values, in UTF-8."""
+    import orjson  # The library and the SDK are installed without it.
+
     return orjson.dumps(message, _to_json_value, orjson.OPT_SERIALIZE_NUMPY | orjson.OPT_PASSTHROUGH_DATACLASS)
 
 

@@ -12,8 +12,15 @@ from typing import Literal, NamedTuple, get_args
 from boxwright.core.errors import BadArgumentError, describe_value
 from boxwright.datasets.coco_results import ResultsTable
 from boxwright.datasets.dataset import Dataset, Id, UnclearError, is_number
-from boxwright.evaluation.pairing import Pair, Pairing, StatedPairs, fold_name, list_leaf_categories, pair_classes
 from boxwright.evaluation.records import find_swap
+from boxwright.evaluation.scoring.pairing import (
+    Pair,
+    Pairing,
+    StatedPairs,
+    fold_name,
+    list_leaf_categories,
+    pair_classes,
+)
 from boxwright.specs.presets import COCO, COCO_CATEGORY_IDS
 from boxwright.specs.spec import Spec
 

@@ -9,8 +9,8 @@ from boxwright.core.errors import describe_value
 from boxwright.datasets.dataset import Dataset, LabeledImage, UnclearError
 from boxwright.evaluation.coco import Averages
 from boxwright.evaluation.records import NO_CLASS, Confusion, ImageRecord, count_confusion, find_swap
-from boxwright.evaluation.shapes import ShapeRecords
-from boxwright.evaluation.sources import ScoringOptions, Source
+from boxwright.evaluation.scoring.shapes import ShapeRecords
+from boxwright.evaluation.scoring.sources import ScoringOptions, Source
 from boxwright.evaluation.summary import ImageFigures, Summary, summarize
 from boxwright.evaluation.thresholds import Deployment, choose_deployment
 

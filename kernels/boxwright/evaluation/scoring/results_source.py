@@ -18,11 +18,11 @@ from boxwright.core.validation import parse
 from boxwright.datasets.coco import check_bboxes, corners_error, could_be_corners
 from boxwright.datasets.coco_results import ImageKey, ResultsTable
 from boxwright.datasets.dataset import Dataset, ImageIndex, LabeledImage, UnclearError
-from boxwright.evaluation.category_ids import MEANINGS, CategoryIds, Hits, Reading, resolve_category_ids
 from boxwright.evaluation.matching import evaluate_image
-from boxwright.evaluation.pairing import StatedPairs
-from boxwright.evaluation.shapes import find_first_of_each_class
-from boxwright.evaluation.sources import Sample, SampleResult, ScoringOptions, Source
+from boxwright.evaluation.scoring.category_ids import MEANINGS, CategoryIds, Hits, Reading, resolve_category_ids
+from boxwright.evaluation.scoring.pairing import StatedPairs
+from boxwright.evaluation.scoring.shapes import find_first_of_each_class
+from boxwright.evaluation.scoring.sources import Sample, SampleResult, ScoringOptions, Source
 from boxwright.specs.spec import Spec
 
 ImageIds = Literal["id", "name"]

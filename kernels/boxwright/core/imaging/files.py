@@ -10,7 +10,7 @@ import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, describe_value, naming_source, warn
-from boxwright.core.orientation import compare_with_file, decode_upright, measure_upright, upright_if_untouched
+from boxwright.core.imaging.orientation import compare_with_file, decode_upright, measure_upright, upright_if_untouched
 from boxwright.core.tensors import Array, shape_text
 
 _TIFF_OVERVIEW_OR_MASK = 0b101

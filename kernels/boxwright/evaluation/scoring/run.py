@@ -19,10 +19,17 @@ from boxwright.core.ground_truth import GroundTruth
 from boxwright.core.validation import parse
 from boxwright.datasets.dataset import Dataset, LabeledImage, ReadOptions
 from boxwright.datasets.formats import load_dataset
-from boxwright.evaluation.outcome import Coverage, Outcome, SourceRecords, build_outcome
-from boxwright.evaluation.pairing import StatedPairs
 from boxwright.evaluation.records import ImageRecord, add_field
-from boxwright.evaluation.sources import BrokenImageError, ModelSource, Sample, SampleResult, ScoringOptions, Source
+from boxwright.evaluation.scoring.outcome import Coverage, Outcome, SourceRecords, build_outcome
+from boxwright.evaluation.scoring.pairing import StatedPairs
+from boxwright.evaluation.scoring.sources import (
+    BrokenImageError,
+    ModelSource,
+    Sample,
+    SampleResult,
+    ScoringOptions,
+    Source,
+)
 
 TrackProgress = Callable[[Sequence[LabeledImage], str], AbstractContextManager[Iterable[LabeledImage]]]
 """Takes some images and a title, and gives the same images, so that it can show how many have been taken."""

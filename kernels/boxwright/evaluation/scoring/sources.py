@@ -19,7 +19,7 @@ from boxwright.datasets.coco_results import rotated_boxes_error
 from boxwright.datasets.dataset import Dataset, ImageIndex, LabeledImage, UnclearError
 from boxwright.datasets.files import load_heads
 from boxwright.evaluation.matching import Evaluation
-from boxwright.evaluation.pairing import Pairing, StatedPairs, pair_classes
+from boxwright.evaluation.scoring.pairing import Pairing, StatedPairs, pair_classes
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.spec import Spec
 
@@ -205,7 +205,7 @@ class ModelSource(_DecodingSource):
 
     def load(self, image: LabeledImage) -> Array:
         """Read an image's pixels, or raise `BrokenImageError`."""
-        from boxwright.core.image_files import open_image
+        from boxwright.core.imaging.files import open_image
 
         try:
             opened = open_image(self.files[image])

@@ -1,0 +1,36 @@
+"""Score a source of detections against a whole dataset. Only `boxwright eval` needs this, so it is imported late."""
+
+from boxwright.evaluation.scoring.category_ids import CategoryIds
+from boxwright.evaluation.scoring.outcome import Comparison, Outcome, compare_outcomes, count_text
+from boxwright.evaluation.scoring.pairing import StatedPairs
+from boxwright.evaluation.scoring.results_source import ImageIds, ResultsSource
+from boxwright.evaluation.scoring.run import attach_sources, evaluate_sources, list_input_files, load_dataset_for
+from boxwright.evaluation.scoring.sources import (
+    COCO_MAX_DETECTIONS,
+    EvaluateHeads,
+    HeadsSource,
+    ModelSource,
+    ScoringOptions,
+    Source,
+)
+
+__all__ = [
+    "COCO_MAX_DETECTIONS",
+    "CategoryIds",
+    "Comparison",
+    "EvaluateHeads",
+    "HeadsSource",
+    "ImageIds",
+    "ModelSource",
+    "Outcome",
+    "ResultsSource",
+    "ScoringOptions",
+    "Source",
+    "StatedPairs",
+    "attach_sources",
+    "compare_outcomes",
+    "count_text",
+    "evaluate_sources",
+    "list_input_files",
+    "load_dataset_for",
+]
