@@ -23,17 +23,23 @@ INSTALLED := pyproject.toml constraints.txt CMakeLists.txt $(wildcard $(CSRC)/co
 HEADERS = $(shell $(BIN)/python -c 'import nanobind as n, sysconfig as s; print(n.include_dir(), s.get_path("include"))')
 STRICTLY = -std=c++17 -fvisibility=hidden -Wall -Wextra -Wpedantic -Werror -DMODULE_NAME=core $(addprefix -isystem ,$(HEADERS))
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable
+# A file stays on one worker, so that its back ends share each slow reference answer.
+PYTEST := $(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+LIBRARY_TESTS := $(addprefix tests/,core specs postprocess operators inspection evaluation models protocol devices/test_startup.py)
 LOWEST := PYTHONPATH=$(CURDIR)/kernels:$(CURDIR)/service:$(CURDIR)/clients .venv-lowest/bin/python
 SMALL_INSTALL := .venv-small/bin/python -m pip install --quiet --disable-pip-version-check --no-warn-conflicts
 
-.PHONY: demo test lint arm small-install lowest serve serve-emulated conformance acceptance bench trials traffic gpu-check gpu-dry-run record clean
+.PHONY: demo test test-slow lint arm small-install lowest serve serve-emulated conformance acceptance bench trials traffic gpu-check gpu-dry-run record clean
 
 demo: .venv/.base
 	$(BIN)/boxwright demo
 
-# A file stays on one worker, so that its back ends share each slow reference answer. The sanitizers start early.
 test: .venv/.with-dev
-	$(BIN)/pytest -q -n 3 --dist loadfile --no-loadscope-reorder
+	$(PYTEST) -m "not slow"
+
+# The sanitizers, Ray, signals, fuzzing, and other installs and releases.
+test-slow: .venv/.with-dev
+	$(PYTEST) -m slow
 
 lint: .venv/.with-dev
 	$(BIN)/ruff check .
@@ -55,7 +61,7 @@ small-install: .venv/.base
 	$(SMALL_INSTALL) 'numpy==1.24.*' httpx
 	$(BIN)/python -m tests.installs.small .venv-small/bin/python
 	$(SMALL_INSTALL) hypothesis pillow pycocotools pytest
-	.venv-small/bin/pytest -q --seeds 1 -m "not emulated and not gpu" tests/library tests/backends -k 'not (sanitizers or scenes or identical_outcomes)'
+	.venv-small/bin/pytest -q --seeds 1 -m "not emulated and not gpu" $(LIBRARY_TESTS) -k 'not (sanitizers or scenes or identical_outcomes)'
 
 # The demo, and the tests that lean most on other packages, with the lowest version of each that pyproject.toml allows.
 lowest: .venv/.with-dev
@@ -63,7 +69,7 @@ lowest: .venv/.with-dev
 	$(BIN)/uv pip install --quiet --python .venv-lowest --resolution lowest-direct --requirement pyproject.toml
 	$(BIN)/uv pip install --quiet --python .venv-lowest --constraint constraints.txt hypothesis pytest
 	$(LOWEST) -m boxwright_cli demo --out .venv-lowest/demo.png
-	$(LOWEST) -m pytest -q -W default $(addprefix tests/network/test_,connections.py metrics.py server.py) -k 'not (worker or forked or refused)'
+	$(LOWEST) -m pytest -q -W default tests/sdk/test_connections.py tests/service/test_metrics.py tests/service/test_server.py -k 'not (worker or forked or refused)'
 
 serve: .venv/.base
 	$(BIN)/boxwright serve --port $(PORT)

@@ -20,13 +20,15 @@ REPORT = Path("build/gpu-check.md")
 # a native core, for want of which a test would fail, and not skip, if CI were set.
 ENVIRONMENT = os.environ | {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "CI": ""}
 PYTEST = [sys.executable, "-m", "pytest", "-q", "-m", "gpu", "-W", "default"]
-FOLDERS = ["tests/library", "tests/backends", "tests/cuda"]
+FOLDERS = [
+    f"tests/{name}" for name in ("core", "specs", "devices", "postprocess", "operators", "inspection", "evaluation")
+]
 
 
 def sanitized(tool):
     # CuPy probes the driver as it starts, and a probe that fails is no fault of a kernel.
     sanitizer = ["compute-sanitizer", "--tool", tool, "--error-exitcode", "1", "--report-api-errors", "no"]
-    return [*sanitizer, *PYTEST, "--sanitized", "tests/backends/test_against_numpy.py"]
+    return [*sanitizer, *PYTEST, "--sanitized", "tests/postprocess/test_against_numpy.py"]
 
 
 def run(command):

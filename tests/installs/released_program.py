@@ -17,9 +17,9 @@ import boxwright_service
 from boxwright import Detector, InputError, Quantized, ops
 from boxwright_cli.main import app
 from boxwright_client import Accumulator, Client
-from tests.family_samples import FIRST_FAMILIES as FAMILIES
-from tests.family_samples import quantized, random_detector
-from tests.samples import LEVEL, SSD, YOLO, random_options, ssd_heads, yolo_heads
+from tests.support.family_samples import FIRST_FAMILIES as FAMILIES
+from tests.support.family_samples import quantized, random_detector
+from tests.support.samples import LEVEL, SSD, YOLO, random_options, ssd_heads, yolo_heads
 
 
 def plain(value):

@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 from benchmarks.servers import BOXWRIGHT, serving
-from tests.manual import code_block
+from tests.support.manual import code_block
 
 CHECKS = """
 from importlib.util import find_spec

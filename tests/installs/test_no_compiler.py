@@ -12,7 +12,9 @@ from benchmarks.servers import serving
 from boxwright import Detector
 from boxwright_client import Client
 from tests.installs.elsewhere import PYTHON, ROOT, environment_with
-from tests.samples import YOLO, assert_same_detections, yolo_heads
+from tests.support.samples import YOLO, assert_same_detections, yolo_heads
+
+pytestmark = pytest.mark.slow
 
 BOXWRIGHT = [*PYTHON, "-m", "boxwright_cli"]
 ADVICE = "install a C++ compiler"

@@ -10,7 +10,9 @@ import pytest
 from benchmarks.servers import BOXWRIGHT, serving
 from tests.conftest import lacking
 from tests.installs.elsewhere import PYTHON, ROOT, environment_with
-from tests.samples import YOLO
+from tests.support.samples import YOLO
+
+pytestmark = pytest.mark.slow
 
 RELEASES = ["55e11ec", "4bc9b76"]
 PROGRAM = ["-W", "ignore", "-m", "tests.installs.released_program"]

@@ -7,10 +7,10 @@ import numpy as np
 
 from boxwright import Detector, ops
 from boxwright.core.tensors import stored_values
-from tests.advice import Advice
 from tests.real_heads.advice import check_advice, check_models, judge_advice
 from tests.real_heads.files import load_files
 from tests.real_heads.pairings import check_pairings
+from tests.support.advice import Advice
 
 PRESET_OF_MODEL = {
     "ssd-mobilenet": "ssd-mobilenet-v1",

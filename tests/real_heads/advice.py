@@ -10,7 +10,7 @@ from boxwright import PRESETS, Detector, ops
 from boxwright.core.tensors import stored_values
 from boxwright.models.inference import resolve_preprocessing
 from boxwright.specs.matching import fits_layouts
-from tests.advice import read_advice, refuse
+from tests.support.advice import read_advice, refuse
 
 GOES_WITH = {"priors": ("prior_format", "box_order", "variances", "background_class"), "anchors": ("scale_x_y",)}
 """The fields that the advice tells a user to check when they add priors or anchors of their own."""

@@ -10,7 +10,7 @@ import numpy as np
 from boxwright import Detector, InputError, Quantized
 from boxwright.postprocess.plan import plan_detect
 from boxwright.specs.options import DEFAULT_OPTIONS
-from tests.reference import iou
+from tests.support.reference import iou
 
 MIN_MATCHED_SHARE = 0.9
 SCORE_TOLERANCE = 0.02

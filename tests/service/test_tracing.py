@@ -1,0 +1,63 @@
+import json
+import re
+
+import httpx
+import pytest
+
+from boxwright.postprocess.backend import Backend
+from boxwright_client import Client, ServerError
+from boxwright_service import Settings, create_app, running
+from boxwright_service.process import JsonLines
+from tests.support.messages import NMS
+from tests.support.probes import scrape, until
+from tests.support.servers import cpu_server
+
+
+@pytest.fixture
+def events(caplog):
+    """Gives the log's lines for a request's id, once it has ended."""
+
+    def of(request_id):
+        until(lambda: re.search(f'"request_id": "{request_id}", "client"', caplog.text))
+        assert caplog.text.isascii()
+        return [one for one in map(json.loads, caplog.text.splitlines()) if one.get("request_id") == request_id]
+
+    caplog.set_level("INFO", "boxwright")
+    caplog.handler.setFormatter(JsonLines())
+    return of
+
+
+def test_the_header_the_log_and_the_metrics_agree(events):
+    with cpu_server() as url:
+        response = httpx.post(f"{url}/v1/nms", json=NMS, headers={"X-Request-ID": "cam-7:frame.12"})
+        (event,), samples = events("cam-7:frame.12"), scrape(url)
+    timing = {name: float(ms) for name, ms in re.findall(r"(\w+);dur=([\d.]+)", response.headers["Server-Timing"])}
+    total = timing.pop("total")
+    assert (timing.keys(), response.headers["X-Request-ID"]) == (
+        {"receive", "queue", "parse", "compute", "write"},
+        "cam-7:frame.12",
+    )
+    assert sum(timing.values()) <= total + 0.03
+    assert (event["method"], event["path"], event["status"], event["level"]) == ("POST", "/v1/nms", 200, "info")
+    for name, ms in timing.items():
+        assert (event["ms"][name], 1000 * samples["stage_seconds_sum", name]) == pytest.approx((ms, ms), abs=0.011)
+    assert samples["requests_total", "nms", "200"] == samples["request_seconds_count", "nms"] == 1
+
+
+@pytest.mark.parametrize("given", ["", 'a" b', "é", "x" * 129])
+def test_a_callers_text_stays_text(http, events, given):
+    response = http.get("/a%0A%1B%22%E2%80%A8", headers={"X-Request-ID": given.encode()})
+    assert re.fullmatch("[0-9a-f]{16}", response.headers["X-Request-ID"])
+    (event,) = events(response.headers["X-Request-ID"])
+    assert (event["path"], event["status"], event["code"]) == ('/a\n\x1b"\u2028', 404, "not_found")
+
+
+def test_a_bug_is_logged_under_its_id_and_not_retried(events):
+    with (
+        running(create_app(Settings(), Backend("faulty", "cpu", lambda *_: 1 / 0))) as url,
+        Client(url, headers={"X-Request-ID": "bug"}) as client,
+        pytest.raises(ServerError, match="status 500"),
+    ):
+        client.nms(**NMS)
+    fault, request = events("bug")
+    assert ("ZeroDivisionError" in fault["traceback"], request["status"]) == (True, 500)
