@@ -13,7 +13,7 @@ from boxwright.core.validation import as_mapping, with_keywords
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.matching import Evaluation
 from boxwright.inspection.hints import add_advice
-from boxwright.models.inference import preprocess_images
+from boxwright.models.preprocess import preprocess_images
 from boxwright.models.spec_files import load_spec
 from boxwright.models.specs import read_model_spec
 from boxwright.operations import compute, parse_call

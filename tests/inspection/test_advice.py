@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import Detector, Quantized, ops
-from boxwright.models.inference import resolve_preprocessing
+from boxwright.models.preprocess import resolve_preprocessing
 from boxwright.specs.matching import fits_layouts
 from tests.inspection.test_inspect import anchored, distances, finished, normal, offsets, rows, sigmoid, size
 from tests.specs.test_grid import SIZE, one_object

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from boxwright import PRESETS, BadArgumentError, BadShapeError, Detector
-from boxwright.models.inference import resolve_preprocessing
+from boxwright.models.preprocess import resolve_preprocessing
 
 cv2 = pytest.importorskip("cv2")
 Image = pytest.importorskip("PIL.Image")

@@ -8,7 +8,7 @@ from PIL import Image
 
 from boxwright import PRESETS, Detector, ops
 from boxwright.core.tensors import stored_values
-from boxwright.models.inference import resolve_preprocessing
+from boxwright.models.preprocess import resolve_preprocessing
 from boxwright.specs.matching import fits_layouts
 from tests.support.advice import read_advice, refuse
 
