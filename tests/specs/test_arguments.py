@@ -59,7 +59,7 @@ def test_bad_specs(spec, field, words):
         ({"score_treshold": 0.5}, "score_treshold", "Did you mean 'score_threshold'?"),
         ({"max_detections": 0}, "max_detections", "at least 1"),
         ({"clip": "false"}, "clip", "true or false"),
-        ({"nms": "soft"}, "nms", "not 'soft'"),
+        ({"nms": "cluster"}, "nms", "not 'cluster'"),
         ({"classes": [3]}, "classes", "the class ids are 0 to 2"),
         ({"classes": [-1]}, "classes[0]", "at least 0"),
         ({"class_thresholds": {"person": 0.5}}, "class_thresholds", "but there are no labels"),
