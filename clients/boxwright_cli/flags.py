@@ -15,7 +15,7 @@ from boxwright.backends import BackendName
 from boxwright.core import CallWarning, MissingFieldError, Resize, as_mapping, describe_value, naming_source
 from boxwright.datasets import UnclearError
 from boxwright.models import LookUp, find_detector, find_model_overrides, load_detectors, read_model_spec
-from boxwright.runtimes import Model, open_model
+from boxwright.runtimes import ModelFile, open_model
 from boxwright.specs import Options, Spec
 from boxwright_client import Client
 
@@ -120,7 +120,7 @@ def make_look_up(detectors_file: Path | None, client: Client | None) -> LookUp:
 
 def open_model_with_spec(
     path: Path, detector: str | None, look_up: LookUp, spec_flags: Mapping[str, Any]
-) -> tuple[Model, Spec]:
+) -> tuple[ModelFile, Spec]:
     """Open a model, and work out its spec under what `--detector` and the other flags state."""
     overrides = {} if detector is None else find_model_overrides(detector, look_up)
     try:

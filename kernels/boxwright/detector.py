@@ -20,7 +20,7 @@ from boxwright.operations import compute, parse_call
 from boxwright.postprocess.calls import Heads, list_heads
 from boxwright.postprocess.run import prepare, run
 from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
-from boxwright.runtimes.model import open_model
+from boxwright.runtimes.formats import open_model
 from boxwright.specs.options import OptionKeywords, merge_options, parse_options
 from boxwright.specs.parsing import SpecKeywords, parse_spec
 

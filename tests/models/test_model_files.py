@@ -89,7 +89,7 @@ def test_with_no_metadata_the_values_decide(path):
         (ULTRALYTICS | {"names": "{0: 'a'}"}, {}, r"\[1, 7, 80\], do not fit"),
         (ULTRALYTICS | {"names": "print(1)"}, {}, "names is 'print.1.', which is not plain data"),
         (ULTRALYTICS | {"names": "[" * 9999}, {}, "not plain data"),
-        (ULTRALYTICS, {"pixels": "int32"}, r"its input is tensor\(int32\)"),
+        (ULTRALYTICS, {"pixels": "int32"}, "its input is int32"),
     ],
 )
 def test_what_cannot_be_known_is_asked_for(path, metadata, export, words, capfd):

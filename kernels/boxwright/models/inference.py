@@ -1,17 +1,18 @@
 """Run a model on images: fill its batches, and merge the tiles of a large image."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
 from boxwright.core.detections import Detections
-from boxwright.core.images import parse_images
+from boxwright.core.images import Canvas, Image, ImageTransform, Size, parse_images
 from boxwright.core.tensors import Array
 from boxwright.models.preprocess import preprocess_images
+from boxwright.models.second_inputs import make_second_inputs
 from boxwright.postprocess.tiles import Crops, cropped_masks_error, lay_out_tiles
-from boxwright.runtimes.model import Model, find_batch_size
+from boxwright.runtimes.model import ModelFile, find_batch_size, has_channels_last
 from boxwright.specs.options import parse_options
 from boxwright.specs.spec import Spec
 
@@ -30,14 +31,25 @@ class Tiling(NamedTuple):
     """The least fraction of a side that neighboring tiles share."""
 
 
-def run_batch(model: Model, spec: Spec, images: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
+def run_model(model: ModelFile, batch: Array, images: Sequence[ImageTransform]) -> list[Array]:
+    """Return a model's heads for a preprocessed batch, in which each image lies as its transform says.
+
+    Every second input that Boxwright knows is fed, so that the boxes are those of the network's input.
+    """
+    height, width = batch.shape[1:3] if has_channels_last(model) else batch.shape[2:]
+    return model.run(batch, make_second_inputs(model, Size(height=height, width=width), images))
+
+
+def run_batch(model: ModelFile, spec: Spec, images: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
     """Run a model on `[H, W, 3]` RGB images of uint8, and return its heads and the `images` for `detect`.
 
     If the model's batch is larger than the list, the last image is repeated to fill it.
     """
     padding = images[-1:] * (find_batch_size(model) - len(images))
     batch, entries = preprocess_images(spec, images + padding)
-    return model.run(batch), entries
+    canvas = Canvas(spec.input_size.width, spec.input_size.height, spec.resize)
+    transforms = [Image(**entry).transform(canvas) for entry in entries]
+    return run_model(model, batch, transforms), entries
 
 
 def detect_in_images(

@@ -14,7 +14,7 @@ import numpy as np
 from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, naming_source, suggest_name
 from boxwright.core.validation import as_mapping, parser_for
 from boxwright.models.specs import read_model_spec
-from boxwright.runtimes.model import MODEL_SUFFIXES, list_model_files, open_model
+from boxwright.runtimes.formats import MODEL_SUFFIXES, list_model_files, open_model
 from boxwright.specs.parsing import parse_spec, preset
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.spec import Spec

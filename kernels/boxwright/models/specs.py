@@ -16,9 +16,10 @@ from boxwright.inspection.inspect import rank_guesses
 from boxwright.inspection.trials import decodes
 from boxwright.models import ultralytics
 from boxwright.models.inference import run_batch
+from boxwright.models.second_inputs import list_unknown_inputs
 from boxwright.postprocess.checks.findings import MAX_FRACTION
 from boxwright.postprocess.plan import plan_detect
-from boxwright.runtimes.model import Model, find_batch_size, find_input_sides, has_channels_last
+from boxwright.runtimes.model import ModelFile, find_batch_size, find_input_sides, has_channels_last
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.parsing import list_assumed, parse_spec, preset
 from boxwright.specs.spec import Spec
@@ -28,7 +29,7 @@ _TRIAL_SIZE = {"height": 640, "width": 640}
 _OWN_MODELS = "If it is not in docs/models.md, describe it as docs/own-models.md shows."
 
 
-def read_model_spec(model: Model, overrides: Mapping[str, Any]) -> Spec:
+def read_model_spec(model: ModelFile, overrides: Mapping[str, Any]) -> Spec:
     """Return the spec that a model implies. Each of `overrides` replaces what it would say, and counts as stated.
 
     Raises:
@@ -38,7 +39,7 @@ def read_model_spec(model: Model, overrides: Mapping[str, Any]) -> Spec:
     is_named = "preset" in overrides or "family" in overrides
     if "input_size" in overrides:
         _check_size(model, parse(Size, overrides["input_size"], "input_size"))
-    can_run = not model.other_inputs
+    can_run = not list_unknown_inputs(model)
     if ultralytics.is_ultralytics(model):
         has_size = "input_size" in fields
         if not (is_named or has_size):
@@ -54,7 +55,7 @@ def read_model_spec(model: Model, overrides: Mapping[str, Any]) -> Spec:
     return spec
 
 
-def make_trial_heads(model: Model, size: Mapping[str, int] | None, spec: Spec | None = None) -> list[Array]:
+def make_trial_heads(model: ModelFile, size: Mapping[str, int] | None, spec: Spec | None = None) -> list[Array]:
     """Return a model's outputs for soft blotches of color.
 
     With no spec to say otherwise, the input is RGB from 0 to 1, and of `size` or else 640 by 640.
@@ -67,7 +68,7 @@ def make_trial_heads(model: Model, size: Mapping[str, int] | None, spec: Spec | 
     return heads
 
 
-def find_input_size(model: Model) -> dict[str, Any] | None:
+def find_input_size(model: ModelFile) -> dict[str, Any] | None:
     """Return the input's fixed size, or else the one that the metadata gives."""
     sides: Any = find_input_sides(model)
     if not all(sides):
@@ -77,7 +78,7 @@ def find_input_size(model: Model) -> dict[str, Any] | None:
     return None if sides is None else {"height": sides, "width": sides}
 
 
-def _read_facts(model: Model, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _read_facts(model: ModelFile, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return what the file states outright, under the overrides."""
     facts = ultralytics.read_classes(model, overrides)
     size = None if "input_size" in overrides else find_input_size(model)
@@ -90,7 +91,7 @@ def _read_facts(model: Model, overrides: Mapping[str, Any]) -> dict[str, Any]:
     return facts
 
 
-def _read_preprocessing(model: Model) -> dict[str, str]:
+def _read_preprocessing(model: ModelFile) -> dict[str, str]:
     """Return the fields of `Preprocessing` that the model's input shows, where they are not the defaults."""
     channels = model.input_shape[3 if has_channels_last(model) else 1]
     if model.input_dtype not in _INPUT_DTYPES or channels not in (1, 3, None):
@@ -106,15 +107,15 @@ def _read_preprocessing(model: Model) -> dict[str, str]:
     return fields
 
 
-def _describe_input_shape(model: Model) -> str:
+def _describe_input_shape(model: ModelFile) -> str:
     return shape_text([length or "any" for length in model.input_shape])
 
 
-def _inspect(model: Model, fields: dict[str, Any]) -> dict[str, Any]:
+def _inspect(model: ModelFile, fields: dict[str, Any]) -> dict[str, Any]:
     """Return the fields that the outputs of a file with no metadata show, or ask for those that they cannot."""
-    if model.other_inputs:
+    if list_unknown_inputs(model):
         raise BadArgumentError(
-            f"it has no metadata, and also takes {', '.join(model.other_inputs)}, so Boxwright cannot run it. "
+            f"it has no metadata, and also takes {', '.join(list_unknown_inputs(model))}, so Boxwright cannot run it. "
             "Run it yourself, and give its outputs to `boxwright inspect`."
         )
     size = parse(Size, fields.get("input_size", _TRIAL_SIZE), "input_size")
@@ -173,14 +174,14 @@ def _ask_for(names: Sequence[str], reason: str) -> NoReturn:
     raise MissingFieldError(f"{reason}. Give its {' and '.join(names)}.", names[0])
 
 
-def _check_size(model: Model, size: Size) -> None:
+def _check_size(model: ModelFile, size: Size) -> None:
     height, width = find_input_sides(model)
     if height not in (None, size.height) or width not in (None, size.width):
         given = _describe_input_shape(model)
         raise BadShapeError(f"its input is {given}, but input_size is {size_text(size)}.", "input_size")
 
 
-def _gives_fractions(model: Model, spec: Spec) -> bool:
+def _gives_fractions(model: ModelFile, spec: Spec) -> bool:
     """Some files give their boxes as fractions of the input size, and do not say so."""
     if not any(layout.normalized is False for layout in spec.layouts):
         return False

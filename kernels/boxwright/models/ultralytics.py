@@ -10,7 +10,7 @@ from boxwright.core.tensors import Array, shape_text
 from boxwright.core.validation import parse_mapping
 from boxwright.postprocess.checks.verdict import check_heads
 from boxwright.postprocess.plan import plan_detect
-from boxwright.runtimes.model import Model, has_channels_last
+from boxwright.runtimes.model import ModelFile, has_channels_last
 from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.layout import Layout
 from boxwright.specs.matching import find_match
@@ -34,12 +34,12 @@ class _Export(NamedTuple):
     channels_last: bool
 
 
-def is_ultralytics(model: Model) -> bool:
+def is_ultralytics(model: ModelFile) -> bool:
     """Return whether Ultralytics, or YOLOv5's own repository, exported the file."""
     return "names" in model.metadata
 
 
-def read_literal(model: Model, key: str) -> Any:
+def read_literal(model: ModelFile, key: str) -> Any:
     """Return a value of the metadata that is written as a Python literal, or None. It is never run as code."""
     try:
         return ast.literal_eval(model.metadata.get(key, "None").strip())
@@ -48,7 +48,7 @@ def read_literal(model: Model, key: str) -> Any:
         raise BadArgumentError(f"its metadata's {key} is {given}, which is not plain data.") from None
 
 
-def read_classes(model: Model, overrides: Mapping[str, Any]) -> dict[str, Any]:
+def read_classes(model: ModelFile, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return the fields for the file's class names and keypoints, where the user has not given others."""
     fields: dict[str, Any] = {}
     names = read_literal(model, "names") if overrides.get("labels") is None else None
@@ -62,7 +62,7 @@ def read_classes(model: Model, overrides: Mapping[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def complete_spec(model: Model, fields: dict[str, Any], heads: Sequence[Array] | None) -> dict[str, Any]:
+def complete_spec(model: ModelFile, fields: dict[str, Any], heads: Sequence[Array] | None) -> dict[str, Any]:
     """Add the export's preset, unless `fields` names another kind of model, and the options that Ultralytics uses.
 
     `heads` are the model's outputs for some image, if it can be run.
@@ -98,7 +98,7 @@ def _takes_only_some_exports(fields: Mapping[str, Any]) -> bool:
     return str(fields.get("preset", "")).startswith(("yolov8", "yolo11"))
 
 
-def _read_task(model: Model) -> str:
+def _read_task(model: ModelFile) -> str:
     """YOLOv5's own files name no task, and those with one grid among their outputs have masks."""
     grids = sum(len(shape) == 4 for shape in model.output_shapes)
     task = model.metadata.get("task", "segment" if grids == 1 else "detect")
@@ -107,7 +107,7 @@ def _read_task(model: Model) -> str:
     return task
 
 
-def _list_declared_shapes(model: Model) -> list[tuple[int, ...]]:
+def _list_declared_shapes(model: ModelFile) -> list[tuple[int, ...]]:
     """Return the outputs' shapes, with a batch of 1 and other lengths of `_ANY_LENGTH` where they are not fixed."""
     shapes = []
     for shape in model.output_shapes:
@@ -117,7 +117,7 @@ def _list_declared_shapes(model: Model) -> list[tuple[int, ...]]:
     return shapes
 
 
-def _list_models(model: Model) -> list[str]:
+def _list_models(model: ModelFile) -> list[str]:
     """Return the models that the file could hold, the likeliest first. Older files do not name their head."""
     head = model.metadata.get("head", "")
     if head == "RTDETRDecoder":
@@ -134,7 +134,7 @@ def _list_models(model: Model) -> list[str]:
     return [name for name in dict.fromkeys(names) if not (head and name == "rtdetr")]
 
 
-def _list_candidates(model: Model, fields: dict[str, Any], task: str) -> Iterator[dict[str, Any]]:
+def _list_candidates(model: ModelFile, fields: dict[str, Any], task: str) -> Iterator[dict[str, Any]]:
     """Yield `fields` with each preset that the file could have. A model's bare name takes the file's task."""
     version = tuple(map(int, re.findall(r"\d{1,9}", model.metadata.get("version", ""))))
     names = [fields["preset"]] if fields.get("preset") else _list_models(model)
@@ -170,7 +170,7 @@ def _list_exports(candidates: Sequence[dict[str, Any]], shapes: Sequence[tuple[i
     return exports
 
 
-def _rate(model: Model, export: _Export, heads: Sequence[Array] | None) -> tuple[bool, bool, bool]:
+def _rate(model: ModelFile, export: _Export, heads: Sequence[Array] | None) -> tuple[bool, bool, bool]:
     """Rate an export by the outputs' values, then by the metadata, and then by the order of the axes."""
     layout = export.layout
     preset = export.fields.get("preset", "")
@@ -181,7 +181,7 @@ def _rate(model: Model, export: _Export, heads: Sequence[Array] | None) -> tuple
     return agrees_with_values, agrees_with_metadata, is_as_exported
 
 
-def _says_nms_free(model: Model) -> bool | None:
+def _says_nms_free(model: ModelFile) -> bool | None:
     """Return whether the metadata says that the rows need no NMS, or None if it does not say."""
     if model.metadata.get("end2end") == "True" or "'nms': True" in model.metadata.get("args", ""):
         return True
@@ -198,7 +198,7 @@ def _is_disproved(export: _Export, heads: Sequence[Array]) -> bool:
     return any(finding.is_proof and finding.code != "already_normalized" for finding in findings)
 
 
-def _add_options(model: Model, fields: dict[str, Any], *, needs_nms: bool) -> dict[str, Any]:
+def _add_options(model: ModelFile, fields: dict[str, Any], *, needs_nms: bool) -> dict[str, Any]:
     """Put Ultralytics' way of suppressing under the user's own options. YOLOv5's is Boxwright's default."""
     if "task" not in model.metadata or fields.get("preset") == "rtdetr":
         return fields

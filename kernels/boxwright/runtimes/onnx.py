@@ -3,14 +3,14 @@
 import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from boxwright.core.errors import BadArgumentError, BadShapeError, import_extra, naming_source
+from boxwright.core.errors import BadShapeError, import_extra, naming_source
 from boxwright.core.tensors import Array
+from boxwright.runtimes.model import Input, Shape
 
-_DTYPES = {"tensor(float)": "float32", "tensor(float16)": "float16", "tensor(uint8)": "uint8"}
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
 _LOG_ONLY_FATAL = 4  # ONNX Runtime raises what it would otherwise also print.
 _LOCATION_KEY = b"\x0a\x08location\x12"
@@ -18,9 +18,10 @@ _LOCATION_KEY = b"\x0a\x08location\x12"
 
 
 class OnnxFile:
-    """A `Model` that ONNX Runtime runs: on a GPU if it was built for one, and otherwise on the CPU."""
+    """A `ModelFile` that ONNX Runtime runs: on a GPU if it was built for one, and otherwise on the CPU."""
 
-    def __init__(self, path: str | PathLike[str]) -> None:
+    def __init__(self, path: Path) -> None:
+        self.path = path
         runtime = import_extra("onnxruntime", "onnx")
         session_options = runtime.SessionOptions()
         session_options.log_severity_level = _LOG_ONLY_FATAL
@@ -33,20 +34,21 @@ class OnnxFile:
             raise BadShapeError("it has no input of four axes, for a batch of images.")
         self._input_name = image_input.name
         self.input_shape = _parse_shape(image_input.shape)
-        self.input_dtype: str = _DTYPES.get(image_input.type, image_input.type)
-        self.other_inputs: Sequence[str] = [node.name for node in inputs if node.name != image_input.name]
-        self.output_shapes: Sequence[Sequence[int | None]] = [
-            _parse_shape(node.shape) for node in self._session.get_outputs()
-        ]
+        self.input_dtype = _parse_dtype(image_input.type)
+        self.other_inputs: Mapping[str, Input] = {
+            node.name: Input(_parse_dtype(node.type), _parse_shape(node.shape))
+            for node in inputs
+            if node.name != image_input.name
+        }
+        outputs = self._session.get_outputs()
+        self.output_names: Sequence[str] = [node.name for node in outputs]
+        self.output_shapes: Sequence[Shape] = [_parse_shape(node.shape) for node in outputs]
         self.metadata: Mapping[str, str] = dict(self._session.get_modelmeta().custom_metadata_map)
 
-    def run(self, batch: Array) -> list[Array]:
-        """Return the outputs for a batch of `input_shape` and `input_dtype`."""
-        if self.other_inputs:
-            names = ", ".join(self.other_inputs)
-            raise BadArgumentError(f"it also takes {names}, so run it yourself, and call detect.")
+    def run(self, batch: Array, other_inputs: Mapping[str, Array]) -> list[Array]:
+        """Return the outputs for a batch of `input_shape` and `input_dtype`, and a value for each other input."""
         with naming_source("ONNX Runtime cannot run it", Exception):
-            return list(self._session.run(None, {self._input_name: batch}))
+            return list(self._session.run(None, {self._input_name: batch, **other_inputs}))
 
     @staticmethod
     def list_weight_files(path: Path) -> list[Path]:
@@ -64,7 +66,12 @@ class OnnxFile:
         return [path.parent / name for name in sorted(names)]
 
 
-def _parse_shape(shape: list[Any]) -> Sequence[int | None]:
+def _parse_dtype(name: str) -> str:
+    element = name.removeprefix("tensor(").removesuffix(")")
+    return _NUMPY_NAMES.get(element, element)
+
+
+def _parse_shape(shape: list[Any]) -> Shape:
     return [length if isinstance(length, int) and length > 0 else None for length in shape]
 
 
