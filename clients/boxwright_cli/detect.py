@@ -13,9 +13,9 @@ from boxwright import BadArgumentError, Detections, Detector, InputError
 from boxwright.core import Array, ImagePath, ImageSearch, as_mapping, collecting_warnings, find_images, naming_source
 from boxwright.core.imaging import Page, open_image, open_pages
 from boxwright.datasets import load_heads
-from boxwright.models import Tiling, detect_in_images, find_spec_fields, list_detector_files, run_batch
+from boxwright.models import Tiling, detect_in_images, find_spec_fields, list_detector_files
 from boxwright.postprocess import DetectionsResponse
-from boxwright.runtimes import find_batch_size, list_model_files
+from boxwright.runtimes import list_model_files
 from boxwright_cli import flags
 from boxwright_cli.drawings import DrawingFolder, check_drawing_path, save_drawing
 from boxwright_cli.terminal import (
@@ -32,7 +32,7 @@ from boxwright_cli.terminal import (
 @flags.with_option_flags(leave_out="merge_threshold")
 def detect(
     heads: Annotated[Path, Argument(help="The network's outputs, as saved by numpy.savez.", metavar="HEADS.npz")],
-    detector: Annotated[str, Option(help="A .json, .toml or .onnx file, a preset or a name.", metavar="NAME_OR_FILE")],
+    detector: Annotated[str, Option(help="A spec file, a model, a preset or a name.", metavar="NAME_OR_FILE")],
     image: Annotated[Path | None, Option(help="The original image; boxes are then in its pixels.")] = None,
     draw: Annotated[Path | None, Option(help="Save the image here with the boxes drawn on it.")] = None,
     font: flags.Font = None,
@@ -70,7 +70,7 @@ def detect(
 
 @flags.with_option_flags()
 def predict(
-    model: Annotated[Path, Argument(help="The detector, as ONNX.", metavar="MODEL.onnx")],
+    model: flags.ModelPath,
     images: Annotated[list[Path], Argument(help="Images, or folders of them.", metavar="IMAGE_OR_FOLDER...")],
     detector: Annotated[
         str | None, Option(help="A spec, a preset or a name, if the model needs one.", metavar="NAME_OR_FILE")
@@ -88,7 +88,7 @@ def predict(
     backend: flags.LocalBackend = None,
     **option_flags: Any,
 ) -> None:
-    """Run an ONNX model on images, and print the boxes or draw them."""
+    """Run a model on images, and print the boxes or draw them."""
     options = flags.keep_given(option_flags)
     tiling = Tiling(tile, tile_overlap) if tile else None
     drawings = DrawingFolder(draw, images) if draw else None
@@ -100,13 +100,14 @@ def predict(
     printed_codes: set[str] = set()
     with flags.connect(url, api_key) as client:
         look_up = flags.make_look_up(detectors, client)
-        network, spec = flags.open_model_with_spec(model, detector, look_up, flags.parse_spec_flags(input_size, resize))
-        decoder = Detector(**as_mapping(spec))
+        network = flags.load_model(model, detector, look_up, flags.parse_spec_flags(input_size, resize))
+        decoder = network.detector
         decode = partial(client.detect, decoder) if client else partial(decoder.detect, backend=backend)
 
         def detect_batch(batch: list[Array]) -> list[Detections]:
+            heads, entries = network.run(batch)
             with collecting_warnings() as warnings, naming_source(str(model)):
-                results = decode(*run_batch(network, spec, batch), options)
+                results = decode(heads, entries, options)
             print_warnings(warning for warning in warnings if warning.code not in printed_codes)
             printed_codes.update(warning.code for warning in warnings)
             return results
@@ -114,7 +115,7 @@ def predict(
         _print_left_out(search)
         with showing_progress(search.images, "Detecting") as tracked:
             pages = _open_pages(tracked, broken)
-            stream = detect_in_images(detect_batch, find_batch_size(network), spec, pages, options, tiling)
+            stream = detect_in_images(detect_batch, network.batch_size, decoder.spec, pages, options, tiling)
             for (path, page), found in stream:
                 _print_page(path, page.number, found, as_json)
                 if drawings:

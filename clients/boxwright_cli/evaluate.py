@@ -41,8 +41,8 @@ from boxwright.evaluation.scoring import (
     list_input_files,
     load_dataset_for,
 )
-from boxwright.models import LookUp, find_spec_fields, list_detector_files, run_batch
-from boxwright.runtimes import find_batch_size, list_model_files
+from boxwright.models import LookUp, find_spec_fields, list_detector_files
+from boxwright.runtimes import is_model_path, list_model_files
 from boxwright.specs import Spec, parse_spec
 from boxwright_cli import flags
 from boxwright_cli.figures import format_options, print_outcome, print_outcome_as_json
@@ -50,7 +50,7 @@ from boxwright_cli.report import check_report_path, render_report
 from boxwright_cli.terminal import print_note, print_skipped, print_warnings, showing_progress
 from boxwright_client import Client
 
-_SOURCE_HELP = "An ONNX model, a COCO results file, or a folder with a .npz of heads for each image."
+_SOURCE_HELP = "A model, a COCO results file, or a folder with a .npz of heads for each image."
 _ANNOTATIONS_HELP = "COCO's JSON, YOLO's data.yaml or labels folder, or a folder of VOC XML."
 _DETECTOR_HELP = "A spec file, a preset or a name. Heads need one."
 _SPLIT_HELP = "Which images: a key of data.yaml, a list in VOC's ImageSets, or a folder of YOLO labels."
@@ -186,11 +186,9 @@ class _SourceOpener:
     def open(self, path: Path, detector: str | None) -> Source:
         check_exists(path)
         if _is_model(path):
-            model, spec = flags.open_model_with_spec(path, detector, self.look_up, self.spec_flags)
-            spec = self._override_options(spec)
-            run_model = partial(run_batch, model, spec)
-            batch_size = find_batch_size(model)
-            return ModelSource(path, spec, self._bind(spec), run_model, batch_size, return_loss=self.return_loss)
+            model = flags.load_model(path, detector, self.look_up, self.spec_flags)
+            spec = self._override_options(model.detector.spec)
+            return ModelSource(path, spec, self._bind(spec), model.run, model.batch_size, return_loss=self.return_loss)
         stated = parse_spec(find_spec_fields(detector, self.look_up) | self.spec_flags) if detector else None
         if not is_folder(path):
             return ResultsSource(path, stated, **self.results_flags)
@@ -215,7 +213,7 @@ class _SourceOpener:
 
 
 def _is_model(path: Path) -> bool:
-    return is_file(path) and path.suffix.lower() != ".json"
+    return path.suffix.lower() != ".json" if is_file(path) else is_model_path(path)
 
 
 def _list_source_files(sources: Iterable[tuple[Path, str | None]], detectors_file: Path | None) -> list[Path]:

@@ -8,19 +8,19 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_type_hints
 
-from typer import Option
+from typer import Argument, Option
 
-from boxwright import BadArgumentError
+from boxwright import BadArgumentError, Model
 from boxwright.backends import BackendName
-from boxwright.core import CallWarning, MissingFieldError, Resize, as_mapping, describe_value, naming_source
+from boxwright.core import CallWarning, MissingFieldError, Resize, as_mapping, describe_value
 from boxwright.datasets import UnclearError
-from boxwright.models import LookUp, find_detector, find_model_overrides, load_detectors, read_model_spec
-from boxwright.runtimes import ModelFile, open_model
-from boxwright.specs import Options, Spec
+from boxwright.models import LookUp, find_detector, find_model_overrides, load_detectors
+from boxwright.specs import Options
 from boxwright_client import Client
 
 Command = TypeVar("Command", bound=Callable[..., None])
 
+ModelPath = Annotated[Path, Argument(help="An .onnx or .tflite file, or OpenVINO's .xml or folder.", metavar="MODEL")]
 DetectorsFile = Annotated[Path | None, Option(envvar="BOXWRIGHT_DETECTORS", help="Where names are found.")]
 ServerUrl = Annotated[str | None, Option(help="Ask this server, and do not decode in process.")]
 ApiKey = Annotated[str | None, Option(envvar="BOXWRIGHT_API_KEY", help="That server's key, if it has one.")]
@@ -118,15 +118,11 @@ def make_look_up(detectors_file: Path | None, client: Client | None) -> LookUp:
     return client.detector if client else look_up
 
 
-def open_model_with_spec(
-    path: Path, detector: str | None, look_up: LookUp, spec_flags: Mapping[str, Any]
-) -> tuple[ModelFile, Spec]:
+def load_model(path: Path, detector: str | None, look_up: LookUp, spec_flags: Mapping[str, Any]) -> Model:
     """Open a model, and work out its spec under what `--detector` and the other flags state."""
     overrides = {} if detector is None else find_model_overrides(detector, look_up)
     try:
-        with naming_source(str(path)):
-            model = open_model(path)
-            return model, read_model_spec(model, {**overrides, **spec_flags})
+        return Model(path, **{**overrides, **spec_flags})
     except MissingFieldError as error:
         flag = _FLAG_OF_SPEC_FIELD.get(error.field or "", "--detector, with a spec file")
         raise MissingFieldError(_add_flag(error, flag), error.field) from None

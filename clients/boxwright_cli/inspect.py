@@ -11,8 +11,8 @@ from boxwright import BadShapeError, Detector, ops
 from boxwright.core import Array, as_mapping, naming_source, shape_text
 from boxwright.datasets import load_heads
 from boxwright.inspection import Candidate, InspectResponse, classes_text, decodes
-from boxwright.models import find_input_size, is_ultralytics, make_trial_heads, read_model_spec
-from boxwright.runtimes import MODEL_SUFFIXES, open_model
+from boxwright.models import find_input_size, is_ultralytics, make_trial_heads, resolve_model_spec
+from boxwright.runtimes import is_model_path, open_model
 from boxwright_cli.flags import InputSize, parse_size
 from boxwright_cli.terminal import print_json
 
@@ -20,13 +20,13 @@ _ALWAYS_SHOWN = ("family", "preset", "input_size", "num_classes", "resize")
 
 
 def inspect(
-    heads: Annotated[Path, Argument(help="Outputs saved by numpy.savez, or an ONNX model.", metavar="HEADS.npz")],
+    heads: Annotated[Path, Argument(help="Outputs saved by numpy.savez, or a model.", metavar="HEADS_OR_MODEL")],
     input_size: InputSize = None,
     as_json: Annotated[bool, Option("--json", help="Print the response of /v1/inspect.")] = False,
 ) -> None:
     """Say what saved heads or a model could be, and print a spec for each possibility."""
     size = parse_size(input_size)
-    if heads.suffix.lower() in MODEL_SUFFIXES:
+    if is_model_path(heads):
         tensors, response = _inspect_model(heads, size)
     else:
         tensors = load_heads(heads)
@@ -57,7 +57,7 @@ def _inspect_model(path: Path, size: dict[str, int] | None) -> tuple[list[Array]
         response = ops.inspect(tensors, size)
         if not is_ultralytics(model):
             return tensors, response
-        spec = as_mapping(read_model_spec(model, {"input_size": size} if size else {}))
+        spec = as_mapping(resolve_model_spec(model, {"input_size": size} if size else {}))
     published = as_mapping(Detector(preset=spec["preset"], family=spec["family"]).spec)
     fields = {name: value for name, value in spec.items() if name in _ALWAYS_SHOWN or value != published.get(name)}
     if not decodes(fields, tensors):

@@ -21,6 +21,7 @@ from boxwright.core.masks import Masks
 from boxwright.core.tensors import Quantized
 from boxwright.detector import Detector
 from boxwright.evaluation.matching import Evaluation
+from boxwright.model import Model
 from boxwright.postprocess.tiles import lay_out_tiles
 from boxwright.specs.presets import COCO_CATEGORY_IDS, PRESETS
 
@@ -41,6 +42,7 @@ __all__ = [
     "GpuMemoryError",
     "InputError",
     "Masks",
+    "Model",
     "NotFiniteError",
     "OverLimitError",
     "OverloadedError",

@@ -13,19 +13,20 @@ from boxwright.core.validation import as_mapping, with_keywords
 from boxwright.evaluation.evaluate import Evaluate
 from boxwright.evaluation.matching import Evaluation
 from boxwright.inspection.hints import add_advice
+from boxwright.models.loading import load_model
 from boxwright.models.preprocess import preprocess_images
 from boxwright.models.spec_files import load_spec
-from boxwright.models.specs import read_model_spec
 from boxwright.operations import compute, parse_call
 from boxwright.postprocess.calls import Heads, list_heads
 from boxwright.postprocess.run import prepare, run
 from boxwright.postprocess.tiles import cut_tile, lay_out_tiles
-from boxwright.runtimes.formats import open_model
 from boxwright.specs.options import OptionKeywords, merge_options, parse_options
 from boxwright.specs.parsing import SpecKeywords, parse_spec
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+    from boxwright.core.imaging.files import ColorOrder
 
 AnyDetector = TypeVar("AnyDetector", bound="Detector")
 
@@ -51,31 +52,33 @@ class Detector:
     def from_onnx(
         cls: type[AnyDetector], path: str | PathLike[str], /, **overrides: "Unpack[SpecKeywords]"
     ) -> AnyDetector:
-        """Work out an ONNX model's spec. Keywords override it, as they do a preset's. It needs the extra `onnx`.
+        """Work out the spec of any file that `Model` takes. Keywords override it, as they do a preset's.
 
-        It reads Ultralytics' metadata, and runs the model on a made-up image to see the rest. What that cannot
+        It reads the maker's description, and runs the model on a made-up image to see the rest. What that cannot
         show is asked for by name.
         """
         with naming_source(str(path)):
-            return cls(**as_mapping(read_model_spec(open_model(path), overrides)))
+            _, spec = load_model(path, overrides)
+        return cls(**as_mapping(spec))
 
     def preprocess(
-        self, photos: Any, *, tile: int | None = None, overlap: float = 0.2
+        self, photos: Any, *, color_order: "ColorOrder" = "rgb", tile: int | None = None, overlap: float = 0.2
     ) -> tuple[Array, list[dict[str, Any]]]:
-        """Resize and normalize images as the network takes them. This needs the extra `onnx`.
+        """Resize and normalize images as the network takes them. This needs OpenCV.
 
         Args:
-            photos: Paths, Pillow images or `[H, W, 3]` RGB arrays of uint8. A file's image is first turned upright
+            photos: Paths, Pillow images or `[H, W, 3]` arrays of uint8. A file's image is first turned upright
                 by its EXIF orientation.
+            color_order: The order of the channels in arrays. OpenCV's are `"bgr"`.
             tile: If given, each image is cut into square tiles with this side in pixels, which `detect` merges.
             overlap: The share of a tile's side that it has in common with its neighbor.
 
         Returns:
             The batch for the network, and the `images` with which `detect` takes its boxes back to the originals.
         """
-        from boxwright.core.imaging.files import list_pixels
+        from boxwright.core.imaging.files import read_pixels
 
-        originals = list_pixels(photos)
+        originals = list(read_pixels(photos, color_order))
         if tile is None:
             return preprocess_images(self.spec, originals)
         tiles = []

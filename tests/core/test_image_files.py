@@ -12,7 +12,7 @@ pytest.importorskip("PIL")
 from PIL import Image, ImageOps, features
 
 from boxwright import BadArgumentError, BoxwrightWarning, Detector, InputError
-from boxwright.core.imaging.files import list_pixels, measure_image, open_image, open_pages
+from boxwright.core.imaging.files import measure_image, open_image, open_pages, read_pixels
 
 GRAY = np.kron(np.uint8([[0, 50, 100], [150, 200, 255]]), np.ones((16, 16), np.uint8))
 RGB = np.dstack([GRAY] * 3)
@@ -69,7 +69,7 @@ def save_tiff(path, pages):
 
 
 def assert_upright(image):
-    (pixels,) = list_pixels([image])
+    (pixels,) = read_pixels([image])
     np.testing.assert_allclose(pixels[8::16, 8::16], RGB[8::16, 8::16], atol=6)
 
 
@@ -135,7 +135,7 @@ def test_an_image_that_was_worked_on_is_never_turned(tmp_path, work, name, was_r
         if was_read_before:
             assert_upright(opened)
         image = work(opened)
-        np.testing.assert_array_equal(list_pixels(image)[0], np.asarray(image))
+        np.testing.assert_array_equal(next(read_pixels(image)), np.asarray(image))
         assert measure_image(image) == (image.height, image.width)
         assert DETECTOR.detect(HEADS)[0].draw(image).size == image.size
 
@@ -212,7 +212,7 @@ def test_a_depth_that_the_file_states_or_proves_is_read(tmp_path):
     assert_upright(tmp_path / "a.pgm")
     assert_upright(save_deep_color_png(tmp_path / "color.png", GRAY.astype("u2") * 257))
     night = Image.fromarray((GRAY // 8).astype("u2") * 257)
-    np.testing.assert_array_equal(list_pixels(night)[0], RGB // 8)
+    np.testing.assert_array_equal(next(read_pixels(night)), RGB // 8)
 
 
 @pytest.mark.parametrize("bits", [8, 10, 12, 14])
@@ -228,7 +228,7 @@ def test_fewer_bits_in_sixteen_are_refused_by_name(tmp_path, bits):
         with Image.open(path) as image:
             for given in (path, image):
                 with pytest.raises(BadArgumentError, match=f"{path.name}: .* Scale it to 8 bits"):
-                    list_pixels(given)
+                    next(read_pixels(given))
 
 
 @pytest.mark.parametrize(
@@ -244,7 +244,7 @@ def test_fewer_bits_in_sixteen_are_refused_by_name(tmp_path, bits):
 )
 def test_values_with_no_known_white_are_refused(values):
     with pytest.raises(BadArgumentError, match=r"photos\[0\]: .* nothing says which value is white"):
-        list_pixels(Image.fromarray(values))
+        next(read_pixels(Image.fromarray(values)))
 
 
 @pytest.mark.parametrize("suffix", ["tif", "gif", "png", "webp", "mpo"])

@@ -1,6 +1,7 @@
 """Work out a model file's spec, read specs from files, and run a model on images."""
 
 from boxwright.models.inference import Tiling, detect_in_images, run_batch
+from boxwright.models.loading import resolve_model_spec
 from boxwright.models.spec_files import (
     LookUp,
     find_detector,
@@ -25,5 +26,6 @@ __all__ = [
     "load_detectors",
     "make_trial_heads",
     "read_model_spec",
+    "resolve_model_spec",
     "run_batch",
 ]

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
 from boxwright.core.detections import Detections
+from boxwright.core.errors import BadShapeError
 from boxwright.core.images import Canvas, Image, ImageTransform, Size, parse_images
-from boxwright.core.tensors import Array
+from boxwright.core.tensors import Array, Quantized
 from boxwright.models.preprocess import preprocess_images
-from boxwright.models.second_inputs import make_second_inputs
-from boxwright.postprocess.tiles import Crops, cropped_masks_error, lay_out_tiles
+from boxwright.models.quantization import attach_scales, dequantize_outputs
+from boxwright.models.second_inputs import PIXEL_MASK, make_second_inputs, stretch_over_input
+from boxwright.postprocess.tiles import Crops, cropped_masks_error, cut_tile, lay_out_tiles
 from boxwright.runtimes.model import ModelFile, find_batch_size, has_channels_last
 from boxwright.specs.options import parse_options
 from boxwright.specs.spec import Spec
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
     from PIL.Image import Image as PillowImage
 
 Key = TypeVar("Key")
+AnyImage: TypeAlias = "Array | PillowImage"
+"""An RGB image, as `[H, W, 3]` uint8 or as Pillow's."""
 
 
 class Tiling(NamedTuple):
@@ -34,29 +38,34 @@ class Tiling(NamedTuple):
 def run_model(model: ModelFile, batch: Array, images: Sequence[ImageTransform]) -> list[Array]:
     """Return a model's heads for a preprocessed batch, in which each image lies as its transform says.
 
-    Every second input that Boxwright knows is fed, so that the boxes are those of the network's input.
+    Every second input that Boxwright knows is fed, and outputs that have a scale are dequantized.
     """
-    height, width = batch.shape[1:3] if has_channels_last(model) else batch.shape[2:]
-    return model.run(batch, make_second_inputs(model, Size(height=height, width=width), images))
+    second_inputs = make_second_inputs(model, _measure_batch(model, batch), images)
+    return dequantize_outputs(model, model.run(batch, second_inputs))
 
 
 def run_batch(model: ModelFile, spec: Spec, images: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
-    """Run a model on `[H, W, 3]` RGB images of uint8, and return its heads and the `images` for `detect`.
+    """Run a model on `[H, W, 3]` RGB images of uint8, and return its dequantized heads and the `images` for `detect`.
 
     If the model's batch is larger than the list, the last image is repeated to fill it.
     """
-    padding = images[-1:] * (find_batch_size(model) - len(images))
-    batch, entries = preprocess_images(spec, images + padding)
-    canvas = Canvas(spec.input_size.width, spec.input_size.height, spec.resize)
-    transforms = [Image(**entry).transform(canvas) for entry in entries]
-    return run_model(model, batch, transforms), entries
+    outputs, entries = _run_on_images(model, spec, images)
+    return dequantize_outputs(model, outputs), entries
+
+
+def run_for_detect(
+    model: ModelFile, spec: Spec, images: list[Array]
+) -> tuple[list[Array | Quantized], list[dict[str, Any]]]:
+    """Return what `run_batch` does, but keep quantized heads as integers, which `detect` filters faster."""
+    outputs, entries = _run_on_images(model, spec, images)
+    return attach_scales(model, outputs), entries
 
 
 def detect_in_images(
     detect_batch: Callable[[list[Array]], list[Detections]],
     batch_size: int,
     spec: Spec,
-    images: Iterable[tuple[Key, "PillowImage"]],
+    images: Iterable[tuple[Key, AnyImage]],
     options: Mapping[str, Any],
     tiling: Tiling | None,
 ) -> Iterator[tuple[Key, Detections]]:
@@ -77,6 +86,30 @@ def detect_in_images(
                 yield frame.key, frame.merge(resolved.merge_threshold, resolved.class_agnostic)
 
 
+def _run_on_images(model: ModelFile, spec: Spec, images: list[Array]) -> tuple[list[Array], list[dict[str, Any]]]:
+    fixed_batch = model.input_shape[0]
+    if not images:
+        raise BadShapeError("it must be given at least one image.", "photos")
+    if fixed_batch and len(images) > fixed_batch:
+        raise BadShapeError(f"it takes batches of {fixed_batch}, but was given {len(images)} images.", "photos")
+    padding = images[-1:] * (find_batch_size(model) - len(images))
+    batch, entries = preprocess_images(spec, images + padding)
+    if not model.other_inputs:
+        return model.run(batch, {}), entries
+    size = _measure_batch(model, batch)
+    canvas = Canvas(spec.input_size.width, spec.input_size.height, spec.resize)
+    transforms = [Image(**entry).transform(canvas) for entry in entries]
+    outputs = model.run(batch, make_second_inputs(model, size, transforms))
+    if PIXEL_MASK in model.other_inputs:
+        entries = [stretch_over_input(entry, size) for entry in entries]
+    return outputs, entries
+
+
+def _measure_batch(model: ModelFile, batch: Array) -> Size:
+    height, width = batch.shape[1:3] if has_channels_last(model) else batch.shape[2:]
+    return Size(height=height, width=width)
+
+
 class _Frame(Generic[Key]):
     """An image whose tiles are on their way through the model. One that is not cut has a single tile."""
 
@@ -91,16 +124,21 @@ class _Frame(Generic[Key]):
         return found
 
 
-def _cut_images(
-    images: Iterable[tuple[Key, "PillowImage"]], tiling: Tiling | None
-) -> Iterator[tuple[_Frame[Key], Array]]:
+def _cut_images(images: Iterable[tuple[Key, AnyImage]], tiling: Tiling | None) -> Iterator[tuple[_Frame[Key], Array]]:
     """Yield the pixels of each tile. Each is copied alone, so that a huge image is never in memory twice."""
     for key, image in images:
+        height, width = image.shape[:2] if isinstance(image, np.ndarray) else (image.height, image.width)
         if tiling is None:
-            yield _Frame(key, [{"height": image.height, "width": image.width}]), np.asarray(image)
+            yield _Frame(key, [{"height": height, "width": width}]), np.asarray(image)
             continue
-        frame = _Frame(key, lay_out_tiles(image.height, image.width, tiling.size, tiling.overlap))
+        frame = _Frame(key, lay_out_tiles(height, width, tiling.size, tiling.overlap))
         for tile in frame.tiles:
-            right = tile["left"] + tile["width"]
-            bottom = tile["top"] + tile["height"]
-            yield frame, np.asarray(image.crop((tile["left"], tile["top"], right, bottom)))
+            yield frame, _crop(image, tile)
+
+
+def _crop(image: AnyImage, tile: Mapping[str, int]) -> Array:
+    if isinstance(image, np.ndarray):
+        return cut_tile(image, tile)
+    right = tile["left"] + tile["width"]
+    bottom = tile["top"] + tile["height"]
+    return np.asarray(image.crop((tile["left"], tile["top"], right, bottom)))

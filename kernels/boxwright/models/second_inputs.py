@@ -3,7 +3,8 @@
 Each is chosen so that the boxes come out in the pixels of the network's input, where `detect` expects them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,11 +13,16 @@ from boxwright.core.images import ImageTransform, Size
 from boxwright.core.tensors import Array
 from boxwright.runtimes.model import ModelFile, Shape
 
+PIXEL_MASK = "pixel_mask"
+
+_DTYPES = ("bool", "uint8", "int32", "int64", "float16", "float32", "float64")
+
 
 def _make_pixel_mask(size: Size, image: ImageTransform, shape: Shape) -> Array:
     """Return `[H, W]`: 1 on the image, and 0 on its padding. Some exports fix a coarser size for the mask."""
-    rows = _mark_span(image.pad_top, image.height * image.scale_y, size.height, shape[-2] or size.height)
-    columns = _mark_span(image.pad_left, image.width * image.scale_x, size.width, shape[-1] or size.width)
+    height, width = shape[1:] if len(shape) == 3 else (None, None)
+    rows = _mark_span(image.pad_top, image.height * image.scale_y, size.height, height or size.height)
+    columns = _mark_span(image.pad_left, image.width * image.scale_x, size.width, width or size.width)
     return np.outer(rows, columns)
 
 
@@ -27,7 +33,7 @@ def _mark_span(start: float, length: float, side: int, cells: int) -> Array:
 
 
 _MAKERS: dict[str, Callable[[Size, ImageTransform, Shape], Array]] = {
-    "pixel_mask": _make_pixel_mask,
+    PIXEL_MASK: _make_pixel_mask,
     "orig_target_sizes": lambda size, image, shape: np.array([size.width, size.height]),
     "im_shape": lambda size, image, shape: np.array([size.height, size.width]),
     "scale_factor": lambda size, image, shape: np.ones(2),
@@ -36,7 +42,8 @@ _MAKERS: dict[str, Callable[[Size, ImageTransform, Shape], Array]] = {
 
 def list_unknown_inputs(model: ModelFile) -> list[str]:
     """Return the names of the inputs that Boxwright has no value for. A model that has some cannot be run."""
-    return [name for name in model.other_inputs if name not in _MAKERS]
+    inputs = model.other_inputs
+    return [name for name in inputs if name not in _MAKERS or inputs[name].dtype not in _DTYPES]
 
 
 def make_second_inputs(model: ModelFile, size: Size, images: Sequence[ImageTransform]) -> dict[str, Array]:
@@ -49,3 +56,13 @@ def make_second_inputs(model: ModelFile, size: Size, images: Sequence[ImageTrans
         rows = [_MAKERS[name](size, image, declared.shape) for image in images]
         values[name] = np.stack(rows).astype(declared.dtype)
     return values
+
+
+def stretch_over_input(entry: Mapping[str, Any], size: Size) -> dict[str, Any]:
+    """Return an entry for `images` that takes the whole input of `size` back to the image, however it was padded.
+
+    A model that is given a mask does not see the padding, so its boxes are fractions of the image alone.
+    """
+    scale_x = size.width / entry["width"]
+    scale_y = size.height / entry["height"]
+    return {**entry, "scale_x": scale_x, "scale_y": scale_y, "pad_left": 0, "pad_top": 0}

@@ -13,8 +13,8 @@ import numpy as np
 
 from boxwright.core.errors import BadArgumentError, UnknownDetectorError, describe_value, naming_source, suggest_name
 from boxwright.core.validation import as_mapping, parser_for
-from boxwright.models.specs import read_model_spec
-from boxwright.runtimes.formats import MODEL_SUFFIXES, list_model_files, open_model
+from boxwright.models.loading import load_model
+from boxwright.runtimes.formats import MODEL_SUFFIXES, is_model_path, list_model_files
 from boxwright.specs.parsing import parse_spec, preset
 from boxwright.specs.presets import PRESETS
 from boxwright.specs.spec import Spec
@@ -31,17 +31,22 @@ def load_spec(path: str | PathLike[str]) -> Spec:
     """Read a JSON or TOML file that holds one spec, or work out a model file's."""
     path = Path(path)
     with naming_source(str(path)):
-        if _is_model(path):
-            return read_model_spec(open_model(path), {})
+        if is_model_path(path):
+            _, spec = load_model(path, {})
+            return spec
         return _build_spec(_load_fields(path), path.parent)
 
 
 def load_detectors(path: str | PathLike[str]) -> dict[str, Spec]:
     """Read a JSON or TOML file that holds a table of specs by name. A model file is a table of one."""
     path = Path(path)
+    if is_model_path(path):
+        with naming_source(str(path)):
+            name = parser_for(str)(path.absolute().stem, "name")
+        return {name: load_spec(path)}
     detectors = {}
     with naming_source(str(path)):
-        table = {path.stem: path.name} if _is_model(path) else _load_table(path)
+        table = _load_table(path)
         if isinstance(table.get("family", table.get("preset")), str):
             raise BadArgumentError("it holds one spec, but must be a table of specs by name.")
         for name, fields in table.items():
@@ -91,17 +96,18 @@ def list_detector_files(detector: str | None, detectors_file: Path | None) -> It
     for path in filter(None, [spec_file, detectors_file]):
         files = [path]
         with suppress(OSError, ValueError, RecursionError):  # A model is no table, and loading reports a bad file.
-            files += [path.parent / name for name in _list_file_names(_load_table(path))]
+            files += [path.parent / name for name in _list_file_names(_load_table(path), path.parent)]
         for file in files:
-            yield from list_model_files(file) if _is_model(file) else [file]
+            yield from list_model_files(file) if is_model_path(file) else [file]
 
 
 def _is_file_name(detector: str) -> bool:
-    return detector.lower().endswith(_TABLE_SUFFIXES + MODEL_SUFFIXES)
+    return detector.lower().endswith(_TABLE_SUFFIXES) or _names_model(detector, Path())
 
 
-def _is_model(path: str | Path) -> bool:
-    return str(path).lower().endswith(MODEL_SUFFIXES)
+def _names_model(name: str, folder: Path) -> bool:
+    """A preset's name stays that, even beside a model's folder that is named after it."""
+    return bool(name) and name not in PRESETS and is_model_path(folder / name)
 
 
 def _describe_names(detectors: Mapping[str, Spec]) -> str:
@@ -122,25 +128,26 @@ def _to_json(spec: Spec) -> str:
     return json.dumps(spec, default=simplify)
 
 
-def _list_file_names(table: dict[str, object]) -> Iterator[str]:
+def _list_file_names(table: dict[str, object], folder: Path) -> Iterator[str]:
     """Yield the file names in one spec, or in a table of specs by name."""
     for key, value in table.items():
         if isinstance(value, dict):
-            yield from _list_file_names(value)
-        elif isinstance(value, str) and (key in _FIELDS_THAT_NAME_FILES or _is_model(value)):
+            yield from _list_file_names(value, folder)
+        elif isinstance(value, str) and (key in _FIELDS_THAT_NAME_FILES or _names_model(value, folder)):
             yield value
 
 
 def _build_spec(fields: object, folder: Path) -> Spec:
     """Parse a spec from a file in `folder`. It may name a `model`, or be only a model's name."""
-    if isinstance(fields, str) and _is_model(fields):
+    if isinstance(fields, str) and _names_model(fields, folder):
         fields = {"model": fields}
     if not isinstance(fields, dict) or "model" not in fields:
         return parse_spec(fields)
     overrides = dict(fields)
     path = folder / parser_for(str)(overrides.pop("model"), "model")
     with naming_source(f"model file {path}", field="model"):
-        return read_model_spec(open_model(path), overrides)
+        _, spec = load_model(path, overrides)
+    return spec
 
 
 def _load_fields(path: Path) -> dict[str, Any]:
@@ -176,7 +183,9 @@ def _load_table(path: Path) -> dict[str, Any]:
     """Read a JSON or TOML file that holds an object, and none of the files that it names."""
     suffix = path.suffix.lower()
     if suffix not in _TABLE_SUFFIXES:
-        raise BadArgumentError(f"its name must end in .json, .toml or {' or '.join(MODEL_SUFFIXES)}.")
+        raise BadArgumentError(
+            f"its name must end in .json, .toml, {' or '.join(MODEL_SUFFIXES)}."
+        )
     text = path.read_text("utf-8-sig")
     table = _parse_toml(text) if suffix == ".toml" else json.loads(text, object_pairs_hook=_to_object)
     if not isinstance(table, dict):

@@ -1,10 +1,11 @@
 """The protocol that a model file follows once a runtime has opened it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
-from boxwright.core.tensors import Array
+from boxwright.core.errors import BadShapeError
+from boxwright.core.tensors import Array, Quantization
 
 Shape = Sequence[int | None]
 """A tensor's shape as a model declares it. None stands for a length that may be any."""
@@ -19,7 +20,10 @@ class Input(NamedTuple):
 
 
 class ModelFile(Protocol):
-    """A model file, opened by some runtime, that takes a batch of images. Its errors do not name the file."""
+    """A model file, opened by some runtime, that takes a batch of images.
+
+    Threads may share it. Its errors do not name the file.
+    """
 
     path: Path
     """The file that holds the graph. A maker's description lies beside it."""
@@ -27,11 +31,15 @@ class ModelFile(Protocol):
     """The four axes of the input for images, with the channels first or last."""
     input_dtype: str
     """NumPy's name for the type in which `run` takes the images, or the runtime's own if NumPy has none."""
+    input_range: tuple[float, float] | None
+    """The values that a quantized input can hold. Its `input_dtype` is then float32, and `run` quantizes the batch."""
     other_inputs: Mapping[str, Input]
     """Any further inputs, by name."""
     output_names: Sequence[str]
     """The outputs' names, in the order in which the model's maker declared them."""
     output_shapes: Sequence[Shape]
+    output_quantization: Sequence[Quantization | None]
+    """For each output, the scale of the integers that `run` returns, or None if the file gives none."""
     metadata: Mapping[str, str]
     """The file's description of itself. A value that is not text is written as a Python literal."""
 
@@ -44,6 +52,19 @@ class ModelFile(Protocol):
     @staticmethod
     def list_weight_files(path: Path) -> list[Path]:
         """Return the other files that a model file keeps its weights in, without opening it in the runtime."""
+
+
+def parse_shape(lengths: Iterable[object]) -> Shape:
+    """Return a declared shape with None for each length that is a name, or is below 1."""
+    return [length if isinstance(length, int) and length > 0 else None for length in lengths]
+
+
+def find_image_input(inputs: Mapping[str, Input]) -> str:
+    """Return the name of the first input of four axes, or raise `BadShapeError` if there is none."""
+    for name, declared in inputs.items():
+        if len(declared.shape) == 4:
+            return name
+    raise BadShapeError("it is not a detector that Boxwright can run, since it has no input of four axes for images.")
 
 
 def find_batch_size(model: ModelFile) -> int:

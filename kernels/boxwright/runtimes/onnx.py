@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from boxwright.core.errors import BadShapeError, import_extra, naming_source
-from boxwright.core.tensors import Array
-from boxwright.runtimes.model import Input, Shape
+from boxwright.core.errors import BadArgumentError, BadShapeError, import_extra, naming_source
+from boxwright.core.tensors import Array, Quantization
+from boxwright.runtimes.model import Input, Shape, find_image_input, parse_shape
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
@@ -22,28 +22,20 @@ class OnnxFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        runtime = import_extra("onnxruntime", "onnx")
-        session_options = runtime.SessionOptions()
-        session_options.log_severity_level = _LOG_ONLY_FATAL
-        providers = [name for name in _PROVIDERS if name in runtime.get_available_providers()]
-        with naming_source("ONNX Runtime cannot load it", Exception):  # Its errors have no narrower base.
-            self._session = runtime.InferenceSession(str(path), session_options, providers=providers)
-        inputs = self._session.get_inputs()
-        image_input = next((node for node in inputs if len(node.shape) == 4), None)
-        if image_input is None:
-            raise BadShapeError("it has no input of four axes, for a batch of images.")
-        self._input_name = image_input.name
-        self.input_shape = _parse_shape(image_input.shape)
-        self.input_dtype = _parse_dtype(image_input.type)
-        self.other_inputs: Mapping[str, Input] = {
-            node.name: Input(_parse_dtype(node.type), _parse_shape(node.shape))
-            for node in inputs
-            if node.name != image_input.name
-        }
-        outputs = self._session.get_outputs()
-        self.output_names: Sequence[str] = [node.name for node in outputs]
-        self.output_shapes: Sequence[Shape] = [_parse_shape(node.shape) for node in outputs]
-        self.metadata: Mapping[str, str] = dict(self._session.get_modelmeta().custom_metadata_map)
+        self._session = _load_session(path)
+        with naming_source("it is damaged"):  # A name need not be UTF-8.
+            inputs = {node.name: _describe_input(node) for node in self._session.get_inputs()}
+            outputs = self._session.get_outputs()
+            self.output_names: Sequence[str] = [node.name for node in outputs]
+            self.output_shapes: Sequence[Shape] = [parse_shape(node.shape) for node in outputs]
+            self.metadata: Mapping[str, str] = dict(self._session.get_modelmeta().custom_metadata_map)
+        self._input_name = find_image_input(inputs)
+        self.input_dtype, self.input_shape = inputs.pop(self._input_name)
+        self.input_range: tuple[float, float] | None = None
+        self.other_inputs: Mapping[str, Input] = inputs
+        self.output_quantization: Sequence[Quantization | None] = [None for _ in outputs]
+        if not all(node.type.startswith("tensor(") for node in outputs):
+            raise BadShapeError("it is not a detector that Boxwright can run, since some outputs are not tensors.")
 
     def run(self, batch: Array, other_inputs: Mapping[str, Array]) -> list[Array]:
         """Return the outputs for a batch of `input_shape` and `input_dtype`, and a value for each other input."""
@@ -66,13 +58,24 @@ class OnnxFile:
         return [path.parent / name for name in sorted(names)]
 
 
-def _parse_dtype(name: str) -> str:
-    element = name.removeprefix("tensor(").removesuffix(")")
-    return _NUMPY_NAMES.get(element, element)
+def _load_session(path: Path) -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its official builds would report to Microsoft.
+    runtime = import_extra("onnxruntime", "onnx")
+    session_options = runtime.SessionOptions()
+    session_options.log_severity_level = _LOG_ONLY_FATAL
+    providers = [name for name in _PROVIDERS if name in runtime.get_available_providers()]
+    try:
+        return runtime.InferenceSession(str(path), session_options, providers=providers)
+    except runtime.capi.onnxruntime_pybind11_state.InvalidProtobuf:
+        raise BadArgumentError("it is damaged, or is not a model that ONNX Runtime can load.") from None
+    except Exception:  # Its errors have no narrower base.
+        with naming_source("ONNX Runtime cannot load it", Exception):
+            raise
 
 
-def _parse_shape(shape: list[Any]) -> Shape:
-    return [length if isinstance(length, int) and length > 0 else None for length in shape]
+def _describe_input(node: Any) -> Input:
+    element = node.type.removeprefix("tensor(").removesuffix(")")
+    return Input(_NUMPY_NAMES.get(element, element), parse_shape(node.shape))
 
 
 def _find_locations(data: mmap.mmap) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
 from itertools import count
 from os import PathLike
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
@@ -12,6 +12,12 @@ from PIL import ExifTags, Image, TiffImagePlugin, UnidentifiedImageError
 from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, describe_value, naming_source, warn
 from boxwright.core.imaging.orientation import compare_with_file, decode_upright, measure_upright, upright_if_untouched
 from boxwright.core.tensors import Array, shape_text
+from boxwright.core.validation import parser_for
+
+ColorOrder = Literal["rgb", "bgr"]
+"""The order of the channels in a caller's arrays."""
+
+_parse_color_order = parser_for(ColorOrder)
 
 _TIFF_OVERVIEW_OR_MASK = 0b101
 """The bits of a TIFF's `NewSubfileType` that mark a smaller copy of a page, or its transparency."""
@@ -108,12 +114,26 @@ def to_pillow(image: object, field: str = "image") -> Image.Image:
     return Image.fromarray(pixels).convert("RGB")
 
 
-def list_pixels(images: Any) -> list[Array]:
-    """Return `[H, W, 3]` uint8 RGB for each of the images that `preprocess` takes: a list, a batch, or one alone."""
-    is_batch = isinstance(images, list | tuple) or getattr(images, "ndim", 0) >= 4
+def read_pixels(images: Any, color_order: ColorOrder = "rgb") -> Iterator[Array]:
+    """Yield `[H, W, 3]` uint8 RGB for each image of a list, an iterator or a batch, or for one alone.
+
+    `color_order` describes arrays. A file or a Pillow image knows its own colors.
+    """
+    is_bgr = _parse_color_order(color_order, "color_order") == "bgr"
+    is_batch = isinstance(images, list | tuple | Iterator) or getattr(images, "ndim", 0) >= 4
     if not is_batch:
         images = [images]
-    return [_to_pixels(image, f"photos[{index}]") for index, image in enumerate(images)]
+    for index, image in enumerate(images):
+        pixels = _to_pixels(image, f"photos[{index}]")
+        yield _swap_red_and_blue(pixels) if is_bgr and isinstance(image, np.ndarray) else pixels
+
+
+def _swap_red_and_blue(pixels: Array) -> Array:
+    """Copying a channel at a time is several times as fast as copying a view whose last axis is reversed."""
+    swapped = pixels.copy()
+    swapped[..., 0] = pixels[..., 2]
+    swapped[..., 2] = pixels[..., 0]
+    return swapped
 
 
 def _to_pixels(image: object, field: str) -> Array:

@@ -14,7 +14,7 @@ import numpy as np
 from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import BadArgumentError, InputError, describe_value, naming_source, warn
 from boxwright.core.file_search import OnSkip, is_file, list_files
-from boxwright.core.tensors import Array
+from boxwright.core.tensors import Array, Quantized
 from boxwright.datasets.coco_results import rotated_boxes_error
 from boxwright.datasets.dataset import Dataset, ImageIndex, LabeledImage, UnclearError
 from boxwright.datasets.files import load_heads
@@ -28,7 +28,7 @@ COCO_MAX_DETECTIONS = 100
 EvaluateHeads = Callable[..., list[Evaluation]]
 """Takes what `Detector.evaluate` takes, and returns what it returns."""
 
-RunModel = Callable[[list[Array]], tuple[list[Array], list[dict[str, Any]]]]
+RunModel = Callable[[list[Array]], tuple[Sequence[Array | Quantized], list[dict[str, Any]]]]
 """Takes `[H, W, 3]` RGB images, and returns a model's heads and their `images`. It may pad the batch."""
 
 
@@ -163,7 +163,7 @@ class _DecodingSource(Source):
         """Return what `files` should be."""
 
     @abstractmethod
-    def _make_heads(self, batch: Sequence[Sample]) -> tuple[list[Array], list[dict[str, Any]]]:
+    def _make_heads(self, batch: Sequence[Sample]) -> tuple[Sequence[Array | Quantized], list[dict[str, Any]]]:
         """Return the batch's heads and their `images`."""
 
 
@@ -179,7 +179,7 @@ class HeadsSource(_DecodingSource):
     def _find_files(self, dataset: Dataset, on_skip: OnSkip) -> dict[LabeledImage, Path]:
         return find_heads_files(self.path, dataset, on_skip)
 
-    def _make_heads(self, batch: Sequence[Sample]) -> tuple[list[Array], list[dict[str, Any]]]:
+    def _make_heads(self, batch: Sequence[Sample]) -> tuple[Sequence[Array | Quantized], list[dict[str, Any]]]:
         (sample,) = batch
         return sample.data, [{"height": sample.image.height, "width": sample.image.width}]
 
@@ -226,9 +226,8 @@ class ModelSource(_DecodingSource):
             raise UnclearError(f"None of the annotated images{example} is there. Give their folder.", "image_folder")
         return files
 
-    def _make_heads(self, batch: Sequence[Sample]) -> tuple[list[Array], list[dict[str, Any]]]:
-        with naming_source(str(self.path)):
-            return self._run_model([sample.data for sample in batch])
+    def _make_heads(self, batch: Sequence[Sample]) -> tuple[Sequence[Array | Quantized], list[dict[str, Any]]]:
+        return self._run_model([sample.data for sample in batch])
 
 
 def find_heads_files(folder: Path, dataset: Dataset, on_skip: OnSkip) -> dict[LabeledImage, Path]:

@@ -1,0 +1,62 @@
+"""Read Ultralytics' description of a model from where each format keeps it, into the form that ONNX's metadata has."""
+
+import ast
+import json
+import zipfile
+import zlib
+from pathlib import Path
+
+from boxwright.core.errors import BadArgumentError, describe_value, import_extra, naming_source
+
+METADATA_YAML = "metadata.yaml"
+
+_JSON_MEMBER = "metadata.json"
+_LITERAL_MEMBERS = ("temp_meta.txt", "meta.txt")
+"""Older releases of Ultralytics, and YOLOv5, wrote a Python literal under these names."""
+_MAX_BYTES = 2**22
+_MAX_YAML_ALIASES = 16
+"""Each alias may double the text that a value stands for."""
+_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_LITERAL_ERRORS = (SyntaxError, TypeError, MemoryError)
+
+
+def read_zipped_metadata(path: Path) -> dict[str, str]:
+    """Return the description in the zip archive at the end of a `.tflite` file. It is empty if there is none."""
+    if not zipfile.is_zipfile(path):
+        return {}
+    with naming_source("its metadata is damaged", *_ZIP_ERRORS, *_LITERAL_ERRORS), zipfile.ZipFile(path) as archive:
+        names = [name for name in (_JSON_MEMBER, *_LITERAL_MEMBERS) if name in archive.namelist()]
+        if not names:
+            return {}
+        with archive.open(names[0]) as member:
+            text = _decode(member.read(_MAX_BYTES + 1))
+        return _write_as_text(json.loads(text) if names[0] == _JSON_MEMBER else ast.literal_eval(text))
+
+
+def read_yaml_metadata(folder: Path) -> dict[str, str]:
+    """Return the description in a folder's `metadata.yaml`. It is empty if there is no such file."""
+    path = folder / METADATA_YAML
+    if not path.is_file():
+        return {}
+    yaml = import_extra("yaml", "openvino")
+    with naming_source(f"its {METADATA_YAML} is damaged", yaml.YAMLError), path.open("rb") as file:
+        text = _decode(file.read(_MAX_BYTES + 1))
+        num_aliases = sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text))
+        if num_aliases > _MAX_YAML_ALIASES:
+            raise BadArgumentError(f"it has more than {_MAX_YAML_ALIASES} aliases.")
+        return _write_as_text(yaml.safe_load(text))
+
+
+def _decode(data: bytes) -> str:
+    if len(data) > _MAX_BYTES:
+        raise BadArgumentError(f"it has more than {_MAX_BYTES:,} bytes.")
+    return data.decode("utf-8-sig")
+
+
+def _write_as_text(description: object) -> dict[str, str]:
+    if not isinstance(description, dict):
+        raise BadArgumentError(f"it must hold an object, not {describe_value(description)}.")
+    names = description.get("names")
+    if isinstance(names, dict):  # JSON turns the class ids into text.
+        description["names"] = {int(str(class_id)): name for class_id, name in names.items()}
+    return {str(key): str(value) for key, value in description.items()}
