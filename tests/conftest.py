@@ -21,6 +21,10 @@ from boxwright.postprocess.backend import NUMPY, cuda_backend
 from tests.emulator.device import EmulatedDevice, byte_bounds
 from tests.emulator.modules import what_is_missing
 
+# Tests import the runtimes by themselves, and each would then report to its maker.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["OPENVINO_TELEMETRY_OPTOUT"] = "1"
+
 DEVICES = [
     pytest.param("emulated", marks=pytest.mark.emulated),
     pytest.param("emulated-reversed", marks=pytest.mark.emulated),

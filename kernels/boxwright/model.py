@@ -12,6 +12,7 @@ from boxwright.core.validation import as_mapping, with_keywords
 from boxwright.detector import Detector
 from boxwright.models.inference import Tiling, detect_in_images, run_for_detect
 from boxwright.models.loading import load_model
+from boxwright.models.preprocess import resolve_preprocessing
 from boxwright.runtimes.model import find_batch_size
 from boxwright.specs.options import OptionKeywords, merge_options
 from boxwright.specs.parsing import SpecKeywords
@@ -43,6 +44,7 @@ class Model:
         self._name = str(path)
         with naming_source(self._name):
             self._file, spec = load_model(path, overrides)
+            resolve_preprocessing(spec)  # It rejects a model whose pixels nothing shows.
         self.detector = Detector(**as_mapping(spec))
         self.batch_size = find_batch_size(self._file)
 

@@ -104,7 +104,7 @@ def test_outputs_that_no_family_has_and_files_that_are_no_models(path):
     with pytest.raises(BadArgumentError, match=r"\[1, 1000\], are not clearly any family's. If it is not in docs"):
         Detector.from_onnx(save_constant(path, [np.zeros((1, 1000))], {}))
     path.write_text("version https://git-lfs.github.com/spec/v1")
-    with pytest.raises(BadArgumentError, match="ONNX Runtime cannot load it"):
+    with pytest.raises(BadArgumentError, match="only a Git LFS pointer"):
         Detector.from_onnx(path)
 
 

@@ -183,9 +183,8 @@ def _load_table(path: Path) -> dict[str, Any]:
     """Read a JSON or TOML file that holds an object, and none of the files that it names."""
     suffix = path.suffix.lower()
     if suffix not in _TABLE_SUFFIXES:
-        raise BadArgumentError(
-            f"its name must end in .json, .toml, {' or '.join(MODEL_SUFFIXES)}."
-        )
+        *others, last = _TABLE_SUFFIXES + MODEL_SUFFIXES
+        raise BadArgumentError(f"its name must end in {', '.join(others)} or {last}.")
     text = path.read_text("utf-8-sig")
     table = _parse_toml(text) if suffix == ".toml" else json.loads(text, object_pairs_hook=_to_object)
     if not isinstance(table, dict):
