@@ -10,7 +10,7 @@ from PIL import Image as Pillow
 from PIL.ImageDraw import ImageDraw
 from typer import Option
 
-from boxwright.core import Array, Canvas, Image, Size, as_mapping, shape_text
+from boxwright.core import Array, Image, Size, as_mapping, shape_text
 from boxwright.devices import WHY_NO_CORE
 from boxwright.postprocess import CPU
 from boxwright.specs import OBJECTNESS, YoloV3
@@ -101,7 +101,7 @@ def paint_scene() -> Pillow.Image:
 def _encode_scene(spec: YoloV3) -> list[Array]:
     """Return heads of background noise, in which each anchor of about an object's shape sees it, but not exactly."""
     random = np.random.default_rng(0)
-    transform = _SCENE.transform(Canvas(spec.input_size.width, spec.input_size.height, spec.resize))
+    transform = _SCENE.transform(spec.canvas)
     scales = (transform.scale_x, transform.scale_y)
     pads = (transform.pad_left, transform.pad_top)
     shapes = [(head.anchors or 1, head.depth, *(head.grid or ())) for head in spec.head_layout.heads]

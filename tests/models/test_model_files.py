@@ -185,12 +185,15 @@ def test_naming_the_files_own_preset_changes_nothing(path):
     assert as_mapping(Detector.from_onnx(path, preset="yolo26").spec) == as_mapping(Detector.from_onnx(path).spec)
 
 
-@pytest.mark.parametrize("name", ["softmax", "sigmoids"])
-def test_a_file_with_no_metadata_is_offered_only_specs_that_decode_it(path, name):
-    case = MISMATCHES[name]
-    sides = (240, 320) if name == "softmax" else (640, 640)
+def test_priors_that_only_one_preset_has_bring_that_preset(path):
+    spec = Detector.from_onnx(save_constant(path, MISMATCHES["softmax"].heads, {}, (240, 320))).spec
+    assert (spec.preset, spec.score_activation, spec.has_unconfirmed_pixels) == ("ultraface", "none", False)
+
+
+def test_a_file_with_no_metadata_is_offered_only_specs_that_decode_it(path):
+    case = MISMATCHES["sigmoids"]
     with pytest.raises(BadArgumentError, match="Give its spec") as caught:
-        Detector.from_onnx(save_constant(path, case.heads, {}, sides))
+        Detector.from_onnx(save_constant(path, case.heads, {}, (640, 640)))
     offered = [json.loads(text) for text in re.findall(r"\{.*?\}", str(caught.value))]
     assert case.right in offered
     for fields in offered:

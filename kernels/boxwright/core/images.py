@@ -8,7 +8,8 @@ from typing import Annotated, Any, Literal, NamedTuple
 import numpy as np
 
 from boxwright.core.cache import cache_parser
-from boxwright.core.errors import BadShapeError
+from boxwright.core.errors import BadArgumentError, BadShapeError
+from boxwright.core.sizing import Sides, Sizing
 from boxwright.core.tensors import Array
 from boxwright.core.validation import Count, Index, ParseWith, Positive, parser_for
 
@@ -34,6 +35,14 @@ class Canvas(NamedTuple):
     width: int
     height: int
     resize: Resize
+    sizing: Sizing | None = None
+
+    def place(self, image: Sides, resized: Sides) -> "ImageTransform":
+        """Return the transform of an image that is scaled to `resized`, and padded as this canvas's letterbox is."""
+        is_centered = self.resize == "letterbox"
+        pad_left = (self.width - resized.width) // 2 if is_centered else 0
+        pad_top = (self.height - resized.height) // 2 if is_centered else 0
+        return ImageTransform(resized.width / image.width, resized.height / image.height, pad_left, pad_top, *image)
 
 
 class ImageTransform(NamedTuple):
@@ -64,6 +73,8 @@ class Image(Size):
     """If the image is a crop of a larger one, the y of its top edge there."""
     frame: Index | None = None
     """Crops with the same frame are tiles of one larger image, and give one result."""
+    input_size: Size | None = None
+    """The size of the network's input in this call, if it is not the spec's. A call's images must all agree on it."""
 
     def transform(self, canvas: Canvas) -> ImageTransform:
         """Return the transform that puts this image into the network's input."""
@@ -82,14 +93,17 @@ class Image(Size):
         scale_y = canvas.height / self.height
         if canvas.resize == "stretch":
             return scale_x, scale_y, 0, 0
+        image = Sides(self.width, self.height)
+        if canvas.sizing:
+            input_sides = Sides(canvas.width, canvas.height)
+            resized = canvas.sizing.scale(image, input_sides)
+            if canvas.sizing.round_up(resized) == input_sides:
+                return canvas.place(image, resized)[:4]
         scale = min(scale_x, scale_y)
         if canvas.resize == "letterbox_top_left":
             return scale, scale, 0, 0
-        resized_width = max(1, round(self.width * scale))
-        resized_height = max(1, round(self.height * scale))
-        pad_left = (canvas.width - resized_width) // 2
-        pad_top = (canvas.height - resized_height) // 2
-        return resized_width / self.width, resized_height / self.height, pad_left, pad_top
+        resized = Sides(max(1, round(self.width * scale)), max(1, round(self.height * scale)))
+        return canvas.place(image, resized)[:4]
 
 
 class ImageList(tuple[Image, ...]):
@@ -97,9 +111,25 @@ class ImageList(tuple[Image, ...]):
 
     __hash__ = object.__hash__
 
+    input_size: Size | None = None
+    """The size of the network's input, if the images give one."""
+
 
 _parse_each_image = parser_for(tuple[Image, ...])
-_parse_sizes = cache_parser(lambda sizes, field: ImageList(_parse_each_image(sizes, field)), capacity=64)
+
+
+def _parse_image_list(sizes: Any, field: str) -> ImageList:
+    images = ImageList(_parse_each_image(sizes, field))
+    if images:
+        images.input_size = images[0].input_size
+    for index, image in enumerate(images):
+        if image.input_size != images.input_size:
+            path = f"{field}[{index}].input_size"
+            raise BadArgumentError(f"{path} differs from {field}[0]'s, but the images of a batch share one.", path)
+    return images
+
+
+_parse_sizes = cache_parser(_parse_image_list, capacity=64)
 
 
 def parse_images(images: Any, field: str) -> ImageList:

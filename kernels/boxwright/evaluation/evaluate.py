@@ -24,6 +24,7 @@ from boxwright.evaluation.matching import Evaluation, evaluate_image
 from boxwright.evaluation.yolov8_loss import DEFAULT_GAINS, check_has_yolov8_loss, compute_yolov8_loss, is_yolov8
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Detect, DetectionsResponse
+from boxwright.specs.spec import Spec
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,6 +97,11 @@ class Evaluate(Detect):
             results.append(evaluate_image(found, truth, self.match_iou, budget, parts))
         return EvaluateResponse(tuple(results), (*detected.warnings, *loss_warnings))
 
+    @property
+    def _sized_spec(self) -> Spec:
+        """The spec at this call's input size, which `images` may give."""
+        return self.job.spec or self.spec
+
     def _check_truth(self) -> None:
         crops = self.job.crops
         if crops and len(self.truth) != len(crops.frames):
@@ -125,11 +131,11 @@ class Evaluate(Detect):
         if job.crops:
             raise NoLossError("the images are crops")
         if self.is_yolov8:  # Its loss never rejects a call, since callers may count on the matches alone.
-            check_has_yolov8_loss(self.spec, job)
-            return move_to_input(self.spec, job, self.truth)
+            check_has_yolov8_loss(self._sized_spec, job)
+            return move_to_input(self._sized_spec, job, self.truth)
         check_has_loss(self.spec)
         try:
-            return move_to_input(self.spec, job, self.truth)
+            return move_to_input(self._sized_spec, job, self.truth)
         except OutsideInputError as error:
             hint = "Check images, clip the box, or set return_loss to false"
             raise BadArgumentError(f"{error}. {hint}.", error.field) from None
@@ -141,8 +147,8 @@ class Evaluate(Detect):
         if not self.return_loss or not self.batch:
             return {}
         if self.is_yolov8:
-            return compute_yolov8_loss(self.spec, self.job, self.input_truth, self.loss_options, budget)
-        return compute_loss_parts(self.spec, self.job, self.input_truth, self.loss_options, backend, budget)
+            return compute_yolov8_loss(self._sized_spec, self.job, self.input_truth, self.loss_options, budget)
+        return compute_loss_parts(self._sized_spec, self.job, self.input_truth, self.loss_options, backend, budget)
 
     def _report_unused_options(self) -> list[CallWarning]:
         if not (self.has_loss and self.is_yolov8):

@@ -10,7 +10,13 @@ from boxwright.models.spec_files import (
     list_detector_files,
     load_detectors,
 )
-from boxwright.models.specs import find_input_size, make_trial_heads, read_model_spec
+from boxwright.models.specs import (
+    find_input_size,
+    is_described,
+    list_candidate_specs,
+    make_trial_heads,
+    read_model_spec,
+)
 from boxwright.models.ultralytics import is_ultralytics
 
 __all__ = [
@@ -21,7 +27,9 @@ __all__ = [
     "find_input_size",
     "find_model_overrides",
     "find_spec_fields",
+    "is_described",
     "is_ultralytics",
+    "list_candidate_specs",
     "list_detector_files",
     "load_detectors",
     "make_trial_heads",

@@ -8,9 +8,9 @@ import numpy as np
 
 from boxwright.core.detections import Detections
 from boxwright.core.errors import BadShapeError
-from boxwright.core.images import Canvas, Image, ImageTransform, Size, parse_images
+from boxwright.core.images import ImageTransform, Size, parse_images
 from boxwright.core.tensors import Array, Quantized
-from boxwright.models.preprocess import preprocess_images
+from boxwright.models.preprocess import list_transforms, preprocess_images
 from boxwright.models.quantization import attach_scales, dequantize_outputs
 from boxwright.models.second_inputs import PIXEL_MASK, make_second_inputs, stretch_over_input
 from boxwright.postprocess.tiles import Crops, cropped_masks_error, cut_tile, lay_out_tiles
@@ -97,9 +97,7 @@ def _run_on_images(model: ModelFile, spec: Spec, images: list[Array]) -> tuple[l
     if not model.other_inputs:
         return model.run(batch, {}), entries
     size = _measure_batch(model, batch)
-    canvas = Canvas(spec.input_size.width, spec.input_size.height, spec.resize)
-    transforms = [Image(**entry).transform(canvas) for entry in entries]
-    outputs = model.run(batch, make_second_inputs(model, size, transforms))
+    outputs = model.run(batch, make_second_inputs(model, size, list_transforms(spec, entries)))
     if PIXEL_MASK in model.other_inputs:
         entries = [stretch_over_input(entry, size) for entry in entries]
     return outputs, entries

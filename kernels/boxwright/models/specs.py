@@ -1,58 +1,100 @@
-"""Work out a model file's spec: from Ultralytics' metadata, or else from what the model gives for a made-up image."""
+"""Work out a model file's spec from evidence.
 
-import json
-from collections.abc import Iterator, Mapping, Sequence
+Each fact comes from the first of these that has it: the user, the maker's description, names that only one published
+pipeline has, and then what the model gives for a made-up image.
+"""
+
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, NoReturn
+from typing import Any, Protocol
 
 import numpy as np
 
-from boxwright.core.errors import BadArgumentError, BadShapeError, InputError, MissingFieldError
+from boxwright.core.errors import BadArgumentError, BadShapeError, InputError
 from boxwright.core.images import Size, size_text
-from boxwright.core.tensors import Array, shape_text
-from boxwright.core.validation import as_mapping, parse, parse_mapping
-from boxwright.inspection.evidence import Guess
-from boxwright.inspection.inspect import rank_guesses
-from boxwright.inspection.trials import decodes
-from boxwright.models import ultralytics
+from boxwright.core.tensors import Array, shape_text, stored_values
+from boxwright.core.validation import parse, parse_mapping
+from boxwright.models import huggingface, named_outputs, paddle, ultralytics
+from boxwright.models.descriptions import Fields
+from boxwright.models.guesses import ask_for, choose_guess, list_guesses, states_pixels
 from boxwright.models.inference import run_batch
 from boxwright.models.second_inputs import list_unknown_inputs
 from boxwright.postprocess.checks.findings import MAX_FRACTION
 from boxwright.postprocess.plan import plan_detect
-from boxwright.runtimes.model import ModelFile, find_batch_size, find_input_sides, has_channels_last
+from boxwright.runtimes.model import ModelFile, Shape, find_batch_size, find_input_sides, has_channels_last
+from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
 from boxwright.specs.options import DEFAULT_OPTIONS
-from boxwright.specs.parsing import list_assumed, parse_spec, preset
-from boxwright.specs.spec import Spec
+from boxwright.specs.parsing import NMS_FIELD, list_assumed, parse_spec
+from boxwright.specs.spec import PIXELS_FIELD, Spec
 
 _INPUT_DTYPES = ("float32", "float16", "uint8")
 _TRIAL_SIZE = {"height": 640, "width": 640}
-_OWN_MODELS = "If it is not in docs/models.md, describe it as docs/own-models.md shows."
+
+
+class _Maker(Protocol):
+    """A module that knows one maker's files. To add a maker, write such a module, and list it in `_MAKERS`."""
+
+    @property
+    def PRESETS(self) -> Sequence[str]:  # noqa: N802  # It is the module's constant.
+        """The presets that its files may imply."""
+
+    def recognizes(self, model: ModelFile) -> bool:
+        """Return whether the file is this maker's."""
+
+    def describe(self, model: ModelFile, shapes: Sequence[Shape]) -> Fields:
+        """Return the spec's fields for a file whose outputs have these shapes, or reject what cannot be honored."""
+
+
+_MAKERS: tuple[_Maker, ...] = (huggingface, paddle, named_outputs)
+"""Ultralytics comes before these, and apart from them, since only its outputs' values tell some exports apart."""
 
 
 def read_model_spec(model: ModelFile, overrides: Mapping[str, Any]) -> Spec:
     """Return the spec that a model implies. Each of `overrides` replaces what it would say, and counts as stated.
 
+    Where the evidence leaves a choice of pixels, the spec has the likeliest, and `has_unconfirmed_pixels` is true.
+
     Raises:
         MissingFieldError: If neither the model nor the overrides show some field.
     """
-    fields = _read_facts(model, overrides)
-    is_named = "preset" in overrides or "family" in overrides
-    if "input_size" in overrides:
-        _check_size(model, parse(Size, overrides["input_size"], "input_size"))
-    can_run = not list_unknown_inputs(model)
-    if ultralytics.is_ultralytics(model):
-        has_size = "input_size" in fields
-        if not (is_named or has_size):
-            _ask_for(["input_size"], "its input takes any size")
-        heads = make_trial_heads(model, fields["input_size"]) if can_run and has_size else None
-        fields = ultralytics.complete_spec(model, fields, heads)
-    elif not is_named:
-        fields = _inspect(model, fields)
-    fields["assumed"] = list_assumed(overrides)
-    spec = parse_spec(fields)
-    if "normalized" not in overrides and can_run and _gives_fractions(model, spec):
-        return parse_spec({**fields, "normalized": True})
-    return spec
+    known = _read_facts(model, overrides)
+    described = _describe(model, known, overrides)
+    if described is None:
+        size, heads = _try_unknown_model(model, known)
+        described = choose_guess(heads, size, known)
+    return parse_spec(_combine(model, described, known, overrides))
+
+
+def list_candidate_specs(model: ModelFile, overrides: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """Return the fields of every spec that decodes the file's outputs, the likeliest first, under `overrides`.
+
+    A file that is described, or whose preset or family is stated, has one. Where nothing settles the pixels,
+    `preprocessing` has only what the file's input shows, such as its layout, and `assumed` lists `"preprocessing"`.
+    The list is empty if every spec needs some field, such as anchors that no preset has.
+
+    Raises:
+        InputError: If the outputs are not clearly any family's, or the description cannot be honored.
+    """
+    known = _read_facts(model, overrides)
+    described = _describe(model, known, overrides)
+    if described is None:
+        size, heads = _try_unknown_model(model, known)
+        choices = list(list_guesses(heads, size, known))
+    else:
+        choices = [described]
+    candidates = []
+    for choice in choices:
+        fields = _combine(model, choice, known, overrides)
+        if PIXELS_FIELD in fields["assumed"]:
+            fields.pop("preprocessing", None)
+            fields |= {name: value for name, value in known.items() if name == "preprocessing"}
+        candidates.append(fields)
+    return candidates
+
+
+def is_described(model: ModelFile) -> bool:
+    """Return whether a maker's description, or names that only one pipeline has, say what the model is."""
+    return ultralytics.is_ultralytics(model) or any(maker.recognizes(model) for maker in _MAKERS)
 
 
 def make_trial_heads(model: ModelFile, size: Mapping[str, int] | None, spec: Spec | None = None) -> list[Array]:
@@ -80,6 +122,8 @@ def find_input_size(model: ModelFile) -> dict[str, Any] | None:
 
 def _read_facts(model: ModelFile, overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Return what the file states outright, under the overrides."""
+    if "input_size" in overrides:
+        _check_size(model, parse(Size, overrides["input_size"], "input_size"))
     facts = ultralytics.read_classes(model, overrides)
     size = None if "input_size" in overrides else find_input_size(model)
     if size:
@@ -111,67 +155,97 @@ def _describe_input_shape(model: ModelFile) -> str:
     return shape_text([length or "any" for length in model.input_shape])
 
 
-def _inspect(model: ModelFile, fields: dict[str, Any]) -> dict[str, Any]:
-    """Return the fields that the outputs of a file with no metadata show, or ask for those that they cannot."""
+def _describe(model: ModelFile, known: Fields, overrides: Mapping[str, Any]) -> Fields | None:
+    """Return the fields that the maker's evidence gives, or None if only the outputs' values can say what it is.
+
+    A stated family, or a preset that the evidence does not imply, sets that evidence aside.
+    """
+    is_named = "preset" in overrides or "family" in overrides
+    if ultralytics.is_ultralytics(model):
+        has_size = "input_size" in known
+        if not (is_named or has_size):
+            ask_for(["input_size"], "its input takes any size")
+        can_run = has_size and not list_unknown_inputs(model)
+        heads = make_trial_heads(model, known["input_size"]) if can_run else None
+        return _resolve_normalized(model, ultralytics.complete_spec(model, known, heads))
+    named_preset = overrides.get("preset")
+    maker = None if "family" in overrides else next((maker for maker in _MAKERS if maker.recognizes(model)), None)
+    if maker and named_preset in (None, *maker.PRESETS):
+        described = maker.describe(model, _find_output_shapes(model, known))
+        if named_preset in (None, described.get("preset")):
+            return described
+    return _resolve_normalized(model, known) if is_named else None
+
+
+def _find_output_shapes(model: ModelFile, known: Fields) -> Sequence[Shape]:
+    """Return the outputs' declared shapes, or those of a trial if the file leaves the length of a row open."""
+    are_rows_fixed = all(len(shape) < 2 or shape[-1] for shape in model.output_shapes)
+    if are_rows_fixed or list_unknown_inputs(model):
+        return model.output_shapes
+    return [stored_values(head).shape for head in make_trial_heads(model, known.get("input_size"))]
+
+
+def _try_unknown_model(model: ModelFile, known: Fields) -> tuple[Size, list[Array]]:
+    """Return the size at which a model that nothing describes was tried, and its outputs."""
     if list_unknown_inputs(model):
         raise BadArgumentError(
             f"it has no metadata, and also takes {', '.join(list_unknown_inputs(model))}, so Boxwright cannot run it. "
             "Run it yourself, and give its outputs to `boxwright inspect`."
         )
-    size = parse(Size, fields.get("input_size", _TRIAL_SIZE), "input_size")
-    heads = make_trial_heads(model, vars(size))
-    guesses = rank_guesses(heads, size)
-    if not guesses or not guesses[0].is_valid:
-        given = " and ".join(shape_text(head.shape) for head in heads)
-        raise BadArgumentError(
-            f"it has no metadata, and its outputs, {given}, are not clearly any family's. {_OWN_MODELS}"
-        )
-    guessed = {name: value for name, value in guesses[0].fields.items() if name != "input_size"}
-    _ask_for_what_is_missing(guesses, fields, heads, size)
-    return guessed | fields
+    size = parse(Size, known.get("input_size", _TRIAL_SIZE), "input_size")
+    return size, make_trial_heads(model, vars(size))
 
 
-def _ask_for_what_is_missing(
-    guesses: Sequence[Guess], fields: Mapping[str, Any], heads: Sequence[Array], size: Size
-) -> None:
-    """Raise `MissingFieldError` if the best guess needs something that `fields` does not have."""
-    guess = guesses[0]
-    given = {*fields, "num_classes"} if "labels" in fields else set(fields)
-    missing = [name for name in guess.missing if name not in given]
-    family = guess.fields["family"]
-    constants = [name for name in missing if name in ("anchors", "priors")]
-    specs = list(_list_published_specs(guesses, heads, size)) if constants else []
-    if specs:
-        are_bare = all(list(spec) == ["preset"] for spec in specs)
-        choice = " or ".join(spec["preset"] if are_bare else json.dumps(spec) for spec in specs)
-        _ask_for(["preset" if are_bare else "spec"], f"it could be {choice}, whose {constants[0]} no tensor shows")
-    if family == "yolov5_decoded" and guess.anchors == 1 and "preprocessing" not in fields:
-        reason = "it could be YOLOX, which takes BGR from 0 to 255, or a model that takes RGB from 0 to 1"
-        _ask_for(["preprocessing"], reason)
-    has_size = "input_size" in fields or "preset" in guess.fields
-    if not has_size and "input_size" not in missing:
-        missing.append("input_size")
-    if missing:
-        _ask_for(missing, f"it has no metadata, and its outputs fit {family}")
+def _combine(model: ModelFile, described: Fields, known: Fields, overrides: Mapping[str, Any]) -> Fields:
+    """Put what the file and the user state over the described fields, and list those that are only assumed."""
+    fields = described | known
+    for name in ("preprocessing", "options"):
+        if described.get(name) and known.get(name):
+            fields[name] = {**described[name], **parse_mapping(known[name], name)}
+    if "preset" in described:  # A model's bare name has been given the file's task.
+        fields["preset"] = described["preset"]
+    _reconcile_classes(fields, described, overrides)
+    if "input_size" not in fields and "preset" not in fields and "family" not in overrides:
+        ask_for(["input_size"], "its input takes any size")
+    if fields.get("sizing") and "sizing" not in overrides:
+        _reconcile_sizing(model, fields, described, overrides)
+
+    stated_options = parse_mapping(overrides.get("options"), "options")
+    fields["assumed"] = list_assumed(overrides)
+    if "nms" not in stated_options and (described.get("options") or {}).get("nms") == "none":
+        fields["assumed"].append(NMS_FIELD)
+    is_unconfirmed = PIXELS_FIELD in (described.get("assumed") or ())
+    if is_unconfirmed and not states_pixels(overrides):
+        fields["assumed"].append(PIXELS_FIELD)
+    return fields
 
 
-def _list_published_specs(guesses: Sequence[Guess], heads: Sequence[Array], size: Size) -> Iterator[dict[str, Any]]:
-    """Yield each preset that decodes the heads with no warning, with the fields in which they differ from it."""
-    for guess in guesses:
-        if not guess.is_valid:
-            continue
-        for name in guess.presets:
-            published = as_mapping(preset(name))
-            differences = {
-                key: value for key, value in guess.fields.items() if not np.array_equal(value, published.get(key, ()))
-            }
-            differences.pop("input_size", None)
-            if decodes({"preset": name, "input_size": vars(size), **differences}, heads):
-                yield {"preset": name, **differences}
+def _reconcile_classes(fields: Fields, described: Fields, overrides: Mapping[str, Any]) -> None:
+    """Remove the described labels, or the described number of classes, where the user's own replace them."""
+    states_labels = overrides.get("labels") is not None
+    states_count = "num_classes" in overrides
+    if states_labels and not states_count and fields.get("num_classes") == MAX_NAMED_CLASSES:
+        del fields["num_classes"]
+    if states_count and not states_labels and overrides["num_classes"] != described.get("num_classes"):
+        fields.pop("labels", None)
 
 
-def _ask_for(names: Sequence[str], reason: str) -> NoReturn:
-    raise MissingFieldError(f"{reason}. Give its {' and '.join(names)}.", names[0])
+def _reconcile_sizing(model: ModelFile, fields: Fields, described: Fields, overrides: Mapping[str, Any]) -> None:
+    """Fix the input's size if the file or the user does, and remove a rule that belongs to another `resize`."""
+    is_fixed = "input_size" in overrides or any(find_input_sides(model))
+    has_other_resize = overrides.get("resize", described.get("resize")) != described.get("resize")
+    has_own_sides = "short_side" in fields["sizing"] and fields["resize"] != "stretch"
+    if has_other_resize or (is_fixed and not has_own_sides):
+        del fields["sizing"]
+    elif is_fixed:
+        fields["sizing"] = {**fields["sizing"], "dynamic": False}
+
+
+def _resolve_normalized(model: ModelFile, fields: Fields) -> Fields:
+    """Add `normalized` to a whole spec's fields, if they do not say, and the model gives its boxes as fractions."""
+    if "normalized" in fields or list_unknown_inputs(model):
+        return fields
+    return {**fields, "normalized": True} if _gives_fractions(model, parse_spec(fields)) else fields
 
 
 def _check_size(model: ModelFile, size: Size) -> None:

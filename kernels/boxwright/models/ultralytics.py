@@ -10,7 +10,7 @@ from boxwright.core.tensors import Array, shape_text
 from boxwright.core.validation import parse_mapping
 from boxwright.postprocess.checks.verdict import check_heads
 from boxwright.postprocess.plan import plan_detect
-from boxwright.runtimes.model import ModelFile, has_channels_last
+from boxwright.runtimes.model import ModelFile, find_input_sides, has_channels_last
 from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.layout import Layout
 from boxwright.specs.matching import find_match
@@ -81,7 +81,7 @@ def complete_spec(model: ModelFile, fields: dict[str, Any], heads: Sequence[Arra
     exports = _list_exports(candidates, shapes)
     if exports:
         best = max(exports, key=lambda export: _rate(model, export, heads))
-        return _add_options(model, best.fields, needs_nms=best.layout.needs_nms)
+        return _add_sizing(model, _add_options(model, best.fields, needs_nms=best.layout.needs_nms))
     are_shapes_known = not any(_ANY_LENGTH in shape for shape in shapes)
     if named_preset is None and is_ultralytics_model and are_shapes_known:
         given = " and ".join(map(shape_text, shapes))
@@ -90,7 +90,7 @@ def complete_spec(model: ModelFile, fields: dict[str, Any], heads: Sequence[Arra
         )
     # Only a call can now show the shapes, or say how they differ from the named preset's.
     chosen = min(candidates, key=_takes_only_some_exports, default=fields)
-    return _add_options(model, chosen, needs_nms=not _says_nms_free(model))
+    return _add_sizing(model, _add_options(model, chosen, needs_nms=not _says_nms_free(model)))
 
 
 def _takes_only_some_exports(fields: Mapping[str, Any]) -> bool:
@@ -196,6 +196,17 @@ def _is_disproved(export: _Export, heads: Sequence[Array]) -> bool:
         return False
     findings = check_heads(plan, arrays, ())
     return any(finding.is_proof and finding.code != "already_normalized" for finding in findings)
+
+
+def _add_sizing(model: ModelFile, fields: dict[str, Any]) -> dict[str, Any]:
+    """Pad only to a multiple of the stride, as Ultralytics does for a dynamic export. YOLOv5 pads to the full size."""
+    has_open_outputs = not all(all(shape[1:]) for shape in model.output_shapes)
+    says_dynamic = "'dynamic': True" in model.metadata.get("args", "")
+    is_dynamic = (has_open_outputs or says_dynamic) and not any(find_input_sides(model))
+    has_rule = "task" in model.metadata and "stride" in model.metadata
+    if not (is_dynamic and has_rule) or "sizing" in fields or parse_spec(fields).resize != "letterbox":
+        return fields
+    return {**fields, "resize": "letterbox", "sizing": {"multiple": read_literal(model, "stride"), "dynamic": True}}
 
 
 def _add_options(model: ModelFile, fields: dict[str, Any], *, needs_nms: bool) -> dict[str, Any]:

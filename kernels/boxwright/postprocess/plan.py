@@ -203,7 +203,7 @@ def _match_heads(spec: Spec, tensors: Sequence[HeadTensor]) -> Plan:
         heads=heads,
         box_type=real,
         score_type=real,
-        canvas=Canvas(spec.input_size.width, spec.input_size.height, spec.resize),
+        canvas=spec.canvas,
         labels=spec.labels,
         whole_table=whole_table,
         prototypes=prototypes,

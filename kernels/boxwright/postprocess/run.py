@@ -39,9 +39,13 @@ from boxwright.specs.spec import Spec
 def prepare(spec: Spec, heads: Sequence[HeadTensor], images: ImageList | None, options: Options) -> Job:
     """Match parsed heads to their spec, and work out how their boxes go back to `images`.
 
+    If the images give an `input_size`, the job's spec has that one.
+
     Raises:
         ShapeMismatchError: If the heads' shapes do not fit the spec.
     """
+    if images is not None and images.input_size is not None:
+        spec = spec.with_input_size(images.input_size)
     plan, arrays = plan_detect(spec, heads, options, images)
     if images is None:
         return Job(plan, arrays, heads, options, spec)

@@ -18,7 +18,7 @@ from boxwright.specs.families.common import ScoreActivation
 from boxwright.specs.layout import ChannelOrder
 from boxwright.specs.presets import PRESET_TABLE, PRESETS, Preset
 from boxwright.specs.priors import MAX_SSD_SIDE, BoxUnit
-from boxwright.specs.spec import Spec, list_field_names
+from boxwright.specs.spec import PIXELS_FIELD, Spec, list_field_names
 
 FAMILIES: dict[str, type[Spec]] = {family.family: family for family in get_args(AnySpec)}
 FAMILY_NAMES = {family: name for name, family in FAMILIES.items()}
@@ -57,6 +57,7 @@ class SpecKeywords(TypedDict, total=False):
     num_classes: int
     labels: Sequence[str] | Mapping[Any, str] | None
     resize: Resize
+    sizing: Mapping[str, Any] | None
     layout: ChannelOrder
     quantization: Sequence[Mapping[str, float]] | None
     options: Mapping[str, Any] | None
@@ -123,6 +124,8 @@ def parse_spec(value: object, field: str = "") -> Spec:
     assumed = [name for name in list_assumed(value, prefix) if name in names]
     if _is_nms_assumed(value, inherited):
         assumed.append(NMS_FIELD)
+    if PIXELS_FIELD in (value.get("assumed") or ()):
+        assumed.append(PIXELS_FIELD)
     return parse(family, {**value, **inherited, "family": FAMILY_NAMES[family], "assumed": assumed or None}, field)
 
 
@@ -183,6 +186,8 @@ def _list_preset_fields(given: Mapping[str, Any], prefix: str) -> dict[str, Any]
     if has_one_class and not model.trains_lone_class and "objectness_only" not in given:
         added["objectness_only"] = True
 
+    if "sizing" in added and not _allows_resize(given.get("resize"), usual_fields["resize"]):
+        del added["sizing"]  # It belongs to the preset's own way of resizing.
     if "options" in usual_fields and isinstance(given.get("options"), Mapping):
         added["options"] = {**usual_fields["options"], **given["options"]}
     if "anchors" in added and "strides" in given:
@@ -205,6 +210,11 @@ def _find_preset(name: object, field: str) -> Preset:
 def _allows_count(num_classes: object, count: int) -> bool:
     """Return whether `num_classes` is left out, or is that number."""
     return num_classes is None or (isinstance(num_classes, Real) and num_classes == count)
+
+
+def _allows_resize(resize: object, usual: str) -> bool:
+    """Return whether `resize` is left out, or is the usual one."""
+    return not isinstance(resize, str) or resize == usual
 
 
 def _count_labels(labels: object) -> int:

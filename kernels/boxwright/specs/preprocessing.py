@@ -44,8 +44,8 @@ class Preprocessing:
     std: Positive | tuple[Positive, ...] | None = None
     pad_value: Color | None = None
     """The color of a letterbox's padding."""
-    interpolation: Literal["linear", "cubic", "area", "nearest"] | None = None
-    """The filter of OpenCV's `resize`."""
+    interpolation: Literal["linear", "cubic", "area", "nearest", "pillow_linear", "pillow_cubic"] | None = None
+    """A filter of OpenCV's `resize`, or one of Pillow's, which smooth an image as they shrink it."""
     layout: Literal["channels_first", "channels_last"] | None = None
     """The input's channel order."""
     dtype: Literal["float32", "float16", "uint8"] | None = None

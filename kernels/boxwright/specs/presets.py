@@ -65,6 +65,7 @@ _TORCHVISION_GRID = {
     "cell_spacing": "floor",
     "score_activation": "sigmoid",
     "resize": "letterbox_top_left",
+    "sizing": {"short_side": 800, "long_side": 1333, "rounding": "down", "multiple": 32},
 }
 
 
@@ -254,6 +255,20 @@ PRESET_TABLE: Mapping[str, Preset] = {
         labels=COCO,
         pixels=YOLO_PIXELS,
         fields={"options": {"nms": "none", "multi_label": True}},
+    ),
+    "rfdetr": Preset(
+        family="table",
+        size=(560, 560),
+        labels=COCO_BY_ID,
+        pixels=IMAGENET_PIXELS,
+        fields={
+            "columns": [["box"], ["class_scores"]],
+            "box_format": "cxcywh",
+            "normalized": True,
+            "resize": "stretch",
+            "score_activation": "sigmoid",
+            "options": {"nms": "none", "multi_label": True},
+        },
     ),
     # SSDs.
     "ssd300": Preset(

@@ -8,7 +8,8 @@ from typing import Annotated, Any, ClassVar, NoReturn, TypeVar
 
 from boxwright.core.cache import LruCache
 from boxwright.core.errors import BadArgumentError
-from boxwright.core.images import Resize, Size
+from boxwright.core.images import Canvas, Resize, Size
+from boxwright.core.sizing import Sizing
 from boxwright.core.tensors import Quantization
 from boxwright.core.validation import Count, Index, ParseWith, parser_for
 from boxwright.specs.layout import MAX_HEADS, ChannelOrder, Layout
@@ -19,11 +20,18 @@ from boxwright.specs.presets import PRESET_TABLE
 
 Family = TypeVar("Family", bound="Spec")
 
+PIXELS_FIELD = "preprocessing"
+"""A spec lists this as assumed if its pixels are only the likeliest ones, which `check` may overrule."""
+
+# A request chooses its input size, so these two bound the memory that requests can leave behind.
+_RESIZED_SPEC_CAPACITY = 32
+_RESIZED_PLAN_CAPACITY = 6
+
 _parse_names = parser_for(tuple[str, ...])
 _parse_names_by_id = parser_for(dict[Index, str])
 
 
-def _parse_labels(value: object, field: str) -> Any:
+def parse_labels(value: object, field: str) -> Any:
     """Parse a list of names, or a mapping from class ids to names, as Ultralytics keeps them."""
     if not isinstance(value, Mapping):
         return _parse_names(value, field)
@@ -34,7 +42,7 @@ def _parse_labels(value: object, field: str) -> Any:
     return tuple(names[class_id] for class_id in range(len(value)))
 
 
-_Labels = Annotated[tuple[str, ...], ParseWith(_parse_labels, shown_as=tuple[str, ...] | dict[str, str])]
+_Labels = Annotated[tuple[str, ...], ParseWith(parse_labels, shown_as=tuple[str, ...] | dict[str, str])]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,6 +58,8 @@ class Spec(ABC):
     """A name for each class: a list, or an object keyed by class id."""
     resize: Resize = "stretch"
     """How an image was resized to the input."""
+    sizing: Sizing | None = None
+    """The maker's own rule for the size to which an image is scaled, where `resize` alone does not give it."""
     layout: ChannelOrder = "auto"
     """Where the heads' channels are; `auto` tells from their shapes."""
     quantization: tuple[Quantization, ...] | None = None
@@ -109,9 +119,34 @@ class Spec(ABC):
         return LruCache(MAX_CACHED_OPTIONS)
 
     @property
+    def canvas(self) -> Canvas:
+        """The network's input, and the rules by which images are resized to it."""
+        return Canvas(self.input_size.width, self.input_size.height, self.resize, self.sizing)
+
+    @property
+    def has_unconfirmed_pixels(self) -> bool:
+        """Whether several published models have this one's outputs, and differ in the pixels that they take."""
+        return PIXELS_FIELD in (self.assumed or ())
+
+    def with_input_size(self, size: Size) -> "Spec":
+        """Return the spec of this model at another input size. Recent ones are kept, with their plans."""
+        resized = self._resized_specs.get(size)
+        if resized is None:
+            resized = replace(self, input_size=size)
+            vars(resized)["plans"] = LruCache(_RESIZED_PLAN_CAPACITY)
+            self._resized_specs.put(size, resized)
+        return resized
+
+    @cached_property
+    def _resized_specs(self) -> LruCache[Size, "Spec"]:
+        return LruCache(_RESIZED_SPEC_CAPACITY)
+
+    @property
     def kept_nulls(self) -> tuple[str, ...]:
-        """The fields that a message must hold even if they are null. Left out, `labels` would be the preset's."""
-        return () if self.preset is None else ("labels",)
+        """The fields that a message must hold even if they are null. Left out, they would be the preset's."""
+        if self.preset is None:
+            return ()
+        return ("labels", "sizing") if "sizing" in PRESET_TABLE[self.preset].fields else ("labels",)
 
     def default_preprocessing(self) -> dict[str, Any]:
         """Return the fields of `Preprocessing` that the preset, or else the family, implies."""
