@@ -11,7 +11,7 @@ from boxwright import BadShapeError, Detector, ops
 from boxwright.core import Array, as_mapping, naming_source, shape_text
 from boxwright.datasets import load_heads
 from boxwright.inspection import Candidate, InspectResponse, classes_text, decodes
-from boxwright.models import find_input_size, is_ultralytics, make_trial_heads, resolve_model_spec
+from boxwright.models import find_input_size, is_described, make_trial_heads, resolve_model_spec
 from boxwright.runtimes import is_model_path, open_model
 from boxwright_cli.flags import InputSize, parse_size
 from boxwright_cli.terminal import print_json
@@ -52,18 +52,21 @@ def _inspect_model(path: Path, size: dict[str, int] | None) -> tuple[list[Array]
     """Return a model's outputs for a made-up image, and its candidates. What its metadata says comes first."""
     with naming_source(str(path)):
         model = open_model(path)
+        overrides = {"input_size": size} if size else {}
         size = size or find_input_size(model)
         tensors = make_trial_heads(model, size)
         response = ops.inspect(tensors, size)
-        if not is_ultralytics(model):
+        if not is_described(model):
             return tensors, response
-        spec = as_mapping(resolve_model_spec(model, {"input_size": size} if size else {}))
-    published = as_mapping(Detector(preset=spec["preset"], family=spec["family"]).spec)
+        spec = as_mapping(resolve_model_spec(model, overrides))
+    preset = spec.get("preset")
+    is_shown_whole = preset is None or spec["family"] == "table"  # A table needs its columns, which few presets have.
+    published = {} if is_shown_whole else as_mapping(Detector(preset=preset, family=spec["family"]).spec)
     fields = {name: value for name, value in spec.items() if name in _ALWAYS_SHOWN or value != published.get(name)}
     if not decodes(fields, tensors):
         return tensors, response
     reason = "This is what the file's metadata and its outputs say. The file itself will do as a spec."
-    others = [candidate for candidate in response.candidates if candidate.detector.get("preset") != spec["preset"]]
+    others = [candidate for candidate in response.candidates if candidate.detector.get("preset") != preset]
     return tensors, InspectResponse((Candidate(fields, reason, ()), *others))
 
 

@@ -17,7 +17,6 @@ from boxwright.models.specs import (
     make_trial_heads,
     read_model_spec,
 )
-from boxwright.models.ultralytics import is_ultralytics
 
 __all__ = [
     "LookUp",
@@ -28,7 +27,6 @@ __all__ = [
     "find_model_overrides",
     "find_spec_fields",
     "is_described",
-    "is_ultralytics",
     "list_candidate_specs",
     "list_detector_files",
     "load_detectors",

@@ -29,9 +29,11 @@ def read_description(path: Path) -> str:
 def parse_channels(value: object, field: str, factor: float) -> list[float] | float:
     """Parse one number, or a list with one for each channel, and multiply it by `factor`."""
     parsed = _parse_color(value, field)
-    if isinstance(parsed, tuple):
-        return [channel * factor for channel in parsed]
-    return float(parsed * factor)
+    if not isinstance(parsed, tuple):
+        return float(parsed * factor)
+    if len(parsed) not in (1, 3):
+        raise BadArgumentError(f"{field} must be one number, or 3.")
+    return [channel * factor for channel in parsed]
 
 
 def reject_setting(name: str, value: object) -> NoReturn:

@@ -24,12 +24,13 @@ from boxwright.specs.spec import PIXELS_FIELD, parse_labels
 _CONFIG = "config.json"
 _PROCESSOR_CONFIG = "preprocessor_config.json"
 _OUTPUTS = ("logits", "pred_boxes")
+_USUAL_LONG_SIDE = 1333
 
 
 class _Processor(NamedTuple):
     """What one of Hugging Face's image processors does, where its file does not say otherwise."""
 
-    size: Mapping[str, int] = {"shortest_edge": 800, "longest_edge": 1333}
+    size: Mapping[str, int] = {"shortest_edge": 800, "longest_edge": _USUAL_LONG_SIDE}
     do_normalize: bool = True
     multiple: int = 1
     """A size that follows the image's shape is rounded down to a multiple of this."""
@@ -82,7 +83,6 @@ _HARMLESS_SETTINGS = (
 _FILTER_OF_RESAMPLE = {2: "linear", 3: "cubic"}
 _IMAGENET_MEAN = (0.485, 0.456, 0.406)
 _IMAGENET_STD = (0.229, 0.224, 0.225)
-_USUAL_LONG_SIDE = 1333
 
 _parse_bool = parser_for(bool)
 _parse_int = parser_for(int)

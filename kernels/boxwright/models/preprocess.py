@@ -98,7 +98,7 @@ def _paste_image(
     planes: Array, image: Array, entry: Mapping[str, Any], canvas: Canvas, rules: Mapping[str, Any]
 ) -> dict[str, Any]:
     """Resize an image into its place in `[C, H, W]` planes, and return its finished entry for `images`."""
-    cv2 = import_extra("cv2", "onnx")
+    cv2 = import_extra("cv2", "opencv")
     transform = parse(Image, entry).transform(canvas)
     width = max(1, int(transform.width * transform.scale_x + _ROUNDING_SLACK))
     height = max(1, int(transform.height * transform.scale_y + _ROUNDING_SLACK))
@@ -119,6 +119,6 @@ def _resize(image: Array, sides: Sides, interpolation: str) -> Array:
     if interpolation in _PILLOW_FILTERS:
         pillow = import_extra("PIL.Image", "onnx")
         return np.asarray(pillow.fromarray(image).resize(sides, pillow.Resampling[_PILLOW_FILTERS[interpolation]]))
-    cv2 = import_extra("cv2", "onnx")
+    cv2 = import_extra("cv2", "opencv")
     resized: Array = cv2.resize(image, sides, interpolation=getattr(cv2, f"INTER_{interpolation.upper()}"))
     return resized

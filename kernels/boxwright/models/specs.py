@@ -18,13 +18,14 @@ from boxwright.models import huggingface, named_outputs, paddle, ultralytics
 from boxwright.models.descriptions import Fields
 from boxwright.models.guesses import ask_for, choose_guess, list_guesses, states_pixels
 from boxwright.models.inference import run_batch
-from boxwright.models.second_inputs import list_unknown_inputs
+from boxwright.models.second_inputs import PIXEL_MASK, list_unknown_inputs
 from boxwright.postprocess.checks.findings import MAX_FRACTION
 from boxwright.postprocess.plan import plan_detect
 from boxwright.runtimes.model import ModelFile, Shape, find_batch_size, find_input_sides, has_channels_last
 from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
 from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.parsing import NMS_FIELD, list_assumed, parse_spec
+from boxwright.specs.presets import DETR_SIZING, PRESET_TABLE
 from boxwright.specs.spec import PIXELS_FIELD, Spec
 
 _INPUT_DTYPES = ("float32", "float16", "uint8")
@@ -209,6 +210,8 @@ def _combine(model: ModelFile, described: Fields, known: Fields, overrides: Mapp
         ask_for(["input_size"], "its input takes any size")
     if fields.get("sizing") and "sizing" not in overrides:
         _reconcile_sizing(model, fields, described, overrides)
+    if not fields.keys() & {"input_size", "resize", "sizing"}:
+        fields |= _find_preset_sizing(model, fields.get("preset"))
 
     stated_options = parse_mapping(overrides.get("options"), "options")
     fields["assumed"] = list_assumed(overrides)
@@ -239,6 +242,15 @@ def _reconcile_sizing(model: ModelFile, fields: Fields, described: Fields, overr
         del fields["sizing"]
     elif is_fixed:
         fields["sizing"] = {**fields["sizing"], "dynamic": False}
+
+
+def _find_preset_sizing(model: ModelFile, preset: object) -> Fields:
+    """Return the dynamic `sizing` of a preset's maker, if it has one, for a file that takes any size."""
+    if any(find_input_sides(model)) or not isinstance(preset, str) or preset not in PRESET_TABLE:
+        return {}
+    is_detr = preset == "detr" and PIXEL_MASK in model.other_inputs  # YOLOS has DETR's outputs, but takes no mask.
+    sizing = DETR_SIZING if is_detr else PRESET_TABLE[preset].fields.get("sizing")
+    return {"sizing": {**sizing, "dynamic": True}} if sizing else {}
 
 
 def _resolve_normalized(model: ModelFile, fields: Fields) -> Fields:

@@ -58,6 +58,9 @@ _V3_ANCHORS = [[10, 13], [16, 30], [33, 23]], [[30, 61], [62, 45], [59, 119]], [
 _V4_ANCHORS = [[12, 16], [19, 36], [40, 28]], [[36, 75], [76, 55], [72, 146]], [[142, 110], [192, 243], [459, 401]]
 _TINY_ANCHORS = [10, 14], [23, 27], [37, 58], [81, 82], [135, 169], [344, 319]
 
+DETR_SIZING = {"short_side": 800, "long_side": 1333, "rounding": "detr"}
+"""How DETR's makers scale an image. It needs a network that takes any size, so the preset `detr` leaves it out."""
+
 _TORCHVISION_GRID = {
     "strides": [8, 16, 32, 64, 128],
     "levels_joined": True,
@@ -238,7 +241,7 @@ PRESET_TABLE: Mapping[str, Preset] = {
         family="table",
         size=(800, 800),
         labels=("unused", *COCO_BY_ID[1:], "background"),
-        pixels=IMAGENET_PIXELS,
+        pixels={**IMAGENET_PIXELS, "interpolation": "pillow_linear"},
         fields={
             "columns": [["class_scores"], ["box"]],
             "box_format": "cxcywh",
