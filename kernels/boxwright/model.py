@@ -33,7 +33,7 @@ class Model:
 
     Attributes:
         detector: The model's `Detector`, which has its spec, and decodes heads that were computed elsewhere.
-        batch_size: How many images the network takes at a time.
+        batch_size: How many images `predict` gives the network at a time.
 
     Raises:
         InputError: If the file cannot be run, or does not show some field of its spec. The message names the cause.
@@ -46,7 +46,9 @@ class Model:
             self._file, spec = load_model(path, overrides)
             resolve_preprocessing(spec)  # It rejects a model whose pixels nothing shows.
         self.detector = Detector(**as_mapping(spec))
-        self.batch_size = find_batch_size(self._file)
+        # Images that share a batch share its size, so each would be padded for the others' sake.
+        is_sized_by_image = spec.sizing is not None and spec.sizing.dynamic
+        self.batch_size = 1 if is_sized_by_image else find_batch_size(self._file)
 
     @with_keywords(OptionKeywords)
     def predict(

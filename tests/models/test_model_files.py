@@ -101,8 +101,10 @@ def test_what_cannot_be_known_is_asked_for(path, metadata, export, words, capfd)
 def test_outputs_that_no_family_has_and_files_that_are_no_models(path):
     with pytest.raises(BadArgumentError, match="No such file"):
         Detector.from_onnx(path)
-    with pytest.raises(BadArgumentError, match=r"\[1, 1000\], are not clearly any family's. If it is not in docs"):
+    with pytest.raises(BadArgumentError, match=r"not a detector, since its output is one row, \[1, 1000\]"):
         Detector.from_onnx(save_constant(path, [np.zeros((1, 1000))], {}))
+    with pytest.raises(BadArgumentError, match=r"\[1, 2, 3\], are not clearly any family's. If it is not in docs"):
+        Detector.from_onnx(save_constant(path, [np.zeros((1, 2, 3))], {}))
     path.write_text("version https://git-lfs.github.com/spec/v1")
     with pytest.raises(BadArgumentError, match="only a Git LFS pointer"):
         Detector.from_onnx(path)

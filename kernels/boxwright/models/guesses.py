@@ -72,6 +72,8 @@ def _rank(heads: Sequence[Array], size: Size) -> list[Guess]:
     guesses = rank_guesses(heads, size)
     if not guesses or not guesses[0].is_valid:
         given = " and ".join(shape_text(head.shape) for head in heads)
+        if len(heads) == 1 and heads[0].squeeze().ndim <= 1:
+            raise BadArgumentError(f"it is not a detector, since its output is one row, {given}, as a classifier's is.")
         raise BadArgumentError(
             f"it has no metadata, and its outputs, {given}, are not clearly any family's. {_OWN_MODELS}"
         )

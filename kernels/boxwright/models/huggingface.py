@@ -18,11 +18,11 @@ from boxwright.models.descriptions import (
     reject_setting,
     reject_unknown_settings,
 )
+from boxwright.runtimes.metadata import HUGGING_FACE_CONFIG as _CONFIG
+from boxwright.runtimes.metadata import HUGGING_FACE_PROCESSOR_CONFIG as _PROCESSOR_CONFIG
 from boxwright.runtimes.model import ModelFile, Shape
 from boxwright.specs.spec import PIXELS_FIELD, parse_labels
 
-_CONFIG = "config.json"
-_PROCESSOR_CONFIG = "preprocessor_config.json"
 _OUTPUTS = ("logits", "pred_boxes")
 _USUAL_LONG_SIDE = 1333
 

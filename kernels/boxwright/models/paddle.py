@@ -19,12 +19,12 @@ from boxwright.models.descriptions import (
     reject_setting,
     reject_unknown_settings,
 )
+from boxwright.runtimes.metadata import PADDLE_CONFIG as _CONFIG
 from boxwright.runtimes.model import ModelFile, Shape
 
 PRESETS = ("picodet",)
 """The presets that a description may imply."""
 
-_CONFIG = "infer_cfg.yml"
 _ARCHITECTURES = (
     "YOLO", "PPYOLOE", "YOLOX", "YOLOF", "YOLOv5", "YOLOv6", "YOLOv7", "YOLOv8", "RTMDet", "PicoDet", "GFL", "SSD",
     "Face", "RCNN", "RetinaNet", "EfficientDet", "FCOS", "TOOD", "TTFNet", "DETR",

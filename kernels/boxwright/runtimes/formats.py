@@ -8,10 +8,10 @@ import stat
 from os import PathLike
 from pathlib import Path
 
-from boxwright.core.errors import BadArgumentError, InputError, naming_source
+from boxwright.core.errors import BadArgumentError, naming_source
 from boxwright.core.file_search import is_folder
 from boxwright.runtimes.litert import LiteRtFile
-from boxwright.runtimes.metadata import METADATA_YAML
+from boxwright.runtimes.metadata import list_description_files
 from boxwright.runtimes.model import ModelFile
 from boxwright.runtimes.onnx import OnnxFile
 from boxwright.runtimes.openvino import OpenVinoFile, list_graphs
@@ -48,7 +48,7 @@ def open_model(path: str | PathLike[str]) -> ModelFile:
     runtime = _find_runtime(file)
     try:
         return runtime(file)
-    except InputError:  # A runtime's own words seldom show that the weights are at fault.
+    except BadArgumentError:  # A runtime's own words seldom show that the weights are at fault.
         for weights in runtime.list_weight_files(file):
             with naming_source(f"it lacks its weights, which should be in {weights.name}"):
                 _check_contents(weights)
@@ -56,10 +56,10 @@ def open_model(path: str | PathLike[str]) -> ModelFile:
 
 
 def list_model_files(path: Path) -> list[Path]:
-    """Return a model's file, and the others that may hold its weights or its metadata."""
+    """Return a model's file, and the others that may hold its weights or its description."""
     files = []
     for graph in list_graphs(path) if is_folder(path) else [path]:
-        files += [graph, *_find_runtime(graph).list_weight_files(graph), graph.parent / METADATA_YAML]
+        files += [graph, *_find_runtime(graph).list_weight_files(graph), *list_description_files(graph)]
     return files
 
 

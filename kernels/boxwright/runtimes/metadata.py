@@ -1,4 +1,4 @@
-"""Read Ultralytics' description of a model from where each format keeps it, into the form that ONNX's metadata has."""
+"""Where makers describe a model, and Ultralytics' description from any format in the form of ONNX's metadata."""
 
 import ast
 import json
@@ -8,7 +8,10 @@ from pathlib import Path
 
 from boxwright.core.errors import BadArgumentError, describe_value, import_extra, naming_source
 
-METADATA_YAML = "metadata.yaml"
+ULTRALYTICS_CONFIG = "metadata.yaml"
+PADDLE_CONFIG = "infer_cfg.yml"
+HUGGING_FACE_CONFIG = "config.json"
+HUGGING_FACE_PROCESSOR_CONFIG = "preprocessor_config.json"
 
 _JSON_MEMBER = "metadata.json"
 _LITERAL_MEMBERS = ("temp_meta.txt", "meta.txt")
@@ -18,6 +21,15 @@ _MAX_YAML_ALIASES = 16
 """Each alias may double the text that a value stands for."""
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 _LITERAL_ERRORS = (SyntaxError, TypeError, MemoryError)
+
+
+def list_description_files(path: Path) -> list[Path]:
+    """Return the paths at which some maker would describe a model file, whether or not they exist."""
+    folder = path.absolute().parent
+    files = [folder / ULTRALYTICS_CONFIG, folder / PADDLE_CONFIG]
+    for name in (HUGGING_FACE_CONFIG, HUGGING_FACE_PROCESSOR_CONFIG):
+        files += [folder / name, folder / ".." / name]
+    return files
 
 
 def read_zipped_metadata(path: Path) -> dict[str, str]:
@@ -35,11 +47,11 @@ def read_zipped_metadata(path: Path) -> dict[str, str]:
 
 def read_yaml_metadata(folder: Path) -> dict[str, str]:
     """Return the description in a folder's `metadata.yaml`. It is empty if there is no such file."""
-    path = folder / METADATA_YAML
+    path = folder / ULTRALYTICS_CONFIG
     if not path.is_file():
         return {}
     yaml = import_extra("yaml", "openvino")
-    with naming_source(f"its {METADATA_YAML} is damaged", yaml.YAMLError), path.open("rb") as file:
+    with naming_source(f"its {ULTRALYTICS_CONFIG} is damaged", yaml.YAMLError), path.open("rb") as file:
         text = _decode(file.read(_MAX_BYTES + 1))
         num_aliases = sum(isinstance(token, yaml.AliasToken) for token in yaml.scan(text))
         if num_aliases > _MAX_YAML_ALIASES:

@@ -3,6 +3,8 @@
 import mmap
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,15 @@ from boxwright.core.tensors import Array, Quantization
 from boxwright.runtimes.model import Input, Shape, find_image_input, parse_shape
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
-_PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+_CUDA = "CUDAExecutionProvider"
+_CPU = "CPUExecutionProvider"
 _LOG_ONLY_FATAL = 4  # ONNX Runtime raises what it would otherwise also print.
 _LOCATION_KEY = b"\x0a\x08location\x12"
 """How protobuf starts the entry of a tensor's `external_data` that names its file. A length and the name follow."""
 
 
 class OnnxFile:
-    """A `ModelFile` that ONNX Runtime runs: on a GPU if it was built for one, and otherwise on the CPU."""
+    """A `ModelFile` that ONNX Runtime runs: on a GPU if it can use one, and otherwise on the CPU."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -61,11 +64,16 @@ class OnnxFile:
 def _load_session(path: Path) -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its official builds would report to Microsoft.
     runtime = import_extra("onnxruntime", "onnx")
+    runtime.set_default_logger_severity(_LOG_ONLY_FATAL)
     session_options = runtime.SessionOptions()
     session_options.log_severity_level = _LOG_ONLY_FATAL
-    providers = [name for name in _PROVIDERS if name in runtime.get_available_providers()]
+    # ONNX Runtime's own fallback to the CPU prints, even for a file that is only damaged.
+    start_session = partial(runtime.InferenceSession, str(path), session_options, enable_fallback=False)
+    if _CUDA in runtime.get_available_providers():
+        with suppress(Exception):  # A build for CUDA may be on a machine that has no GPU.
+            return start_session(providers=[_CUDA, _CPU])
     try:
-        return runtime.InferenceSession(str(path), session_options, providers=providers)
+        return start_session(providers=[_CPU])
     except runtime.capi.onnxruntime_pybind11_state.InvalidProtobuf:
         raise BadArgumentError("it is damaged, or is not a model that ONNX Runtime can load.") from None
     except Exception:  # Its errors have no narrower base.

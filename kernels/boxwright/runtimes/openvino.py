@@ -6,7 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from boxwright.core.errors import import_extra, naming_source
+from boxwright.core.errors import BadArgumentError, import_extra, naming_source
 from boxwright.core.tensors import Array, Quantization
 from boxwright.runtimes.metadata import read_yaml_metadata
 from boxwright.runtimes.model import Input, Shape, find_image_input
@@ -14,17 +14,20 @@ from boxwright.runtimes.model import Input, Shape, find_image_input
 _SETTINGS = {"EXECUTION_MODE_HINT": "ACCURACY"}
 """This keeps the file's own types. By default, some CPUs compute in 16 bits, which moves boxes by pixels."""
 _GRAPH_TAG = b"<net "
-_HEADER_BYTES = 256
+_HEADER_BYTES = 4096
+_NOT_A_MODEL = "it is damaged, or is not a model that OpenVINO can load"
 
 
 class OpenVinoFile:
     """A `ModelFile` that OpenVINO runs on the CPU."""
 
     def __init__(self, path: Path) -> None:
+        if not _starts_as_graph(path):  # OpenVINO would try its other formats, whose readers print.
+            raise BadArgumentError(f"{_NOT_A_MODEL}.")
         os.environ.setdefault("OPENVINO_TELEMETRY_OPTOUT", "1")  # Merely importing OpenVINO would report to Intel.
         core = import_extra("openvino", "openvino").Core()
         self.path = path
-        with _naming_failure("it is damaged, or is not a model that OpenVINO can load"):
+        with _naming_failure(_NOT_A_MODEL):
             graph = core.read_model(path)
             inputs = {_find_name(port): _describe_input(port) for port in graph.inputs}
         self._input_name = find_image_input(inputs)
@@ -57,10 +60,15 @@ def list_graphs(folder: Path) -> list[Path]:
     """Return the `.xml` files in a folder that are OpenVINO's, and not, for example, a dataset's labels."""
     graphs = []
     for path in sorted(filter(Path.is_file, folder.glob("*.xml"))):
-        with suppress(OSError), path.open("rb") as file:
-            if _GRAPH_TAG in file.read(_HEADER_BYTES) or path.with_suffix(".bin").exists():
+        with suppress(OSError):
+            if path.with_suffix(".bin").exists() or _starts_as_graph(path):
                 graphs.append(path)
     return graphs
+
+
+def _starts_as_graph(path: Path) -> bool:
+    with path.open("rb") as file:
+        return _GRAPH_TAG in file.read(_HEADER_BYTES)
 
 
 @contextmanager
