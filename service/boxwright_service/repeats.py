@@ -96,7 +96,7 @@ def _split_header(header: memoryview) -> tuple[bytes, list[_Placement]]:
 
 def _can_repeat(call: Detect, key: bytes) -> bool:
     has_other_data = b'"start"' in key  # The same header could then stand before other priors.
-    uses_every_head = len(call.job.plan.heads) == len(call.heads)
+    uses_every_head = len(call.job.plan.heads) == len(call.heads) and not call.spec.head_layout.is_by_class
     has_plain_indices = all(type(head) is Sparse and head.indices.dtype == _INDEX for head in call.heads)
     return uses_every_head and has_plain_indices and not has_other_data and call.job.num_rows <= _MAX_ROWS
 

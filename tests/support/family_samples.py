@@ -1,9 +1,11 @@
 """A random spec and two images' heads for each family. Grids have channels first, and rows have them last."""
 
 import math
+from typing import get_args
 
 import numpy as np
 
+from boxwright.specs.families.grid import BoxCoding
 from tests.support.samples import pick
 
 
@@ -122,28 +124,32 @@ def table(random, common):
 
 
 def grid(random, common):
-    coding = pick(random, "distances", "distances", "offset_exp", "offset_square", "sigmoid_exp", "sigmoid_square")
+    coding = pick(random, "distances", *get_args(BoxCoding))
+    has_halves = coding != "distances" and pick(random, False, True)
     spec, count, has_objectness = (
         common | {"strides": _strides(random)},
         pick(random, 1, 2, 3),
         pick(random, False, True),
     )
     spec |= {
-        "columns": [["class_scores", *["objectness"] * has_objectness], ["box"]],
+        "columns": [["class_scores", *["objectness"] * has_objectness], ["size", "center"] if has_halves else ["box"]],
         "levels_joined": pick(random, False, True),
         "anchors": [random.uniform(5, 40, (count, 2)).tolist() for _ in spec["strides"]],
         "row_order": pick(random, "by_cell", "by_anchor"),
         "cell_offset": pick(random, 0, 0.5, -0.5),
         "cell_spacing": pick(random, "stride", "floor"),
         "box_coding": coding,
+        "box_order": pick(random, None, "xywh", "yxhw"),
         "box_unit": pick(random, "stride", "anchor", "pixel"),
         "box_step": pick(random, 1, 2),
         "variances": random.uniform(0.2, 1, 4).tolist(),
         "reg_max": pick(random, 1, 11) if coding == "distances" else 1,
         "geometric_mean": has_objectness and pick(random, False, True),
     }
+    if has_objectness and not spec["geometric_mean"]:
+        spec["objectness_weight"] = pick(random, None, 0.2, 0.6, 0.9)
     rows = [count * math.prod(cells) for cells in _grids(spec)]
-    codes = random.normal(3 if coding == "distances" else 0, 1, (2, sum(rows), 4 * spec["reg_max"]))
+    codes = random.normal(3 if coding in ("distances", "offset_linear") else 0, 1, (2, sum(rows), 4 * spec["reg_max"]))
     heads = np.dstack(_scoring(random, spec, sum(rows), has_objectness)), codes
     ends = [] if spec["levels_joined"] else np.cumsum(rows)[:-1]
     return spec, [

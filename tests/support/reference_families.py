@@ -111,8 +111,11 @@ def ssd(spec, heads):
 def _score(spec, raw, objectness):
     activate = {"softmax": _softmax, "sigmoid": lambda logits: list(map(sigmoid, logits)), "none": list}
     confidence = math.prod(map(sigmoid, objectness) if spec["score_activation"] == "sigmoid" else objectness)
-    power = 0.5 if spec.get("geometric_mean") else 1
-    return [(confidence * score) ** power for score in activate[spec["score_activation"]](raw)]
+    scores = activate[spec["score_activation"]](raw)
+    weight = 0.5 if spec.get("geometric_mean") else spec.get("objectness_weight")
+    if weight is None:
+        return [confidence * score for score in scores]
+    return [max(confidence, 0) ** weight * max(score, 0) ** (1 - weight) for score in scores]
 
 
 def table(spec, heads):
@@ -150,9 +153,19 @@ def grid(spec, heads):
             code = [
                 sum(at * share for at, share in enumerate(_softmax(code[side * bins :][:bins]))) for side in range(4)
             ]
+        if "size" in spec["columns"][1]:
+            code = code[2:] + code[:2]
+        if spec.get("box_order") == "yxhw":
+            code = [code[1], code[0], code[3], code[2]]
         code = [value * variance for value, variance in zip(code, spec["variances"], strict=True)]
         if center == "distances":
             box = [point[at % 2] + sign * code[at] * step[at % 2] for at, sign in enumerate((-1, -1, 1, 1))]
+        elif size == "linear":
+            x, y, width, height = (value * unit for value, unit in zip(code, step * 2, strict=True))
+            box = around(point[0] + x, point[1] + y, width, height)
+        elif center == "tanh":
+            x, y = (point[axis] + math.tanh(code[axis]) * step[axis] for axis in (0, 1))
+            box = around(x, y, sigmoid(code[2]) * anchor[0], sigmoid(code[3]) * anchor[1])
         else:
             squash = sigmoid if center == "sigmoid" else float
             growth = [math.exp(value) if size == "exp" else (2 * squash(value)) ** 2 for value in code[2:]]

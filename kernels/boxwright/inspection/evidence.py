@@ -20,6 +20,7 @@ from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.layout import Layout, Span
 from boxwright.specs.matching import find_match
 from boxwright.specs.parsing import parse_spec
+from boxwright.specs.spec import Spec
 
 Tensors = Sequence[Array | Quantized]
 
@@ -195,7 +196,7 @@ class Guess:
         self.reasons.append(reason)
 
 
-def match_samples(fields: Mapping[str, Any], tensors: Tensors) -> tuple[Layout, list[HeadSample]] | None:
+def match_samples(fields: Mapping[str, Any] | Spec, tensors: Tensors) -> tuple[Layout, list[HeadSample]] | None:
     """Return the layout of that spec that the tensors match, and a sample of each of its heads, or else None."""
     try:
         found = find_match(parse_spec(fields).layouts, list_shapes(tensors))

@@ -29,7 +29,7 @@ from boxwright.inspection.evidence import (
     match_samples,
     within_unit,
 )
-from boxwright.postprocess.checks.sizes import choose_by_lines, count_cells, list_sizes_with
+from boxwright.postprocess.checks.sizes import choose_by_lines, list_sizes_with
 from boxwright.specs.families import Anchored, GridFamily
 from boxwright.specs.families.common import CLASSES, PROTOTYPE_STRIDE
 from boxwright.specs.layout import Activation, Coding, Layout, Level
@@ -57,6 +57,12 @@ _MIN_VARIANCE_OVER_CHANCE = 3
 """A trained head's channels have means that vary this many times more than chance would have them do."""
 _MAX_NEGATIVE_SHARE = 0.25
 """Distances to a box's edges are negative in no more than this share of the values."""
+_MIN_MEDIAN_SIZE = 4
+"""Most boxes are at least so many pixels wide and high."""
+_MAX_MEDIAN_LOGARITHM = 4
+"""Most boxes' sizes, in cells, have a logarithm under this."""
+_SOFTMAX_SUM_SLACK = 0.25
+"""How far from 1 most rows' probabilities may sum, if they came from a softmax and were then quantized."""
 _MIN_LOGIT_GAP = 1
 """The lower quartile of the codes' means lies this far above the upper quartile of the classes' logits."""
 _MIN_EXTRA_MEDIAN = -2
@@ -320,7 +326,15 @@ def _make_template(fields: dict[str, Any]) -> _Template:
     # A plain YOLO's usual export has guesses of its own, which try more strides and DFL bins.
     layouts = spec.layouts if spec.preset else spec.layouts[1:]
     is_for_faces = spec.preset is not None and preset(spec.preset).labels == ("face",)
-    return _Template(fields, [layout for layout in layouts if layout.priors], has_one_class=is_for_faces)
+    return _Template(fields, list(filter(_is_telling, layouts)), has_one_class=is_for_faces)
+
+
+def _is_telling(layout: Layout) -> bool:
+    """Return whether a layout is raw, and its shapes could set its model apart from others."""
+    level = layout.levels[0]
+    is_lone_table = len(layout.heads) == len(layout.priors) == 1 and len(layout.heads[0].grid or ()) == 1
+    is_like_centernet = level.box_size is not None and level.keypoints is None
+    return bool(layout.priors) and not is_lone_table and not is_like_centernet
 
 
 def _guess_template(
@@ -330,6 +344,8 @@ def _guess_template(
     strides = [grid.stride for grid in grids]
     rows_per_cell = grids[0].rows_per_cell
     shapes = list_shapes(tensors)
+    if size is None and "preset" in fields and PRESET_TABLE[fields["preset"]].has_one_size:
+        size = preset(fields["preset"]).input_size
     size_groups = [([size], True)] if size else _list_size_groups(shapes, strides, rows_per_cell)
     for sizes, are_usual in size_groups:
         readings = _read_at_sizes(fields, layouts, tensors, sizes)
@@ -377,13 +393,13 @@ def _read_at_sizes(
             found = match_samples({**fields, "input_size": vars(size), "num_classes": num_classes}, tensors)
             if found:
                 readings[size] = _Reading(num_classes, *found)
-    return {size: reading for size, reading in readings.items() if reading.layout.priors}
+    return {size: reading for size, reading in readings.items() if _is_telling(reading.layout)}
 
 
 def _list_class_counts(layouts: Sequence[Layout], shapes: Sequence[tuple[int, ...]], size: Size) -> set[int]:
     """Return each number of classes that would make as many values as there are. The layouts have one class."""
     grids = cast(Sequence[Grid], layouts[0].priors)
-    rows = count_cells(size, [grid.stride for grid in grids]) * grids[0].rows_per_cell
+    rows = sum(grid._replace(input_size=size).rows for grid in grids)
     values = sum(map(math.prod, shapes))
     may_have_batch_axis = len(shapes[0]) > 2 and shapes[0][0] > 0
     batches = {1, shapes[0][0]} if may_have_batch_axis else {1}
@@ -392,7 +408,8 @@ def _list_class_counts(layouts: Sequence[Layout], shapes: Sequence[tuple[int, ..
         depths = [head.depth for head in layout.heads]
         prototype_values = depths.pop() * Grid(size, PROTOTYPE_STRIDE).rows if layout.prototypes else 0
         row_depth, remainder = divmod(values - batch * prototype_values, batch * rows)
-        depth_without_classes = sum(depths) // len(layout.levels) - 1
+        joined_depth = 0 if layout.joined_head is None else depths.pop(layout.joined_head)
+        depth_without_classes = sum(depths) // len(layout.levels) + joined_depth - 1
         if not remainder:
             counts.add(row_depth - depth_without_classes)
     return {count for count in counts if count > 0}
@@ -439,8 +456,29 @@ def _weigh_codes(guess: Guess, layout: Layout, samples: Sequence[HeadSample]) ->
         negative_share = (sample.values[level.box.channels] < 0).mean()
         if negative_share > _MAX_NEGATIVE_SHARE:
             guess.weigh(-3, "Many of the distances are negative.")
+    if layout.coding == Coding.OFFSET_LINEAR and sample.real_values is not None:
+        sizes = sample.real_values[level.box.channels][2:]
+        if (sizes <= 0).mean() > _MAX_NEGATIVE_SHARE or np.median(sizes) < _MIN_MEDIAN_SIZE:
+            guess.weigh(-3, "Most of the sizes are too small for pixels.")
+    if level.box_size and not _are_logarithms(samples[level.box_size.head]):
+        guess.weigh(-3, "The sizes are too large for logarithms.")
+    is_lone_grid = len(layout.heads) == len(layout.priors) == 1
+    if is_lone_grid and not _sum_to_one(sample, level):
+        guess.weigh(-4, "The classes do not sum to 1, and one grid's shape shows too little.")
     if level.box.head == level.classes.head and _are_codes_like_classes(sample, level):
         guess.weigh(-4, "What would be a box's codes has the values of classes.")
+
+
+def _are_logarithms(sizes: HeadSample) -> bool:
+    return sizes.real_values is None or bool(np.median(sizes.real_values) < _MAX_MEDIAN_LOGARITHM)
+
+
+def _sum_to_one(sample: HeadSample, level: Level) -> bool:
+    """Return whether the values show that a softmax made the classes' scores, as far as quantization leaves that."""
+    if sample.real_values is None:
+        return False
+    sums = sample.real_values[level.classes.channels].sum(axis=0)
+    return bool(np.median(np.abs(sums - 1)) < _SOFTMAX_SUM_SLACK)
 
 
 def _are_codes_like_classes(sample: HeadSample, level: Level) -> bool:

@@ -43,11 +43,11 @@ def add_advice(error: ShapeMismatchError, spec: Spec, heads: Sequence[Any]) -> B
 
 def _write_hint(spec: Spec, tensors: Tensors) -> str:
     """Return the sentences that follow the error for `tensors` that do not fit `spec`, with a space before them."""
-    if not 1 <= len(tensors) <= MAX_HEADS:
-        return ""
-    fix = _find_fix(spec, tensors)
+    fix = _find_fix(spec, tensors) if tensors else None
     if fix:
         return f" {_describe_fix(fix)}"
+    if not 1 <= len(tensors) <= MAX_HEADS:
+        return ""
     arrays = list(map(stored_values, tensors))
     if spec.channel_order == "auto" and fits_layouts(replace(spec, layout="channels_last").layouts, arrays):
         return ""  # They match in both channel orders, and the error says so.

@@ -17,6 +17,7 @@ from boxwright.core.images import Size
 from boxwright.core.tensor_forms import StoredTensor
 from boxwright.core.tensors import Quantized, fetch_to_host
 from boxwright.core.validation import Extensible, ParseWith
+from boxwright.inspection.class_rows import guess_class_rows
 from boxwright.inspection.evidence import Guess, HeadSample, Tensors, are_blank, list_shapes, reshape
 from boxwright.inspection.grids import guess_from_templates, guess_levels
 from boxwright.inspection.rows import guess_rows, guess_rows_with_extras
@@ -98,17 +99,9 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
 
     If the likeliest is valid, only valid ones are returned. If it is doubtful, all are marked as doubtful.
     """
-    has_empty_tensor = any(0 in shape for shape in list_shapes(tensors))
-    if not 1 <= len(tensors) <= MAX_HEADS or has_empty_tensor:
-        return []
     tensors = fetch_tensors(tensors)
     with np.errstate(all="ignore"):
-        guesses = [
-            *_guess_usual_exports(tensors, size),
-            *guess_from_templates(tensors, size),
-            *guess_tables(tensors, size),
-            *guess_rows_with_extras(tensors, size),
-        ]
+        guesses = list(_list_guesses(tensors, size))
     guesses.sort(key=attrgetter("points"), reverse=True)
 
     best_by_name: dict[str, Guess] = {}
@@ -163,6 +156,17 @@ def fetch_tensors(tensors: Tensors) -> Tensors:
         replace(tensor, array=fetch_to_host(tensor.array)) if isinstance(tensor, Quantized) else fetch_to_host(tensor)
         for tensor in tensors
     ]
+
+
+def _list_guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:
+    yield from guess_class_rows(tensors, size)
+    has_empty_tensor = any(0 in shape for shape in list_shapes(tensors))
+    if not 1 <= len(tensors) <= MAX_HEADS or has_empty_tensor:
+        return
+    yield from _guess_usual_exports(tensors, size)
+    yield from guess_from_templates(tensors, size)
+    yield from guess_tables(tensors, size)
+    yield from guess_rows_with_extras(tensors, size)
 
 
 def _guess_usual_exports(tensors: Tensors, size: Size | None) -> list[Guess]:

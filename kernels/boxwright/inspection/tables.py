@@ -7,7 +7,7 @@ SSD's. The sizes show which columns there could be, and the values whether each 
 import math
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -31,11 +31,12 @@ from boxwright.inspection.evidence import (
 from boxwright.inspection.rows import find_cells
 from boxwright.postprocess.checks.findings import MAX_OFFSET
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
+from boxwright.specs.families import Ssd
 from boxwright.specs.families.common import Columns
 from boxwright.specs.families.decoded import FINISHED, RTDETR_ROWS, RtDetr
 from boxwright.specs.layout import PADDING_CLASS, Span
 from boxwright.specs.matching import squeeze
-from boxwright.specs.parsing import preset
+from boxwright.specs.parsing import parse_spec, preset
 from boxwright.specs.presets import PRESET_TABLE, PRESETS
 from boxwright.specs.priors import MAX_SSD_SIDE
 
@@ -68,6 +69,8 @@ _MIN_TABLE_BACKGROUND_SHARE = 0.6
 """A background is the best class in more than this share of a table's rows, which may be only a DETR's few."""
 _MIN_SSD_BACKGROUND_SHARE = 0.9
 """A background is the best class in more than this share of an SSD's thousands of rows."""
+_MAX_MEDIAN_SHIFT = 0.5
+"""Most of an SSD's boxes have their centers within this share of their prior's side from its own."""
 _MAX_MEAN_CODE = 0.25
 """An SSD's codes average about 0, and decoded corners in fractions about a half."""
 
@@ -296,6 +299,11 @@ def _guess_table(
     if len(columns) == 1 and "class_scores" in names and not has_darknet_values:
         return None  # That is a decoded YOLO, if it is anything.
 
+    if len(columns) == 2 and num_classes and normalized and box_format == "xyxy":
+        decoded_ssd = _guess_decoded_ssd(boxes, num_classes, score_fields, size)
+        if decoded_ssd:
+            return decoded_ssd
+
     may_count_cells = not (normalized or is_finished) and len(columns) == len(tensors)
     if size is None and may_count_cells:
         cells = find_cells(len(boxes), (1, 3), None, boxes)
@@ -328,6 +336,24 @@ def _weigh_boxes(guess: Guess, boxes: Array, box_format: str, *, normalized: boo
         guess.fields["box_format"] = box_format
     if normalized:
         guess.fields |= {"normalized": True, "resize": "stretch"}
+
+
+def _guess_decoded_ssd(boxes: Array, num_classes: int, score_fields: dict[str, Any], size: Size | None) -> Guess | None:
+    """Return the preset that has an export with these scores, if these `[rows, 4]` corners lie on its priors."""
+    for name, model in PRESET_TABLE.items():
+        has_decoded_export = model.decoded is not None and num_classes == len(model.labels)
+        if not has_decoded_export or score_fields != {"background_class": 0} or _count_priors(name, size) != len(boxes):
+            continue
+        input_size = size or preset(name).input_size
+        priors = cast(Ssd, parse_spec({"preset": name, "input_size": vars(input_size)})).centered_priors()
+        distances = np.abs((boxes[:, :2] + boxes[:, 2:]) / 2 - priors[:, :2]) / priors[:, 2:]
+        if np.median(distances.max(axis=1)) < _MAX_MEDIAN_SHIFT:
+            reason = f"The {len(boxes)} rows are probabilities, and corners in fractions that lie on {name}'s priors."
+            guess = Guess.start("table", input_size, num_classes, reason)
+            guess.fields |= {"preset": name, "normalized": True}
+            guess.points += _POINTS_WITH_CLASS_SCORES + 1
+            return guess
+    return None
 
 
 def _guess_detr(

@@ -84,6 +84,10 @@ def _correct(guess: Guess, trial: _Trial, tensors: Tensors) -> bool:
         extras = [name for name in ("mask_coefficients", "keypoints") if getattr(trial.layout.levels[0], name)]
         guess.fields |= {"family": "table", "columns": [["box", "score", "class_id", *extras]]}
         return True
+    if trial.warnings == {"keypoint_units"}:
+        guess.weigh(0, "The keypoints and the boxes differ in their unit.")
+        guess.fields["keypoints_normalized"] = not trial.layout.keypoints_normalized
+        return True
     if trial.warnings == {"already_activated"} and are_blank(tensors):
         guess.fields |= {"score_activation": "none"} if family in ("ssd", "grid") else {"activated": True}
         return True
@@ -95,14 +99,17 @@ def _try_spec(fields: Mapping[str, Any], tensors: Tensors) -> _Trial | None:
 
     Integers with no scale stand for unknown values, so only their shapes are tried.
     """
-    found = match_samples(fields, tensors)
-    if found is None:
-        return None
-    layout, _ = found
-    if _needs_scales(layout, tensors):
-        return _Trial(layout, frozenset())
     try:
-        plan, arrays = plan_detect(parse_spec(fields), tensors, DEFAULT_OPTIONS, _IMAGES)
+        spec = parse_spec(fields)
+        layout = spec.head_layout
+        if not layout.is_by_class:  # Such rows may come as a list, which only planning can match.
+            found = match_samples(spec, tensors)
+            if found is None:
+                return None
+            layout, _ = found
+            if _needs_scales(layout, tensors):
+                return _Trial(layout, frozenset())
+        plan, arrays = plan_detect(spec, tensors, DEFAULT_OPTIONS, _IMAGES)
     except InputError:
         return None
     with np.errstate(all="ignore"):
@@ -121,7 +128,7 @@ def _needs_scales(layout: Layout, tensors: Tensors) -> bool:
 
 def _count_scanned_images(tensors: Tensors, batch: int) -> int:
     values = sum(stored_values(tensor).size for tensor in tensors)
-    affordable = max(batch * _MAX_SCANNED_VALUES // values, 1)
+    affordable = max(batch * _MAX_SCANNED_VALUES // max(values, 1), 1)
     return min(batch, affordable, _MAX_SCANNED_IMAGES)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from boxwright.core.budget import Budget
 from boxwright.core.detections import Detections
-from boxwright.core.errors import NotFiniteError, OverLimitError
+from boxwright.core.errors import BadArgumentError, NotFiniteError, OverLimitError
 from boxwright.core.geometry import find_half_hulls, to_center_form
 from boxwright.core.images import Canvas, ImageTransform
 from boxwright.core.masks import Masks
@@ -17,13 +17,16 @@ from boxwright.core.numerics import sigmoid
 from boxwright.core.tensors import Array, fetch_to_host, first_not_finite, largest_value, not_finite_error
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.masks import MAX_PIXELS, MAX_SIDE, Axis, group_masks, trace_masks
+from boxwright.postprocess.numpy.decoder import decode_boxes
 from boxwright.postprocess.plan import Plan
 from boxwright.postprocess.statuses import RowValues, Status, StatusError
 from boxwright.specs.layout import Activation, Span
 
-SpanName = Literal["angle", "keypoints", "mask_coefficients"]
-"""The fields of a layout's `Level` that say where its extra values lie."""
+SpanName = Literal["angle", "keypoints", "mask_coefficients", "box", "box_size"]
+"""The fields of a layout's `Level` that say where its extra values lie, and the boxes that keypoints may need."""
 
+_X_THEN_Y = slice(2)
+_Y_THEN_X = slice(1, None, -1)
 _NO_EDGES = np.empty(0, np.int32)
 # These two are the most that was measured. An edge is first kept, and then written.
 _BYTES_PER_LOGIT = 100
@@ -100,12 +103,14 @@ class Extras:
         values = self._read("keypoints", image, rows).reshape(len(rows), *layout.keypoint_shape)
 
         # As `[2, K, P]`, with x and y on the first axis, NumPy's loops are long, and not two values each.
-        points = values.transpose(2, 0, 1)[:2].copy()
-        scale_x, scale_y, offset = layout.keypoint_rule
-        points *= np.array([[[scale_x]], [[scale_y]]], plan.real)
-        if layout.priors and len(rows):
-            priors = layout.priors.table(plan.real).take(rows, axis=0).T[..., None]
-            points = (points + offset) * priors[2:4] + priors[:2]
+        rule = layout.keypoint_rule
+        points = values.transpose(2, 0, 1)[_Y_THEN_X if rule.y_first else _X_THEN_Y].copy()
+        points *= np.array([[[rule.scale_x]], [[rule.scale_y]]], plan.real)
+        if rule.offset:
+            points += rule.offset
+        if rule.origin != "input" and len(rows):
+            origins, units = self._find_keypoint_origins(image, rows)
+            points = points * units[..., None] + origins[..., None]
         scales, pads, image_size = np.array(transform, plan.real).reshape(3, 2, 1, 1)
         if self._transforms is not None:
             points -= pads
@@ -118,10 +123,23 @@ class Extras:
         found.keypoints = points.transpose(1, 2, 0).copy()
 
         if values.shape[2] == 3:
-            scores = sigmoid(values[..., 2]) if layout.activation == Activation.SIGMOID else values[..., 2].copy()
+            are_logits = layout.activation == Activation.SIGMOID and layout.joined_head is None
+            scores = sigmoid(values[..., 2]) if are_logits else values[..., 2].copy()
             if not math.isfinite(scores.sum()):
                 self._check_finite(scores, "keypoints", image, rows)
             found.keypoint_scores = scores
+
+    def _find_keypoint_origins(self, image: int, rows: Array) -> tuple[Array, Array]:
+        """Return what each row's keypoints measure from, and in what units, as two `[2, K]` in input pixels."""
+        layout = self._plan.layout
+        priors = layout.priors.table(self._plan.real).take(rows, axis=0).T
+        if layout.keypoint_rule.origin == "point":
+            return priors[:2], priors[2:4]
+        codes = self._read("box", image, rows)  # The back end's boxes may have been clipped.
+        if layout.levels[0].box_size:
+            codes = np.hstack([codes, self._read("box_size", image, rows)])
+        corners = decode_boxes(layout, codes.T, priors)
+        return corners[:2], corners[2:] - corners[:2]
 
     def _make_masks(self, boxes: Array, image: int, rows: Array, transform: ImageTransform) -> Masks:
         height = int(transform.height)
@@ -169,6 +187,9 @@ class Extras:
         """Return `[K, values]` real numbers: the span of that name, in rows that are counted through all the levels."""
         plan = self._plan
         spans: list[Span] = [getattr(level, name) for level in plan.layout.levels]
+        if spans[0].head == plan.layout.joined_head:
+            self._check_rows_were_sent(spans[0], image, rows)
+            return self._read_level(spans[0], image, rows)
         if len(spans) == 1:
             return self._read_level(spans[0], image, rows)
         first_rows = [0, *accumulate(plan.count_rows(self._arrays))]
@@ -183,6 +204,18 @@ class Extras:
         head = self._plan.heads[span.head]
         stored = head.read(self._arrays[span.head], image, rows, span)
         return head.dequantize(stored, self._plan.real)
+
+    def _check_rows_were_sent(self, span: Span, image: int, rows: Array) -> None:
+        """A sparse head that holds all the levels' rows has indices of its own, which may lack a row that is kept."""
+        head = self._plan.heads[span.head]
+        if not head.is_sparse:
+            return
+        sparse = self._arrays[span.head]
+        numbers = rows + image * head.count_rows(sparse)
+        missing = numbers[~np.isin(numbers, sparse.indices)]
+        if len(missing):
+            field = f"{head.field}.indices"
+            raise BadArgumentError(f"{field} lacks {missing[0]}, a row that the other heads have.", field)
 
     def _check_finite(self, results: Array, name: SpanName, image: int, rows: Array) -> None:
         """Reject the first of `rows [K]` whose `results [K, ...]` are not finite, by its values in that span."""

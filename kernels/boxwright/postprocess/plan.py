@@ -18,14 +18,17 @@ from boxwright.core.tensors import (
     Array,
     Quantized,
     Real,
+    fetch_to_host,
     real_type,
     reject_unscaled_integers,
     stored_values,
     with_shape,
 )
+from boxwright.postprocess.class_rows import gather_class_rows
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.real_rows import keep_real_rows
 from boxwright.postprocess.score_filter import find_filter_bound
+from boxwright.specs.families.decoded import Table
 from boxwright.specs.layout import ANY_LENGTH, Coding, HeadShape, Layout, Level, Span
 from boxwright.specs.matching import HeadMatch, match_shapes
 from boxwright.specs.options import DEFAULT_OPTIONS, MAX_CACHED_OPTIONS, Options
@@ -122,6 +125,8 @@ def plan_detect(
     shapes = tuple(descriptions)
     plan: Plan | None = spec.plans.get((shapes, options))
     if plan is None:
+        if isinstance(spec, Table) and spec.rows_by_class:
+            return plan_detect(spec.with_class_ids, [gather_class_rows(spec, tensors)], options)
         matched = spec.plans.get(shapes) or spec.plans.put(shapes, _match_heads(spec, tensors))
         plan = replace(matched, options=_resolve_options(spec, matched.layout, options))
         _keep_if_small(spec.plans, shapes, options, plan)
@@ -131,7 +136,7 @@ def plan_detect(
     for head in plan.heads:
         tensor = tensors[head.position]
         array: Stored = tensor.array if type(tensor) is Quantized else tensor
-        arrays.append(array if head.read_shape is None else array.reshape(head.read_shape))
+        arrays.append(array if head.read_shape is None else _reshape(head, array))
     return plan, _check_sparse_heads(plan, arrays) if plan.has_sparse_heads else arrays
 
 
@@ -151,6 +156,11 @@ def within_sparse_limits(plan: Plan, arrays: Sequence[Stored]) -> bool:
     """Return whether these heads have few enough rows, and short enough ones, to be sent sparse."""
     max_depth = max([head.depth for head in plan.layout.heads])
     return sum(plan.count_rows(arrays)) <= MAX_SPARSE_ROWS and max_depth <= MAX_SPARSE_DEPTH
+
+
+def _reshape(head: Head, array: Stored) -> Stored:
+    """A tensor on a GPU can only gain or lose axes of length 1, so one whose axes must merge is fetched."""
+    return (fetch_to_host(array) if head.shape.channel_axes else array).reshape(head.read_shape)
 
 
 def _describe_tensor(tensor: Any) -> Hashable:

@@ -19,13 +19,14 @@ _TINY = 1e-30  # Nearer to 0, float32 loses the precision that the filter relies
 
 def find_filter_bound(layout: Layout, heads: Sequence[Head], threshold: float) -> float:
     """Return the value under which a row's bound shows that none of its scores reaches `threshold`."""
-    if layout.takes_root:
-        threshold *= threshold
+    if layout.objectness_weight:
+        threshold **= 1 / layout.score_power  # The product under the root must reach this.
+    objectness_power = (1 - layout.iou_weight) * layout.objectness_power
     if layout.activation != Activation.SIGMOID and layout.levels[0].objectness:
-        return _objectness_bound(threshold, heads, layout.iou_weight)
+        return _objectness_bound(threshold, heads, objectness_power, layout.iou_weight)
     if layout.activation == Activation.SOFTMAX and layout.background is None:
         return -math.inf
-    return threshold if layout.activation == Activation.NONE else logit_bound(threshold, 1 - layout.iou_weight)
+    return threshold if layout.activation == Activation.NONE else logit_bound(threshold, objectness_power)
 
 
 def logit_bound(threshold: float, power: float = 1.0) -> float:
@@ -34,13 +35,13 @@ def logit_bound(threshold: float, power: float = 1.0) -> float:
     return math.log(probability / (1 - probability)) if probability > _TINY else -math.inf
 
 
-def _objectness_bound(threshold: float, heads: Sequence[Head], iou_weight: float) -> float:
-    """Return just under the least `objectness` for which `objectness^(1 - w) * iou^w * class` reaches `threshold`."""
+def _objectness_bound(threshold: float, heads: Sequence[Head], power: float, iou_weight: float) -> float:
+    """Return just under the least `objectness` for which `objectness^power * iou^weight * class` is `threshold`."""
     largest = 1 + PROBABILITY_SLACK
     for head in heads:
         if head.quantization is not None:
             largest = max(largest, head.quantization.largest(head.dtype))
-    least = (_loosen(threshold) / largest ** (1 + iou_weight)) ** (1 / (1 - iou_weight)) if iou_weight < 1 else 0.0
+    least = (_loosen(threshold) / largest ** (1 + iou_weight)) ** (1 / power) if power > 0 else 0.0
     return least if least > _TINY else -math.inf
 
 

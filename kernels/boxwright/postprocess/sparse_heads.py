@@ -3,9 +3,10 @@
 import numpy as np
 
 from boxwright.core.tensor_forms import HeadTensor, Sparse
-from boxwright.core.tensors import Quantized, stored_values
+from boxwright.core.tensors import Array, Quantized, stored_values
 from boxwright.devices.native_core import WHY_NO_CORE
 from boxwright.postprocess import native
+from boxwright.postprocess.class_rows import to_padded_form
 from boxwright.postprocess.job import Job
 from boxwright.postprocess.numpy import decoder
 from boxwright.postprocess.plan import within_sparse_limits
@@ -19,9 +20,13 @@ def to_sparse_heads(job: Job) -> list[HeadTensor] | None:
     """Return the heads in the caller's order, or None if the sparse form would not do, or would not be smaller."""
     plan = job.plan
     arrays = job.arrays
+    if job.spec and job.spec.head_layout.is_by_class:
+        return [to_padded_form(arrays[0], plan.layout.num_classes)]
     if plan.has_sparse_heads or not arrays[0].size or not within_sparse_limits(plan, arrays):
         return None
     passing = _CPU.filter_rows(plan, arrays)
+    if plan.layout.joined_head is not None:
+        passing.append(_join_levels(passing, plan.count_rows(arrays)))
     numbers = []
     saved_bytes = 0
     for level, head, array in zip(plan.layout.level_of_head, plan.heads, arrays, strict=True):
@@ -43,6 +48,17 @@ def to_sparse_heads(job: Job) -> list[HeadTensor] | None:
         stored = Quantized(values, given.scale, given.zero_point) if isinstance(given, Quantized) else values
         sparse[head.position] = Sparse(stored_values(given).shape, indices, stored, plan.lowest_threshold)
     return [sparse[position] for position in range(len(sparse))]
+
+
+def _join_levels(passing: list[Array], rows_of_level: list[int]) -> Array:
+    """Turn each level's `image * rows + row` into such numbers, ascending, for rows counted through all the levels."""
+    joined = []
+    first_row = 0
+    for numbers, rows in zip(passing, rows_of_level, strict=True):
+        images, within = np.divmod(numbers, rows)
+        joined.append(images * sum(rows_of_level) + first_row + within)
+        first_row += rows
+    return np.sort(np.concatenate(joined))
 
 
 def _leave_empty(head: HeadTensor) -> Sparse:

@@ -45,6 +45,7 @@ class RowValues:
         """`row` counts through all the levels."""
         level_rows = plan.count_rows(arrays)
         level_index = 0
+        self._joined_row = row
         while row >= level_rows[level_index]:
             row -= level_rows[level_index]
             level_index += 1
@@ -58,7 +59,8 @@ class RowValues:
         """Return the row's values in those spans, each with its position in the caller's tensor."""
         values: list[TensorValue] = []
         for span in filter(None, spans):
-            values += self._plan.heads[span.head].locate(self._arrays[span.head], self._image, self._row, span)
+            row = self._joined_row if span.head == self._plan.layout.joined_head else self._row
+            values += self._plan.heads[span.head].locate(self._arrays[span.head], self._image, row, span)
         return values
 
     def scores(self) -> list[TensorValue]:
@@ -79,7 +81,7 @@ def explain_status(plan: Plan, arrays: Sequence[Stored], error: StatusError) -> 
             "options.nms",
         )
     row = RowValues(plan, arrays, error.image, error.index)
-    box = row.locate(row.level.box, row.level.angle)
+    box = row.locate(row.level.box, row.level.box_size, row.level.angle)
     if error.status == Status.HUGE_BOX:
         return not_finite_error(box)
     return _explain_class_id(plan, row) or explain_scores(row.scores(), box)

@@ -73,7 +73,7 @@ class Span(Structure):
 class Level(Structure):
     """Where the values of one level's rows lie."""
 
-    _fields_ = (*fields_of(Span, "box classes objectness iou class_id angle"), ("first_row", c_int))
+    _fields_ = (*fields_of(Span, "box classes objectness iou class_id angle box_size"), ("first_row", c_int))
 
 
 class Model(Structure):
@@ -82,8 +82,8 @@ class Model(Structure):
     _fields_ = (
         ("priors", c_void_p),
         *fields_of(c_int, "num_heads num_levels num_classes num_priors background coding activation y_first"),
-        *fields_of(c_int, "takes_root angle_is_logit"),
-        *fields_of(c_double, "angle_scale angle_offset iou_weight"),
+        ("angle_is_logit", c_int),
+        *fields_of(c_double, "angle_scale angle_offset iou_weight objectness_power score_power"),
         ("code_scales", c_double * 4),
         ("levels", Level * layout.MAX_HEADS),
         ("heads", Head * layout.MAX_HEADS),
@@ -131,7 +131,8 @@ def write_model(plan: Plan, arrays: list[heads.Stored]) -> Model:
         coding=source.coding,
         activation=source.activation,
         y_first=source.y_first,
-        takes_root=source.takes_root,
+        objectness_power=source.objectness_power,
+        score_power=source.score_power,
         iou_weight=source.iou_weight,
         code_scales=source.code_scales,
     )

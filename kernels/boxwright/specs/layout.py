@@ -29,6 +29,10 @@ PADDING_CLASS = -1
 ChannelOrder = Literal["auto", "channels_first", "channels_last"]
 """Whether a head's channels come before its rows or after them. With `auto`, its shape tells."""
 
+KeypointOrigin = Literal["point", "box", "input"]
+"""What keypoints measure from: their row's prior in its steps, their box's top left corner in its sides, or the
+input's top left corner in pixels."""
+
 
 class Coding(IntEnum):
     """How a row's four codes make its box. All but the first three measure from the row's prior."""
@@ -49,6 +53,10 @@ class Coding(IntEnum):
     """`center = point + sigmoid(code) * step`, and `size = (2 * sigmoid(code))^2 * prior size`."""
     DISTANCES = 7
     """The codes are the steps from the point to the left, top, right and bottom edges."""
+    OFFSET_LINEAR = 8
+    """`center = point + code * step`, and `size = code * step`."""
+    TANH_SIGMOID = 9
+    """`center = point + tanh(code) * step`, and `size = sigmoid(code) * prior size`."""
 
 
 class Activation(IntEnum):
@@ -79,6 +87,8 @@ class HeadShape(NamedTuple):
     """What a row holds, in order."""
     stride: int | None = None
     """The stride of its level, if it holds the rows of just one grid."""
+    channel_axes: tuple[int, ...] = ()
+    """If its channels come as several axes, their lengths. Those then come before the rows, and never after them."""
 
     @property
     def channels(self) -> int:
@@ -106,6 +116,8 @@ class HeadShape(NamedTuple):
             grid = ("H", "W")
         else:
             grid = self.grid
+        if self.channel_axes:
+            return (*self.channel_axes, *grid)
         return (*grid, self.channels) if channels_last else (self.channels, *grid)
 
 
@@ -124,7 +136,10 @@ class Span(NamedTuple):
 
 
 class Level(NamedTuple):
-    """A run of rows, and where the parts of each lie. The heads that it names all have the same number of rows."""
+    """A run of rows, and where the parts of each lie.
+
+    The heads that it names all have the same number of rows, but for a layout's `joined_head`.
+    """
 
     box: Span
     """Four codes. If each has several values, those are DFL bins, and the code is the mean bin under their softmax."""
@@ -140,11 +155,13 @@ class Level(NamedTuple):
     """The box's rotation. With `DISTANCES` it rotates about its prior's point, and otherwise about its center."""
     keypoints: Span | None = None
     mask_coefficients: Span | None = None
+    box_size: Span | None = None
+    """The last two codes, if they lie apart. `box` then has only the first two."""
 
     @property
     def for_selection(self) -> tuple[Span | None, ...]:
         """The spans that a back end reads. The others matter only in the rows that it keeps."""
-        return self.box, self.classes, self.objectness, self.iou, self.class_id, self.angle
+        return self.box, self.classes, self.objectness, self.iou, self.class_id, self.angle, self.box_size
 
     @property
     def extras(self) -> list[Span]:
@@ -162,14 +179,14 @@ class Prototypes(NamedTuple):
 
 
 class KeypointRule(NamedTuple):
-    """How a keypoint's two values become its position: `value * scale + offset`.
-
-    With priors, the result counts steps from the row's point. Otherwise it is in input pixels.
-    """
+    """How a keypoint's two values become its position: it lies `value * scale + offset` units from its origin."""
 
     scale_x: float = 1
     scale_y: float = 1
     offset: float = 0
+    origin: KeypointOrigin = "point"
+    y_first: bool = False
+    """Whether a keypoint is stored with y before x."""
 
 
 class AngleRule(NamedTuple):
@@ -201,6 +218,10 @@ class Layout:
     image: Span | None = None
     """Each row's place in the batch. The heads then have no batch axis."""
     prototypes: Prototypes | None = None
+    joined_head: int | None = None
+    """A head that holds the keypoints of all the levels' rows in turn, though the levels' other heads come apart."""
+    is_by_class: bool = False
+    """Whether each class has rows of its own. `postprocess/class_rows.py` makes a plain table of those."""
     keypoint_shape: tuple[int, int] | None = None
     """The number of keypoints in a row, and the number of values that each has."""
 
@@ -220,8 +241,8 @@ class Layout:
     """A class that is never a candidate."""
     iou_weight: float = 0.0
     """With a predicted IoU, the objectness is replaced by `objectness^(1 - weight) * iou^weight`."""
-    takes_root: bool = False
-    """Whether a score is the square root of the class's score times the objectness."""
+    objectness_weight: float | None = None
+    """If given, a score is not a product but `objectness^weight * class^(1 - weight)`."""
     needs_nms: bool = True
     """If not, the rows are finished detections, and NMS runs only if the options ask for it."""
 
@@ -236,11 +257,23 @@ class Layout:
     """If decoded rows come from grids, how many a cell may have, the usual number first."""
     normalized: bool | None = None
     """Whether the boxes are fractions of the input size, if the spec has that field."""
+    keypoints_normalized: bool | None = None
+    """Whether the keypoints are fractions of the input size, if the spec has that field."""
 
     @property
     def is_rotated(self) -> bool:
         """Whether each row has an angle, by which its box is rotated."""
         return self.levels[0].angle is not None
+
+    @property
+    def score_power(self) -> float:
+        """A score is `(objectness^objectness_power * class)^score_power`, so a row's classes share one factor."""
+        return 1 - (self.objectness_weight or 0)
+
+    @property
+    def objectness_power(self) -> float:
+        """The power of the objectness inside the product that `score_power` describes."""
+        return 1 if self.objectness_weight is None else self.objectness_weight / self.score_power
 
     @property
     def background_column(self) -> int | None:
@@ -254,8 +287,11 @@ class Layout:
 
     @cached_property
     def heads_with_extras(self) -> set[int]:
-        """The positions of the heads that hold angles, keypoints or mask coefficients."""
-        return {span.head for level in self.levels for span in level.extras}
+        """The positions of the heads that hold angles, keypoints, mask coefficients or the boxes that those need."""
+        heads = {span.head for level in self.levels for span in level.extras}
+        if self.levels[0].keypoints and self.keypoint_rule.origin == "box":
+            heads |= {span.head for level in self.levels for span in (level.box, level.box_size) if span}
+        return heads
 
     @property
     def heads_to_scale(self) -> set[int]:
@@ -272,8 +308,13 @@ class Layout:
 
     @cached_property
     def level_of_head(self) -> list[int]:
-        """For each head, the position of the level whose rows it holds. The layout must have no unread heads."""
+        """For each head, the position of the level whose rows it holds. The layout must have no unread heads.
+
+        A `joined_head` counts as a level of its own, after the others.
+        """
         levels = {span.head: position for position, level in enumerate(self.levels) for span in level if span}
+        if self.joined_head is not None:
+            levels[self.joined_head] = len(self.levels)
         return [levels[head] for head in range(len(self.heads))]
 
     def usual_axes(self, head: HeadShape) -> tuple[int | str, ...]:
@@ -295,4 +336,7 @@ class Layout:
 
         heads = [self.heads[position] for position in self.read_heads]
         levels = [Level(*map(renumber, level)) for level in self.levels]
-        return replace(self, heads=heads, levels=levels, count=None, image=None, prototypes=None)
+        joined_head = None if self.joined_head is None else self.read_heads.index(self.joined_head)
+        return replace(
+            self, heads=heads, levels=levels, joined_head=joined_head, count=None, image=None, prototypes=None
+        )

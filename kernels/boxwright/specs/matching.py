@@ -193,6 +193,9 @@ def _list_matches(layout: Layout, position: int, shape: Shape, batch: int, rows:
     is_empty_list = shape == (batch, 0) or (batch == 1 and shape == (0,))  # Empty nested lists show no channels.
     matches = []
     for index, head in enumerate(layout.heads):
+        if head.channel_axes:
+            matches += _match_channel_axes(head, index, position, shape, batch)
+            continue
         may_fill = _may_fill(head, shape, batch)
         for channels_last in orders:
             if head.is_channels_last and not channels_last:
@@ -208,6 +211,16 @@ def _list_matches(layout: Layout, position: int, shape: Shape, batch: int, rows:
         matches = _drop_unusual_prototypes(matches, layout.prototypes)
     exact_matches = [match for match in matches if match.shape == shape]
     return exact_matches or matches
+
+
+def _match_channel_axes(head: HeadShape, index: int, position: int, shape: Shape, batch: int) -> list[HeadMatch]:
+    """Return the one way, if any, to fill a head whose channels are several axes. They are then read as one."""
+    rows = head.grid or shape[-1:]
+    axes = (*head.channel_axes, *rows)
+    lacks_batch_axis = batch == 1 and shape == axes
+    if shape == (batch, *axes) or lacks_batch_axis:
+        return [HeadMatch(index, position, False, (batch, head.channels, *rows))]
+    return []
 
 
 def _may_fill(head: HeadShape, shape: Shape, batch: int) -> bool:
@@ -276,7 +289,9 @@ def _explain_shape(layout: Layout, position: int, shape: Shape, batch: int, free
     expected = " or ".join(
         f"{shape_text((*batch_axis, *layout.usual_axes(head)))} for {_name_head(layout, head)}" for head in heads
     )
-    if layout.channel_order == "auto":
+    if all(head.channel_axes for head in heads):
+        order = "(in just that order)"
+    elif layout.channel_order == "auto":
         order = f"(or the same with channels {'first' if layout.usually_channels_last else 'last'})"
     else:
         order = f"with layout {layout.channel_order!r}"

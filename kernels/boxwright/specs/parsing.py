@@ -15,7 +15,8 @@ from boxwright.core.tensors import Array
 from boxwright.core.validation import Count, parse, parser_for
 from boxwright.specs.families import AnySpec
 from boxwright.specs.families.common import ScoreActivation
-from boxwright.specs.layout import ChannelOrder
+from boxwright.specs.families.grid import BoxCoding
+from boxwright.specs.layout import ChannelOrder, KeypointOrigin
 from boxwright.specs.presets import PRESET_TABLE, PRESETS, Preset
 from boxwright.specs.priors import MAX_SSD_SIDE, BoxUnit
 from boxwright.specs.spec import PIXELS_FIELD, Spec, list_field_names
@@ -67,6 +68,7 @@ class SpecKeywords(TypedDict, total=False):
     # Masks, keypoints and rotated boxes.
     mask_channels: int | None
     keypoint_shape: Sequence[int] | None
+    keypoints_normalized: bool | None
     rotated: bool | None
 
     # The YOLOs.
@@ -83,7 +85,7 @@ class SpecKeywords(TypedDict, total=False):
     # `ssd`.
     priors: Sequence[Sequence[float]] | Array | Mapping[str, Any]
     prior_format: Literal["xyxy", "cxcywh", "cycxhw"]
-    box_order: Literal["xywh", "yxhw"]
+    box_order: Literal["xywh", "yxhw"] | None
     variances: Sequence[float]
     score_activation: ScoreActivation
     background_class: int | None
@@ -91,18 +93,21 @@ class SpecKeywords(TypedDict, total=False):
     # `table` and `grid`, which also have some of those above.
     columns: Sequence[Sequence[str]]
     box_format: Literal["xyxy", "yxyx", "cxcywh", "xywh"]
+    rows_by_class: bool | None
     levels_joined: bool
-    rows_per_cell: int
+    rows_per_cell: int | Sequence[int]
     row_order: Literal["by_cell", "by_anchor"]
     cell_offset: float
     cell_spacing: Literal["stride", "floor"]
-    box_coding: Literal["distances", "offset_exp", "offset_square", "sigmoid_exp", "sigmoid_square"]
+    box_coding: BoxCoding
     box_unit: BoxUnit
     box_step: float
+    keypoint_origin: KeypointOrigin | None
     keypoint_scale: float
     keypoint_offset: float
     angle_coding: Literal["radians", "sigmoid"]
     geometric_mean: bool
+    objectness_weight: float | None
 
 
 def parse_spec(value: object, field: str = "") -> Spec:
@@ -160,7 +165,7 @@ def _is_for_decoded_heads(given: Mapping[str, Any]) -> bool:
     scales = given.get("quantization")
     has_one_scale = isinstance(scales, list | tuple) and len(scales) == 1
     has_one_head = has_one_scale and "strides" not in given
-    return has_one_head or "normalized" in given
+    return has_one_head or "normalized" in given or "keypoints_normalized" in given
 
 
 def _is_nms_assumed(given: Mapping[str, Any], inherited: Mapping[str, Any]) -> bool:
@@ -175,6 +180,8 @@ def _is_nms_assumed(given: Mapping[str, Any], inherited: Mapping[str, Any]) -> b
 def _list_preset_fields(given: Mapping[str, Any], prefix: str) -> dict[str, Any]:
     """Return the fields that the preset in `given` adds, adapted to the classes, strides and size that are given."""
     model = _find_preset(given["preset"], f"{prefix}preset")
+    if model.decoded and _names_export(given, model.decoded):
+        model = model.decoded
     usual_fields = model.to_fields()
     added = {name: value for name, value in usual_fields.items() if name not in given}
 
@@ -205,6 +212,14 @@ def _find_preset(name: object, field: str) -> Preset:
     suggestion = suggest_name(name, PRESETS) if isinstance(name, str) else ""
     hint = suggestion or f" The presets are {', '.join(PRESETS)}."
     raise BadArgumentError(f"{field} is {describe_value(name)}, which is not a preset.{hint}", field)
+
+
+def _names_export(given: Mapping[str, Any], decoded: Preset) -> bool:
+    """Return whether the user's fields are for a preset's decoded export: by its family, or else by `normalized`."""
+    family = given.get("family")
+    if isinstance(family, str):
+        return family == decoded.family
+    return "normalized" in given
 
 
 def _allows_count(num_classes: object, count: int) -> bool:

@@ -89,6 +89,10 @@ class Preset:
     """For an SSD, the function that makes its priors for an input size."""
     trains_lone_class: bool = True
     """If not, its training has no class loss when there is one class, so the score is then the objectness alone."""
+    decoded: "Preset | None" = None
+    """Its export that decodes the boxes, if that has the same shapes. A spec chooses it by stating `normalized`."""
+    has_one_size: bool = False
+    """Whether it is published at only that size, so that `inspect` looks for no other."""
 
     def to_fields(self) -> dict[str, Any]:
         """Return its spec's fields, but for any priors, which depend on the input size."""
@@ -134,6 +138,22 @@ _YOLOV5 = Preset(
 )
 _YOLOV8 = Preset(family="yolov8", size=(640, 640), labels=COCO, pixels=YOLO_PIXELS)
 _YOLO26 = Preset(family="yolo26", size=(640, 640), labels=COCO, pixels=YOLO_PIXELS)
+_STOCK_ULTRAFACE = Preset(
+    family="table",
+    size=(240, 320),
+    labels=("background", "face"),
+    pixels={"color_order": "rgb", "mean": 127, "std": 128},
+    fields={"columns": [["class_scores"], ["box"]], "normalized": True, "background_class": 0, "resize": "stretch"},
+)
+_BLAZEFACE = {
+    "columns": [["box", "keypoints"], ["class_scores"]],
+    "keypoint_shape": [6, 2],
+    "levels_joined": True,
+    "box_coding": "offset_linear",
+    "box_unit": "pixel",
+    "score_activation": "sigmoid",
+    "resize": "letterbox",
+}
 
 PRESET_TABLE: Mapping[str, Preset] = {
     # YOLOs.
@@ -197,6 +217,33 @@ PRESET_TABLE: Mapping[str, Preset] = {
     "yolov8": _YOLOV8,
     "yolo11": _YOLOV8,
     "yolo26": _YOLO26,
+    "fastestdet": Preset(
+        family="grid",
+        size=(352, 352),
+        labels=COCO,
+        pixels={"color_order": "bgr", "std": 255},
+        fields={
+            "strides": [16],
+            "columns": [["objectness", "box", "class_scores"]],
+            "cell_offset": 0,
+            "box_coding": "tanh_sigmoid",
+            "objectness_weight": 0.6,
+        },
+    ),
+    # Any model that is compiled with Hailo's own NMS.
+    "hailo-nms": Preset(
+        family="table",
+        size=(640, 640),
+        labels=COCO,
+        pixels=YOLO_PIXELS,
+        fields={
+            "columns": [["box", "score"]],
+            "rows_by_class": True,
+            "box_format": "yxyx",
+            "normalized": True,
+            "options": {"nms": "none"},
+        },
+    ),
     # Other models whose distances are DFL bins.
     "nanodet": Preset(
         family="grid",
@@ -290,11 +337,10 @@ PRESET_TABLE: Mapping[str, Preset] = {
         fields={"prior_format": "cxcywh", "box_order": "yxhw", "score_activation": "sigmoid"},
         make_priors=priors.make_mobilenet_v1_priors,
     ),
-    "ultraface": Preset(
+    "ultraface": replace(
+        _STOCK_ULTRAFACE,
         family="ssd",
-        size=(240, 320),
-        labels=("background", "face"),
-        pixels={"color_order": "rgb", "mean": 127, "std": 128},
+        decoded=_STOCK_ULTRAFACE,
         fields={"prior_format": "cxcywh"},
         make_priors=priors.make_ultraface_priors,
     ),
@@ -340,7 +386,7 @@ PRESET_TABLE: Mapping[str, Preset] = {
             "geometric_mean": True,
         },
     ),
-    # Faces, with five keypoints each.
+    # Faces, with five or six keypoints each.
     "yunet": Preset(
         family="grid",
         size=(640, 640),
@@ -384,6 +430,36 @@ PRESET_TABLE: Mapping[str, Preset] = {
             "box_unit": "anchor",
             "variances": [0.1, 0.1, 0.2, 0.2],
         },
+    ),
+    "centerface": Preset(
+        family="grid",
+        size=(640, 640),
+        labels=("face",),
+        pixels={"color_order": "rgb", "std": 1},
+        fields={
+            "strides": [4],
+            "columns": [["class_scores"], ["size"], ["center"], ["keypoints"]],
+            "keypoint_shape": [5, 2],
+            "keypoint_origin": "box",
+            "box_coding": "offset_exp",
+            "box_order": "yxhw",
+        },
+    ),
+    "blazeface": Preset(
+        family="grid",
+        size=(128, 128),
+        labels=("face",),
+        pixels=MOBILENET_PIXELS,
+        fields={**_BLAZEFACE, "strides": [8, 16], "rows_per_cell": [2, 6]},
+        has_one_size=True,
+    ),
+    "blazeface-full": Preset(
+        family="grid",
+        size=(192, 192),
+        labels=("face",),
+        pixels=MOBILENET_PIXELS,
+        fields={**_BLAZEFACE, "strides": [4]},
+        has_one_size=True,
     ),
     # Ultralytics' segmentation, pose and oriented models.
     "yolov8-seg": _with_masks(_YOLOV8),

@@ -6,8 +6,19 @@
 
 namespace boxwright {
 
-enum Coding { CORNERS, CENTER_SIZE, CORNER_SIZE, OFFSET_EXP, OFFSET_SQUARE, SIGMOID_EXP, SIGMOID_SQUARE, DISTANCES };
-constexpr int NUM_CODINGS = DISTANCES + 1;
+enum Coding {
+    CORNERS,
+    CENTER_SIZE,
+    CORNER_SIZE,
+    OFFSET_EXP,
+    OFFSET_SQUARE,
+    SIGMOID_EXP,
+    SIGMOID_SQUARE,
+    DISTANCES,
+    OFFSET_LINEAR,
+    TANH_SIGMOID
+};
+constexpr int NUM_CODINGS = TANH_SIGMOID + 1;
 
 constexpr real MAX_SIZE_LOGIT = 20;  // as in specs/layout.py
 
@@ -26,6 +37,14 @@ HOST_DEVICE inline Box decode_box(int coding, real a, real b, real c, real d, co
     if (coding == DISTANCES) {
         return {prior.x - a * prior.step_x, prior.y - b * prior.step_y, prior.x + c * prior.step_x,
                 prior.y + d * prior.step_y};
+    }
+    if (coding == OFFSET_LINEAR) {
+        return around(a * prior.step_x + prior.x, b * prior.step_y + prior.y, c * prior.step_x / 2,
+                      d * prior.step_y / 2);
+    }
+    if (coding == TANH_SIGMOID) {
+        return around(hyperbolic_tangent(a) * prior.step_x + prior.x, hyperbolic_tangent(b) * prior.step_y + prior.y,
+                      scaled_sigmoid(c, prior.half_width), scaled_sigmoid(d, prior.half_height));
     }
     const bool takes_logits = coding == SIGMOID_EXP || coding == SIGMOID_SQUARE;
     const auto scaled = [&](real code, real scale) {

@@ -19,7 +19,11 @@ struct Span {
 
 struct Level {
     Span box, classes, objectness, iou, class_id, angle;
+    Span box_size;  // the last two codes, if they lie apart from the first two
     int first_row;
+
+    // The number of values that make one code, which is over 1 with DFL.
+    HOST_DEVICE int bins() const { return (box.count + box_size.count) / 4; }
 };
 
 // The layout, and the tensors that fill it.
@@ -27,8 +31,8 @@ struct Model {
     const Prior* priors;  // one for each row, if the coding has them
     int num_heads, num_levels, num_classes, num_priors;
     int background;  // the class that is never a candidate, or -1
-    int coding, activation, y_first, takes_root, angle_is_logit;
-    double angle_scale, angle_offset, iou_weight, code_scales[4];
+    int coding, activation, y_first, angle_is_logit;
+    double angle_scale, angle_offset, iou_weight, objectness_power, score_power, code_scales[4];
     Level levels[MAX_HEADS];
     Head heads[MAX_HEADS];
 

@@ -37,6 +37,7 @@ HOST_DEVICE inline real at_least(real x, real low) { return x < low ? low : x; }
 HOST_DEVICE inline real at_most(real x, real high) { return x > high ? high : x; }
 HOST_DEVICE inline real scaled_sigmoid(real x, real scale) { return scale / (1 + exponential(-x)); }
 HOST_DEVICE inline real sigmoid(real x) { return scaled_sigmoid(x, 1); }
+HOST_DEVICE inline real hyperbolic_tangent(real x) { return scaled_sigmoid(2 * x, 2) - 1; }
 
 // In a softmax, infinite logits at the top share all of the probability.
 HOST_DEVICE inline real subtract_max(real logit, real top) { return logit == top ? 0 : logit - top; }

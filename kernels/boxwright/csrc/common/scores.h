@@ -28,8 +28,13 @@ HOST_DEVICE inline real class_score(int activation, real value, real confidence,
     return confidence * (activation == SOFTMAX ? value / total : value);
 }
 
-// The geometric mean of a class's score and an objectness, from their product. One that was quantized may be under 0.
-HOST_DEVICE inline real root_of(real product) { return sqrt(at_least(product, 0)); }
+// The weighted geometric mean `objectness^w * class^(1 - w)` is `(objectness^(w / (1 - w)) * class)^(1 - w)`, so it is
+// a root of the usual product. These are its two powers. A probability that was quantized may be under 0.
+HOST_DEVICE inline real raise_objectness(real objectness, real power) { return pow(at_least(objectness, 0), power); }
+HOST_DEVICE inline real square_root_of(real product) { return sqrt(at_least(product, 0)); }
+HOST_DEVICE inline real root_of(real product, real power) {
+    return power == real(0.5) ? square_root_of(product) : pow(at_least(product, 0), power);
+}
 
 // Read the class that a row names. A quantized id cannot be exact, and is rounded.
 HOST_DEVICE inline int to_class_id(real value, bool is_quantized, int num_classes) {

@@ -83,7 +83,7 @@ class RowBlock {
 
     // With DFL, a code is the mean of its bins' numbers under a softmax.
     void read_code(int code, real* codes) {
-        const index_t bins = level.box.count / 4;
+        const index_t bins = level.bins();
         real* const first = channel(code * bins);
         if (bins == 1) return void(std::copy_n(first, count, codes));
         weigh(first, bins);
@@ -105,6 +105,9 @@ class RowBlock {
         } else if (model.activation == SIGMOID) {
             for (int i = 0; i < count; ++i) confidences[i] = sigmoid(confidences[i]);
         }
+        if (const real power = real(model.objectness_power); power != 1) {
+            for (int i = 0; i < count; ++i) confidences[i] = raise_objectness(confidences[i], power);
+        }
     }
 
     // The highest raw value but the background's, with the lowest id on a tie.
@@ -123,7 +126,7 @@ class RowBlock {
         }
     }
 
-    // Turn `channels` of raw values, or under a softmax of weights, into scores.
+    // Turn `channels` of raw values, or under a softmax of weights, into scores that still lack any root.
     void activate(real* first, index_t channels) {
         with_constant<SOFTMAX + 1>(model.activation, [&](auto activation) {
             for (real* scores = first; scores < first + channels * count; scores += count) {
@@ -134,7 +137,15 @@ class RowBlock {
                 }
             }
         });
-        if (model.takes_root) std::transform(first, first + channels * count, first, root_of);
+    }
+
+    // A root is costly, so it is taken only of the scores that are compared with a threshold or returned.
+    void take_roots(real* first, index_t channels) const {
+        const real power = real(model.score_power);
+        if (power == 1) return;
+        real* const end = first + channels * count;
+        if (power == real(0.5)) return void(std::transform(first, end, first, square_root_of));  // this one vectorizes
+        std::transform(first, end, first, [power](real product) { return root_of(product, power); });
     }
 
     void activate_all() {
@@ -149,8 +160,9 @@ class RowBlock {
         }
     }
 
-    // List each row with its one class, whose score is in `tops`.
+    // List each row with its one class, whose score is in `tops` but for any root.
     void list_by_row(const SelectionParams& params, int first, Buffer<Candidate>& candidates) {
+        take_roots(tops, 1);
         Candidate* const slots = candidates.reserve_more(count);
         int found = 0;
         for (int i = 0; i < count; ++i) {
@@ -198,13 +210,14 @@ class RowBlock {
         for (int c = 0; c < level.classes.count; ++c) {
             if (const real class_threshold = params.threshold_of(c); class_threshold != threshold) {
                 threshold = class_threshold;
-                const real product = model.takes_root ? threshold * threshold : threshold;
-                min_logit = product < TINY ? -infinity() : log(threshold) * real(1 + model.takes_root) - SLACK;
+                const real log_product = log(threshold) / real(model.score_power);
+                min_logit = log_product < log(TINY) ? -infinity() : log_product - SLACK;
             }
             int may_reach = 0;
             for (int i = 0; i < count; ++i) may_reach |= -int(!(channel(c)[i] + tops[i] < min_logit));
             if (!may_reach) continue;  // a NaN is never passed over
             activate(channel(c), 1);
+            take_roots(channel(c), 1);
             list_class(c, threshold, first, candidates);
         }
     }
@@ -215,13 +228,14 @@ class RowBlock {
     }
 
 public:
-    // `rows` count from the level's first. `scratch` holds `count` times the level's longest span.
+    // `rows` count from the level's first. `scratch` holds `count` times a row's codes or classes, if more.
     RowBlock(const Model& model, const Level& level, int image, const int* rows, int count, real* scratch)
         : model(model), level(level), image(image), rows(rows), count(count), values(scratch) {}
 
     void decode_boxes(FilteredRow* filtered_rows) {
         alignas(32) ForEachRow<real> codes[4], priors[6], corners[4];
         read(level.box, values);
+        if (level.box_size.count) read(level.box_size, channel(level.box.count));
         for (int code = 0; code < 4; ++code) {
             read_code(code ^ model.y_first, codes[code]);
             const real scale = real(model.code_scales[code]);
@@ -284,6 +298,7 @@ public:
             list_sigmoid_classes(params, first, candidates);
         } else {
             activate_all();
+            take_roots(values, level.classes.count);
             for (int c = 0; c < level.classes.count; ++c) list_class(c, params.threshold_of(c), first, candidates);
         }
     }
@@ -299,6 +314,7 @@ public:
         read_confidences();
         read(level.classes, values);
         activate_all();
+        take_roots(values, level.classes.count);
         if (level.class_id.count) read_class_ids();
         for (int i = 0; i < count; ++i, scores += model.num_classes) {
             for (int c = 0; c < model.num_classes; ++c) {

@@ -100,7 +100,7 @@ private:
 
     // Size the buffer for blocks of a level's rows, and return how many rows go in a block.
     int prepare_blocks(const Level& level, size_t rows) {
-        const int channels = std::max(level.box.count, level.classes.count);
+        const int channels = std::max(level.box.count + level.box_size.count, level.classes.count);
         const int block_rows = std::clamp(BLOCK_VALUES / channels / 8 * 8, 1, MAX_BLOCK_ROWS);
         buffers.block_values.resize(std::min<size_t>(block_rows, rows) * channels);
         return block_rows;

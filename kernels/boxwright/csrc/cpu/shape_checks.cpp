@@ -61,7 +61,8 @@ index_t bind_sparse_head(Head& head, const ArrayRef& values, const ArrayRef& ind
 // Each span must lie within its head's rows, and all of a level's heads must have the same rows.
 void check_level(const BoundModel& bound, const Level& level) {
     const Head& box_head = bound.model.heads[level.box.head];
-    for (const Span& span : {level.box, level.classes, level.objectness, level.iou, level.class_id, level.angle}) {
+    for (const Span& span :
+         {level.box, level.box_size, level.classes, level.objectness, level.iou, level.class_id, level.angle}) {
         if (!span.count) continue;
         const Head& head = bound.model.heads[span.head];
         require(span.first + index_t(span.count) <= bound.depths[span.head]);

@@ -53,9 +53,12 @@ struct Row {
     }
 
     // With DFL, a code is the mean of its bins' numbers under a softmax.
-    __device__ real code(Channels values, int i) const {
-        const int bins = level.box.count / 4;
-        values.first += (i ^ model.y_first) * bins * values.step;
+    __device__ real code(int i) const {
+        const int bins = level.bins();
+        const bool lies_apart = level.box_size.count && i >= 2;
+        const int position = (lies_apart ? i - 2 : i) ^ model.y_first;
+        Channels values = read(lies_apart ? level.box_size : level.box);
+        values.first += position * bins * values.step;
         if (bins == 1) return values[0] * real(model.code_scales[i]);
         const real top = top_value(values, bins, -1);
         real total = 0;
@@ -70,7 +73,7 @@ struct Row {
 
     // A whole warp calls this. Each lane reads one of the four codes.
     __device__ Box box(bool& has_nan) const {
-        const real lane_code = code(read(level.box), lane() % 4);
+        const real lane_code = code(lane() % 4);
         has_nan = is_nan(lane_code);
         const auto from = [&](int i) { return __shfl_sync(WHOLE_WARP, lane_code, i); };
         const real a = from(0);
@@ -83,8 +86,12 @@ struct Row {
     __device__ real confidence() const {
         if (!level.objectness.count) return 1;
         const real objectness = read(level.objectness)[0];
-        if (!level.iou.count) return to_probability(model.activation, objectness);
-        return iou_aware_confidence(model.activation, objectness, read(level.iou)[0], real(model.iou_weight));
+        if (level.iou.count) {
+            return iou_aware_confidence(model.activation, objectness, read(level.iou)[0], real(model.iou_weight));
+        }
+        const real probability = to_probability(model.activation, objectness);
+        const real power = real(model.objectness_power);
+        return power == 1 ? probability : raise_objectness(probability, power);
     }
 
     __device__ int named_class() const { return model.read_class_id(level, read(level.class_id)[0]); }
@@ -93,8 +100,8 @@ struct Row {
 // One row's scores. A whole warp shares the work, each lane taking every 32nd class.
 struct Scores {
     Channels values;
-    int count, activation, takes_root;
-    real confidence;
+    int count, activation;
+    real power, confidence;
     real top = 0;
     real total = 0;
 
@@ -102,7 +109,7 @@ struct Scores {
         : values(row.read(row.level.classes)),
           count(row.level.classes.count),
           activation(row.model.activation),
-          takes_root(row.model.takes_root),
+          power(real(row.model.score_power)),
           confidence(row.confidence()) {
         if (activation != SOFTMAX) return;
         top = best_class(-1).value;
@@ -123,7 +130,7 @@ struct Scores {
     __device__ real operator[](int c) const {
         const real value = activation == SOFTMAX ? softmax_weight(values[c], top) : values[c];
         const real score = class_score(activation, value, confidence, total);
-        return takes_root ? root_of(score) : score;
+        return power == 1 ? score : root_of(score, power);
     }
 };
 

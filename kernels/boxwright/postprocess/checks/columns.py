@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -10,12 +10,14 @@ from boxwright.core.tensors import Array
 from boxwright.postprocess.checks.findings import MIN_ROWS, Check, Finding, find_positions, read_rows, spread_rows
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.plan import Plan
-from boxwright.specs.layout import Activation, Span
+from boxwright.specs.layout import Activation, Coding, Span
+from boxwright.specs.priors import Grid
 
 _EMPTY_LOGIT = -2  # A logit under this says that a row holds nothing.
 _SATURATED_LOGIT = 4.6  # This is a probability of 0.99, which detectors give to few rows if any.
 _MAX_FINISHED_ROWS = 1000
 _MIN_ORDERED_BOXES = 20
+_MAX_USUAL_OFFSET = 0.7  # In cells. Offsets lie around 0 from a cell's middle, and around a half from its corner.
 
 
 def list_column_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
@@ -23,6 +25,7 @@ def list_column_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
     if plan.has_sparse_heads or plan.count_rows(arrays)[0] < MIN_ROWS:
         return
     yield from _list_order_checks(plan, arrays)
+    yield from _list_size_order_checks(plan, arrays)
     yield from _list_background_checks(plan, arrays)
     yield from _list_objectness_checks(plan)
     yield from _list_class_id_checks(plan, arrays)
@@ -74,6 +77,42 @@ def _check_order(
     message = (
         f"{boxes.field} is read as boxes and {scores.field} as scores, since they have one shape, but their values "
         "are the other way round."
+    )
+    return Finding("heads_swapped", message, is_proof=True)
+
+
+def _list_size_order_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
+    """Only their order tells a head of centers' offsets from one of sizes."""
+    layout = plan.layout
+    center = layout.levels[0].box
+    size = layout.levels[0].box_size
+    are_plain_offsets = layout.coding in (Coding.OFFSET_EXP, Coding.OFFSET_LINEAR) and center.length == 2
+    if size is None or size.head == center.head or not are_plain_offsets:
+        return
+    grid = cast(Grid, layout.priors[0])
+    head = plan.heads[center.head]
+    is_in_cells = grid.unit == "stride" and grid.step * layout.code_scales[0] == 1
+    if is_in_cells and head.shape.depth == plan.heads[size.head].shape.depth:
+        probe = int(find_positions(head, arrays[center.head], head.shape.rows // 2, center.first))
+        yield partial(_check_size_order, plan.heads, center, size, probe)
+
+
+def _check_size_order(
+    heads: Sequence[Head], center: Span, size: Span, probe: int, arrays: Sequence[Any]
+) -> Finding | None:
+    """A center lies in its own cell, or near it, and most boxes are several cells wide."""
+    center_head = heads[center.head]
+    size_head = heads[size.head]
+    if center_head.dequantize_one(arrays[center.head].item(probe)) < _MAX_USUAL_OFFSET:
+        return None
+    offsets = _sample(center_head, arrays[center.head], center)
+    sizes = _sample(size_head, arrays[size.head], size)
+    are_swapped = np.median(offsets) > _MAX_USUAL_OFFSET and np.median(np.abs(sizes)) < _MAX_USUAL_OFFSET
+    if not are_swapped:
+        return None
+    message = (
+        f"{center_head.field} is read as centers and {size_head.field} as sizes, since they have one shape, but their "
+        "values are the other way round."
     )
     return Finding("heads_swapped", message, is_proof=True)
 

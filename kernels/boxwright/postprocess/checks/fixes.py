@@ -14,6 +14,7 @@ from boxwright.postprocess.checks.findings import Finding
 from boxwright.specs.families import Ssd
 from boxwright.specs.families.decoded import RTDETR_ROWS
 from boxwright.specs.parsing import CHECKED_FIELDS, FAMILIES, FAMILY_NAMES, parse_spec_cached
+from boxwright.specs.presets import PRESET_TABLE, Preset
 from boxwright.specs.spec import Spec
 
 Fix = dict[str, Any]
@@ -80,7 +81,15 @@ def _name_family(spec: Spec, fix: Fix) -> str:
     """Return the family after the fix. Beside a preset, `normalized` stands for that model's decoded export."""
     if "family" in fix:
         return str(fix["family"])
-    return FAMILY_NAMES[spec.decoded_family] if spec.decoded_family and "normalized" in fix else spec.family
+    decoded = _find_decoded_preset(spec)
+    if decoded and "normalized" in fix:
+        return decoded.family
+    names_units = "normalized" in fix or "keypoints_normalized" in fix
+    return FAMILY_NAMES[spec.decoded_family] if spec.decoded_family and names_units else spec.family
+
+
+def _find_decoded_preset(spec: Spec) -> Preset | None:
+    return PRESET_TABLE[spec.preset].decoded if spec.preset else None
 
 
 def _list_surplus_fields(spec: Spec, fix: Fix) -> list[str]:
@@ -107,9 +116,10 @@ def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Fix]:
         case "already_activated" | "not_activated":
             yield from _list_activations(spec, are_probabilities=finding.code == "already_activated")
         case "already_normalized" | "not_normalized":
-            decoded = spec.decoded_family if spec.is_stated("family") else None
-            family = _change_family(spec, FAMILY_NAMES[decoded]) if decoded else {}
-            yield family | {"normalized": finding.code == "already_normalized"}
+            yield _name_decoded_family(spec) | {"normalized": finding.code == "already_normalized"}
+        case "keypoint_units":
+            yield _name_decoded_family(spec) | {"keypoints_normalized": True}
+            yield _name_decoded_family(spec) | {"keypoints_normalized": False}
         case "input_size" if finding.input_size:
             yield {"input_size": as_mapping(finding.input_size)}
         case "already_decoded":
@@ -126,6 +136,12 @@ def _list_candidates(spec: Spec, finding: Finding) -> Iterator[Fix]:
             yield _change_family(spec, "end_to_end")
         case "not_suppressed" if not (finding.is_proof and spec.family == "rtdetr"):  # No RT-DETR has a row a cell.
             yield {"options": (spec.options.given if spec.options else {}) | {"nms": "greedy"}}
+
+
+def _name_decoded_family(spec: Spec) -> Fix:
+    """Return the fields that a unit needs beside it, which are none unless the user stated a family of raw heads."""
+    decoded = spec.decoded_family if spec.is_stated("family") else None
+    return _change_family(spec, FAMILY_NAMES[decoded]) if decoded else {}
 
 
 def _change_family(spec: Spec, family: str) -> Fix:
@@ -150,6 +166,8 @@ def _list_activations(spec: Spec, *, are_probabilities: bool) -> Iterator[Fix]:
 def _list_decoded_exports(spec: Spec) -> Iterator[Fix]:
     if spec.family == "yolox":
         yield _change_family(spec, "yolov5_decoded")
+    elif isinstance(spec, Ssd) and _find_decoded_preset(spec) and not spec.is_stated("family"):
+        yield {"normalized": True}
     elif isinstance(spec, Ssd):
         yield _change_family(spec, "table") | {
             "columns": [["box"], ["class_scores"]],

@@ -22,6 +22,7 @@ from boxwright.postprocess.checks.boxes import list_box_checks
 from boxwright.postprocess.checks.columns import list_column_checks
 from boxwright.postprocess.checks.findings import Check, Finding
 from boxwright.postprocess.checks.fixes import advise
+from boxwright.postprocess.checks.keypoints import list_keypoint_checks
 from boxwright.postprocess.checks.results import check_results
 from boxwright.postprocess.checks.scores import list_score_checks, list_step_checks
 from boxwright.postprocess.checks.sizes import list_size_checks
@@ -42,6 +43,7 @@ HEAD_CODES = frozenset(
         "class_ids",
         "already_normalized",
         "not_normalized",
+        "keypoint_units",
         "already_decoded",
         "not_decoded",
         "box_format",
@@ -75,7 +77,14 @@ def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detectio
 def _list_checks(plan: Plan, arrays: Sequence[Stored]) -> list[Check]:
     if not plan.has_sparse_heads and not arrays[0].size:
         return []
-    subjects = list_step_checks, list_score_checks, list_column_checks, list_size_checks, list_box_checks
+    subjects = (
+        list_step_checks,
+        list_score_checks,
+        list_column_checks,
+        list_size_checks,
+        list_box_checks,
+        list_keypoint_checks,
+    )
     return [check for list_checks in subjects for check in list_checks(plan, arrays)]
 
 
@@ -96,6 +105,7 @@ _FIELDS_AT_FAULT = {
     "class_ids": ("columns", "family"),
     "already_normalized": ("normalized",),
     "not_normalized": ("normalized",),
+    "keypoint_units": ("keypoints_normalized",),
     "already_decoded": ("box_coding", "family"),
     "not_decoded": ("box_format", "family"),
     "box_format": ("box_format", "family"),

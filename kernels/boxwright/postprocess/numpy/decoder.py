@@ -92,7 +92,9 @@ class FilteredRows:
             for level, positions, first_row in zip(layout.levels, passing, first_rows, strict=False)
         ]
         by_span = map(_join, zip(*by_level, strict=True))
-        self.numbers, self.codes, self.values, objectness, ious, class_ids, self.angles = by_span
+        self.numbers, self.codes, self.values, objectness, ious, class_ids, self.angles, sizes = by_span
+        if sizes is not None:
+            self.codes = np.hstack([self.codes, sizes])
         self.scores = score_classes(layout, self.values, objectness, ious)
         self._layout = layout
         self.class_ids = None
@@ -174,13 +176,18 @@ def score_classes(layout: Layout, values: Array, objectness: Array | None, ious:
         confidence = activate(objectness)
         if ious is not None:
             confidence = iou_aware_confidence(confidence, activate(ious), layout.iou_weight)
+        elif layout.objectness_power != 1:
+            confidence = np.maximum(confidence, 0) ** values.dtype.type(layout.objectness_power)
     if layout.activation == Activation.SIGMOID:
         scores = scaled_sigmoid(values, confidence)
     elif layout.activation == Activation.SOFTMAX:
         scores = confidence * softmax(values.T.copy()).T
     else:
         scores = confidence * values
-    return np.sqrt(np.maximum(scores, 0)) if layout.takes_root else scores
+    if layout.objectness_weight is None:
+        return scores
+    products = np.maximum(scores, 0)  # A probability that was quantized may be under 0.
+    return np.sqrt(products) if layout.score_power == 0.5 else products ** values.dtype.type(layout.score_power)
 
 
 def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
@@ -204,6 +211,13 @@ def decode_boxes(layout: Layout, codes: Array, priors: Array) -> Array:
     if coding == Coding.CENTER_SIZE:
         center = first
         half_size = second / 2
+    elif coding == Coding.OFFSET_LINEAR:
+        center = first * step + point
+        half_size = second * step / 2
+    elif coding == Coding.TANH_SIGMOID:
+        tanh = scaled_sigmoid(2 * first, 2) - 1  # These are the other back ends' steps, so they round alike.
+        center = tanh * step + point
+        half_size = scaled_sigmoid(second, priors[4:])
     else:
         scale = scaled_sigmoid if coding in (Coding.SIGMOID_EXP, Coding.SIGMOID_SQUARE) else np.multiply
         center = scale(first, step) + point

@@ -60,15 +60,28 @@ class WithExtras(Spec):
     def _extra_fields(self) -> list[str]:
         return [_FIELD_OF_EXTRA_COLUMN[column] for column in self.extra_columns]
 
-    def _place_with_extras(self, columns: Columns, shapes: Sequence[LevelShape], dfl_bins: int = 1) -> dict[str, Any]:
-        """Return the fields of a `Layout` that say where values lie, with a last head for any prototypes."""
+    def _place_with_extras(
+        self, columns: Columns, shapes: Sequence[LevelShape], dfl_bins: int = 1, *, joined_rows: int = 0
+    ) -> dict[str, Any]:
+        """Return the fields of a `Layout` that say where values lie, with a last head for any prototypes.
+
+        With `joined_rows`, the keypoints are not among `columns`. One more head then has them, in so many rows.
+        """
         widths = {
             "box": 4 * dfl_bins,
+            "center": 2 * dfl_bins,
+            "size": 2 * dfl_bins,
             "mask_coefficients": self.mask_channels or 0,
             "keypoints": math.prod(self.keypoint_shape) if self.keypoint_shape else 0,
         }
         places = place_columns(columns, shapes, self.num_classes, widths)
         places["keypoint_shape"] = self.keypoint_shape
+        if joined_rows and self.keypoint_shape:
+            span = Span(len(places["heads"]), 0, widths["keypoints"])
+            head = HeadShape(span.length, (joined_rows,), columns=("keypoints",), channel_axes=self.keypoint_shape)
+            places["heads"].append(head)
+            places["levels"] = [level._replace(keypoints=span) for level in places["levels"]]
+            places["joined_head"] = span.head
         if self.mask_channels:
             usual_grid = Grid(self.input_size, PROTOTYPE_STRIDE).shape
             places["prototypes"] = Prototypes(len(places["heads"]), usual_grid)
@@ -134,8 +147,11 @@ def check_columns(columns: Columns) -> set[str]:
     for column, count in counts.items():
         if count > 1 and column != "skip":
             reject_columns(f"has {column!r} {count} times")
-    if "box" not in counts:
+    box_columns = counts.keys() & {"box", "center", "size"}
+    if not box_columns:
         reject_columns("has no 'box'")
+    if box_columns not in ({"box"}, {"center", "size"}):
+        reject_columns("must have either 'box', or else 'center' and 'size'")
     return set(counts)
 
 
@@ -172,7 +188,8 @@ def resolve_background(background_class: int | None, num_classes: int) -> int | 
 
 def _gather_level(spans: Mapping[str, Span]) -> Level:
     return Level(
-        box=spans["box"],
+        box=spans.get("box") or spans["center"],
+        box_size=spans.get("size"),
         classes=spans.get("class_scores") or spans["score"],
         objectness=spans.get("objectness"),
         iou=spans.get("iou"),

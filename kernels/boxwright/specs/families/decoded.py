@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Annotated, Any, Literal
 
 from boxwright.core.errors import BadArgumentError
@@ -51,6 +52,8 @@ class Decoded(WithExtras):
     resize: Resize = "letterbox"
     normalized: bool = False
     """Coordinates are fractions of the input size."""
+    keypoints_normalized: bool | None = None
+    """Keypoints are fractions of the input size. By default they are as `normalized` says."""
 
     def _lay_out_rows(
         self,
@@ -62,14 +65,17 @@ class Decoded(WithExtras):
         shaping_fields: Sequence[str] = ("family", "num_classes"),
         **layout_fields: Any,
     ) -> Layout:
-        scale_x = self.input_size.width if self.normalized else 1
-        scale_y = self.input_size.height if self.normalized else 1
+        sides = (self.input_size.width, self.input_size.height)
+        keypoints_normalized = self.normalized if self.keypoints_normalized is None else self.keypoints_normalized
+        scale_x, scale_y = sides if self.normalized else (1, 1)
+        keypoint_scale_x, keypoint_scale_y = sides if keypoints_normalized else (1, 1)
         return Layout(
             **self._place_with_extras(columns, [LevelShape()] * level_count),
             coding=coding,
             code_scales=(scale_x, scale_y, scale_x, scale_y),
-            keypoint_rule=KeypointRule(scale_x, scale_y),
+            keypoint_rule=KeypointRule(keypoint_scale_x, keypoint_scale_y, origin="input"),
             normalized=self.normalized,
+            keypoints_normalized=keypoints_normalized,
             usually_channels_last=usually_channels_last,
             shaping_fields=(*shaping_fields, *self._extra_fields),
             **layout_fields,
@@ -197,11 +203,22 @@ class Table(Decoded):
     """A sigmoid applies to `objectness` and `score` too."""
     background_class: Annotated[int, Between(-1)] | None = None
     """The class that is never a detection. -1 is the last."""
+    rows_by_class: bool | None = None
+    """Each class has rows of its own: `[N, C, width, K]` padded with zeros, or one image's `C` tensors `[K, width]`."""
+
+    @cached_property
+    def with_class_ids(self) -> "Table":
+        """The spec of the one plain table that `rows_by_class` are gathered into, whose rows end in their class."""
+        columns: tuple[TableColumn, ...] = (*self.columns[0], "class_id")
+        return replace(self, columns=(columns,), rows_by_class=None, layout="channels_last", quantization=None)
 
     def lay_out(self) -> Iterator[Layout]:
         """Yield the heads that the columns name. A lone head may also come several times, once for each level."""
         names = check_columns(self.columns)
         self._check_extra_columns(names)
+        if self.rows_by_class:
+            yield self._lay_out_by_class(names)
+            return
         self._check_column_names(names)
         background = resolve_background(self.background_class, self.num_classes)
 
@@ -221,6 +238,18 @@ class Table(Decoded):
                 background=background,
                 rows_per_cell=(1, 3, 2) if may_come_from_grids else (),
             )
+
+    def _lay_out_by_class(self, names: set[str]) -> Layout:
+        if len(self.columns) != 1 or names - {"skip"} != {"box", "score"}:
+            reject_columns("must be one list, of 'box', 'score' and any 'skip', if the spec has rows_by_class")
+        if self.score_activation != "none":
+            message = "With rows_by_class a score of 0 marks padding, so score_activation must be 'none'."
+            raise BadArgumentError(message, "score_activation")
+        plain = self.with_class_ids.head_layout
+        depth = plain.heads[0].depth - 1
+        head = HeadShape(depth, None, self.num_classes, columns=self.columns[0], channel_axes=(self.num_classes, depth))
+        level = plain.levels[0]._replace(class_id=None)
+        return replace(plain, heads=[head], levels=[level], is_by_class=True, shaping_fields=("columns", "num_classes"))
 
     def _check_column_names(self, names: set[str]) -> None:
         has_one_score = "score" in names

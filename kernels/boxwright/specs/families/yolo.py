@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Literal
+from typing import Any, Literal
 
 from boxwright.core.images import Resize
 from boxwright.core.validation import Count, Fraction, Positive
@@ -185,17 +185,23 @@ class YoloV8(WithExtras):
         if extra_heads:
             splits.append([["box", "class_scores"], *extra_heads])
 
-        exports = [*product((as_grids, as_rows), splits), (as_one_run, apart)]
-        for arrange, columns in exports:
-            yield Layout(
-                **self._place_with_extras(columns, arrange(grids), self.reg_max),
+        def lay_out(places: dict[str, Any], rule: KeypointRule) -> Layout:
+            return Layout(
+                **places,
                 coding=Coding.DISTANCES,
                 priors=priors,
-                keypoint_rule=keypoint_rule,
+                keypoint_rule=rule,
                 angle_rule=angle_rule,
                 activation=Activation.NONE if self.activated else Activation.SIGMOID,
                 shaping_fields=("input_size", "strides", "reg_max", "num_classes", *self._extra_fields),
             )
+
+        for arrange, columns in [*product((as_grids, as_rows), splits), (as_one_run, apart)]:
+            yield lay_out(self._place_with_extras(columns, arrange(grids), self.reg_max), keypoint_rule)
+        if self.extra_columns == ["keypoints"]:  # Rockchip's export decodes the keypoints, and nothing else.
+            rows = sum(grid.rows for grid in grids)
+            places = self._place_with_extras([["box", "class_scores"]], as_grids(grids), self.reg_max, joined_rows=rows)
+            yield lay_out(places, KeypointRule(origin="input"))
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -207,6 +213,8 @@ class Yolo26(YoloV8):
     """The DFL bins for each distance. If it is 1, that channel is the distance itself."""
     normalized: bool = False
     """Decoded coordinates are fractions of the input size."""
+    keypoints_normalized: bool | None = None
+    """Decoded keypoints are fractions of the input size. By default they are as `normalized` says."""
 
     decoded_family = None  # type: ignore[assignment]
 
