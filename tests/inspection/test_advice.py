@@ -10,6 +10,7 @@ from tests.inspection.test_inspect import anchored, distances, finished, normal,
 from tests.specs.test_grid import SIZE, one_object
 from tests.specs.test_tables import ENDINGS, spec_for
 from tests.support.advice import read_advice, refuse
+from tests.support.geometry_samples import SAMPLES
 
 pytestmark = pytest.mark.filterwarnings("error::boxwright.BoxwrightWarning")
 
@@ -73,6 +74,7 @@ MODELS = {
     "nanodet": (one_object("nanodet"), {"preset": "nanodet", "input_size": SIZE, "num_classes": 3}),
     "scrfd": (one_object("scrfd"), {"preset": "scrfd", "input_size": SIZE}),
     **{name: (ENDINGS[name], spec_for(name)) for name in ("TFLite", "DetectionOutput", "The stock UltraFace")},
+    **{name: (sample.heads, sample.fields) for name, sample in SAMPLES.items()},
 }  # fmt: skip
 WRONG_PRESETS = ("yolov3", "yolov7", "yolox", "yolov8", "yolov8-pose", "picodet", "detr", "ssd300")
 """One of each kind. `tests/real_heads` tries them all."""
@@ -98,26 +100,17 @@ def test_following_the_advice_gives_the_models_boxes(name):
 
 
 def _list_other_families():
-    """Outputs that no spec can decode, with values like a trained model's."""
-    random = np.random.default_rng(0)
-    classes = random.dirichlet(np.full(80, 0.3), (1, 22, 22)).transpose(0, 3, 1, 2)
-    objectness = sigmoid(normal(-5, 1.5, 1, 22, 22))
-    hailo = np.zeros((1, 80, 5, 100))
-    hailo[0, 2, :, :3] = np.column_stack([CORNERS[:3], [0.9, 0.7, 0.5]]).T
-    points = random.uniform(0, [[96], [64], [1]], (1, 17, 3, 126))
-    face_codes = [normal(mean, 0.2, channels, 64, 88) for mean, channels in ((2, 2), (0, 2), (0.5, 10))]
-    blaze = normal([0, 0, 30, 30, *[0] * 12], 5, 896, 16)
+    """Outputs that no preset or family of its own decodes, with values like a trained model's."""
+    heat_map = sigmoid(normal(-6, 1, 1, 32, 32))
     return {
-        "FastestDet": [np.hstack([objectness, normal([[[0]], [[0]], [[-1.5]], [[-1.5]]], 0.6, 4, 22, 22), classes])],
+        "one level of YOLOX": [np.hstack([normal(0.5, 0.2, 4, 22, 22), sigmoid(normal(-6, 1, 81, 22, 22))])],
         "YOLOv2": anchored(20, anchors=5, grids=[(13, 13)]),
         "YOLOX before its sigmoids": anchored(80, anchors=1),
         "YOLOv5's sigmoids, joined": [sigmoid(normal([0, 0, 0, 0, -9, -2, -2, -2], 0.6, 6300, 8))],
-        "BlazeFace": [blaze, normal(-8, 3, 896, 1)],
-        "CenterFace": [sigmoid(normal(-6, 1, 1, 64, 88)), *face_codes],
+        "MediaPipe's palm detector": [normal([0, 0, 30, 30, *[0] * 14], 5, 2016, 18), normal(-8, 3, 2016, 1)],
+        "CenterNet with one class": [heat_map, normal(3, 1, 2, 32, 32), normal(0.5, 0.2, 2, 32, 32)],
         "CenterNet": [sigmoid(normal(-6, 1, 80, 32, 32)), normal(9, 3, 2, 32, 32), normal(0.5, 0.2, 2, 32, 32)],
-        "Hailo, padded": [hailo],
-        "Hailo, by class": [np.column_stack([CORNERS[:n], np.full(n, 0.8)]) for n in (3, 1, 2, 6)],
-        "Rockchip's pose": [*(head.transpose(0, 3, 1, 2) for head in distances(1)), points],
+        "MMDetection's rows by class": [np.column_stack([CORNERS[:n] * 640, np.full(n, 0.8)]) for n in (3, 1, 2, 6)],
         "a classifier": [normal(0, 2, 1000)],
         "a segmenter": [normal(np.linspace(4, -4, 21)[:, None, None], 1, 21, 64, 64)],
     }  # fmt: skip

@@ -67,17 +67,18 @@ def check_advice(files):
 
 
 def check_models(folder, files):
-    """FastestDet, which no family decodes, gets no advice, and the stock UltraFace gets some that finds the face."""
+    """FastestDet gets its own preset as advice, and so does the stock UltraFace, whose advice finds the face."""
     image = Image.open(folder / "astronaut.jpg")
     heads = _run(folder / "models/fastestdet.onnx", np.float32(image.resize((352, 352)))[..., ::-1] / 255)
-    assert ops.inspect(heads).candidates == ()
-    for name in PRESETS:
-        assert read_advice(refuse({"preset": name}, heads)) is None, name
+    assert [candidate.detector["preset"] for candidate in ops.inspect(heads).candidates] == ["fastestdet"]
+    for name in set(PRESETS) - {"fastestdet"}:
+        assert read_advice(refuse({"preset": name}, heads)).spec["preset"] == "fastestdet", name
 
     heads = _run(folder / "models/ultraface-rfb-320.onnx", (np.float32(image.resize((320, 240))) - 127) / 128)
     (raw,) = [file for file in files if file.name == "ultraface.astronaut-stretch"]
     stock = raw._replace(heads=heads)
-    assert judge_advice(stock, read_advice(refuse({"preset": "ssd300"}, heads))) == "right"
+    advice = read_advice(refuse({"preset": "ssd300"}, heads))
+    assert (advice.spec["preset"], judge_advice(stock, advice)) == ("ultraface", "right")
 
 
 def _run(path, pixels):

@@ -16,14 +16,12 @@ from boxwright.core.tensors import Array, shape_text, stored_values
 from boxwright.core.validation import parse, parse_mapping
 from boxwright.models import huggingface, named_outputs, paddle, ultralytics
 from boxwright.models.descriptions import Fields
+from boxwright.models.exports import complete_export, has_lookalike_exports
 from boxwright.models.guesses import ask_for, choose_guess, list_guesses, states_pixels
 from boxwright.models.inference import run_batch
 from boxwright.models.second_inputs import PIXEL_MASK, list_unknown_inputs
-from boxwright.postprocess.checks.findings import MAX_FRACTION
-from boxwright.postprocess.plan import plan_detect
 from boxwright.runtimes.model import ModelFile, Shape, find_batch_size, find_input_sides, has_channels_last
 from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
-from boxwright.specs.options import DEFAULT_OPTIONS
 from boxwright.specs.parsing import NMS_FIELD, list_assumed, parse_spec
 from boxwright.specs.presets import DETR_SIZING, PRESET_TABLE
 from boxwright.specs.spec import PIXELS_FIELD, Spec
@@ -168,14 +166,14 @@ def _describe(model: ModelFile, known: Fields, overrides: Mapping[str, Any]) -> 
             ask_for(["input_size"], "its input takes any size")
         can_run = has_size and not list_unknown_inputs(model)
         heads = make_trial_heads(model, known["input_size"]) if can_run else None
-        return _resolve_normalized(model, ultralytics.complete_spec(model, known, heads))
+        return _resolve_export(model, ultralytics.complete_spec(model, known, heads))
     named_preset = overrides.get("preset")
     maker = None if "family" in overrides else next((maker for maker in _MAKERS if maker.recognizes(model)), None)
     if maker and named_preset in (None, *maker.PRESETS):
         described = maker.describe(model, _find_output_shapes(model, known))
         if named_preset in (None, described.get("preset")):
             return described
-    return _resolve_normalized(model, known) if is_named else None
+    return _resolve_export(model, known) if is_named else None
 
 
 def _find_output_shapes(model: ModelFile, known: Fields) -> Sequence[Shape]:
@@ -253,11 +251,13 @@ def _find_preset_sizing(model: ModelFile, preset: object) -> Fields:
     return {"sizing": {**sizing, "dynamic": True}} if sizing else {}
 
 
-def _resolve_normalized(model: ModelFile, fields: Fields) -> Fields:
-    """Add `normalized` to a whole spec's fields, if they do not say, and the model gives its boxes as fractions."""
-    if "normalized" in fields or list_unknown_inputs(model):
-        return fields
-    return {**fields, "normalized": True} if _gives_fractions(model, parse_spec(fields)) else fields
+def _resolve_export(model: ModelFile, fields: Fields) -> Fields:
+    """Add to a whole spec's fields what they leave out and the outputs prove, such as that boxes are fractions."""
+    spec = parse_spec(fields)
+    if has_lookalike_exports(spec) and not list_unknown_inputs(model):
+        with suppress(InputError):  # `detect` will say what is wrong, and more.
+            return complete_export(fields, make_trial_heads(model, None, spec), find_batch_size(model))
+    return fields
 
 
 def _check_size(model: ModelFile, size: Size) -> None:
@@ -265,18 +265,3 @@ def _check_size(model: ModelFile, size: Size) -> None:
     if height not in (None, size.height) or width not in (None, size.width):
         given = _describe_input_shape(model)
         raise BadShapeError(f"its input is {given}, but input_size is {size_text(size)}.", "input_size")
-
-
-def _gives_fractions(model: ModelFile, spec: Spec) -> bool:
-    """Some files give their boxes as fractions of the input size, and do not say so."""
-    if not any(layout.normalized is False for layout in spec.layouts):
-        return False
-    with suppress(InputError):  # `detect` will say what is wrong, and more.
-        heads = make_trial_heads(model, None, spec)
-        plan, arrays = plan_detect(spec, heads, DEFAULT_OPTIONS, [None] * find_batch_size(model))
-        span = plan.layout.levels[0].box
-        head = plan.heads[span.head]
-        boxes = head.dequantize(head.view(arrays[span.head], 0, span), np.float64)
-        are_fractions = bool(boxes.any() and np.abs(boxes).max() <= MAX_FRACTION)
-        return are_fractions and plan.layout.normalized is False
-    return False

@@ -85,7 +85,7 @@ class SpecKeywords(TypedDict, total=False):
     # `ssd`.
     priors: Sequence[Sequence[float]] | Array | Mapping[str, Any]
     prior_format: Literal["xyxy", "cxcywh", "cycxhw"]
-    box_order: Literal["xywh", "yxhw"] | None
+    box_order: Literal["xywh", "yxhw"]
     variances: Sequence[float]
     score_activation: ScoreActivation
     background_class: int | None

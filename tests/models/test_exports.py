@@ -1,0 +1,34 @@
+"""A model file settles by itself which of several exports with the same shapes it is."""
+
+import numpy as np
+import pytest
+
+from boxwright import Detector
+from tests.specs.test_geometry import pose_rows
+from tests.support.geometry_samples import SAMPLES
+from tests.support.mismatches import MISMATCHES
+from tests.support.onnx_samples import save_constant
+
+pytestmark = pytest.mark.filterwarnings("error::boxwright.BoxwrightWarning")
+
+POSE = {"task": "pose", "names": "['person']", "kpt_shape": "[17, 3]"}
+
+
+@pytest.mark.parametrize("units", [(1, 1), (64, 1), (1, 64), (64, 64)])
+@pytest.mark.parametrize(("metadata", "overrides"), [(POSE, {}), ({}, {"preset": "yolov8-pose"})])
+def test_the_units_of_boxes_and_of_keypoints(tmp_path, metadata, overrides, units):
+    heads = [pose_rows(*units)]
+    detector = Detector.from_onnx(save_constant(tmp_path / "pose.onnx", heads, metadata), **overrides)
+    (found,) = detector.detect(heads, clip=False)
+    row = pose_rows(1, 1)[0, :, 40]
+    np.testing.assert_allclose(found.boxes[0, 2:] - found.boxes[0, :2], row[2:4])
+    np.testing.assert_allclose(found.keypoints[0], row[5:].reshape(17, 3)[:, :2])
+
+
+@pytest.mark.parametrize(
+    ("heads", "family"), [(SAMPLES["stock_ultraface"].heads, "table"), (MISMATCHES["softmax"].heads, "ssd")]
+)
+def test_each_export_of_ultraface(tmp_path, heads, family):
+    detector = Detector.from_onnx(save_constant(tmp_path / "face.onnx", heads, {}, (240, 320)), preset="ultraface")
+    assert (detector.spec.family, detector.spec.score_activation) == (family, "none")
+    assert len(detector.detect(heads)[0]) == 3
