@@ -80,12 +80,17 @@ def test_a_spec_file_keeps_the_refusal(tmp_path):
     assert refusal(Detector.from_file(tmp_path / "spec.json"), case.heads).field == "detector.activated"
 
 
-@pytest.mark.parametrize("count", [1, 20, 99])
+@pytest.mark.parametrize("count", [10, 20, 99])
 def test_even_a_few_rows_show_their_unit(count):
     pixels = finished_rows(count)
     fractions = pixels / [640, 640, 640, 640, 1, 1]
     assert list_mends(str(refusal(Detector(preset="yolo26"), [fractions]))) == [{"normalized": True}]
     assert only_warning(Detector(preset="yolo26", normalized=True), [pixels]).code == "not_normalized"
+
+
+def test_the_unit_of_under_ten_rows_is_only_doubtful():
+    fractions = finished_rows(9) / [640, 640, 640, 640, 1, 1]
+    assert only_warning(Detector(preset="yolo26"), [fractions]).code == "already_normalized"
 
 
 def test_a_default_is_not_stated():

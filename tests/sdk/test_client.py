@@ -105,6 +105,7 @@ def test_quantized_heads_travel_as_integers_by_name(call, url):
 
 def test_presets(call, url):
     output = np.random.default_rng(0).random((1, 84, 9)).astype("f4")
+    output[:, :4] *= 640
     wanted = Detector(preset="yolo11").detect([output])
     for detector in ("yolo11", {"preset": "yolo11"}, Detector(preset="yolo11"), call(url, "detector", "yolo11")):
         assert_same_detections(call(url, "detect", detector, [output]), wanted)

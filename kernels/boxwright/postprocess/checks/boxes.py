@@ -27,6 +27,7 @@ from boxwright.specs.layout import Coding
 _MARGIN = 1.1  # A center may lie a little outside the input.
 _MIN_SAMPLE = MIN_ROWS // 2  # A share of fewer boxes than this proves nothing.
 _MIN_MEDIAN_CORNER = 0.1  # Offsets lie around 0, and corners all over the input.
+_MIN_BOXES_FOR_UNIT = 10  # Fewer only make their unit doubtful.
 _MIN_SIDE = 32  # In a smaller input, pixels could pass for fractions.
 
 
@@ -134,13 +135,14 @@ class _DecodedBoxes(_Boxes):
 
     def _explain_units(self, array: Any, boxes: Array) -> Finding | None:
         median = np.median(boxes)
+        are_enough = self.has_many_rows or len(boxes) >= _MIN_BOXES_FOR_UNIT
         if self.layout.normalized and median > HIGH:
             message = f"{self.subject} are read as fractions of the input size, but reach {boxes.max():.3g}."
-            return Finding("not_normalized", message, is_proof=bool(median > MAX_FRACTION))
+            return Finding("not_normalized", message, is_proof=are_enough and bool(median > MAX_FRACTION))
         may_be_fractions = not self.layout.normalized and 0 < median <= 1 and (boxes % 1).any()
         if may_be_fractions and self._find_largest(array) <= MAX_FRACTION:
             message = f"{self.subject} are read as pixels, but all lie in about [0, 1], as fractions do."
-            return Finding("already_normalized", message, is_proof=min(self.sides) >= _MIN_SIDE)
+            return Finding("already_normalized", message, is_proof=are_enough and min(self.sides) >= _MIN_SIDE)
         return None
 
     def _explain_corners(self, boxes: Array) -> Finding | None:
