@@ -75,6 +75,7 @@ class Detector:
 
         Returns:
             The batch for the network, and the `images` with which `detect` takes its boxes back to the originals.
+            Under a dynamic `sizing`, the batch's height and width follow the images, and `images` records them.
         """
         from boxwright.core.imaging.files import read_pixels
 

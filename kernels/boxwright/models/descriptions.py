@@ -2,16 +2,22 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, TypeVar
 
 from boxwright.core.errors import BadArgumentError, describe_value
+from boxwright.core.tensors import shape_text
 from boxwright.core.validation import parser_for
+from boxwright.runtimes.model import Shape
 from boxwright.specs.preprocessing import Color
 
 Fields = dict[str, Any]
 """Some of a spec's fields, as `parse_spec` takes them."""
 
+Key = TypeVar("Key")
+Value = TypeVar("Value")
+
 MAX_PIXEL = 255
+"""The brightest value of a pixel."""
 _MAX_BYTES = 2**24
 
 _parse_color = parser_for(Color)
@@ -34,6 +40,18 @@ def parse_channels(value: object, field: str, factor: float) -> list[float] | fl
     if len(parsed) not in (1, 3):
         raise BadArgumentError(f"{field} must be one number, or 3.")
     return [channel * factor for channel in parsed]
+
+
+def describe_shapes(shapes: Sequence[Shape]) -> str:
+    """Write declared shapes for a message, with "any" for a length that is open."""
+    return " and ".join(shape_text([length or "any" for length in shape]) for shape in shapes)
+
+
+def look_up_setting(meanings: Mapping[Key, Value], name: str, value: Key) -> Value:
+    """Return what a setting's value means, or reject a value that is not among `meanings`."""
+    if value not in meanings:
+        reject_setting(name, value)
+    return meanings[value]
 
 
 def reject_setting(name: str, value: object) -> NoReturn:

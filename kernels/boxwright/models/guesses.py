@@ -110,9 +110,9 @@ def _is_only_pipeline(published: Sequence[Fields]) -> bool:
 def _list_published(guess: Guess, heads: Sequence[Array], size: Size) -> Iterator[Fields]:
     """Yield each of a guess's presets that decodes the heads with no warning, with the fields that differ from it."""
     for name in guess.presets:
-        usual = as_mapping(preset(name))
+        published = as_mapping(preset(name))
         differences = {
-            key: value for key, value in guess.fields.items() if not np.array_equal(value, usual.get(key, ()))
+            key: value for key, value in guess.fields.items() if not np.array_equal(value, published.get(key, ()))
         }
         differences.pop("input_size", None)
         if decodes({"preset": name, "input_size": vars(size), **differences}, heads):

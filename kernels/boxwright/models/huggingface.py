@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, naming_source
 from boxwright.core.sizing import Side
-from boxwright.core.tensors import shape_text
 from boxwright.core.validation import Positive, parse_mapping, parser_for
 from boxwright.models.descriptions import (
     MAX_PIXEL,
     Fields,
+    describe_shapes,
+    look_up_setting,
     parse_channels,
     read_description,
     reject_other_outputs,
@@ -140,11 +141,9 @@ def _load(path: Path) -> Mapping[str, Any]:
 
 def _parse_model_type(config: Mapping[str, Any]) -> tuple[str, str]:
     model_type = _parse_text(config.get("model_type"), "model_type")
-    if model_type not in _MODEL_TYPES:
-        reject_setting("model_type", model_type)
     if config.get("use_focal_loss") is False:
         reject_setting("use_focal_loss", False)
-    return _MODEL_TYPES[model_type]
+    return look_up_setting(_MODEL_TYPES, "model_type", model_type)
 
 
 def _parse_labels(config: Mapping[str, Any], preset: str) -> tuple[str, ...] | None:
@@ -161,7 +160,7 @@ def _describe_outputs(model: ModelFile, shapes: Sequence[Shape], preset: str, la
     has_usual_names = set(_OUTPUTS) <= set(names)
     if has_usual_names:
         reject_other_outputs(names, _OUTPUTS)
-    given = " and ".join(shape_text([length or "any" for length in shape]) for shape in shapes)
+    given = describe_shapes(shapes)
     if [len(shape) for shape in shapes] != [3, 3]:
         raise BadShapeError(f"its outputs, {given}, are not the logits and the boxes that {_CONFIG} implies.")
     are_boxes_first = names[0] == "pred_boxes" if has_usual_names else shapes[1][-1] != 4
@@ -179,7 +178,7 @@ def _describe_outputs(model: ModelFile, shapes: Sequence[Shape], preset: str, la
 def _find_processor(settings: Mapping[str, Any]) -> _Processor | None:
     for name in ("image_processor_type", "feature_extractor_type"):
         if name in settings:
-            return _PROCESSOR_OF_CLASS.get(_parse_text(settings[name], name)) or reject_setting(name, settings[name])
+            return look_up_setting(_PROCESSOR_OF_CLASS, name, _parse_text(settings[name], name))
     return None
 
 
@@ -191,8 +190,9 @@ def _describe_size(settings: Mapping[str, Any], processor: _Processor) -> Fields
     if not isinstance(size, Mapping):  # Older files give the short side alone.
         size = {"shortest_edge": _parse_side(size, "size"), "longest_edge": settings.get("max_size", _USUAL_LONG_SIDE)}
     sides = {name: _parse_side(side, f"size.{name}") for name, side in size.items() if side is not None}
-    # A model's boxes may be fractions of the padded input or of the image, depending on how it was trained.
-    if settings.get("pad_size", sides) != sides and settings.get("do_pad") is not False:
+    may_pad = settings.get("do_pad") is not False
+    has_room_to_pad = settings.get("pad_size", sides) != sides
+    if may_pad and has_room_to_pad:  # Only its training says whether boxes are then fractions of the padding too.
         reject_setting("pad_size", settings["pad_size"])
     if sides.keys() == {"height", "width"}:
         return {"input_size": sides}
@@ -211,7 +211,7 @@ def _describe_size(settings: Mapping[str, Any], processor: _Processor) -> Fields
 def _describe_pixels(settings: Mapping[str, Any], processor: _Processor) -> Fields:
     """Return the `preprocessing` for a processor that computes `(pixel * rescale_factor - mean) / std`."""
     resample = _parse_int(settings.get("resample", 2), "resample")
-    interpolation = _FILTER_OF_RESAMPLE.get(resample) or reject_setting("resample", resample)
+    interpolation = look_up_setting(_FILTER_OF_RESAMPLE, "resample", resample)
     unit = 1.0
     if _parse_bool(settings.get("do_rescale", True), "do_rescale"):
         unit = 1 / _parse_positive(settings.get("rescale_factor", 1 / MAX_PIXEL), "rescale_factor")

@@ -9,11 +9,12 @@ import numpy as np
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, import_extra, naming_source
 from boxwright.core.sizing import Side
-from boxwright.core.tensors import shape_text
 from boxwright.core.validation import Count, Fraction, parse_mapping, parser_for
 from boxwright.models.descriptions import (
     MAX_PIXEL,
     Fields,
+    describe_shapes,
+    look_up_setting,
     parse_channels,
     read_description,
     reject_setting,
@@ -125,7 +126,7 @@ def _parse_steps(config: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
 def _describe_input(steps: Mapping[str, Mapping[str, Any]]) -> Fields:
     """Return the fields for the input's size and its pixels, which are always RGB."""
     interp = _parse_int(steps["Resize"].get("interp", 1), "Resize.interp")
-    interpolation = _FILTER_OF_INTERP.get(interp) or reject_setting("Resize.interp", interp)
+    interpolation = look_up_setting(_FILTER_OF_INTERP, "Resize.interp", interp)
     pixels = {"color_order": "rgb", "interpolation": interpolation, **_describe_normalization(steps)}
     pixels["pad_value"] = _find_pad_value(steps, pixels)
     return {**_describe_size(steps), "preprocessing": pixels}
@@ -187,16 +188,18 @@ def _describe_outputs(settings: Mapping[str, Any], shapes: Sequence[Shape], num_
     """Return the fields for finished rows, for boxes and scores that await NMS, or for PicoDet's raw levels."""
     ranks = [len(shape) for shape in shapes]
     row = ["class_id", "score", "box"]
-    if sorted(ranks) in ([2], [0, 2], [1, 2]) and shapes[ranks.index(2)][1] == _ROW_WIDTH:
+    is_one_table = sorted(ranks) in ([2], [0, 2], [1, 2])  # A count may come beside it.
+    if is_one_table and shapes[ranks.index(2)][1] == _ROW_WIDTH:
         columns = [row if rank == 2 else ["count"] for rank in ranks]
         return {"family": "table", "columns": columns, "options": {"nms": "none"}}
     options = _describe_nms(settings.get("NMS"))
-    if ranks == [3, 3] and shapes[0][2] == 4 and shapes[1][1] == num_classes:
+    are_boxes_and_scores = ranks == [3, 3] and shapes[0][2] == 4 and shapes[1][1] == num_classes
+    if are_boxes_and_scores:
         return {"family": "table", "columns": [["box"], ["class_scores"]], "options": options}
     strides = settings.get("fpn_stride")
     if isinstance(strides, list) and ranks == [3, 3] * len(strides):
         return {"preset": "picodet", "strides": strides, "options": options}
-    given = " and ".join(shape_text([length or "any" for length in shape]) for shape in shapes)
+    given = describe_shapes(shapes)
     raise BadShapeError(f"the model's outputs, {given}, are not those of an export with {num_classes} labels.")
 
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from boxwright.core.errors import BadArgumentError, BadShapeError, InputError
 from boxwright.core.images import Size, size_text
-from boxwright.core.tensors import Array, shape_text, stored_values
+from boxwright.core.tensors import Array, stored_values
 from boxwright.core.validation import parse, parse_mapping
 from boxwright.models import huggingface, named_outputs, paddle, ultralytics
-from boxwright.models.descriptions import Fields
+from boxwright.models.descriptions import Fields, describe_shapes
 from boxwright.models.exports import complete_export, has_lookalike_exports
 from boxwright.models.guesses import ask_for, choose_guess, list_guesses, states_pixels
 from boxwright.models.inference import run_batch
@@ -68,7 +68,8 @@ def list_candidate_specs(model: ModelFile, overrides: Mapping[str, Any]) -> list
     """Return the fields of every spec that decodes the file's outputs, the likeliest first, under `overrides`.
 
     A file that is described, or whose preset or family is stated, has one. Where nothing settles the pixels,
-    `preprocessing` has only what the file's input shows, such as its layout, and `assumed` lists `"preprocessing"`.
+    `preprocessing` has only what the file's input shows, such as its layout. If the family or the preset would then
+    imply pixels all the same, `assumed` lists `"preprocessing"`.
     The list is empty if every spec needs some field, such as anchors that no preset has.
 
     Raises:
@@ -138,7 +139,7 @@ def _read_preprocessing(model: ModelFile) -> dict[str, str]:
     """Return the fields of `Preprocessing` that the model's input shows, where they are not the defaults."""
     channels = model.input_shape[3 if has_channels_last(model) else 1]
     if model.input_dtype not in _INPUT_DTYPES or channels not in (1, 3, None):
-        given = f"{model.input_dtype} {_describe_input_shape(model)}"
+        given = f"{model.input_dtype} {describe_shapes([model.input_shape])}"
         raise BadArgumentError(f"its input is {given}, and not gray or color in {' or '.join(_INPUT_DTYPES)}.")
     fields = {}
     if channels == 1:
@@ -148,10 +149,6 @@ def _read_preprocessing(model: ModelFile) -> dict[str, str]:
     if model.input_dtype != "float32":
         fields["dtype"] = model.input_dtype
     return fields
-
-
-def _describe_input_shape(model: ModelFile) -> str:
-    return shape_text([length or "any" for length in model.input_shape])
 
 
 def _describe(model: ModelFile, known: Fields, overrides: Mapping[str, Any]) -> Fields | None:
@@ -263,5 +260,5 @@ def _resolve_export(model: ModelFile, fields: Fields) -> Fields:
 def _check_size(model: ModelFile, size: Size) -> None:
     height, width = find_input_sides(model)
     if height not in (None, size.height) or width not in (None, size.width):
-        given = _describe_input_shape(model)
+        given = describe_shapes([model.input_shape])
         raise BadShapeError(f"its input is {given}, but input_size is {size_text(size)}.", "input_size")

@@ -227,9 +227,9 @@ def _allows_count(num_classes: object, count: int) -> bool:
     return num_classes is None or (isinstance(num_classes, Real) and num_classes == count)
 
 
-def _allows_resize(resize: object, usual: str) -> bool:
-    """Return whether `resize` is left out, or is the usual one."""
-    return not isinstance(resize, str) or resize == usual
+def _allows_resize(resize: object, preset_resize: str) -> bool:
+    """Return whether `resize` is left out, or is the preset's."""
+    return not isinstance(resize, str) or resize == preset_resize
 
 
 def _count_labels(labels: object) -> int:
