@@ -17,6 +17,7 @@ from boxwright.models import Tiling, detect_in_images, find_spec_fields, list_de
 from boxwright.postprocess import DetectionsResponse
 from boxwright.runtimes import list_model_files
 from boxwright_cli import flags
+from boxwright_cli.check import load_checked_model
 from boxwright_cli.drawings import DrawingFolder, check_drawing_path, save_drawing
 from boxwright_cli.terminal import (
     escape_controls,
@@ -100,7 +101,8 @@ def predict(
     printed_codes: set[str] = set()
     with flags.connect(url, api_key) as client:
         look_up = flags.make_look_up(detectors, client)
-        network = flags.load_model(model, detector, look_up, flags.parse_spec_flags(input_size, resize))
+        overrides = flags.find_overrides(detector, look_up, flags.parse_spec_flags(input_size, resize))
+        network = load_checked_model(model, overrides, lambda: [image.path for image in search.images])
         decoder = network.detector
         decode = partial(client.detect, decoder) if client else partial(decoder.detect, backend=backend)
 

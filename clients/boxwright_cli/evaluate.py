@@ -1,7 +1,7 @@
 """`boxwright eval`: its flags, the sources that they describe, and the order of its output."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -38,6 +38,7 @@ from boxwright.evaluation.scoring import (
     attach_sources,
     compare_outcomes,
     evaluate_sources,
+    list_annotated_images,
     list_input_files,
     load_dataset_for,
 )
@@ -45,6 +46,7 @@ from boxwright.models import LookUp, find_spec_fields, list_detector_files
 from boxwright.runtimes import is_model_path, list_model_files
 from boxwright.specs import Spec, parse_spec
 from boxwright_cli import flags
+from boxwright_cli.check import load_checked_model
 from boxwright_cli.figures import format_options, print_outcome, print_outcome_as_json
 from boxwright_cli.report import check_report_path, render_report
 from boxwright_cli.terminal import print_note, print_skipped, print_warnings, showing_progress
@@ -115,6 +117,7 @@ def evaluate(
             option_flags=flags.keep_given({"soft_sigma": soft_sigma}),
             results_flags={"skip_absent": skip_absent, "image_ids": image_ids, "category_ids": category_ids},
             return_loss=loss,
+            list_images=partial(list_annotated_images, annotations, images, split),
         )
         sources = [opener.open(path, name) for path, name in given_sources]
         if (image_ids or category_ids) and not any(isinstance(opened, ResultsSource) for opened in sources):
@@ -182,11 +185,14 @@ class _SourceOpener:
     option_flags: dict[str, Any]
     results_flags: dict[str, Any]
     return_loss: bool
+    list_images: Callable[[], Sequence[Path]]
+    """Returns the annotated images' files, for a model whose spec has to be checked."""
 
     def open(self, path: Path, detector: str | None) -> Source:
         check_exists(path)
         if _is_model(path):
-            model = flags.load_model(path, detector, self.look_up, self.spec_flags)
+            overrides = flags.find_overrides(detector, self.look_up, self.spec_flags)
+            model = load_checked_model(path, overrides, self.list_images)
             spec = self._override_options(model.detector.spec)
             return ModelSource(path, spec, self._bind(spec), model.run, model.batch_size, return_loss=self.return_loss)
         stated = parse_spec(find_spec_fields(detector, self.look_up) | self.spec_flags) if detector else None

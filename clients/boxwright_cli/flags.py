@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypeVar, get_type_hints
 
 from typer import Argument, Option
 
-from boxwright import BadArgumentError, Model
+from boxwright import BadArgumentError
 from boxwright.backends import BackendName
 from boxwright.core import CallWarning, MissingFieldError, Resize, as_mapping, describe_value
 from boxwright.datasets import UnclearError
@@ -118,11 +118,17 @@ def make_look_up(detectors_file: Path | None, client: Client | None) -> LookUp:
     return client.detector if client else look_up
 
 
-def load_model(path: Path, detector: str | None, look_up: LookUp, spec_flags: Mapping[str, Any]) -> Model:
-    """Open a model, and work out its spec under what `--detector` and the other flags state."""
+def find_overrides(detector: str | None, look_up: LookUp, spec_flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Return what `--detector` and the other flags state about a model."""
     overrides = {} if detector is None else find_model_overrides(detector, look_up)
+    return {**overrides, **spec_flags}
+
+
+@contextmanager
+def naming_missing_flag() -> Iterator[None]:
+    """Follow a `MissingFieldError` with the flag that would give the field."""
     try:
-        return Model(path, **{**overrides, **spec_flags})
+        yield
     except MissingFieldError as error:
         flag = _FLAG_OF_SPEC_FIELD.get(error.field or "", "--detector, with a spec file")
         raise MissingFieldError(_add_flag(error, flag), error.field) from None

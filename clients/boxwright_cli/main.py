@@ -10,6 +10,7 @@ import typer
 from PIL import Image
 
 from boxwright import BoxwrightError, __version__
+from boxwright_cli.check import check
 from boxwright_cli.demo import demo
 from boxwright_cli.detect import detect, predict
 from boxwright_cli.evaluate import evaluate
@@ -24,6 +25,7 @@ _MAX_IMAGE_PIXELS = 2**30
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("predict")(predict)
+app.command("check")(check)
 app.command("serve")(serve)
 app.command("serve-ray")(serve_ray)
 app.command("detect")(detect)

@@ -11,8 +11,7 @@ from boxwright.core.tensors import Array, Quantized
 from boxwright.core.validation import as_mapping, with_keywords
 from boxwright.detector import Detector
 from boxwright.models.inference import Tiling, detect_in_images, run_for_detect
-from boxwright.models.loading import load_model
-from boxwright.models.preprocess import resolve_preprocessing
+from boxwright.models.loading import load_runnable_model
 from boxwright.runtimes.model import find_batch_size
 from boxwright.specs.options import OptionKeywords, merge_options
 from boxwright.specs.parsing import SpecKeywords
@@ -43,8 +42,7 @@ class Model:
     def __init__(self, path: str | PathLike[str], /, **overrides: "Unpack[SpecKeywords]") -> None:
         self._name = str(path)
         with naming_source(self._name):
-            self._file, spec = load_model(path, overrides)
-            resolve_preprocessing(spec)  # It rejects a model whose pixels nothing shows.
+            self._file, spec = load_runnable_model(path, overrides)
         self.detector = Detector(**as_mapping(spec))
         # Images that share a batch share its size, so each would be padded for the others' sake.
         is_sized_by_image = spec.sizing is not None and spec.sizing.dynamic

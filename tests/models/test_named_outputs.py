@@ -45,7 +45,9 @@ def test_mmdeploys_outputs_of_those_names_are_not_rfdetrs(path):
 
 @pytest.mark.parametrize("names", [("labels", "boxes", "scores"), ("scores", "labels", "boxes")])
 def test_rtdetrs_names_give_stretched_corners_with_no_nms(path, names):
-    model = Model(save_rtdetr(path, names))
+    with pytest.raises(BadArgumentError, match="boxwright check"):
+        Model(save_rtdetr(path, names))
+    model = Model(path, preprocessing={"std": 255})
     (found,) = model.predict([blank(128, 256)])
     assert found.class_ids.tolist() == [200, 200]
     np.testing.assert_allclose(found.boxes[0], [32, 32, 128, 96])

@@ -1,7 +1,7 @@
 """Work out a model file's spec, read specs from files, and run a model on images."""
 
 from boxwright.models.inference import Tiling, detect_in_images, run_batch
-from boxwright.models.loading import resolve_model_spec
+from boxwright.models.loading import CHECKABLE_FIELDS, resolve_model_spec
 from boxwright.models.spec_files import (
     LookUp,
     find_detector,
@@ -19,6 +19,7 @@ from boxwright.models.specs import (
 )
 
 __all__ = [
+    "CHECKABLE_FIELDS",
     "LookUp",
     "Tiling",
     "detect_in_images",

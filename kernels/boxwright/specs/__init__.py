@@ -3,7 +3,7 @@
 from boxwright.specs.families import AnySpec, Ssd, YoloV3
 from boxwright.specs.families.common import OBJECTNESS
 from boxwright.specs.options import OptionKeywords, Options, merge_options
-from boxwright.specs.parsing import parse_spec, parse_spec_cached, preset
+from boxwright.specs.parsing import list_assumed, parse_spec, parse_spec_cached, preset
 from boxwright.specs.spec import Spec
 
 __all__ = [
@@ -14,6 +14,7 @@ __all__ = [
     "Spec",
     "Ssd",
     "YoloV3",
+    "list_assumed",
     "merge_options",
     "parse_spec",
     "parse_spec_cached",

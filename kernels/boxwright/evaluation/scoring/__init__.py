@@ -4,7 +4,13 @@ from boxwright.evaluation.scoring.category_ids import CategoryIds
 from boxwright.evaluation.scoring.outcome import Comparison, Outcome, compare_outcomes, count_text
 from boxwright.evaluation.scoring.pairing import StatedPairs
 from boxwright.evaluation.scoring.results_source import ImageIds, ResultsSource
-from boxwright.evaluation.scoring.run import attach_sources, evaluate_sources, list_input_files, load_dataset_for
+from boxwright.evaluation.scoring.run import (
+    attach_sources,
+    evaluate_sources,
+    list_annotated_images,
+    list_input_files,
+    load_dataset_for,
+)
 from boxwright.evaluation.scoring.sources import (
     COCO_MAX_DETECTIONS,
     EvaluateHeads,
@@ -31,6 +37,7 @@ __all__ = [
     "compare_outcomes",
     "count_text",
     "evaluate_sources",
+    "list_annotated_images",
     "list_input_files",
     "load_dataset_for",
 ]

@@ -29,6 +29,7 @@ from boxwright.evaluation.scoring.sources import (
     SampleResult,
     ScoringOptions,
     Source,
+    find_image_files,
 )
 
 TrackProgress = Callable[[Sequence[LabeledImage], str], AbstractContextManager[Iterable[LabeledImage]]]
@@ -48,6 +49,13 @@ def load_dataset_for(
         needs_image_files=any(isinstance(source, ModelSource) for source in sources),
     )
     return load_dataset(path, options)
+
+
+def list_annotated_images(path: Path, image_folder: Path | None, split: str | None) -> list[Path]:
+    """Return the image files that the labels at `path` are for, for a model to be checked on."""
+    options = ReadOptions(on_skip=lambda _: None, image_folder=image_folder, split=split, needs_image_files=True)
+    dataset = load_dataset(path, options)
+    return list(find_image_files(dataset).values())
 
 
 def attach_sources(sources: Sequence[Source], dataset: Dataset, pairs: StatedPairs, on_skip: OnSkip) -> None:

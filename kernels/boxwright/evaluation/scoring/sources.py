@@ -219,15 +219,20 @@ class ModelSource(_DecodingSource):
         return np.asarray(opened)
 
     def _find_files(self, dataset: Dataset, on_skip: OnSkip) -> dict[LabeledImage, Path]:
-        files = {image: image.path for image in dataset.images if image.path and (image.error or is_file(image.path))}
-        if not files:
-            first = next(iter(dataset.images), None)
-            example = f", such as {first.path or first.file_name}," if first else ""
-            raise UnclearError(f"None of the annotated images{example} is there. Give their folder.", "image_folder")
-        return files
+        return find_image_files(dataset)
 
     def _make_heads(self, batch: Sequence[Sample]) -> tuple[Sequence[Array | Quantized], list[dict[str, Any]]]:
         return self._run_model([sample.data for sample in batch])
+
+
+def find_image_files(dataset: Dataset) -> dict[LabeledImage, Path]:
+    """Return the file of each image that has one, in the dataset's order."""
+    files = {image: image.path for image in dataset.images if image.path and (image.error or is_file(image.path))}
+    if not files:
+        first = next(iter(dataset.images), None)
+        example = f", such as {first.path or first.file_name}," if first else ""
+        raise UnclearError(f"None of the annotated images{example} is there. Give their folder.", "image_folder")
+    return files
 
 
 def find_heads_files(folder: Path, dataset: Dataset, on_skip: OnSkip) -> dict[LabeledImage, Path]:
