@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from boxwright import Detector
+from boxwright import BadShapeError, Detector
 from tests.specs.test_geometry import pose_rows
 from tests.support.geometry_samples import SAMPLES
 from tests.support.mismatches import MISMATCHES
@@ -32,3 +32,11 @@ def test_each_export_of_ultraface(tmp_path, heads, family):
     detector = Detector.from_onnx(save_constant(tmp_path / "face.onnx", heads, {}, (240, 320)), preset="ultraface")
     assert (detector.spec.family, detector.spec.score_activation) == (family, "none")
     assert len(detector.detect(heads)[0]) == 3
+
+
+def test_an_input_too_small_to_show_objects_is_refused(tmp_path):
+    heads = [head[..., :8, :8] for head in SAMPLES["centerface"].heads]
+    path = save_constant(tmp_path / "face.onnx", heads, {}, (32, 32))
+    with pytest.raises(BadShapeError, match="too small to show objects"):
+        Detector.from_onnx(path)
+    assert Detector.from_onnx(path, input_size={"height": 32, "width": 32}).spec.preset == "centerface"

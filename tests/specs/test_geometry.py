@@ -193,7 +193,7 @@ def test_one_class_with_five_rows_is_a_list():
         ([[], [], [[0, 0, np.nan, 1, 0.5]]], "heads[2][0, 2] is nan"),
         ([np.full((1, 3, 5, 2), np.inf)], "heads[0][0, 0, 0, 0] is inf"),
         ([np.ones((1, 3, 5, 2), np.uint8)], "means nothing without its scale"),
-        ([[], [], [[20.5, 30, 200, 300, 0.5]]], '{"normalized": false}'),
+        ([[], [], [[20.5, 30, 200, 300, 0.5]] * 10], '{"normalized": false}'),
         ([], "is a list of 0"),
     ],
 )

@@ -27,6 +27,7 @@ from boxwright.specs.presets import DETR_SIZING, PRESET_TABLE
 from boxwright.specs.spec import PIXELS_FIELD, Spec
 
 _INPUT_DTYPES = ("float32", "float16", "uint8")
+_MAX_PLACEHOLDER_SIDE = 32
 _TRIAL_SIZE = {"height": 640, "width": 640}
 
 
@@ -195,6 +196,8 @@ def _try_unknown_model(model: ModelFile, known: Fields) -> tuple[Size, list[Arra
 def _combine(model: ModelFile, described: Fields, known: Fields, overrides: Mapping[str, Any]) -> Fields:
     """Put what the file and the user state over the described fields, and list those that are only assumed."""
     fields = described | known
+    if "preset" in fields and "input_size" not in overrides:
+        _reject_placeholder_size(model)
     for name in ("preprocessing", "options"):
         if described.get(name) and known.get(name):
             fields[name] = {**described[name], **parse_mapping(known[name], name)}
@@ -255,6 +258,16 @@ def _resolve_export(model: ModelFile, fields: Fields) -> Fields:
         with suppress(InputError):  # `detect` will say what is wrong, and more.
             return complete_export(fields, make_trial_heads(model, None, spec), find_batch_size(model))
     return fields
+
+
+def _reject_placeholder_size(model: ModelFile) -> None:
+    """CenterFace's published file was traced at a size at which it finds nothing, and a runtime takes no other."""
+    if all(side and side <= _MAX_PLACEHOLDER_SIDE for side in find_input_sides(model)):
+        raise BadShapeError(
+            f"its input is fixed at {describe_shapes([model.input_shape])}, which is too small to show objects, "
+            "so export it at a larger size or at none, or else state that input_size.",
+            "input_size",
+        )
 
 
 def _check_size(model: ModelFile, size: Size) -> None:
