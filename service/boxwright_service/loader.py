@@ -1,6 +1,6 @@
 """A script that reads a detectors file, and writes to standard output a pickle of its specs, or of why it could not.
 
-The server runs this in a process of its own, because resolving a model's spec runs the model. ONNX Runtime's threads,
+The server runs this in a process of its own, because resolving a model's spec runs the model. A runtime's threads,
 memory and GPU context end with that process, and neither its crash nor its hold on Python's lock reaches a call.
 """
 
@@ -16,7 +16,7 @@ from boxwright.models import load_detectors
 def main(path: str) -> None:
     """Write the specs in the file at `path`, or the error that it gave, and then the text of each warning."""
     outcome: object
-    with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):  # ONNX Runtime may print.
+    with warnings.catch_warnings(record=True) as caught, redirect_stdout(sys.stderr):  # A runtime may print.
         try:
             outcome = load_detectors(path)
         except BoxwrightError as error:
