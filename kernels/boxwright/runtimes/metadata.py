@@ -2,7 +2,6 @@
 
 import ast
 import json
-import zipfile
 import zlib
 from pathlib import Path
 
@@ -19,7 +18,7 @@ _LITERAL_MEMBERS = ("temp_meta.txt", "meta.txt")
 _MAX_BYTES = 2**22
 _MAX_YAML_ALIASES = 16
 """Each alias may double the text that a value stands for."""
-_ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+_ZIP_ERRORS = (zlib.error, EOFError, RuntimeError)
 _LITERAL_ERRORS = (SyntaxError, TypeError, MemoryError)
 
 
@@ -34,9 +33,12 @@ def list_description_files(path: Path) -> list[Path]:
 
 def read_zipped_metadata(path: Path) -> dict[str, str]:
     """Return the description in the zip archive at the end of a `.tflite` file. It is empty if there is none."""
+    import zipfile  # It would add 4 ms to `import boxwright`.
+
     if not zipfile.is_zipfile(path):
         return {}
-    with naming_source("its metadata is damaged", *_ZIP_ERRORS, *_LITERAL_ERRORS), zipfile.ZipFile(path) as archive:
+    errors = (zipfile.BadZipFile, *_ZIP_ERRORS, *_LITERAL_ERRORS)
+    with naming_source("its metadata is damaged", *errors), zipfile.ZipFile(path) as archive:
         names = [name for name in (_JSON_MEMBER, *_LITERAL_MEMBERS) if name in archive.namelist()]
         if not names:
             return {}
