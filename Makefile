@@ -8,7 +8,7 @@ HEADS ?= $(wildcard ../shared/real)
 CONFORMANCE ?= ../shared/conformance
 # The acceptance tests, which are kept there too, and those of them that the product already meets.
 ACCEPTANCE ?= ../shared/trials
-ACCEPTED := test_defaults.py
+ACCEPTED := test_defaults.py test_files.py
 # MXNet, a peer for `make bench` and `make record`, needs Python 3.9. Without it, `make bench` leaves MXNet out.
 MXNET_PYTHON ?= python3.9
 MXNET = $(shell $(MXNET_PYTHON) -V >/dev/null 2>&1 && echo .venv-mxnet/.ready)
@@ -82,7 +82,7 @@ conformance: .venv/.with-dev
 	$(BIN)/python -m tests.real_heads $(CONFORMANCE)
 
 acceptance: .venv/.with-dev
-	$(BIN)/pytest -q -p no:cacheprovider $(addprefix $(ACCEPTANCE)/,$(ACCEPTED))
+	$(BIN)/pytest -q -n 2 -p no:cacheprovider $(addprefix $(ACCEPTANCE)/,$(ACCEPTED))
 
 bench: .venv/.with-bench $(MXNET)
 	OMP_NUM_THREADS=1 $(BIN)/python -W "ignore:No ccache" -m benchmarks $(HEADS)
@@ -111,6 +111,7 @@ record: .venv/.with-bench .venv-mxnet/.ready
 	$(BIN)/python -m tests.recorded.record_paddle
 	.venv-mxnet/bin/python -m tests.recorded.record_mxnet
 	$(if $(TORCH_PYTHON),$(TORCH_PYTHON) -m tests.recorded.record_torchvision)
+	$(if $(TORCH_PYTHON),$(TORCH_PYTHON) -m tests.recorded.record_makers)
 
 clean:
 	rm -rf .venv .venv-bare .venv-lowest .venv-mxnet .venv-small build demo.png

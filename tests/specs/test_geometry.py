@@ -226,3 +226,10 @@ def test_bad_specs(fields, words):
     with pytest.raises(BadArgumentError) as caught:
         Detector(**fields)
     assert words in str(caught.value)
+
+
+def test_a_nested_list_of_classes_is_not_taken_for_the_padded_form():
+    """With five rows of five values in each class, the two have one shape."""
+    rows = np.tile(np.float32([0.1, 0.2, 0.5, 0.6, 0.9]), (5, 1))
+    with pytest.raises(BadShapeError, match="either way round"):
+        Detector(preset="hailo-nms", num_classes=2).detect([[rows, rows]])

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from boxwright.core.errors import BadArgumentError, OverLimitError, ShapeMismatchError
+from boxwright.core.errors import BadArgumentError, BadShapeError, OverLimitError, ShapeMismatchError
 from boxwright.core.tensor_forms import MAX_SPARSE_ROWS, HeadTensor, Sparse
 from boxwright.core.tensors import (
     Array,
@@ -107,6 +107,12 @@ def _read_padded(spec: Spec, tensors: Sequence[HeadTensor], shapes: Sequence[tup
     _, (match,) = found
     batch, _, capacity = match.shape
     (tensor,) = tensors
+    if capacity == width and len(shapes[0]) == 3:
+        raise BadShapeError(
+            f"{_FIRST_HEAD} has shape {shape_text(shapes[0])}, which could hold each class's rows either way round. "
+            "Give the padded form its batch axis, or give the list of classes itself as heads.",
+            _FIRST_HEAD,
+        )
     if isinstance(tensor, Sparse):
         return _read_sparse(spec, tensor, batch, capacity)
     padded = _dequantize(spec, tensor, _FIRST_HEAD)
