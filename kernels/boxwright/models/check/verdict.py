@@ -35,6 +35,10 @@ _MIN_SCREENED_SHARE = 0.5
 _MIN_CONFIDENCE_TO_KEEP = 0.5
 _MIN_CONFIDENCE_TO_CHOOSE = 0.6
 """It takes more to put forward a spec that nobody gave than to confirm one."""
+_MIN_CONFIDENCE_FOR_PIXELS = 0.75
+"""In an image with nothing that it knows, a model makes up objects with middling scores, and any pixels may win."""
+_OVERWHELMING_RATIO = 10
+"""Pixels with this many times another's strength need no such confidence, since under the other the model is blind."""
 _MIN_LIKENESS = 0.6
 """Two specs whose confident boxes have a mean IoU below this, class by class, give different results."""
 _SAME_LIKENESS = 0.999
@@ -288,8 +292,12 @@ def _find_doubt(contest: _Contest, standings: _Standings, overrides: Mapping[str
     """Return why the best trial proves nothing, or None if it is proven."""
     best = standings.best
     is_kept = contest.is_given and best is standings.first
-    if best.confidence < (_MIN_CONFIDENCE_TO_KEEP if is_kept else _MIN_CONFIDENCE_TO_CHOOSE):
-        return "The model is sure of nothing in these images. Give some in which it should find large, clear objects."
+    min_confidence = _MIN_CONFIDENCE_TO_KEEP if is_kept else _MIN_CONFIDENCE_TO_CHOOSE
+    has_other_pixels = best.convention != standings.first.convention
+    if has_other_pixels and not best.is_stronger(standings.first, _OVERWHELMING_RATIO):
+        min_confidence = _MIN_CONFIDENCE_FOR_PIXELS
+    if best.confidence < min_confidence:
+        return "The model is not sure enough of anything in these images. Give some with large, clear objects."
     if not best.follows_images:
         return (
             "The boxes do not follow these images closely under any spec that was tried. Give some with larger, "
