@@ -117,10 +117,10 @@ def _print_result(result: CheckResult) -> None:
 
 
 def _describe_spec(fields: Mapping[str, Any]) -> str:
-    """Write a spec on one line, with only a count for its labels and its priors."""
+    """Write a spec on one line, with dots for its labels and its priors."""
     pairs = []
     for name, value in fields.items():
-        text = f"[{len(value)} {name}]" if name in _LONG_FIELDS and value else json.dumps(value)
+        text = "[...]" if name in _LONG_FIELDS and value else json.dumps(value)
         pairs.append(f'"{name}": {text}')
     return "{" + ", ".join(pairs) + "}"
 

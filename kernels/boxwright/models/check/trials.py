@@ -44,7 +44,8 @@ _MIN_AGREEMENT_GAIN = 0.04
 _MIN_STRENGTH_RATIO = 1.25
 """Clearly better pixels have at least this many times the strength, as if each score were 12% higher."""
 _MIN_PREFERRED_RATIO = 1.05
-_MIN_CONFIDENCE_GAIN = 0.02
+_MIN_CONFIDENCE_GAIN = 0.05
+"""A change of color or contrast that is harmless moves one image's best score by a few hundredths, either way."""
 _MIN_WINNING_SHARE = 0.75
 """A better spec wins in at least this share of the views, so that one lucky view cannot decide."""
 _MIN_LOCATING_AGREEMENT = 0.4

@@ -139,7 +139,8 @@ def check_spec(
     experiment = Experiment(model, geometries, track_progress)
     screening_views = views[: max(_SCREENING_VIEWS, 2 * len(fitted))]
     finalists = _screen(experiment.run(conventions, screening_views, "Trying pixels"))
-    standings = _find_winner(experiment.run(finalists, views, "Comparing specs"), tiers)
+    table = experiment.run(finalists, views, "Comparing specs")
+    standings = _find_winner(table, tiers, are_pixels_stated=states_pixels(overrides))
     if standings.first.error and not standings.best.confidence:
         raise standings.first.error
     return _report(contest, standings, overrides)
@@ -245,11 +246,18 @@ def _screen(table: Sequence[Sequence[Trial]]) -> list[Convention]:
 # Who wins.
 
 
-def _find_winner(table: Sequence[Sequence[Trial]], tiers: Sequence[Sequence[Convention]]) -> _Standings:
+def _find_winner(
+    table: Sequence[Sequence[Trial]], tiers: Sequence[Sequence[Convention]], *, are_pixels_stated: bool
+) -> _Standings:
     """Choose the pixels under the geometry that did best with any, and then the geometry under those pixels."""
     strongest_row = max(table, key=lambda trials: max(trial.measure.strength for trial in trials))
     reference = strongest_row.index(_choose_geometry(strongest_row))
     by_convention = [trials[reference] for trials in table]
+    geometry = by_convention[0].geometry
+    is_other_preset = geometry.preset not in (None, table[0][0].geometry.preset)
+    published = rivals.find_published_convention(geometry)
+    if is_other_preset and published and not are_pixels_stated:  # The first preset's pixels lose their place with it.
+        tiers = [[published], *tiers[1:]]
     row = table[by_convention.index(_choose_pixels(by_convention, tiers))]
     best = _choose_geometry(row)
     column = [trials[row.index(best)] for trials in table]
