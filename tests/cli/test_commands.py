@@ -107,7 +107,7 @@ def test_the_drawing_frames_the_box_on_the_upright_photo(boxwright, tmp_path):
     ("line", "words"),
     [
         ("detect gone.npz --detector spec.json", "gone.npz: No such file"),
-        ("detect heads.npz --detector street", "no named detectors. The presets are yolov3, "),
+        ("detect heads.npz --detector porch-9", "no named detectors. The presets are yolov3, "),
         ("detect heads.npz --detector yolov3-tiny", "imply [N, 255, 13, 13] for stride 32"),
         ("detect heads.npz --detector spec.json --image photo.png --draw out.png --font no.ttf", "cannot be loaded"),
         ("inspect heads.npz --input-size 64,96", "like 640 or 640x384"),
