@@ -1,12 +1,15 @@
 """A random spec and two images' heads for each family. Grids have channels first, and rows have them last."""
 
 import math
-from typing import get_args
 
 import numpy as np
 
-from boxwright.specs.families.grid import BoxCoding
 from tests.support.samples import pick
+
+# The released programs import this file beside an old Boxwright, so it cannot take these from the library.
+BOX_CODINGS = (
+    "distances", "offset_exp", "offset_square", "offset_linear", "sigmoid_exp", "sigmoid_square", "tanh_sigmoid"
+)  # fmt: skip
 
 
 def _sigmoid(logits):
@@ -124,7 +127,7 @@ def table(random, common):
 
 
 def grid(random, common):
-    coding = pick(random, "distances", *get_args(BoxCoding))
+    coding = pick(random, "distances", *BOX_CODINGS)
     has_halves = coding != "distances" and pick(random, False, True)
     spec, count, has_objectness = (
         common | {"strides": _strides(random)},
