@@ -86,9 +86,21 @@ def test_keypoints_measure_from_a_box_before_it_is_clipped(backend):
 @pytest.mark.parametrize("name", MAKERS)
 def test_inspect_gives_a_whole_spec(name):
     sample = SAMPLES[name]
-    (best,) = ops.inspect(sample.heads).candidates
+    best, *others = ops.inspect(sample.heads).candidates
+    assert [other.detector["preset"] for other in others] == (["blazeface-back"] if name == "blazeface" else [])
     assert (best.detector["preset"], best.missing) == (sample.fields["preset"], ())
     assert_decodes(Detector(**best.detector).detect(sample.heads, options=EVERY_ROW)[0], sample)
+
+
+def test_the_input_size_tells_the_back_cameras_blazeface_from_the_short_range_one():
+    sample = blazeface(np.random.default_rng(0), 256, ((16, 2), (32, 6)))
+    size = {"height": 256, "width": 256}
+    (best,) = ops.inspect(sample.heads, input_size=size).candidates
+    assert_decodes(Detector(**best.detector).detect(sample.heads, options=EVERY_ROW)[0], sample)
+    with pytest.raises(BadShapeError, match=r"fits the preset 'blazeface-back'.* use the preset 'blazeface' instead"):
+        Detector(preset="blazeface", input_size=size).detect(sample.heads)
+    with pytest.raises(BadShapeError, match="256 high, use the preset 'blazeface-back' instead"):
+        Detector(preset="yolov8").detect(sample.heads)
 
 
 def test_mediapipes_palm_detector(backend):

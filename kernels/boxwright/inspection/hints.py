@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from boxwright.core.errors import BadShapeError, ShapeMismatchError
+from boxwright.core.images import size_text
 from boxwright.core.tensor_forms import Sparse
 from boxwright.core.tensors import shape_text, stored_values
 from boxwright.core.validation import as_mapping
@@ -22,6 +23,7 @@ from boxwright.specs.families.common import WithExtras
 from boxwright.specs.layout import MAX_HEADS
 from boxwright.specs.matching import fits_layouts, join_words
 from boxwright.specs.parsing import FAMILIES, preset
+from boxwright.specs.presets import PRESET_TABLE
 from boxwright.specs.spec import Spec
 
 _MIN_POINTS = 1
@@ -67,12 +69,28 @@ def _find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
         return _find_fix_with_prototypes(spec, tensors)
     best, *others = guesses
     ties = [other for other in others if other.points > best.points - _MIN_LEAD]
+    if ties and all(map(_has_one_size, [best, *ties])):
+        return _choose_by_size([best, *ties], spec, tensors)
     fix = _keep_what_holds(spell_out(best, tensors), spec, tensors)
     if not ties:
         return fix
     if len(ties) == 1 and _differ_only_in_anchored_family(best, ties[0]):
         return _leave_family_open(fix, ties[0], spec)
     return None
+
+
+def _has_one_size(guess: Guess) -> bool:
+    return "preset" in guess.fields and PRESET_TABLE[guess.fields["preset"]].has_one_size
+
+
+def _choose_by_size(guesses: list[Guess], spec: Spec, tensors: Tensors) -> Guess:
+    """Of presets that only their input sizes tell apart, return the one of the spec's size, and name the others."""
+    best, *others = sorted(guesses, key=lambda guess: guess.fields["input_size"] != vars(spec.input_size))
+    fix = _keep_what_holds(spell_out(best, tensors), spec, tensors)
+    for other in others:
+        name = other.fields["preset"]
+        fix.caveats.insert(0, f"If the input is {size_text(preset(name).input_size)}, use the preset {name!r} instead.")
+    return fix
 
 
 def _list_convincing(guesses: list[Guess]) -> list[Guess]:

@@ -453,6 +453,14 @@ PRESET_TABLE: Mapping[str, Preset] = {
         fields={**_BLAZEFACE, "strides": [8, 16], "rows_per_cell": [2, 6]},
         has_one_size=True,
     ),
+    "blazeface-back": Preset(
+        family="grid",
+        size=(256, 256),
+        labels=("face",),
+        pixels=MOBILENET_PIXELS,
+        fields={**_BLAZEFACE, "strides": [16, 32], "rows_per_cell": [2, 6]},
+        has_one_size=True,
+    ),
     "blazeface-full": Preset(
         family="grid",
         size=(192, 192),
