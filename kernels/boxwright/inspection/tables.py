@@ -69,6 +69,10 @@ _MIN_TABLE_BACKGROUND_SHARE = 0.6
 """A background is the best class in more than this share of a table's rows, which may be only a DETR's few."""
 _MIN_SSD_BACKGROUND_SHARE = 0.9
 """A background is the best class in more than this share of an SSD's thousands of rows."""
+_MIN_CLASSES_TO_SHOW_SIGMOIDS = 8
+"""A softmax's logits average about 0, so with this many classes their sigmoids sum to far more than 1."""
+_SIGMOID_SUM_SLACK = 0.3
+"""How far from 1 most rows' sigmoids may sum, if the background was trained with a sigmoid like any other class."""
 _MAX_MEDIAN_SHIFT = 0.5
 """Most of an SSD's boxes have their centers within this share of their prior's side from its own."""
 _MAX_MEAN_CODE = 0.25
@@ -384,6 +388,9 @@ def _weigh_ssd_activation(guess: Guess, sample: HeadSample) -> None:
     if sample.has_probabilities(slice(1 if may_have_background else 0, None)):
         guess.fields["score_activation"] = "none"
         guess.weigh(0, ALREADY_ACTIVATED)
+    elif _do_sigmoids_sum_to_one(sample):
+        guess.fields["score_activation"] = "sigmoid"
+        guess.weigh(0, "Each row's sigmoids sum to about 1, so each class has a sigmoid of its own.")
     elif may_have_background and np.mean(sample.values.argmax(axis=0) == 0) > _MIN_SSD_BACKGROUND_SHARE:
         guess.fields["score_activation"] = "softmax"
         guess.weigh(0, "The first class nearly always wins, as a background does under a softmax.")
@@ -392,6 +399,14 @@ def _weigh_ssd_activation(guess: Guess, sample: HeadSample) -> None:
         guess.weigh(0, "No background class wins nearly every row, so each class has a sigmoid of its own.")
         if not sample.is_unscaled and np.median(sample.values.max(axis=0)) > EMPTY_LOGIT:
             guess.weigh(-0.5, "Most rows would then hold an object.")
+
+
+def _do_sigmoids_sum_to_one(sample: HeadSample) -> bool:
+    """TensorFlow's SSDs may train a background's sigmoid, which then wins most rows as it would under a softmax."""
+    if sample.real_values is None or sample.channels < _MIN_CLASSES_TO_SHOW_SIGMOIDS:
+        return False
+    sums = (1 / (1 + np.exp(-sample.real_values))).sum(axis=0)
+    return bool(np.median(np.abs(sums - 1)) < _SIGMOID_SUM_SLACK)
 
 
 def _count_priors(name: str, size: Size | None) -> int:
