@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from boxwright import BadShapeError, Detector
+from boxwright import BadShapeError, Detector, Model, ops
 from tests.specs.test_geometry import pose_rows
 from tests.support.geometry_samples import SAMPLES
 from tests.support.mismatches import MISMATCHES
-from tests.support.onnx_samples import save_constant
+from tests.support.onnx_samples import save_constant, save_traced_centerface
 
 pytestmark = pytest.mark.filterwarnings("error::boxwright.BoxwrightWarning")
 
@@ -40,3 +40,20 @@ def test_an_input_too_small_to_show_objects_is_refused(tmp_path):
     with pytest.raises(BadShapeError, match="too small to show objects"):
         Detector.from_onnx(path)
     assert Detector.from_onnx(path, input_size={"height": 32, "width": 32}).spec.preset == "centerface"
+
+
+def test_a_placeholder_size_is_left_open_if_the_grids_follow_the_input(tmp_path):
+    image = np.zeros((640, 640, 3), np.uint8)
+    image[200:204, 400:404] = 255
+    model = Model(save_traced_centerface(tmp_path / "face.onnx"))
+    (found,) = model.predict([image])
+    np.testing.assert_allclose(found.boxes, [[382, 182, 422, 222]], atol=1e-3)
+
+
+@pytest.mark.parametrize(("others", "activation"), [(-6, "sigmoid"), (-0.2, "softmax")])
+def test_an_ssds_background_may_win_under_either_activation(others, activation):
+    random = np.random.default_rng(0)
+    logits = random.normal(others, 0.5, (1, 1917, 24))
+    logits[..., 0] = random.normal(5, 1, 1917)
+    heads = [np.float32(random.normal(0, 1, (1, 1917, 4))), np.float32(logits)]
+    assert ops.inspect(heads).candidates[0].detector["score_activation"] == activation

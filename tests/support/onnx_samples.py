@@ -119,6 +119,27 @@ def save_locator(path, *, mean=0, std=255, bgr=False, decoded=False, colors=("re
     return _save(model, constants | {"flat": np.array([0, 8, -1])}, {}, path)
 
 
+def save_traced_centerface(path):
+    """It has CenterFace's outputs, and declares a batch of 10 at 32 px. A white cell is the center of a 40 px box."""
+    biases = {"logits": [-20], "sizes": [np.log(10)] * 2, "offsets": [0, 0], "points": [0.5] * 10}
+    constants = {}
+    nodes = ""
+    for name, bias in biases.items():
+        gain = 0.002 if name == "logits" else 0
+        constants[f"{name}_weights"] = np.full((len(bias), 3, 4, 4), gain, np.float32)
+        constants[f"{name}_biases"] = np.float32(bias)
+        nodes += f"{name} = Conv <strides = [4, 4]> (images, {name}_weights, {name}_biases) "
+    model = onnx.parser.parse_model(f"""
+        <ir_version: 8, opset_import: ["" : 17]>
+        traced (float[10, 3, 32, 32] images) => (
+            float[10, 1, 8, 8] heat, float[10, 2, 8, 8] sizes, float[10, 2, 8, 8] offsets, float[10, 10, 8, 8] points
+        ) <float[10, 1, 8, 8] logits> {{
+            {nodes}
+            heat = Sigmoid (logits)
+        }}""")
+    return _save(model, constants, {}, path)
+
+
 def save_constant(path, outputs, metadata, sides=(64, 64)):
     """A model that always gives these outputs."""
     names = [f"out{index}" for index in range(len(outputs))]

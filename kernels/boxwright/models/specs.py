@@ -20,14 +20,20 @@ from boxwright.models.exports import complete_export, has_lookalike_exports
 from boxwright.models.guesses import ask_for, choose_guess, list_guesses, states_pixels
 from boxwright.models.inference import run_batch
 from boxwright.models.second_inputs import PIXEL_MASK, list_unknown_inputs
-from boxwright.runtimes.model import ModelFile, Shape, find_batch_size, find_input_sides, has_channels_last
+from boxwright.runtimes.model import (
+    MAX_PLACEHOLDER_SIDE,
+    ModelFile,
+    Shape,
+    find_batch_size,
+    find_input_sides,
+    has_channels_last,
+)
 from boxwright.specs.families.decoded import MAX_NAMED_CLASSES
 from boxwright.specs.parsing import NMS_FIELD, list_assumed, parse_spec
 from boxwright.specs.presets import DETR_SIZING, PRESET_TABLE
 from boxwright.specs.spec import PIXELS_FIELD, Spec
 
 _INPUT_DTYPES = ("float32", "float16", "uint8")
-_MAX_PLACEHOLDER_SIDE = 32
 _TRIAL_SIZE = {"height": 640, "width": 640}
 
 
@@ -261,11 +267,11 @@ def _resolve_export(model: ModelFile, fields: Fields) -> Fields:
 
 
 def _reject_placeholder_size(model: ModelFile) -> None:
-    """CenterFace's published file was traced at a size at which it finds nothing, and a runtime takes no other."""
-    if all(side and side <= _MAX_PLACEHOLDER_SIDE for side in find_input_sides(model)):
+    """A file may have been traced at a size at which it finds nothing, and then run at no other."""
+    if all(side and side <= MAX_PLACEHOLDER_SIDE for side in find_input_sides(model)):
         raise BadShapeError(
             f"its input is fixed at {describe_shapes([model.input_shape])}, which is too small to show objects, "
-            "so export it at a larger size or at none, or else state that input_size.",
+            "so export it at a larger size or at none. State that input_size only if it was trained at that size.",
             "input_size",
         )
 

@@ -10,6 +10,9 @@ from boxwright.core.tensors import Array, Quantization
 Shape = Sequence[int | None]
 """A tensor's shape as a model declares it. None stands for a length that may be any."""
 
+MAX_PLACEHOLDER_SIDE = 32
+"""An input that is fixed at this height and width, or less, is too small to show objects."""
+
 
 class Input(NamedTuple):
     """What a model declares about one of its inputs."""

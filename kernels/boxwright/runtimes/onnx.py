@@ -8,9 +8,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from boxwright.core.errors import BadArgumentError, BadShapeError, import_extra, naming_source
 from boxwright.core.tensors import Array, Quantization
-from boxwright.runtimes.model import Input, Shape, find_image_input, parse_shape
+from boxwright.runtimes.model import MAX_PLACEHOLDER_SIDE, Input, Shape, find_image_input, parse_shape
+from boxwright.runtimes.onnx_sizes import leave_sizes_open
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 _CUDA = "CUDAExecutionProvider"
@@ -25,7 +28,9 @@ class OnnxFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._session = _load_session(path)
+        self._session = _load_session(str(path))
+        with suppress(Exception):  # A graph that fails at other sizes keeps its own.
+            self._session = _open_placeholder_size(self._session, path)
         with naming_source("it is damaged"):  # A name need not be UTF-8.
             inputs = {node.name: _describe_input(node) for node in self._session.get_inputs()}
             outputs = self._session.get_outputs()
@@ -61,14 +66,15 @@ class OnnxFile:
         return [path.parent / name for name in sorted(names)]
 
 
-def _load_session(path: Path) -> Any:
+def _load_session(source: str | bytes) -> Any:
+    """Start a session from a model's path, or from its bytes."""
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # Its official builds would report to Microsoft.
     runtime = import_extra("onnxruntime", "onnx")
     runtime.set_default_logger_severity(_LOG_ONLY_FATAL)
     session_options = runtime.SessionOptions()
     session_options.log_severity_level = _LOG_ONLY_FATAL
     # ONNX Runtime's own fallback to the CPU prints, even for a file that is only damaged.
-    start_session = partial(runtime.InferenceSession, str(path), session_options, enable_fallback=False)
+    start_session = partial(runtime.InferenceSession, source, session_options, enable_fallback=False)
     if _CUDA in runtime.get_available_providers():
         with suppress(Exception):  # A build for CUDA may be on a machine that has no GPU.
             return start_session(providers=[_CUDA, _CPU])
@@ -79,6 +85,28 @@ def _load_session(path: Path) -> Any:
     except Exception:  # Its errors have no narrower base.
         with naming_source("ONNX Runtime cannot load it", Exception):
             raise
+
+
+def _open_placeholder_size(session: Any, path: Path) -> Any:
+    """Return a session that takes any size, if the file's is only a placeholder, as CenterFace's 32 px is.
+
+    The proof is that every output is a grid, which doubles when the input does. Any other session is returned as it is.
+    """
+    image, *other_inputs = session.get_inputs()
+    dtype, shape = _describe_input(image)
+    declared_shapes = [shape, *(parse_shape(node.shape) for node in session.get_outputs())]
+    are_fixed_grids = all(len(declared) == 4 and all(declared[1:]) for declared in declared_shapes)
+    if other_inputs or not are_fixed_grids or max(image.shape[2:]) > MAX_PLACEHOLDER_SIDE:
+        return session
+    opened = _load_session(leave_sizes_open(path.read_bytes(), image.name))
+    outputs = opened.run(None, {image.name: np.zeros(_double_grid(image.shape), dtype)})
+    doubled_shapes = [_double_grid(node.shape) for node in session.get_outputs()]
+    return opened if [output.shape for output in outputs] == doubled_shapes else session
+
+
+def _double_grid(shape: Sequence[int]) -> tuple[int, ...]:
+    _, channels, height, width = shape
+    return 1, channels, 2 * height, 2 * width
 
 
 def _describe_input(node: Any) -> Input:
