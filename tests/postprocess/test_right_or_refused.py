@@ -57,6 +57,14 @@ def test_a_proof_against_a_preset_is_refused_and_the_mend_gives_the_right_boxes(
 
 
 @pytest.mark.parametrize("name", MISMATCHES)
+def test_a_batch_that_starts_with_empty_images_is_refused_as_its_last_image_is(name):
+    case = MISMATCHES[name]
+    batch = [np.concatenate([np.zeros_like(head), np.zeros_like(head), head]) for head in case.heads]
+    detector = Detector(**case.wrong)
+    assert str(refusal(detector, batch)) == str(refusal(detector, case.heads))
+
+
+@pytest.mark.parametrize("name", MISMATCHES)
 def test_a_stated_field_is_obeyed_with_a_warning(name):
     case = MISMATCHES[name]
     with pytest.warns(BoxwrightWarning) as caught:

@@ -63,6 +63,8 @@ def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detectio
     checks = plan.for_heads.get(_list_checks)
     if checks is None:
         checks = plan.for_heads.setdefault(_list_checks, _list_checks(plan, arrays))
+    if checks and not plan.has_sparse_heads and len(arrays[0]) > 1:
+        arrays = _skip_empty_images(plan, arrays)
     findings = []
     for check in checks:
         finding = check(arrays)
@@ -72,6 +74,21 @@ def check_heads(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detectio
     if finding:
         findings.append(finding)
     return _keep_strongest(findings) if findings else findings
+
+
+def _skip_empty_images(plan: Plan, arrays: Sequence[Stored]) -> Sequence[Stored]:
+    """Start a batch at its first image that has boxes, since the checks read one image and padding shows nothing."""
+    span = plan.layout.levels[0].box
+    head = plan.heads[span.head]
+    batch_size = len(arrays[span.head])
+    for image in range(batch_size):
+        boxes = head.view(arrays[span.head], image, span)
+        if not boxes.size:
+            break
+        has_boxes = boxes.item(0) != boxes.item(-1) or boxes.min() != boxes.max()
+        if has_boxes:
+            return [array[image:] if len(array) == batch_size else array for array in arrays] if image else arrays
+    return arrays
 
 
 def _list_checks(plan: Plan, arrays: Sequence[Stored]) -> list[Check]:
