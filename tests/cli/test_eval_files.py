@@ -169,6 +169,7 @@ def test_heads_that_prove_their_spec_wrong_end_the_run():
     head[:, :4] = random.uniform(0.1, 0.9, (4, 8400))
     head[0, 4, 0] = 0.9
     write("heads/0.npz", head)
+    Path("data.yaml").unlink()  # The labels then have only ids, which are taken as the preset's.
     with pytest.raises(InputError, match=r"0\.npz: .*normalized") as refusal:
         run_eval("heads --annotations labels --detector yolov8")
     assert refusal.value.code == "spec_mismatch"

@@ -169,7 +169,7 @@ def test_results_that_hold_corners_are_refused():
 
 def test_thresholds_are_keyed_by_the_class_that_they_are_for():
     save_predictions(place([0, 2]))
-    save_yolo(place([0, 2]))
+    save_yolo(place([0, 2])).unlink()
     assert list(run_eval("p.json --annotations labels --json").figures["options"]["class_thresholds"]) == ["0", "2"]
     write("coco.json", as_coco_file(place([0, 2]), names=["2", "1", "0"]))
     thresholds = run_eval("p.json --annotations coco.json --json").figures["options"]["class_thresholds"]

@@ -422,3 +422,57 @@ def test_numbers_as_voc_names_are_not_paired_with_other_names(load):
     assert pair_classes(Detector(**BOXES).spec, dataset, {}).class_of == {"0": 0, "1": 1}
     with pytest.raises(BadArgumentError, match="--pair 0=LABEL --pair 1=LABEL"), naming_flags():
         pair_classes(Detector(**BOXES, labels=list("abc")).spec, dataset, {})
+
+
+@pytest.mark.parametrize(
+    ("name_file", "labels", "path"),
+    [
+        ("data.yaml", "labels/val", "labels"),
+        ("data.yaml", "labels/val", "labels/val"),
+        ("data.yaml", "valid/labels", "valid"),
+        ("dataset.yaml", "labels/val", "."),
+        ("classes.txt", "labels/val", "labels/val"),
+        ("labels/val/classes.txt", "labels/val", "."),
+        ("valid/_darknet.labels", "valid", "."),
+    ],
+)
+def test_a_folder_of_labels_has_its_datasets_names(load, name_file, labels, path):
+    names = "names: [dog, cat]" if name_file.endswith(".yaml") else "dog\ncat\n"
+    files = {name_file: names, f"{labels}/a.txt": LINE, f"{labels.replace('labels', 'images')}/a.jpg": None}
+    assert list(objects_of(load(files, path)).values()) == [[("cat", BOX)]]
+
+
+def test_lists_of_names_in_subfolders_must_agree(load):
+    files = {"day/classes.txt": "dog", "night/classes.txt": "dog\ncat", "night/a.txt": LINE, "night/a.jpg": None}
+    assert objects_of(load(files, ".")) == {"night/a.jpg": [("cat", BOX)]}
+    with pytest.raises(BadArgumentError, match=r"class 0 is 'dog', but another list .* has 'cat'"):
+        load({"day/classes.txt": "cat"}, ".")
+
+
+def test_cvats_list_of_images(load):
+    files = {
+        "data.yaml": "names: {0: dog, 1: cat}\npath: .\ntrain: train.txt",
+        "train.txt": "data/images/train/a.jpg\n",
+        "images/train/a.jpg": None,
+        "labels/train/a.txt": LINE,
+    }
+    assert objects_of(load(files, split="train")) == {"a.jpg": [("cat", BOX)]}
+
+
+@pytest.mark.parametrize(
+    ("rotation", "hull"),
+    [(0.0, BOX), ("left", BOX), (90.0, [95, 5, 105, 45]), (323.130102354, [81, 9, 119, 41])],
+)
+def test_a_box_that_cvat_rotated_counts_as_its_hull(load, rotation, hull):
+    """The last angle has a cosine of 0.8 and a sine of -0.6."""
+    image = {"id": 1, "height": 100, "width": 200, "file_name": "a.jpg"}
+    box = {"image_id": 1, "category_id": 1, "bbox": [80, 20, 40, 10], "attributes": {"rotation": rotation}}
+    coco = {"images": [image], "categories": [{"id": 1, "name": "cat"}], "annotations": [box]}
+    voc = (
+        "<annotation><object><name>cat</name>"
+        "<bndbox><xmin>80</xmin><ymin>20</ymin><xmax>120</xmax><ymax>30</ymax></bndbox>"
+        f"<attributes><attribute><name>rotation</name><value>{rotation}</value></attribute></attributes>"
+        "</object></annotation>"
+    )
+    assert objects_of(load({"a.json": coco})) == {"a.jpg": [("cat", hull)]}
+    assert objects_of(load({"a.xml": voc, "a.jpg": None}, ".")) == {"a.jpg": [("cat", hull)]}

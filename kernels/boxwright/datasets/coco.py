@@ -27,6 +27,7 @@ from boxwright.datasets.dataset import (
     ReadOptions,
     UnclearError,
     is_number,
+    measure_rotation_margins,
 )
 from boxwright.datasets.files import portable_path
 
@@ -198,6 +199,7 @@ class _Annotation(Extensible):
     iscrowd: Annotated[bool, ParseWith(_parse_crowd)] = False
     segmentation: _Unchecked = None
     keypoints: _Unchecked = None
+    attributes: _Unchecked = None
 
     def check(self, field: str, images: Container[Id], categories: Container[Id]) -> None:
         for name, known in (("image_id", images), ("category_id", categories)):
@@ -209,6 +211,12 @@ class _Annotation(Extensible):
 
     def to_object(self) -> LabeledObject:
         x, y, width, height = self.bbox
+        rotation = self.attributes.get("rotation") if isinstance(self.attributes, dict) else None
+        margin_x, margin_y = measure_rotation_margins(width, height, rotation)
+        x -= margin_x
+        y -= margin_y
+        width += 2 * margin_x
+        height += 2 * margin_y
         return LabeledObject(
             category=self.category_id,
             box=(x, y, x + width, y + height),

@@ -133,7 +133,8 @@ def _find_listed_image(line: str, folders: list[Path], image_folder: Path | None
     candidates = list(list_endings(image_folder, name)) if image_folder else []
     if not candidates:
         parents = folders[:1] if name.startswith("./") else [Path.cwd(), *folders]
-        candidates = [parent / name for parent in parents]
+        spellings = (name, name.removeprefix("data/"))  # CVAT's lines start with a folder that its exports lack.
+        candidates = [parent / spelling for spelling in spellings for parent in parents]
     return _normalize(next(filter(is_file, candidates), candidates[0]))
 
 

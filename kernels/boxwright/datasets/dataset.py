@@ -1,5 +1,6 @@
 """Labeled images, whatever files they came from, and how to find one by its name."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -194,3 +195,22 @@ def _pick_only_image(candidates: Iterable[LabeledImage], hint: str) -> LabeledIm
         choices = " or ".join(describe_value(image.file_name) for image in images[:2])
         raise BadArgumentError(f"it could be for {choices}. {hint}")
     return images[0]
+
+
+def measure_rotation_margins(width: float, height: float, rotation: object) -> tuple[float, float]:
+    """Return how far a box's hull reaches beyond each of its sides, across and down, once it is rotated.
+
+    CVAT saves a rotated box as an upright one, with an attribute `rotation` in degrees about its center. A value that
+    is not a finite number is some other attribute of that name, and moves nothing.
+    """
+    try:
+        angle = math.radians(float(str(rotation or 0)))
+    except ValueError:
+        return 0, 0
+    if not angle or not math.isfinite(angle):
+        return 0, 0
+    cosine = abs(math.cos(angle))
+    sine = abs(math.sin(angle))
+    hull_width = width * cosine + height * sine
+    hull_height = width * sine + height * cosine
+    return (hull_width - width) / 2, (hull_height - height) / 2

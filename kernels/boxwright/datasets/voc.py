@@ -10,7 +10,15 @@ from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import BadArgumentError, describe_value, naming_source
 from boxwright.core.file_search import IMAGE_SUFFIXES, is_file, is_folder, list_files
 from boxwright.core.validation import MAX_NUMBER
-from boxwright.datasets.dataset import Category, Dataset, LabeledImage, LabeledObject, ReadOptions, UnclearError
+from boxwright.datasets.dataset import (
+    Category,
+    Dataset,
+    LabeledImage,
+    LabeledObject,
+    ReadOptions,
+    UnclearError,
+    measure_rotation_margins,
+)
 from boxwright.datasets.files import fold_path, fold_stem, index_by_stem, portable_path, read_lines, swap_folder
 
 _DIFFICULT_FLAGS = {"": False, "0": False, "false": False, "unspecified": False, "1": True, "true": True}
@@ -182,7 +190,9 @@ def _read_object(node: ElementTree.Element) -> LabeledObject:
     name = _read_text(node, "name")
     if not name:
         raise BadArgumentError("it has no name.")
-    return LabeledObject(name, [x1, y1, x2, y2])
+    rotation = node.findtext("attributes/attribute[name='rotation']/value")
+    margin_x, margin_y = measure_rotation_margins(x2 - x1, y2 - y1, rotation)
+    return LabeledObject(name, [x1 - margin_x, y1 - margin_y, x2 + margin_x, y2 + margin_y])
 
 
 def _read_text(node: ElementTree.Element, path: str) -> str:

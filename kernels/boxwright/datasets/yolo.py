@@ -11,12 +11,13 @@ from pathlib import Path
 
 from boxwright.core.call_warnings import CallWarning
 from boxwright.core.errors import BadArgumentError, describe_value, naming_source
-from boxwright.core.file_search import IMAGE_SUFFIXES, is_file, is_folder, list_files
+from boxwright.core.file_search import IMAGE_SUFFIXES, is_file, is_folder, list_files, walk_files
 from boxwright.datasets.data_yaml import DataYaml, find_labels_folder
 from boxwright.datasets.dataset import Category, Dataset, LabeledImage, LabeledObject, ReadOptions, UnclearError
 from boxwright.datasets.files import fold_stem, index_by_stem, read_text, swap_folder
 
 _NAME_FILES = ("classes.txt", "obj.names", "_darknet.labels")
+_YAML_FILES = ("data.yaml", "dataset.yaml")
 _MAX_UNNAMED_CLASSES = 2**16
 """Each class up to the highest gets a label, so a stray number must not make billions of them."""
 _SLACK = 0.1
@@ -40,18 +41,22 @@ def load_yolo_folder(folder: Path, options: ReadOptions) -> Dataset:
     if not images:
         message = f"{labels}: YOLO's labels need the images' sizes, but {root} has none. Give their folder."
         raise UnclearError(message, "image_folder")
-    label_files = index_by_stem(_list_label_files(labels, options), labels)
+    files = list(walk_files(labels, options.on_skip))
+    label_files = index_by_stem(filter(_is_label_file, files), labels)
     label_file_of = {image: label_files.get(fold_stem(image.relative_to(root))) for image in images}
 
-    name_files = (place / name for place in (labels, labels.absolute().parent, folder) for name in _NAME_FILES)
-    name_file = next(filter(is_file, name_files), None)
-    names = _read_names(name_file) if name_file else None
-    data_yaml = _find_data_yaml(labels)
-    kpt_shape = DataYaml(data_yaml, options).kpt_shape if data_yaml else None
+    name_files = [file for file in files if file.name in _NAME_FILES] or _find_above(labels, _NAME_FILES)
+    yaml_files = _find_above(labels, _YAML_FILES)
+    names: Mapping[int, str] | None = _read_names(name_files)
+    kpt_shape = None
+    if yaml_files:
+        data_yaml = DataYaml(yaml_files[0], options)
+        names = names or data_yaml.names
+        kpt_shape = data_yaml.kpt_shape
 
     parser = _LineParser(names, kpt_shape, options.num_keypoints)
     dataset = _build_dataset(labels, root, label_file_of, label_files.values(), parser)
-    dataset.files += filter(None, (name_file, data_yaml))
+    dataset.files += [*name_files, *yaml_files]
     return dataset
 
 
@@ -91,19 +96,33 @@ def _find_image_folder(labels: Path, options: ReadOptions) -> Path:
     return options.image_folder
 
 
-def _find_data_yaml(folder: Path) -> Path | None:
-    """Return the `data.yaml` of the dataset that a folder of labels is part of, which says whether they are poses."""
-    parents = Path(os.path.normpath(folder.absolute())).parents
-    return next(filter(is_file, (parent / "data.yaml" for parent in parents[:2])), None)
+def _find_above(labels: Path, file_names: Sequence[str]) -> list[Path]:
+    """Return the nearest such file, if any, of the dataset that a folder like `labels/val` or `val/labels` is in."""
+    parents = Path(os.path.normpath(labels.absolute())).parents
+    candidates = (parent / name for parent in parents[:2] for name in file_names)
+    return list(filter(is_file, candidates))[:1]
 
 
-def _read_names(path: Path) -> dict[int, str]:
-    lines = read_text(path).rstrip().splitlines()
-    return {class_id: line.strip() for class_id, line in enumerate(lines)}
+def _read_names(files: Sequence[Path]) -> dict[int, str]:
+    """Read the classes' names. Some tools save a list in each folder, and a later list may only add to an earlier."""
+    names: dict[int, str] = {}
+    for file in files:
+        for class_id, line in enumerate(read_text(file).rstrip().splitlines()):
+            name = line.strip()
+            if names.setdefault(class_id, name) != name:
+                raise BadArgumentError(
+                    f"{file}: class {class_id} is {describe_value(name)}, but another list among these labels has "
+                    f"{describe_value(names[class_id])}. Score one folder at a time."
+                )
+    return names
+
+
+def _is_label_file(file: Path) -> bool:
+    return file.suffix.lower() == ".txt" and file.name not in _NAME_FILES
 
 
 def _list_label_files(folder: Path, options: ReadOptions) -> list[Path]:
-    return [file for file in list_files(folder, [".txt"], options.on_skip) if file.name not in _NAME_FILES]
+    return list(filter(_is_label_file, walk_files(folder, options.on_skip)))
 
 
 def _index_labels_of(image_folder: Path) -> Mapping[str, Path]:
@@ -111,8 +130,7 @@ def _index_labels_of(image_folder: Path) -> Mapping[str, Path]:
     folder = find_labels_folder(image_folder)
     with naming_source(str(folder)):
         entries = sorted(folder.iterdir()) if is_folder(folder) else []
-    files = [file for file in entries if file.suffix.lower() == ".txt" and file.name not in _NAME_FILES]
-    return index_by_stem(files, folder)
+    return index_by_stem(filter(_is_label_file, entries), folder)
 
 
 def _build_dataset(
