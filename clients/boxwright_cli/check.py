@@ -9,7 +9,15 @@ from rich.console import Console
 from typer import Argument, Exit, Option
 
 from boxwright import BadArgumentError, Model
-from boxwright.core import Array, MissingFieldError, check_not_an_input, find_images, naming_source, write_atomically
+from boxwright.core import (
+    Array,
+    MissingFieldError,
+    check_not_an_input,
+    find_images,
+    is_file,
+    naming_source,
+    write_atomically,
+)
 from boxwright.models import CHECKABLE_FIELDS, list_detector_files
 from boxwright.models.check import CheckResult, check_spec, load_sample
 from boxwright.runtimes import list_model_files, open_model
@@ -37,9 +45,7 @@ def check(
     search = find_images(images)
     paths = [image.path for image in search.images]
     if save:
-        if save.suffix.lower() != ".json":
-            raise BadArgumentError(f"--save must name a .json file, which --detector can read, and not {save}.")
-        check_not_an_input(save, [*list_model_files(model), *paths, *list_detector_files(detector, detectors)])
+        _check_save_path(save, [*list_model_files(model), *paths, *list_detector_files(detector, detectors)])
     for failure in search.failures:
         print_skipped(failure)
     look_up = flags.make_look_up(detectors, None)
@@ -79,6 +85,24 @@ def load_checked_model(path: Path, overrides: Mapping[str, Any], list_images: Ca
             raise MissingFieldError(f"{missing} {finding}", missing.field)
     print_note(f"{path}: {_summarize(result, result.detector)}")
     return Model(path, **{**result.detector, "assumed": list_assumed(overrides)})
+
+
+def _check_save_path(path: Path, inputs: Iterable[Path]) -> None:
+    """Reject a path that would replace an input, or any other file that is not a spec, such as COCO's annotations."""
+    if path.suffix.lower() != ".json":
+        raise BadArgumentError(f"--save must name a .json file, which --detector can read, and not {path}.")
+    check_not_an_input(path, inputs)
+    has_contents = is_file(path) and path.stat().st_size > 0
+    if has_contents and not _holds_spec(path):
+        raise BadArgumentError(f"Writing {path} would replace a file that is not a spec. Give another path.")
+
+
+def _holds_spec(path: Path) -> bool:
+    try:
+        table = json.loads(path.read_bytes())
+    except (ValueError, RecursionError):
+        return False
+    return isinstance(table, dict) and isinstance(table.get("family", table.get("preset")), str)
 
 
 def _run_check(path: Path, images: Iterable[Array], overrides: Mapping[str, Any]) -> CheckResult:

@@ -1,7 +1,7 @@
 """`boxwright detect`, which decodes saved heads, and `boxwright predict`, which runs a model on images first."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
@@ -28,6 +28,9 @@ from boxwright_cli.terminal import (
     print_warnings,
     showing_progress,
 )
+
+_OVERLAP = 0.2
+"""The default of `--tile-overlap`."""
 
 
 @flags.with_option_flags(leave_out="merge_threshold")
@@ -79,7 +82,9 @@ def predict(
     draw: Annotated[Path | None, Option(help="Save each image here with its boxes drawn.", metavar="DIR")] = None,
     font: flags.Font = None,
     tile: Annotated[int | None, Option(min=16, help="Cut images into tiles of this side.", metavar="PIXELS")] = None,
-    tile_overlap: Annotated[float, Option(min=0, max=0.9, help="The least that neighboring tiles share.")] = 0.2,
+    tile_overlap: Annotated[
+        float | None, Option(min=0, max=0.9, help="The least that neighboring tiles share.", show_default=str(_OVERLAP))
+    ] = None,
     as_json: Annotated[bool, Option("--json", help="Print a line of JSON for each image.")] = False,
     url: flags.ServerUrl = None,
     api_key: flags.ApiKey = None,
@@ -91,7 +96,7 @@ def predict(
 ) -> None:
     """Run a model on images, and print the boxes or draw them."""
     options = flags.keep_given(option_flags)
-    tiling = Tiling(tile, tile_overlap) if tile else None
+    tiling = _parse_tiling(tile, tile_overlap, options)
     drawings = DrawingFolder(draw, images) if draw else None
     search = find_images(images, drawings.holds_drawing) if drawings else find_images(images)
     if drawings:
@@ -126,6 +131,14 @@ def predict(
         print_note(f"{len(broken)} of {len(search.images)} images could not be read.")
     if broken or search.failures:
         raise Exit(1)
+
+
+def _parse_tiling(tile: int | None, overlap: float | None, options: Container[str]) -> Tiling | None:
+    if tile:
+        return Tiling(tile, _OVERLAP if overlap is None else overlap)
+    if overlap is not None or "merge_threshold" in options:
+        raise BadArgumentError("--tile-overlap and --merge-threshold need --tile, the side of a tile in pixels.")
+    return None
 
 
 def _print_left_out(search: ImageSearch) -> None:

@@ -1,4 +1,4 @@
-"""Name, mark and save drawings, so that none replaces an input or another drawing of the same run."""
+"""Name, mark and save drawings, so that none replaces an input, a user's image or another drawing of the same run."""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -79,8 +79,7 @@ class DrawingFolder:
             raise BadArgumentError(
                 f"--draw would write over {path}, which is the input {self._inputs[identity]}. Give it another folder."
             )
-        is_searched = any(_resolve(path).is_relative_to(folder) for folder in self._searched)
-        if is_searched and not _is_drawing(path):
+        if not _is_drawing(path):  # Cameras reuse names, so even a folder that is not searched may have this one.
             raise BadArgumentError(
                 f"--draw would write over {path}, which Boxwright did not draw. Give it another folder."
             )

@@ -65,6 +65,19 @@ def test_it_never_saves_over_an_input(boxwright, tmp_path, name, cause):
     assert (tmp_path / name).read_bytes() == before
 
 
+@pytest.mark.parametrize("text", ['{"images": [], "annotations": []}', '[{"image_id": 1}]', "{} {}"])
+def test_it_never_saves_over_a_file_that_is_not_a_spec(boxwright, tmp_path, text):
+    (tmp_path / "mine.json").write_text(text)
+    assert "not a spec" in boxwright("check raw.onnx images --detector wrong.json --save mine.json", status=1)
+    assert (tmp_path / "mine.json").read_text() == text
+
+
+def test_it_saves_over_an_earlier_spec(run, tmp_path):
+    (tmp_path / "best.json").write_text('{"preset": "yolov8"}')
+    run("check raw.onnx images --detector wrong.json --save best.json")
+    assert json.loads((tmp_path / "best.json").read_text())["cell_offset"] == 0
+
+
 def test_predict_checks_a_model_whose_pixels_are_open(run):
     done = run("predict open.onnx images --score-threshold 0.6 --json")
     assert_finds_the_balls(done)

@@ -126,6 +126,12 @@ def test_each_page_gets_a_result_and_a_drawing(predict):
     assert names_in("out") == ["scan-page2-2.tif", "scan-page2.tif", "scan-page3.tif", "scan.tif"]
 
 
+@pytest.mark.parametrize("flag", ["--tile-overlap", "--merge-threshold"])
+def test_a_flag_for_tiles_needs_tiles(flag):
+    with pytest.raises(BadArgumentError, match="need --tile"):
+        run(f"predict best.onnx photos {flag} 0.5")
+
+
 def test_a_name_that_is_not_utf_8(predict):
     name = os.fsdecode(b"caf\xe9.png")
     save_photo(f"latin/{name}")
@@ -154,7 +160,7 @@ def test_a_second_run_replaces_its_own_drawings_and_reads_the_users_photos(predi
     assert read_tree() == files
 
 
-@pytest.mark.parametrize("folder", ["photos/night", "photos/.hidden", "photos/absent/../night"])
+@pytest.mark.parametrize("folder", ["elsewhere", "photos/night", "photos/.hidden", "photos/absent/../night"])
 def test_a_picture_that_boxwright_did_not_draw_is_never_replaced(folder):
     save_photo(Path(os.path.normpath(folder), "a.png"))
     files = read_tree()
@@ -214,7 +220,7 @@ def test_a_full_disk_keeps_the_last_drawing(monkeypatch, line):
     def fail(_descriptor):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    save_photo("out/a.png")
+    run("predict best.onnx photos --draw out")
     files = read_tree()
     monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(BadArgumentError, match=r"cannot write out/a.png: No space left"):
