@@ -13,6 +13,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+import numpy as np
+
 from boxwright.core.call_warnings import CallWarning
 from boxwright.core.detections import Detections
 from boxwright.core.errors import SpecMismatchError
@@ -20,7 +22,7 @@ from boxwright.core.tensor_forms import HeadTensor, Sparse
 from boxwright.core.tensors import GpuTensor, Quantized, fetch_to_host
 from boxwright.postprocess.checks.boxes import list_box_checks
 from boxwright.postprocess.checks.columns import list_column_checks
-from boxwright.postprocess.checks.findings import Check, Finding
+from boxwright.postprocess.checks.findings import Check, Finding, find_positions
 from boxwright.postprocess.checks.fixes import advise
 from boxwright.postprocess.checks.keypoints import list_keypoint_checks
 from boxwright.postprocess.checks.results import check_results
@@ -80,14 +82,18 @@ def _skip_empty_images(plan: Plan, arrays: Sequence[Stored]) -> Sequence[Stored]
     """Start a batch at its first image that has boxes, since the checks read one image and padding shows nothing."""
     span = plan.layout.levels[0].box
     head = plan.heads[span.head]
-    batch_size = len(arrays[span.head])
-    for image in range(batch_size):
-        boxes = head.view(arrays[span.head], image, span)
-        if not boxes.size:
-            break
-        has_boxes = boxes.item(0) != boxes.item(-1) or boxes.min() != boxes.max()
-        if has_boxes:
-            return [array[image:] if len(array) == batch_size else array for array in arrays] if image else arrays
+    array = arrays[span.head]
+    probe = plan.for_heads.get(_skip_empty_images)
+    if probe is None:
+        has_rows = head.count_rows(array) > 0
+        probe = find_positions(head, array, 0, span.first + np.array([0, span.length - 1])).tolist() if has_rows else []
+        plan.for_heads[_skip_empty_images] = probe
+    if not probe or array.item(probe[0]) != array.item(probe[1]):  # The first box's ends differ, unlike padding's.
+        return arrays
+    for image in range(len(array)):
+        boxes = head.view(array, image, span)
+        if boxes.min() != boxes.max():
+            return [other[image:] if len(other) == len(array) else other for other in arrays]
     return arrays
 
 
