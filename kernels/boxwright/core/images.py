@@ -37,6 +37,11 @@ class Canvas(NamedTuple):
     resize: Resize
     sizing: Sizing | None = None
 
+    @property
+    def size(self) -> Size:
+        """The input's height and width."""
+        return Size(height=self.height, width=self.width)
+
     def place(self, image: Sides, resized: Sides) -> "ImageTransform":
         """Return the transform of an image that is scaled to `resized`, and padded as this canvas's letterbox is."""
         is_centered = self.resize == "letterbox"

@@ -31,7 +31,7 @@ from boxwright.core.tensors import (
     stored_values,
     widen_bfloat16,
 )
-from boxwright.core.validation import MAX_NUMBER, Fraction, Index, ParseWith, Positive, parse, parser_for
+from boxwright.core.validation import MAPPING_TYPES, MAX_NUMBER, Fraction, Index, ParseWith, Positive, parse, parser_for
 
 DtypeName = Literal["bfloat16", "float16", "float32", "float64", "int8", "uint8", "int16", "uint16", "int32", "int64"]
 
@@ -48,7 +48,6 @@ MAX_SPARSE_DEPTH = 2**16
 
 _LIST_TYPES = {list, tuple, np.ndarray}
 _ARRAY_TYPES = (np.ndarray, GpuTensor)
-_MAPPING_TYPES = (dict, Mapping)  # A dict is a Mapping too, but is much quicker to test for.
 _SPARSE_FIELDS = frozenset({"indices", "values"})
 _BFLOAT16_PRECISION = 8  # In bits, with the leading one.
 _BFLOAT16_MIN_EXPONENT = -125  # As `frexp` counts. Smaller values are subnormal, and have fewer bits.
@@ -102,7 +101,7 @@ def parse_stored_tensor(value: Any, field: str, lists_as: DtypeName | None = Non
     """
     if isinstance(value, np.ndarray):
         return _from_array(value, field)
-    if isinstance(value, _MAPPING_TYPES):
+    if isinstance(value, MAPPING_TYPES):
         return _from_mapping(value, field)
     if isinstance(value, NumberLists):
         return _from_number_lists(value, field, lists_as)
@@ -187,7 +186,7 @@ class Sparse:
 
 def parse_head(value: object, field: str) -> Array | Quantized | Sparse:
     """Return one of a detector's heads as it is stored. It is the only kind of tensor that may be sparse."""
-    if isinstance(value, _MAPPING_TYPES) and not _SPARSE_FIELDS.isdisjoint(value):
+    if isinstance(value, MAPPING_TYPES) and not _SPARSE_FIELDS.isdisjoint(value):
         sparse = parse(Sparse, value, field)
         _check_shape(sparse.shape, field)
         _check_indices(sparse.indices, f"{field}.indices")

@@ -152,7 +152,9 @@ def gpu_of(value: Any) -> int | None:
 
 
 def fetch_to_host(tensor: Any) -> Any:
-    """Wait for the GPU and copy a caller's `GpuTensor` to the host. Any other value is returned as it is."""
+    """Wait for the GPU and copy a caller's `GpuTensor` to the host, keeping any scale. Others stay as they are."""
+    if isinstance(tensor, Quantized):
+        return Quantized(fetch_to_host(tensor.array), tensor.scale, tensor.zero_point)
     return tensor.owner.get(order="A") if isinstance(tensor, GpuTensor) else tensor
 
 

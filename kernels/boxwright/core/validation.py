@@ -26,7 +26,7 @@ MAX_NUMBER = 2**31 - 1
 
 _MAX_DIGITS = len(str(MAX_NUMBER))
 _LIST_TYPES = (list, tuple, range, np.ndarray)
-_MAPPING_TYPES = (dict, Mapping)  # A dict is a Mapping too, but is much quicker to test for.
+MAPPING_TYPES = (dict, Mapping)  # A dict is a Mapping too, but is much quicker to test for.
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def parse(kind: type[Record], value: object, field: str = "") -> Record:
         InputError: If a field is missing, unknown or not valid. The error's `field` is the whole path to it.
     """
     parsers, required = _parsers_of(kind)  # type: ignore[arg-type]  # Mypy doubts that a class can be hashed.
-    if not isinstance(value, _MAPPING_TYPES):
+    if not isinstance(value, MAPPING_TYPES):
         if type(value) is kind:  # `as_mapping` leaves the dataclasses that lie inside lists.
             return parse(kind, as_mapping(value), field)
         expected = f"an object with {' and '.join(required)}" if required else "an object"
@@ -150,7 +150,7 @@ def parse_mapping(value: object, field: str) -> Mapping[Any, Any]:
     """Check that a value is a mapping, and leave its items to be parsed later. None is an empty mapping."""
     if value is None:
         return {}
-    if not isinstance(value, _MAPPING_TYPES):
+    if not isinstance(value, MAPPING_TYPES):
         _reject(field, "an object", value)
     return value
 

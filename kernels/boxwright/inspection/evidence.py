@@ -28,8 +28,6 @@ ANY_SIZE = {"height": 64, "width": 64}
 """An `input_size` for a spec whose own is not known yet."""
 MAX_VALUE = 1e9
 """No detector's value is this large."""
-MAX_FINISHED_ROWS = 1000
-"""More rows than this have seldom been through NMS."""
 EMPTY_SCORE = 0.25
 """A row that holds no object scores under this, so a channel of scores has its median under it."""
 EMPTY_LOGIT = -1

@@ -13,10 +13,10 @@ import numpy as np
 from boxwright.core.errors import BadShapeError, ShapeMismatchError
 from boxwright.core.images import size_text
 from boxwright.core.tensor_forms import Sparse
-from boxwright.core.tensors import shape_text, stored_values
+from boxwright.core.tensors import fetch_to_host, shape_text, stored_values
 from boxwright.core.validation import as_mapping
 from boxwright.inspection.evidence import Guess, Tensors, classes_text, list_shapes
-from boxwright.inspection.inspect import fetch_tensors, rank_guesses, spell_out
+from boxwright.inspection.inspect import rank_guesses, spell_out
 from boxwright.inspection.rows import USUAL_MASK_CHANNELS, guess_rows_with_extras
 from boxwright.inspection.trials import confirm_guess, decodes, passes_trial
 from boxwright.specs.families.common import WithExtras
@@ -59,7 +59,7 @@ def _write_hint(spec: Spec, tensors: Tensors) -> str:
 
 def _find_fix(spec: Spec, tensors: Tensors) -> Guess | None:
     """Return the spec that clearly decodes tensors that do not fit `spec`, with all that a user must add to it."""
-    tensors = fetch_tensors(tensors)
+    tensors = [fetch_to_host(tensor) for tensor in tensors]
     guesses = _list_convincing(rank_guesses(tensors, None))
     if not guesses or "input_size" in guesses[0].missing:
         at_given_size = _list_convincing(rank_guesses(tensors, spec.input_size))

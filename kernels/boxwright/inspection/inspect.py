@@ -15,7 +15,7 @@ from boxwright.core.budget import Budget
 from boxwright.core.errors import BadArgumentError
 from boxwright.core.images import Size
 from boxwright.core.tensor_forms import StoredTensor
-from boxwright.core.tensors import Quantized, fetch_to_host
+from boxwright.core.tensors import fetch_to_host
 from boxwright.core.validation import Extensible, ParseWith
 from boxwright.inspection.class_rows import guess_class_rows
 from boxwright.inspection.evidence import Guess, HeadSample, Tensors, are_blank, list_shapes, reshape
@@ -85,7 +85,7 @@ class Inspect(Call[InspectResponse]):
 
     def compute(self, backend: Backend, budget: Budget) -> InspectResponse:
         """Return a candidate for each of the ranked guesses."""
-        tensors = fetch_tensors(self.heads)
+        tensors = [fetch_to_host(tensor) for tensor in self.heads]
         candidates = []
         for ranked in rank_guesses(tensors, self.input_size):
             guess = spell_out(ranked, tensors)
@@ -99,7 +99,7 @@ def rank_guesses(tensors: Tensors, size: Size | None) -> list[Guess]:
 
     If the likeliest is valid, only valid ones are returned. If it is doubtful, all are marked as doubtful.
     """
-    tensors = fetch_tensors(tensors)
+    tensors = [fetch_to_host(tensor) for tensor in tensors]
     with np.errstate(all="ignore"):
         guesses = list(_list_guesses(tensors, size))
     guesses.sort(key=attrgetter("points"), reverse=True)
@@ -148,14 +148,6 @@ def list_unknown_heads(heads: Any) -> Any:
         return guesses[0].points if guesses else -math.inf
 
     return list(heads) if is_stack(heads, rate) else list_heads(heads)
-
-
-def fetch_tensors(tensors: Tensors) -> Tensors:
-    """Return the tensors in the host's memory, each with any scale that it has."""
-    return [
-        replace(tensor, array=fetch_to_host(tensor.array)) if isinstance(tensor, Quantized) else fetch_to_host(tensor)
-        for tensor in tensors
-    ]
 
 
 def _list_guesses(tensors: Tensors, size: Size | None) -> Iterator[Guess]:

@@ -14,7 +14,6 @@ from boxwright.core.tensors import Array
 from boxwright.inspection.evidence import (
     ANY_SIZE,
     EMPTY_SCORE,
-    MAX_FINISHED_ROWS,
     NEAR_ZERO,
     Guess,
     HeadSample,
@@ -25,7 +24,7 @@ from boxwright.inspection.evidence import (
     match_samples,
     within_unit,
 )
-from boxwright.postprocess.checks.findings import MAX_OFFSET
+from boxwright.postprocess.checks.findings import MAX_FINISHED_ROWS, MAX_OFFSET
 from boxwright.postprocess.checks.sizes import choose_by_lines, count_cells, list_sizes_with, list_yolo_sizes
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.families.common import PROTOTYPE_STRIDE, USUAL_STRIDES

@@ -17,7 +17,6 @@ from boxwright.inspection.evidence import (
     ALREADY_ACTIVATED,
     ANY_SIZE,
     EMPTY_LOGIT,
-    MAX_FINISHED_ROWS,
     SCORE_SLACK,
     Guess,
     HeadSample,
@@ -29,7 +28,7 @@ from boxwright.inspection.evidence import (
     within_unit,
 )
 from boxwright.inspection.rows import find_cells
-from boxwright.postprocess.checks.findings import MAX_OFFSET
+from boxwright.postprocess.checks.findings import MAX_FINISHED_ROWS, MAX_OFFSET
 from boxwright.postprocess.score_filter import PROBABILITY_SLACK
 from boxwright.specs.families import Ssd
 from boxwright.specs.families.common import Columns

@@ -101,9 +101,8 @@ def _find_detections(job: Job, backend: Backend, budget: Budget) -> list[Detecti
     transforms = job.transforms
     if plan.layout.heads_with_extras:
         extras = Extras(plan, arrays, plan.take_prototypes(job.heads), transforms, budget)
-        transforms = (
-            None if plan.layout.is_rotated else transforms
-        )  # The extras move rotated boxes to the image themselves.
+        if plan.layout.is_rotated:
+            transforms = None  # The extras move rotated boxes to the image themselves.
     is_empty = not arrays[0].size and not any(array.size for array in arrays)
     kept = _keep_nothing(plan, job.batch) if is_empty else backend.select(plan, arrays, transforms, budget)
     results: list[Detections] = []

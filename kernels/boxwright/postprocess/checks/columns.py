@@ -7,7 +7,15 @@ from typing import Any, cast
 import numpy as np
 
 from boxwright.core.tensors import Array
-from boxwright.postprocess.checks.findings import MIN_ROWS, Check, Finding, find_positions, read_rows, spread_rows
+from boxwright.postprocess.checks.findings import (
+    MAX_FINISHED_ROWS,
+    MIN_ROWS,
+    Check,
+    Finding,
+    find_positions,
+    read_rows,
+    spread_rows,
+)
 from boxwright.postprocess.heads import Head, Stored
 from boxwright.postprocess.plan import Plan
 from boxwright.specs.layout import Activation, Coding, Span
@@ -15,7 +23,6 @@ from boxwright.specs.priors import Grid
 
 _EMPTY_LOGIT = -2  # A logit under this says that a row holds nothing.
 _SATURATED_LOGIT = 4.6  # This is a probability of 0.99, which detectors give to few rows if any.
-_MAX_FINISHED_ROWS = 1000
 _MIN_ORDERED_BOXES = 20
 _MAX_USUAL_OFFSET = 0.7  # In cells. Offsets lie around 0 from a cell's middle, and around a half from its corner.
 
@@ -174,7 +181,7 @@ def _list_class_id_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Chec
     layout = plan.layout
     head = plan.heads[0]
     is_as_long = len(plan.heads) == 1 and layout.levels[0].classes == Span(0, 4, 2) and not layout.priors
-    if is_as_long and head.channels_last and head.count_rows(arrays[0]) <= _MAX_FINISHED_ROWS:
+    if is_as_long and head.channels_last and head.count_rows(arrays[0]) <= MAX_FINISHED_ROWS:
         yield partial(_check_class_ids, head)
 
 

@@ -19,6 +19,8 @@ MAX_OFFSET = 16
 """A box's code is under this, and most coordinates in pixels are over it."""
 MAX_FRACTION = 4
 """A box in fractions of the input size may reach far outside the input, but never as far as this."""
+MAX_FINISHED_ROWS = 1000
+"""More rows than this have seldom been through NMS."""
 MIN_ROWS = 100
 """A head with fewer rows could hold anything by chance, so only the unit of its boxes is checked."""
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from boxwright.core.detections import Detections
 from boxwright.core.geometry import ious
-from boxwright.core.images import Canvas, Size
-from boxwright.postprocess.checks.findings import HIGH, Finding
+from boxwright.core.images import Canvas
+from boxwright.postprocess.checks.findings import HIGH, MAX_FINISHED_ROWS, Finding
 from boxwright.postprocess.checks.sizes import PYRAMIDS, count_cells, list_yolo_sizes
 from boxwright.postprocess.heads import Stored
 from boxwright.postprocess.plan import Plan
@@ -20,7 +20,6 @@ _MIN_ROWS = 16
 _MIN_DUPLICATES = 3
 _MAX_COMPARED = 256
 _USUAL_FINISHED_ROWS = 300  # A head with more rows is more suspect, and is probed further.
-_MAX_FINISHED_ROWS = 1000
 
 
 def check_results(plan: Plan, arrays: Sequence[Stored], results: Sequence[Detections]) -> Finding | None:
@@ -77,7 +76,7 @@ def _compare_all(plan: Plan, rows: int, found: Detections) -> Finding | None:
 
 def _has_a_row_for_every_cell(plan: Plan, rows: int) -> bool:
     canvas = cast(Canvas, plan.canvas)
-    size = Size(height=canvas.height, width=canvas.width)
+    size = canvas.size
     if any(rows == anchors * count_cells(size, strides) for anchors in (1, 3) for strides in PYRAMIDS):
         return True
-    return rows > _MAX_FINISHED_ROWS and bool(list_yolo_sizes(rows, (1, 3)))
+    return rows > MAX_FINISHED_ROWS and bool(list_yolo_sizes(rows, (1, 3)))

@@ -90,7 +90,7 @@ def list_size_checks(plan: Plan, arrays: Sequence[Stored]) -> Iterator[Check]:
     span = layout.levels[0].box
     head = plan.heads[span.head]
     canvas = cast(Canvas, plan.canvas)
-    size = Size(height=canvas.height, width=canvas.width)
+    size = canvas.size
     rows = sum(plan.count_rows(arrays))
     grid = next(iter(layout.priors), None)
     if layout.rows_per_cell:
@@ -179,7 +179,7 @@ def _check_row_count(
     layout: Layout, head: Head, canvas: Canvas, rows: int, likeliest: Size, arrays: Sequence[Any]
 ) -> Finding:
     followed = find_followed_size(layout, head, arrays[layout.levels[0].box.head], canvas)
-    given = size_text(Size(height=canvas.height, width=canvas.width))
+    given = size_text(canvas.size)
     message = (
         f"{head.field} has {rows} rows, which no input {given} gives, but one {size_text(followed or likeliest)} does"
     )

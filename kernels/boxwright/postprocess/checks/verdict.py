@@ -11,15 +11,15 @@ Each check has a probe, which reads a few values and clears nearly all right inp
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 
 from boxwright.core.call_warnings import CallWarning
 from boxwright.core.detections import Detections
 from boxwright.core.errors import SpecMismatchError
-from boxwright.core.tensor_forms import HeadTensor, Sparse
-from boxwright.core.tensors import GpuTensor, Quantized, fetch_to_host
+from boxwright.core.tensor_forms import Sparse
+from boxwright.core.tensors import GpuTensor, fetch_to_host
 from boxwright.postprocess.checks.boxes import list_box_checks
 from boxwright.postprocess.checks.columns import list_column_checks
 from boxwright.postprocess.checks.findings import Check, Finding, find_positions
@@ -34,24 +34,25 @@ from boxwright.postprocess.plan import Plan, plan_detect
 from boxwright.specs.parsing import NMS_FIELD
 from boxwright.specs.spec import Spec
 
-HEAD_CODES = frozenset(
-    {
-        "already_activated",
-        "not_activated",
-        "coarse_scores",
-        "heads_swapped",
-        "background",
-        "no_objectness",
-        "class_ids",
-        "already_normalized",
-        "not_normalized",
-        "keypoint_units",
-        "already_decoded",
-        "not_decoded",
-        "box_format",
-        "input_size",
-    }
-)
+_FIELDS_AT_FAULT = {
+    "already_activated": ("activated", "score_activation", "family"),
+    "background": ("score_activation", "family"),
+    "no_objectness": ("columns", "family"),
+    "class_ids": ("columns", "family"),
+    "already_normalized": ("normalized",),
+    "not_normalized": ("normalized",),
+    "keypoint_units": ("keypoints_normalized",),
+    "already_decoded": ("box_coding", "family"),
+    "not_decoded": ("box_format", "family"),
+    "box_format": ("box_format", "family"),
+    "input_size": ("input_size",),
+    "not_activated": (),
+    "coarse_scores": (),
+    "heads_swapped": (),
+}
+"""For each code, the field at fault is the first of these that the family has. With none, no spec excuses a proof."""
+
+HEAD_CODES = frozenset(_FIELDS_AT_FAULT)
 """The codes of the findings that the heads give alone, without their results."""
 CODES = HEAD_CODES | {"not_suppressed"}
 """The codes of all findings."""
@@ -121,43 +122,24 @@ def _keep_strongest(findings: Sequence[Finding]) -> list[Finding]:
     ]
 
 
-_FIELDS_AT_FAULT = {
-    "already_activated": ("activated", "score_activation", "family"),
-    "background": ("score_activation", "family"),
-    "no_objectness": ("columns", "family"),
-    "class_ids": ("columns", "family"),
-    "already_normalized": ("normalized",),
-    "not_normalized": ("normalized",),
-    "keypoint_units": ("keypoints_normalized",),
-    "already_decoded": ("box_coding", "family"),
-    "not_decoded": ("box_format", "family"),
-    "box_format": ("box_format", "family"),
-    "input_size": ("input_size",),
-    "not_activated": (),
-    "coarse_scores": (),
-    "heads_swapped": (),
-}
-"""For each code, the field at fault is the first of these that the family has. With none, no spec excuses a proof."""
-
-
 def judge(job: Job, results: Sequence[Detections]) -> tuple[CallWarning, ...]:
     """Return the warnings for a call to `detect`, or raise `SpecMismatchError`."""
     for array in job.arrays:
         if type(array) is GpuTensor:
             return _judge_on_gpu(job, results)
     findings = check_heads(job.plan, job.arrays, results)
-    return _decide(findings, job.arrays, job) if findings else ()
+    return _decide(findings, job) if findings else ()
 
 
-def _decide(findings: Sequence[Finding], arrays: Sequence[Stored], job: Job) -> tuple[CallWarning, ...]:
+def _decide(findings: Sequence[Finding], job: Job) -> tuple[CallWarning, ...]:
     """Turn what was found in a call's heads into its warnings, or refuse it."""
     spec = cast(Spec, job.spec)
+    heads = [fetch_to_host(head) for head in job.heads]
 
     def try_spec(fixed: Spec) -> list[Finding]:
-        heads = [_fetch_head(head) for head in job.heads]
         return check_heads(*plan_detect(fixed, heads, job.options, job.images), ())
 
-    proofs = [finding for finding in findings if _must_reject(finding, arrays, job)]
+    proofs = [finding for finding in findings if _must_reject(finding, job)]
     if proofs:
         others = [finding for finding in findings if finding not in proofs]
         evidence = " ".join(finding.message for finding in proofs)
@@ -174,14 +156,14 @@ def _judge_on_gpu(job: Job, results: Sequence[Detections]) -> tuple[CallWarning,
     """Heads on a GPU must be fetched to be read, so only the first of each shape are: the rest come from that graph."""
     if job.plan.for_heads.get(_judge_on_gpu):
         finding = check_results(job.plan, job.arrays, results)
-        return _decide([finding], (), job) if finding else ()
+        return _decide([finding], job) if finding else ()
     fetched = [fetch_to_host(array) for array in job.arrays]
     warnings = judge(replace(job, arrays=fetched), results)
     job.plan.for_heads[_judge_on_gpu] = not _are_blank(fetched)
     return warnings
 
 
-def _must_reject(finding: Finding, arrays: Sequence[Stored], job: Job) -> bool:
+def _must_reject(finding: Finding, job: Job) -> bool:
     spec = cast(Spec, job.spec)
     if not finding.is_proof:
         return False
@@ -189,7 +171,7 @@ def _must_reject(finding: Finding, arrays: Sequence[Stored], job: Job) -> bool:
         is_assumed = NMS_FIELD in (spec.assumed or ())
         return not job.options.states_nms(None if is_assumed else spec.options)
     name = _find_field_at_fault(finding, spec)
-    return name is None or not (spec.is_stated(name) or _are_blank(arrays))
+    return name is None or not (spec.is_stated(name) or _are_blank(job.arrays))
 
 
 def _find_field_at_fault(finding: Finding, spec: Spec) -> str | None:
@@ -208,7 +190,3 @@ def _name_field(finding: Finding, spec: Spec) -> str:
 def _are_blank(arrays: Sequence[Stored]) -> bool:
     """Return whether each head holds one value throughout, as in a warm-up call. That says nothing of any model."""
     return all(type(array) is not Sparse and (not array.size or array.min() == array.max()) for array in arrays)
-
-
-def _fetch_head(head: HeadTensor) -> Any:
-    return replace(head, array=fetch_to_host(head.array)) if isinstance(head, Quantized) else fetch_to_host(head)
