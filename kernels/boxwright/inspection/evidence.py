@@ -30,6 +30,8 @@ MAX_VALUE = 1e9
 """No detector's value is this large."""
 EMPTY_SCORE = 0.25
 """A row that holds no object scores under this, so a channel of scores has its median under it."""
+USUAL_FINEST_STRIDE = 8
+"""Most detectors' finest grid has a cell for each so many pixels."""
 EMPTY_LOGIT = -1
 """About the logit of `EMPTY_SCORE`."""
 NEAR_ZERO = 0.02

@@ -19,9 +19,10 @@ from boxwright.core.tensors import fetch_to_host
 from boxwright.core.validation import Extensible, ParseWith
 from boxwright.inspection.class_rows import guess_class_rows
 from boxwright.inspection.evidence import Guess, HeadSample, Tensors, are_blank, list_shapes, reshape
-from boxwright.inspection.grids import guess_from_templates, guess_levels
+from boxwright.inspection.levels import guess_levels
 from boxwright.inspection.rows import guess_rows, guess_rows_with_extras
 from boxwright.inspection.tables import guess_ssd, guess_tables
+from boxwright.inspection.templates import guess_from_templates
 from boxwright.inspection.trials import confirm_guess
 from boxwright.postprocess.backend import Backend
 from boxwright.postprocess.calls import Call, WholeResponse, is_stack, list_heads
